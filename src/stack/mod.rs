@@ -9,6 +9,7 @@ mod error;
 mod finding;
 mod gpu;
 mod key;
+pub mod lookup;
 mod report;
 mod requirement;
 mod spelling;
