@@ -19,7 +19,7 @@
             tasks_from: borrow
           when: ansible_check_mode
 
-        - name: Install the lock file
+        - name: Install the lock file, and verify it before it replaces anything
           gpuenv.cluster.install:
             executable: "{{ gpuenv_executable }}"
             store: "{{ gpuenv_store | default(omit) }}"
@@ -27,18 +27,14 @@
             lock: "{{ lookup('ansible.builtin.file', gpuenv_lock | default('gpuenv.lock') | expanduser | realpath) }}"
             mirror: "{{ gpuenv_mirror | default(omit) }}"
             offline: "{{ gpuenv_offline | default(false) }}"
-            verify: false
-          register: gpuenv_install
-
-        - name: Verify the environment
-          gpuenv.cluster.verify:
-            executable: "{{ gpuenv_executable }}"
-            store: "{{ gpuenv_store | default(omit) }}"
-            name: "{{ gpuenv_install.name }}"
-            probes: "{{ gpuenv_probes | default([]) }}"
+            probes: "{{ gpuenv_probes | default([]) or every_probe }}"
             require: "{{ gpuenv_require | default([]) }}"
             ignore: "{{ gpuenv_ignore | default([]) }}"
             strict: "{{ gpuenv_strict | default(false) }}"
+            force: "{{ gpuenv_force | default(false) }}"
+          vars:
+            every_probe: [gpu, bandwidth, compile, rdma, gpudirect, mpi, nccl, nvshmem]
+          register: gpuenv_install
 
         - name: Switch to the environment
           gpuenv.cluster.use:

@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let lock_path = RequestArgs::lock_to_follow(args.lock_file);
+    let lock_path = RequestArgs::lock_to_follow(args.lock_file)?;
     let (lock, dry_run) = (read_lock(&lock_path)?, args.change.dry_run);
     let setting = Setting::of_lock(lock.clone(), lock_path, context)?;
     let mut plan = setting.planner().files_of(&lock)?;

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::sync::Once;
 
 use super::output::note;
-use super::request::nearest_file;
 use crate::host::{self, Facts, Root, Scope, Variables};
 use crate::matrix::Matrix;
-use crate::plan::{MANIFEST_FILE, Manifest};
+use crate::plan::MANIFEST_FILE;
 use crate::recipe::Recipes;
 use crate::stack::document::is_toml;
 use crate::stack::{Error, Finding, Result};
-use crate::store::{EnvName, SearchPaths, Store};
+use crate::store::{EnvName, Generation, SearchPaths, Store};
 use crate::switch;
 
 pub struct Context {
@@ -73,7 +72,7 @@ impl Context {
 
     /// What to inspect on the live host. A store that can't be read does not keep the host from being inspected.
     pub fn scope(&self) -> Scope {
-        let packages = self.store().and_then(|store| store.packages()).unwrap_or_default();
+        let packages = self.store().and_then(|store| store.usable_packages()).unwrap_or_default();
         let own = packages.into_iter().filter(|package| package.receipt.origin.is_none());
         Scope { store_prefixes: own.map(|package| package.prefix).collect(), ..Scope::default() }
     }
@@ -87,11 +86,13 @@ impl Context {
         switch::deactivate(&own_variables())
     }
 
-    /// This process's variables, as they would be with the environment `name` active.
-    pub fn variables(&self, name: Option<&str>) -> Result<Variables> {
-        let Some(name) = name else { return Ok(own_variables()) };
-        let generation = self.store()?.whole(&name.parse().map_err(|cause: String| Error::input("usage", cause))?)?;
-        self.activated(name, &SearchPaths::of(&generation.folder, &generation.contents))
+    pub fn variables(&self) -> Variables {
+        own_variables()
+    }
+
+    /// This process's variables, as they would be with this generation of the environment `name` active.
+    pub fn variables_in(&self, name: &EnvName, generation: &Generation) -> Result<Variables> {
+        self.activated(name.as_str(), &SearchPaths::of(&generation.folder, &generation.contents))
     }
 
     pub fn activated(&self, name: &str, paths: &SearchPaths) -> Result<Variables> {
@@ -108,20 +109,12 @@ impl Context {
     /// What a shell that follows `current` has missed, after that environment has changed.
     pub fn open_shell_findings(&self, store: &Store, name: &EnvName) -> Result<Vec<Finding>> {
         let variables = own_variables();
-        if store.current().as_ref() != Some(name)
+        if store.current()?.as_ref() != Some(name)
             || variables.get(switch::ACTIVE).is_none_or(|active| active != switch::FOLLOWING)
         {
             return Ok(Vec::new());
         }
         Ok(switch::after_switch(&store.current_link(), &store.existing(name)?.contents, &variables))
-    }
-
-    /// The nearest manifest's environment, else the current one.
-    pub fn implied_environment(&self, store: &Store) -> Result<EnvName> {
-        match nearest_file(MANIFEST_FILE) {
-            Some(path) => Ok(Manifest::read(&path)?.name.unwrap_or_default()),
-            None => store.existing_current(),
-        }
     }
 }
 

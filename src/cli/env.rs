@@ -6,16 +6,18 @@ use clap::ValueEnum;
 
 use super::change::ChangeArgs;
 use super::output::{Output, json, note, print_raw};
+use super::project::{ProjectArgs, usable_environment};
 use super::{Context, rc_file};
 use crate::host::Variables;
 use crate::report::activation::{self, Activation, Change, Outcome};
 use crate::stack::{Error, Result};
-use crate::store::{Contents, EnvName, SearchPaths};
+use crate::store::{Contents, EnvName, SearchPaths, Store};
 use crate::switch;
 
 /// Print what activates an environment
 ///
-/// With ENV the result stays with that environment's present state. Without, it follows `gpuenv use`.
+/// With ENV, or in a project whose environment is not the current one, the result stays with that environment's
+/// present state. Otherwise it follows `gpuenv use`. A modulefile looks its environment up each time that it is loaded.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  eval \"$(gpuenv env dev)\"\n  gpuenv env --add-to ~/.bashrc\n  gpuenv env dev --shell lmod > ~/modulefiles/dev.lua"
@@ -35,6 +37,8 @@ pub struct Args {
     /// As the rc file's line does: work before the first install too, and leave a job's own environment alone
     #[arg(long, conflicts_with_all = ["name", "deactivate", "add_to"])]
     rc: bool,
+    #[command(flatten)]
+    project: ProjectArgs,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -56,12 +60,13 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if let Some(file) = &args.add_to {
         return add_line(&args, file);
     }
-    let now = context.variables(None)?;
+    let (now, shell) = (context.variables(), args.shell.unwrap_or_else(login_shell));
     if args.rc && now.get(switch::ACTIVE).is_some_and(|active| active != switch::FOLLOWING) {
         return Ok(ExitCode::SUCCESS);
     }
-    let (name, paths) = if args.deactivate { Default::default() } else { search_paths(&args, context)? };
-    let then = if args.deactivate { switch::deactivate(&now) } else { context.activated(&name, &paths)? };
+    let chosen = if args.deactivate { Choice::default() } else { choose(&args, shell, context)? };
+    let then =
+        if args.deactivate { switch::deactivate(&now) } else { context.activated(&chosen.name, &chosen.paths)? };
     // Even what is set already is printed, so that the output also serves another shell.
     let plain = switch::deactivate(&now);
     let names: BTreeSet<&String> = now
@@ -75,35 +80,87 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         .filter(|(name, _)| *name != switch::SAVED)
         .filter_map(|(name, value)| Some(((*name).clone(), (*value)?.clone())))
         .collect();
-    print_raw(&match args.shell.unwrap_or_else(login_shell) {
+    print_raw(&match shell {
         _ if args.output.is_json() => json(&Activation::of(Outcome::Variables { variables: values }))?,
-        Shell::Bash | Shell::Zsh => activation::posix(&changes),
-        Shell::Fish => activation::fish(&changes),
+        Shell::Bash | Shell::Zsh => activation::posix(&changes, &chosen.needed),
+        Shell::Fish => activation::fish(&changes, &chosen.needed),
         _ if args.deactivate => {
             return Err(Error::input("usage", "--deactivate is for bash, zsh and fish")
                 .hint("a module is taken back by `module unload`"));
         }
         Shell::Dotenv => activation::dotenv(&values),
-        Shell::Lmod => activation::lmod(&name, &paths),
-        Shell::Tcl => activation::tcl(&name, &paths),
+        Shell::Lmod => activation::lmod(chosen.module_name(), &chosen.link),
+        Shell::Tcl => activation::tcl(chosen.module_name(), &chosen.link),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn search_paths(args: &Args, context: &Context) -> Result<(String, SearchPaths)> {
+/// What to activate.
+#[derive(Default)]
+struct Choice {
+    name: String,
+    paths: SearchPaths,
+    /// The link that leads to its generation, now and later.
+    link: PathBuf,
+    /// What `gc` may one day remove from under `paths`.
+    needed: Vec<PathBuf>,
+}
+
+impl Choice {
+    /// A loaded module keeps its generation, so it must not pass for a shell that follows `gpuenv use`.
+    fn module_name(&self) -> &str {
+        if self.name == switch::FOLLOWING { "(module)" } else { &self.name }
+    }
+}
+
+fn choose(args: &Args, shell: Shell, context: &Context) -> Result<Choice> {
     let store = context.store()?;
-    if let Some(name) = &args.name {
-        return store.whole(name).map(|found| (name.to_string(), SearchPaths::of(&found.folder, &found.contents)));
+    let project = if args.rc { None } else { args.project.project(args.name.as_ref())? };
+    if args.name.is_none() && project.is_none() {
+        return following(args, &store);
     }
-    let contents = match store.existing_current().and_then(|name| store.existing(&name)) {
-        Err(_) if args.rc => Contents::default(),
-        current => current?.contents,
+    let (name, generation) = usable_environment(project.as_ref(), args.name.as_ref(), context)?;
+    if args.name.is_none() && matches!(shell, Shell::Bash | Shell::Zsh | Shell::Fish) {
+        if store.current()?.as_ref() == Some(&name) {
+            return following(args, &store);
+        }
+        note(&format!("This is the project's environment, {name}; --ignore-manifest gives the current one."));
+    }
+    let link = store.link_of(&name);
+    // A dotenv file can't check its paths, so they have to last.
+    let folder = match (shell == Shell::Dotenv).then(|| store.pin(&name, &generation)) {
+        Some(Err(error)) => {
+            note(&format!(
+                "warning: {error}\nSo these paths follow the environment, instead of staying with its present state."
+            ));
+            &link
+        }
+        _ => &generation.folder,
     };
-    // A shell may follow a stale environment, since the next install or switch mends it.
-    if let Some(Err(stale)) = store.current().map(|name| store.whole(&name)) {
-        note(&format!("warning: {stale}"));
-    }
-    Ok((switch::FOLLOWING.to_owned(), SearchPaths::following(&store.current_link(), &contents)))
+    let needed = generation.contents.receipts().map(|receipt| generation.prefix_of(receipt)).collect();
+    Ok(Choice { name: name.to_string(), paths: SearchPaths::of(folder, &generation.contents), link, needed })
+}
+
+fn following(args: &Args, store: &Store) -> Result<Choice> {
+    let contents = match store.existing_current().and_then(|name| Ok((store.existing(&name)?, name))) {
+        Ok((generation, name)) => {
+            // A shell may follow a stale environment, since the next install or switch mends it.
+            switch::require_fresh(&name, &generation).unwrap_or_else(|stale| note(&format!("warning: {stale}")));
+            generation.contents
+        }
+        Err(error) if args.rc => {
+            error.is_unreadable().then(|| note(&format!("gpuenv: warning: {error}")));
+            Contents::default()
+        }
+        Err(error) => return Err(error),
+    };
+    let link = store.current_link();
+    Ok(Choice {
+        name: switch::FOLLOWING.to_owned(),
+        paths: SearchPaths::following(&link, &contents),
+        link,
+        needed: Vec::new(),
+    })
 }
 
 fn login_shell() -> Shell {

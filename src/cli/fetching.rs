@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use super::Context;
 use super::setting::Setting;
-use crate::install::Installer;
 use crate::install::fetch::{Fetcher, Mirror, Settings};
+use crate::install::{Installer, Stock};
 use crate::report::progress::Bars;
 use crate::stack::{Result, is_sha256};
 
@@ -46,11 +46,13 @@ impl FetchArgs {
         };
         let fetcher = Fetcher::new(&store, settings, &variables, setting.target.spec())?;
         let jobs = self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let progress = Bars::default();
         work(&Installer {
             store: &store,
+            stock: Stock::new(&store, setting.name.as_ref(), &progress),
             recipes: &setting.recipes,
             fetcher: &fetcher,
-            progress: &Bars::default(),
+            progress: &progress,
             variables: &variables,
             jobs,
         })

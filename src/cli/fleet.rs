@@ -85,7 +85,7 @@ pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
 }
 
 fn locked_versions(lock_file: Option<PathBuf>) -> Result<BTreeMap<String, Version>> {
-    let lock = read_lock(&RequestArgs::lock_to_follow(lock_file))?;
+    let lock = read_lock(&RequestArgs::lock_to_follow(lock_file)?)?;
     Ok(lock.versions().into_iter().map(|(component, version)| (component.to_string(), version)).collect())
 }
 

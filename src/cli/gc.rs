@@ -8,7 +8,7 @@ use crate::report;
 use crate::report::store::Collected;
 use crate::stack::Result;
 use crate::stack::document::Format;
-use crate::store::Garbage;
+use crate::store::Policy;
 
 /// Free the space of what no environment needs
 ///
@@ -20,6 +20,9 @@ pub struct Args {
     /// Keep what is younger than this, such as 12h or 30d
     #[arg(long, value_name = "AGE", default_value = "30d", value_parser = humantime::parse_duration)]
     older_than: Duration,
+    /// Stop keeping the earlier generations that dotenv files were written for
+    #[arg(long)]
+    unpin: bool,
     #[command(flatten)]
     change: ChangeArgs,
     #[command(flatten)]
@@ -27,14 +30,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let (removed, dry_run) = (context.store()?.garbage(args.older_than)?, args.change.dry_run);
-    if !dry_run {
-        removed.iter().try_for_each(Garbage::remove)?;
-    }
-    let bytes = removed.iter().map(|garbage| garbage.bytes).sum();
-    args.output.show(
-        &Collected { format: Format, kind: "gc", changed: !removed.is_empty(), dry_run, bytes, removed },
-        report::store::collected,
-    )?;
+    let (store, dry_run) = (context.store()?, args.change.dry_run);
+    let policy = Policy { older_than: args.older_than, unpin: args.unpin, dry_run };
+    let collection = store.collect(policy)?;
+    let (bytes, changed) = (collection.bytes(), !collection.removed.is_empty());
+    let at_any_age = store.collect(Policy { older_than: Duration::ZERO, dry_run: true, ..policy })?.bytes();
+    let young_bytes = at_any_age.saturating_sub(if dry_run { bytes } else { 0 });
+    let collected = Collected { format: Format, kind: "gc", changed, dry_run, bytes, young_bytes, collection };
+    args.output.show(&collected, report::store::collected)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,32 +8,60 @@ use super::{Context, plan, system, verify};
 use crate::install::{Installer, Purpose};
 use crate::report;
 use crate::report::plan::Installed;
-use crate::stack::{Report, Result, Status};
-use crate::store::EnvName;
+use crate::stack::lookup::exists;
+use crate::stack::{Demand, Finding, Report, Result, Status};
+use crate::store::{Contents, EnvName, Generation};
+use crate::verify::{Options, Probe};
 
-/// Plan a stack, install it as an environment with no root, and verify it
+/// The probes that test an environment's software.
+const SOFTWARE: [Probe; 5] = [Probe::Gpu, Probe::Compile, Probe::Mpi, Probe::Nccl, Probe::Nvshmem];
+
+/// Plan a stack, install it with no root, verify it, and make it the environment's
 ///
 /// The request states the whole environment: what is no longer asked for is dropped.
 #[derive(clap::Args)]
 #[group(id = "install")]
 #[command(after_help = "Example:\n  gpuenv install --cuda 13.0 --nccl 2.28 --nvshmem 3.4 --openmpi 4.1 --name dev")]
 pub struct Args {
-    /// Do not run the probes afterwards
-    #[arg(long)]
+    /// Do not run the probes
+    #[arg(long, conflicts_with = "VerifyArgs")]
     pub no_verify: bool,
+    /// Replace the environment even with a stack that fails its verification
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     pub change: ChangeArgs,
     #[command(flatten)]
     pub plan: plan::Args,
     #[command(flatten)]
     pub fetch: FetchArgs,
+    #[command(flatten)]
+    verify: VerifyArgs,
+}
+
+#[derive(clap::Args)]
+#[group(conflicts_with = "system")]
+#[command(next_help_heading = "What the stack must pass, as for `gpuenv verify`")]
+struct VerifyArgs {
+    /// The probes to run [default: gpu,compile,mpi,nccl,nvshmem]
+    #[arg(long, value_name = "PROBE,...", value_delimiter = ',')]
+    probes: Vec<Probe>,
+    /// Fail unless it is shown to work: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, mpi, nvshmem, nccl>=2.19
+    #[arg(long, value_name = "WHAT")]
+    require: Vec<Demand>,
+    /// Show this finding as info, so that it cannot warn or fail
+    #[arg(long, value_name = "ID")]
+    ignore: Vec<String>,
+    /// Fail on a probe's warning too, and where no probe could run
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if args.plan.system.is_on() {
         return system::install(args, context);
     }
-    let (mut setting, name) = args.plan.setting(context)?;
+    let (mut setting, name) = args.plan.setting(args.change.dry_run, context)?;
     if !args.plan.request.target.host.is_live() {
         // A package links to the host's files, so they must be here as well as there.
         let here = context.plain_facts().software.installs;
@@ -46,61 +74,80 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     Ok(exit_code(installed.plan.status, false))
 }
 
-/// Installs the setting's request as the environment `name`, and verifies it.
+/// Installs the setting's request, verifies it, and makes it the environment `name`.
 pub fn environment(args: &Args, setting: &Setting, name: EnvName, context: &Context) -> Result<Installed> {
-    let mut installed = args
-        .fetch
-        .with_installer(setting, context, |installer| carry_out(installer, setting, name, args.change.dry_run))?;
-    if !installed.plan.fits() || args.change.dry_run {
-        return Ok(installed);
-    }
-    if args.plan.request.upgrade && setting.lock_path.exists() {
+    args.fetch.with_installer(setting, context, |installer| {
+        let (store, dry_run) = (installer.store, args.change.dry_run);
+        let purpose = if dry_run { Purpose::Preview } else { Purpose::Install };
+        let plan = installer.settle(&setting.planner(), setting.pins(), purpose)?;
+        let before = store.intact(&name)?.unwrap_or_default().contents;
+        let mut installed = Installed::new(plan, name, before.versions(), dry_run);
+        if installed.plan.fits() && dry_run {
+            let is_same = installer.ready(&installed.plan)?.is_some_and(|contents| contents.is_same_stack(&before));
+            installed.changed = !is_same || store.current()?.is_none();
+        } else if installed.plan.fits() {
+            carry_out(args, installer, setting, &mut installed, context)?;
+        }
+        installed.current = store.current()?.as_ref() == Some(&installed.name);
+        Ok(installed)
+    })
+}
+
+fn carry_out(
+    args: &Args,
+    installer: &Installer,
+    setting: &Setting,
+    installed: &mut Installed,
+    context: &Context,
+) -> Result<()> {
+    let (store, name) = (installer.store, installed.name.clone());
+    let contents = Contents { manifest: setting.manifest_settings.clone(), ..installer.install(&mut installed.plan)? };
+    installed.repaired = installer.stock.repaired();
+    installed.changed = !installed.repaired.is_empty();
+    if args.plan.request.upgrade && exists(&setting.lock_path)? {
         note(&format!(
             "{} keeps its picks for the next install; `gpuenv lock --upgrade` renews them",
             setting.lock_path.display()
         ));
     }
-    if !args.no_verify {
-        note("verifying");
-        let findings = verify::environment(context, installed.name.as_str(), installed.plan.target_archs())?;
-        installed.plan.findings.extend(findings);
-        installed.verified = true;
+
+    let before = store.intact(&name)?;
+    let is_same = before.as_ref().is_some_and(|before| before.contents.is_same_stack(&contents));
+    let staged = (!is_same).then(|| store.stage(&name, contents)).transpose()?;
+    let has_passed = match staged.as_ref().map(|staged| &staged.generation).or(before.as_ref()) {
+        Some(generation) if !args.no_verify => args.verify.passes(generation, installed, context)?,
+        _ => true,
+    };
+    // A first install replaces nothing, and stays so that its failure can be looked into.
+    match staged {
+        Some(_) if !has_passed && before.is_some() && !args.force => installed.reject(),
+        Some(staged) => {
+            staged.commit()?;
+            installed.changed = true;
+        }
+        None => {}
     }
-    installed.plan.findings.extend(context.open_shell_findings(&context.store()?, &installed.name)?);
-    installed.plan.status = Report::status_of(&installed.plan.findings).max(Status::Ok);
-    Ok(installed)
+    if !installed.rejected {
+        installed.changed |= store.current()?.is_none() && store.make_current(&name)?;
+        installed.plan.findings.extend(context.open_shell_findings(store, &name)?);
+    }
+    installed.plan.status =
+        if has_passed { Report::status_of(&installed.plan.findings).max(Status::Ok) } else { Status::Fail };
+    Ok(())
 }
 
-fn carry_out(installer: &Installer, setting: &Setting, name: EnvName, dry_run: bool) -> Result<Installed> {
-    let store = installer.store;
-    let mut plan = installer.settle(
-        &setting.planner(),
-        setting.pins(),
-        if dry_run { Purpose::Preview } else { Purpose::Install },
-    )?;
-    let before = store.intact(&name)?.map(|generation| generation.contents).unwrap_or_default();
-    let changed = match (plan.fits(), dry_run) {
-        (false, _) => false,
-        (true, true) => {
-            !installer.ready(&plan)?.is_some_and(|contents| contents.is_same_stack(&before))
-                || store.current().is_none()
-        }
-        (true, false) => {
-            let committed = store.commit(&name, installer.install(&mut plan)?)?;
-            (store.current().is_none() && store.make_current(&name)?) | committed
-        }
-    };
-    plan.kind = "install";
-    let before = before.versions();
-    Ok(Installed {
-        changed,
-        dry_run,
-        verified: false,
-        current: store.current().as_ref() == Some(&name),
-        dropped: before.keys().filter(|component| plan.fits() && plan.step(**component).is_none()).copied().collect(),
-        before,
-        reboot_required: false,
-        name,
-        plan,
-    })
+impl VerifyArgs {
+    /// Runs the probes in the generation, and adds their findings to the plan's.
+    fn passes(&self, generation: &Generation, installed: &mut Installed, context: &Context) -> Result<bool> {
+        note("verifying");
+        let probes = if self.probes.is_empty() { SOFTWARE.to_vec() } else { self.probes.clone() };
+        let options =
+            Options { target_archs: installed.plan.target_archs(), ..Options::requiring(probes, &self.require) };
+        let mut findings = verify::probed(context, Some((&installed.name, generation)), &options)?.findings;
+        findings.iter_mut().filter(|finding| finding.is_among(&self.ignore)).for_each(Finding::ignore);
+        let has_passed = exit_code(Report::status_of(&findings), self.strict) == ExitCode::SUCCESS;
+        installed.plan.findings.extend(findings);
+        installed.verified = true;
+        Ok(has_passed)
+    }
 }

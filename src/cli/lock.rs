@@ -11,6 +11,7 @@ use crate::plan::Lock;
 use crate::report;
 use crate::report::store::Written;
 use crate::stack::Result;
+use crate::stack::lookup::exists;
 use crate::store::write_whole;
 
 /// Pick versions and pin the hash of every file in gpuenv.lock
@@ -32,7 +33,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     setting.require_request()?;
     setting.forget_unnamed_host_copies();
     // Also where it is about to be replaced: a lock of a newer format is refused, never rewritten.
-    let earlier = match setting.lock_path.exists().then(|| Lock::read(&setting.lock_path)).transpose() {
+    let earlier = match exists(&setting.lock_path)?.then(|| Lock::read(&setting.lock_path)).transpose() {
         Err(error) if args.request.upgrade && error.code == "bad-file" => None,
         other => other?,
     };

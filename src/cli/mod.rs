@@ -23,6 +23,7 @@ mod monitoring;
 mod output;
 mod plan;
 mod probe;
+mod project;
 mod rc_file;
 mod rdma;
 mod remove;

@@ -33,7 +33,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if args.system.is_on() {
         return system::plan(args, context);
     }
-    let (setting, _) = args.setting(context)?;
+    let (setting, _) = args.setting(true, context)?;
     let plan = match context.has_store() {
         true => FetchArgs::default().with_installer(&setting, context, |installer| {
             installer.settle(&setting.planner(), setting.pins(), Purpose::Preview)
@@ -46,13 +46,10 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 
 impl Args {
     /// The same for `plan` and `install`, so that the one shows what the other does.
-    pub fn setting(&self, context: &Context) -> Result<(Setting, EnvName)> {
+    pub fn setting(&self, is_preview: bool, context: &Context) -> Result<(Setting, EnvName)> {
         let mut setting = Setting::read(&self.request, self.locked, context)?;
         setting.require_request()?;
-        let name = self.name.clone().or_else(|| setting.name.clone()).unwrap_or_default();
-        if !self.request.upgrade && context.has_store() {
-            setting.remember(&context.store()?, &name)?;
-        }
+        let name = setting.remember(self, is_preview, context)?;
         Ok((setting, name))
     }
 }

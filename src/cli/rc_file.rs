@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::process::quote;
 use crate::stack::Result;
+use crate::stack::lookup::unless_absent;
 
 pub fn line(for_fish: bool) -> Result<String> {
     let program = quote(&std::env::current_exe()?.display().to_string());
@@ -16,7 +17,7 @@ pub fn line(for_fish: bool) -> Result<String> {
 
 /// False where the file has the line already.
 pub fn add(line: &str, file: &Path, dry_run: bool) -> Result<bool> {
-    let text = if file.exists() { String::from_utf8_lossy(&fs_err::read(file)?).into_owned() } else { String::new() };
+    let text = String::from_utf8_lossy(&unless_absent(fs_err::read(file))?.unwrap_or_default()).into_owned();
     let is_new = text.lines().all(|there| there.trim() != line);
     if is_new && !dry_run {
         file.parent().map(fs_err::create_dir_all).transpose()?;

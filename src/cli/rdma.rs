@@ -6,9 +6,11 @@ use clap::{ArgGroup, value_parser};
 use super::Context;
 use super::host::HostArgs;
 use super::output::{self, Output};
+use super::project::usable_environment;
 use crate::host::{self, Root, Scope};
 use crate::report;
 use crate::stack::{Error, Result};
+use crate::store::EnvName;
 use crate::verify::rdma::bench::{self, Gpu, Here, Measure, Operation, Request, Role, Test};
 use crate::verify::rdma::map::Map;
 
@@ -95,7 +97,7 @@ struct BenchArgs {
     timeout: Duration,
     /// Use the perftest of this environment
     #[arg(long, value_name = "ENV")]
-    env: Option<String>,
+    env: Option<EnvName>,
     #[command(flatten)]
     output: Output,
     /// Further arguments for perftest, such as `-- -q 4`
@@ -112,7 +114,12 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 
 fn run_bench(args: BenchArgs, context: &Context) -> Result<ExitCode> {
     let request = args.request()?;
-    let variables = context.variables(args.env.as_deref())?;
+    let variables = match &args.env {
+        Some(name) => {
+            usable_environment(None, Some(name), context).and_then(|(_, found)| context.variables_in(name, &found))?
+        }
+        None => context.variables(),
+    };
     let facts = host::inspect(&Root::live(), &Scope { variables: Some(variables.clone()), ..context.scope() });
     let announce = |command: &str| {
         let line = report::rdma::command(command);

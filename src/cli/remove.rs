@@ -22,7 +22,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let store = context.store()?;
-    if !store.has(&args.name) {
+    if !store.has(&args.name)? {
         store.existing(&args.name)?;
     }
     let removed = Switched::new("remove", Some(args.name.to_string()), None, Vec::new(), args.change.dry_run);

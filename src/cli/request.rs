@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::Context;
 use super::host::HostArgs;
+use super::output::note;
+use super::project::{Project, nearest_file};
 use super::versions::{MachineArgs, VersionArgs, gcc, parser};
 use crate::host::Facts;
 use crate::matrix::Matrix;
@@ -50,10 +52,16 @@ pub struct TargetArgs {
 }
 
 impl RequestArgs {
-    /// The manifest and its path. A lock that is named and followed stands alone, wherever the command is run.
-    pub fn manifest(&self, locked: bool) -> Result<Option<(Manifest, PathBuf)>> {
-        let nearest = || nearest_file(MANIFEST_FILE).filter(|_| !(locked && self.lock_file.is_some()));
-        self.manifest.clone().or_else(nearest).map(|path| Ok((Manifest::read(&path)?, path))).transpose()
+    /// A lock that is named and followed stands alone, wherever the command is run.
+    pub fn project(&self, locked: bool) -> Result<Option<Project>> {
+        let path = match &self.manifest {
+            Some(path) => Some(path.clone()),
+            None if locked && self.lock_file.is_some() => None,
+            None if self.uses_manifest() => nearest_file(MANIFEST_FILE)?,
+            // The flags say what is wanted, as under `sudo -u` in another user's home.
+            None => nearest_file(MANIFEST_FILE).inspect_err(|error| note(&format!("warning: {error}"))).ok().flatten(),
+        };
+        path.map(Project::read).transpose()
     }
 
     /// Version flags take the place of a manifest's request, unless it is named.
@@ -62,16 +70,15 @@ impl RequestArgs {
     }
 
     /// Beside the manifest; with none, in the working folder or, to be followed, the nearest above it.
-    pub fn lock_path(&self, manifest: Option<&Path>, must_exist: bool) -> PathBuf {
-        let beside = manifest.map(|path| path.with_file_name(LOCK_FILE));
-        self.lock_file
-            .clone()
-            .or(beside)
-            .or_else(|| nearest_file(LOCK_FILE).filter(|_| must_exist))
-            .unwrap_or_else(|| LOCK_FILE.into())
+    pub fn lock_path(&self, manifest: Option<&Path>, must_exist: bool) -> Result<PathBuf> {
+        let path = match self.lock_file.clone().or(manifest.map(|path| path.with_file_name(LOCK_FILE))) {
+            None if must_exist => nearest_file(LOCK_FILE)?,
+            path => path,
+        };
+        Ok(path.unwrap_or_else(|| LOCK_FILE.into()))
     }
 
-    pub fn lock_to_follow(lock_file: Option<PathBuf>) -> PathBuf {
+    pub fn lock_to_follow(lock_file: Option<PathBuf>) -> Result<PathBuf> {
         Self { lock_file, ..Self::default() }.lock_path(None, true)
     }
 
@@ -130,18 +137,9 @@ impl TargetArgs {
             target.machine.set(component, matrix.newest_taken(component, &wanted)?);
         }
         if !gpus.is_empty() {
-            target.gpus = gpus
-                .iter()
-                .flat_map(|list| list.split(','))
-                .map(|text| matrix.typed_gpu(text))
-                .collect::<Result<_>>()?;
+            target.gpus = matrix.typed_gpus(&gpus)?;
         }
         self.machine.gcc.iter().chain(&listed_gcc).take(1).for_each(|version| target.set_gcc(version));
         Ok(target)
     }
-}
-
-/// In the working folder or the nearest above it.
-pub fn nearest_file(name: &str) -> Option<PathBuf> {
-    std::env::current_dir().ok()?.ancestors().map(|folder| folder.join(name)).find(|path| path.is_file())
 }

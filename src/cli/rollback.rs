@@ -2,7 +2,8 @@ use std::process::ExitCode;
 
 use super::Context;
 use super::change::ChangeArgs;
-use super::output::{Output, exit_code};
+use super::output::{Output, exit_code, note};
+use super::project::Project;
 use crate::plan::Target;
 use crate::report;
 use crate::stack::{Error, Result};
@@ -27,17 +28,20 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let store = context.store()?;
-    let name = args.name.map_or_else(|| context.implied_environment(&store), Ok)?;
+    let project = args.name.as_ref().map_or_else(Project::nearest, |name| Ok(Project::of(name)))?;
+    let name = args
+        .name
+        .or(project.as_ref().map(|one| one.environment.clone()))
+        .map_or_else(|| store.existing_current(), Ok)?;
     let now = store.existing(&name)?;
-    let earlier =
-        now.contents.previous.as_deref().map(|id| store.generation(id)).transpose()?.flatten().ok_or_else(|| {
-            Error::input("no-previous", format!("the environment {name} has no earlier state"))
-                .hint("`gpuenv install` with the versions that you want makes it anew")
-        })?;
+    let earlier = store.earlier_generation(&now, !args.change.dry_run)?.ok_or_else(|| {
+        Error::input("no-previous", format!("the environment {name} has no earlier state"))
+            .hint("`gpuenv install` with the versions that you want makes it anew")
+    })?;
     let matrix = context.matrix()?;
     let board =
         Switchboard { matrix: &matrix, target: &Target::of(&context.plain_facts(), &matrix), force: args.force };
-    let findings = board.check_generation(&earlier);
+    let findings = board.check_generation(&earlier)?;
     let versions = |generation: &Generation| Some(report::store::versions(&generation.contents.versions()));
     let mut switched = Switched::new("rollback", versions(&now), versions(&earlier), findings, args.change.dry_run);
     // Two generations may differ in no version.
@@ -45,6 +49,9 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if switched.goes_ahead() {
         store.point(&name, &earlier)?;
         switched.add(context.open_shell_findings(&store, &name)?);
+        if let Some(Err(mismatch)) = project.map(|project| project.require_match(&earlier.contents, context)) {
+            note(&format!("warning: {mismatch}\nPut that file back too, or give `run` and `env` --ignore-manifest."));
+        }
     }
     args.output.show(&switched, report::store::switched)?;
     Ok(exit_code(switched.status, false))

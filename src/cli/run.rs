@@ -4,6 +4,7 @@ use std::process::{Command, ExitCode};
 
 use super::Context;
 use super::output::note;
+use super::project::{ProjectArgs, usable_environment};
 use crate::stack::Result;
 use crate::store::EnvName;
 
@@ -19,13 +20,16 @@ pub struct Args {
     /// [default: the nearest gpuenv.toml's, else the current one]
     #[arg(long, value_name = "ENV")]
     env: Option<EnvName>,
+    #[command(flatten)]
+    project: ProjectArgs,
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     words: Vec<OsString>,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let name = args.env.map_or_else(|| context.implied_environment(&context.store()?), Ok)?;
-    let (now, then) = (context.variables(None)?, context.variables(Some(name.as_str()))?);
+    let project = args.project.project(args.env.as_ref())?;
+    let (name, generation) = usable_environment(project.as_ref(), args.env.as_ref(), context)?;
+    let (now, then) = (context.variables(), context.variables_in(&name, &generation)?);
     let mut words = args.words.into_iter();
     let mut command = Command::new(words.next().unwrap_or_default());
     for gone in now.keys().filter(|name| !then.contains_key(*name)) {

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Context;
 use super::request::RequestArgs;
+use super::{Context, plan};
 use crate::host::Facts;
 use crate::install::Pins;
 use crate::matrix::Matrix;
-use crate::plan::{History, Lock, MANIFEST_FILE, Pick, Planner, Request, Target};
+use crate::plan::{History, Lock, MANIFEST_FILE, Manifest, Pick, Planner, Request, Target};
 use crate::recipe::{Recipes, Source};
+use crate::stack::lookup::exists;
 use crate::stack::{Component, Error, Requirement, Result};
-use crate::store::{EnvName, Receipt, Store};
+use crate::store::{EnvName, Receipt};
 
 pub struct Setting {
     pub matrix: Matrix,
@@ -19,8 +20,10 @@ pub struct Setting {
     pub target: Target,
     pub request: Request,
     pub history: History,
-    /// The manifest's environment.
+    /// The manifest's environment, until [`Self::remember`] settles it.
     pub name: Option<EnvName>,
+    /// What the manifest asks for apart from versions, where the request is the manifest's.
+    pub manifest_settings: Vec<String>,
     pub lock: Option<Lock>,
     pub lock_path: PathBuf,
     receipts: Vec<Receipt>,
@@ -32,13 +35,15 @@ impl Setting {
         let (recipes, (matrix, facts)) =
             rayon::join(|| context.recipes(), || (context.matrix(), args.target.facts(context)));
         let (matrix, recipes, facts) = (matrix?, recipes?, facts?);
-        let manifest = args.manifest(locked)?;
-        let name = manifest.as_ref().and_then(|(manifest, _)| manifest.name.clone());
-        let mut target = args.target.target(&facts, manifest.as_ref().map(|(manifest, _)| manifest), &matrix)?;
-        let (manifest, manifest_path) = manifest.filter(|_| args.uses_manifest()).unzip();
-        let lock_path = args.lock_path(manifest_path.as_deref(), locked);
+        let project = args.project(locked)?;
+        let name = project.as_ref().map(|project| project.environment.clone());
+        let mut target = args.target.target(&facts, project.as_ref().map(|project| &project.manifest), &matrix)?;
+        let (manifest, manifest_path) =
+            project.filter(|_| args.uses_manifest()).map(|one| (one.manifest, one.path)).unzip();
+        let manifest_settings = manifest.as_ref().map(Manifest::settings).unwrap_or_default();
+        let lock_path = args.lock_path(manifest_path.as_deref(), locked)?;
         let follows_lock =
-            locked || (!args.upgrade && (manifest.is_some() || args.lock_file.is_some()) && lock_path.exists());
+            locked || (!args.upgrade && (manifest.is_some() || args.lock_file.is_some()) && exists(&lock_path)?);
         let lock = follows_lock.then(|| read_lock(&lock_path)).transpose()?;
 
         if args.fresh {
@@ -48,8 +53,19 @@ impl Setting {
         let request = args.over(manifest.map(|manifest| manifest.request).or(from_lock).unwrap_or_default())?;
         let history =
             History { kept: lock.as_ref().map(Lock::picks).unwrap_or_default(), frozen: locked, ..History::default() };
-        let mut setting =
-            Self { matrix, recipes, facts, target, request, history, name, lock, lock_path, receipts: Vec::new() };
+        let mut setting = Self {
+            matrix,
+            recipes,
+            facts,
+            target,
+            request,
+            history,
+            name,
+            manifest_settings,
+            lock,
+            lock_path,
+            receipts: Vec::new(),
+        };
         if locked {
             setting.hold_to_lock()?;
         }
@@ -69,6 +85,7 @@ impl Setting {
             request,
             history,
             name: None,
+            manifest_settings: Vec::new(),
             lock: Some(lock),
             lock_path,
             receipts: Vec::new(),
@@ -96,25 +113,37 @@ impl Setting {
         Ok(())
     }
 
-    /// Lets the plan keep the environment's picks and use the store's packages.
-    pub fn remember(&mut self, store: &Store, name: &EnvName) -> Result<()> {
+    /// Settles which environment is meant, and lets the plan keep its picks and use the store's packages.
+    ///
+    /// An upgrade picks anew and asks the clients for the files. Where it is only previewed, nothing is asked, so a
+    /// pick that stays the same is taken to keep its files.
+    pub fn remember(&mut self, args: &plan::Args, is_preview: bool, context: &Context) -> Result<EnvName> {
+        let name = args.name.clone().or(self.name.take()).unwrap_or_default();
+        self.name = Some(name.clone());
+        if !context.has_store() || (args.request.upgrade && !is_preview) {
+            return Ok(name);
+        }
+        let store = context.store()?;
         let pick = |receipt: &Receipt| Pick {
             component: receipt.component,
             version: receipt.version.clone(),
             build: receipt.build.clone(),
         };
         let own: Vec<Receipt> = store
-            .intact(name)?
+            .intact(&name)?
             .into_iter()
             .flat_map(|found| found.contents.members)
             .map(|member| member.receipt)
             .collect();
-        if self.lock.is_none() {
-            self.history.kept = own.iter().map(pick).collect();
+        let kept = own.iter().map(pick).collect();
+        self.receipts = own.into_iter().chain(store.usable_packages()?.into_iter().map(|one| one.receipt)).collect();
+        if !args.request.upgrade {
+            self.history.stored = self.receipts.iter().map(pick).collect();
+            if self.lock.is_none() {
+                self.history.kept = kept;
+            }
         }
-        self.receipts = own.into_iter().chain(store.packages()?.into_iter().map(|package| package.receipt)).collect();
-        self.history.stored = self.receipts.iter().map(pick).collect();
-        Ok(())
+        Ok(name)
     }
 
     /// A lock should serve any host, so it takes a host's copy only where `--from` names that.
@@ -151,7 +180,7 @@ impl Setting {
 }
 
 pub fn read_lock(path: &Path) -> Result<Lock> {
-    if !path.exists() {
+    if !exists(path)? {
         return Err(Error::input("no-lock", format!("there is no {}", path.display())).hint("`gpuenv lock` writes it"));
     }
     Lock::read(path)

@@ -9,11 +9,12 @@ use super::host::HostArgs;
 use super::output::{Output, exit_code};
 use super::versions::parser;
 use crate::host::software::Install;
-use crate::install;
+use crate::install::{self, Stock};
 use crate::plan::Target;
 use crate::report;
+use crate::report::progress::Bars;
 use crate::stack::{Component, Error, Requirement, Result};
-use crate::store::{Contents, EnvName, Member, Store};
+use crate::store::{Contents, Depth, EnvName, Member, Reuse, Store};
 use crate::switch::{self, Part, Switchboard, Switched, SystemLink, Toolkit};
 
 const BACK: &str = "-";
@@ -58,7 +59,7 @@ fn for_user(args: &Args, context: &Context) -> Result<Switched> {
         Switchboard { matrix: &matrix, target: &Target::of(&context.plain_facts(), &matrix), force: args.force };
     let (name, mut switched) = match (&args.cuda, args.choice.as_deref()) {
         (Some(wanted), _) => to_toolkit(args, wanted, &board, &store, context)?,
-        (_, Some(BACK)) => to_environment(args, store.previous().ok_or_else(no_previous)?, &board, &store)?,
+        (_, Some(BACK)) => to_environment(args, store.previous()?.ok_or_else(no_previous)?, &board, &store)?,
         (_, name) => to_environment(
             args,
             name.unwrap_or_default().parse().map_err(|cause: String| Error::input("usage", cause))?,
@@ -71,17 +72,17 @@ fn for_user(args: &Args, context: &Context) -> Result<Switched> {
         switched.add(switch::after_switch(
             &store.current_link(),
             &store.existing(&name)?.contents,
-            &context.variables(None)?,
+            &context.variables(),
         ));
     }
     Ok(switched)
 }
 
 fn to_environment(args: &Args, name: EnvName, board: &Switchboard, store: &Store) -> Result<(EnvName, Switched)> {
-    let findings = board.check_generation(&store.existing(&name)?);
+    let findings = board.check_generation(&store.existing(&name)?)?;
     let switched = Switched::new(
         "use",
-        store.current().map(|name| name.to_string()),
+        store.current()?.map(|name| name.to_string()),
         Some(name.to_string()),
         findings,
         args.change.dry_run,
@@ -97,20 +98,20 @@ fn to_toolkit(
     store: &Store,
     context: &Context,
 ) -> Result<(EnvName, Switched)> {
-    let packages = store.packages()?;
+    let packages = store.usable_packages()?;
     let toolkit = Toolkit::find(wanted, &packages, &board.target.installs)?;
-    let current = store.current();
-    let base =
-        current.as_ref().map(|name| store.existing(name)).transpose()?.map(|found| found.contents).unwrap_or_default();
-    let (name, exists) = switch::name_for(store, toolkit, &base)?;
+    let current = store.current()?;
+    let read = |name| if args.change.dry_run { store.existing(name) } else { store.claimed(name) };
+    let mut base = current.as_ref().map(read).transpose()?.unwrap_or_default();
+    let (name, exists) = switch::name_for(store, toolkit, &base.contents)?;
     if exists {
         return to_environment(args, name, board, store);
     }
-    let rest: Vec<Member> =
-        base.members.into_iter().filter(|member| member.receipt.component != Component::Cuda).collect();
-    let parts: Vec<Part> = rest.iter().map(|member| Part::from(&member.receipt)).chain([toolkit.part()]).collect();
+    base.contents.members.retain(|member| member.receipt.component != Component::Cuda);
+    let parts: Vec<Part> = base.contents.receipts().map(Part::from).chain([toolkit.part()]).collect();
     let compiler = board.other_compiler(&parts);
-    let findings = board.check(&parts, compiler.as_ref());
+    let findings =
+        [board.refusing(switch::stale(&base, Depth::AllFiles)?), board.check(&parts, compiler.as_ref())].concat();
     let mut switched = Switched::new(
         "use",
         current.map(|name| name.to_string()),
@@ -120,12 +121,18 @@ fn to_toolkit(
     );
     switched.changed = !switched.is_refused();
     if switched.goes_ahead() {
+        let progress = Bars::default();
+        let stock = Stock::new(store, None, &progress);
         let package = match toolkit {
-            Toolkit::Stored(package) => package.clone(),
-            Toolkit::Host(copy) => install::adopt(store, context.recipes()?.existing(Component::Cuda)?, copy)?,
+            Toolkit::Stored(package) => stock.find(&package.key(), &[], Reuse::Claim)?.ok_or_else(|| {
+                Error::input("no-toolkit", format!("the store's {} cannot be used", package.receipt.title()))
+                    .hint(format!("`gpuenv install --cuda {} --name NAME` installs it", package.receipt.version))
+            })?,
+            Toolkit::Host(copy) => install::adopt(&stock, context.recipes()?.existing(Component::Cuda)?, copy)?,
         };
+        let Contents { members: rest, cuda_archs, .. } = base.contents;
         let members = [vec![Member::from(&package)], rest].concat();
-        store.commit(&name, Contents { members, compiler, cuda_archs: base.cuda_archs, ..Contents::default() })?;
+        store.stage(&name, Contents { members, compiler, cuda_archs, ..Contents::default() })?.commit()?;
     }
     Ok((name, switched))
 }
@@ -164,7 +171,7 @@ fn for_system(args: &Args, context: &Context) -> Result<Switched> {
         link.switch(&prefix)?;
     }
     if switched.goes_ahead() && host.is_live() {
-        switched.add(switch::after_system_switch(&context.variables(None)?));
+        switched.add(switch::after_system_switch(&context.variables()));
     }
     Ok(switched)
 }

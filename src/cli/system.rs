@@ -70,7 +70,7 @@ pub fn install(mut args: install::Args, context: &Context) -> Result<ExitCode> {
     if can_go_on && job.has_store_part() && !(done.dry_run && has_work) {
         // No probe can pass until the new driver is loaded.
         args.no_verify |= done.plan.reboot_required;
-        let name = job.turn_to_store(&args.plan, &done.plan, context)?;
+        let name = job.turn_to_store(&args.plan, &done.plan, done.dry_run, context)?;
         let installed = install::environment(&args, &job.setting, name, context)?;
         done.plan.steps.retain(|step| step.system);
         done.plan.add_store_steps(&installed.plan.steps);

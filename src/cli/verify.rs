@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::Context;
 use super::monitoring::MonitoredOutput;
 use crate::explain::Signatures;
-use crate::host::{self, Root, Scope, Variables};
-use crate::stack::{Component, Demand, Error, Finding, Report, Result, Status};
+use crate::host::{self, Root, Scope};
+use crate::stack::{Demand, Error, Report, Result};
+use crate::store::{Depth, EnvName, Generation};
 use crate::verify::{self, Launch, Launcher, Limits, Options, Probe, Session};
 use crate::{doctor, report, switch};
 
@@ -22,7 +23,7 @@ pub struct Args {
     probes: Vec<Probe>,
     /// Test this gpuenv environment instead of what is active
     #[arg(long, value_name = "ENV")]
-    env: Option<String>,
+    env: Option<EnvName>,
     /// Fail unless it is shown to work: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, mpi, nvshmem, nccl>=2.19
     #[arg(long, value_name = "WHAT")]
     require: Vec<Demand>,
@@ -82,16 +83,13 @@ impl Args {
             )
             .hint("--np counts the ranks on all nodes together"));
         }
-        let demands_tests =
-            self.require.iter().any(|demand| matches!(demand, Demand::Version(Component::NcclTests, _)));
+        let asked = Options::requiring(self.probes.clone(), &self.require);
         let options = Options {
-            probes: self.probes.clone(),
-            require: self.require.clone(),
             timeout: self.timeout.unwrap_or(Options::TIMEOUT),
             launch: Launch { np: self.np.map(usize::from), hosts, launcher: self.launcher },
             min_bandwidth: self.min_bandwidth,
-            nccl_tests: self.nccl_tests || demands_tests,
-            ..Options::default()
+            nccl_tests: self.nccl_tests || asked.nccl_tests,
+            ..asked
         };
         let launches = self.np.is_some() || !self.hosts.is_empty() || self.launcher.is_some();
         let has_ranks = [Probe::Mpi, Probe::Nccl, Probe::Nvshmem].iter().any(|probe| options.asks(*probe));
@@ -111,19 +109,31 @@ impl Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    args.output.finish(verified(context, args.env.as_deref(), &args.options()?)?, report::findings::text)
+    let options = args.options()?;
+    let report = match &args.env {
+        Some(name) => of_environment(context, name, &options)?,
+        None => probed(context, None, &options)?,
+    };
+    args.output.finish(report, report::findings::text)
 }
 
-/// What `install` ends with: the probes that test the software of the environment `name`.
-pub fn environment(context: &Context, name: &str, target_archs: Vec<u32>) -> Result<Vec<Finding>> {
-    let probes = vec![Probe::Gpu, Probe::Compile, Probe::Mpi, Probe::Nccl, Probe::Nvshmem];
-    Ok(verified(context, Some(name), &Options { probes, target_archs, ..Options::default() })?.findings)
+fn of_environment(context: &Context, name: &EnvName, options: &Options) -> Result<Report> {
+    let generation = context.store()?.existing(name)?;
+    let stale = switch::stale(&generation, Depth::AllFiles)?;
+    if !stale.is_empty() {
+        // The probes would test whichever copy takes a lost file's place, so none runs.
+        return Ok(Report { host: host::node::hostname(&Root::live()), ..Report::new("verify", stale) });
+    }
+    let mut report = probed(context, Some((name, &generation)), options)?;
+    report.findings.extend(switch::unlisted(&generation));
+    Ok(report)
 }
 
-fn verified(context: &Context, environment: Option<&str>, options: &Options) -> Result<Report> {
-    let variables = match context.variables(environment) {
-        Err(error) if error.code == "stale-environment" => return Ok(stale(environment, error)),
-        variables => variables?,
+/// Runs the probes in a generation of an environment, or else in what is active.
+pub fn probed(context: &Context, environment: Option<(&EnvName, &Generation)>, options: &Options) -> Result<Report> {
+    let (variables, archs) = match environment {
+        Some((name, generation)) => (context.variables_in(name, generation)?, generation.contents.cuda_archs.clone()),
+        None => (context.variables(), active_archs(context).unwrap_or_default()),
     };
     let facts = host::inspect(&Root::live(), &Scope { variables: Some(variables.clone()), ..context.scope() });
     let limits = Limits::load(&context.overlays("matrix/probes"))?;
@@ -138,8 +148,8 @@ fn verified(context: &Context, environment: Option<&str>, options: &Options) -> 
         facts: &facts,
         matrix: &matrix,
         variables: &variables,
-        environment,
-        environment_archs: &environment_archs(context, &variables).unwrap_or_default(),
+        environment: environment.map(|(name, _)| name.as_str()),
+        environment_archs: &archs,
         options,
         limits,
         cache,
@@ -154,15 +164,8 @@ fn verified(context: &Context, environment: Option<&str>, options: &Options) -> 
     Ok(Report { host, stack, ..Report::new("verify", findings) })
 }
 
-fn environment_archs(context: &Context, variables: &Variables) -> Option<Vec<u32>> {
-    let (active, store) = (variables.get(switch::ACTIVE)?, context.store().ok()?);
-    let name = if active == switch::FOLLOWING { store.current()? } else { active.parse().ok()? };
+fn active_archs(context: &Context) -> Option<Vec<u32>> {
+    let (active, store) = (context.variables().remove(switch::ACTIVE)?, context.store().ok()?);
+    let name = if active == switch::FOLLOWING { store.current().ok()?? } else { active.parse().ok()? };
     Some(store.environment(&name).ok()??.contents.cuda_archs)
-}
-
-/// The probes would test whichever copy takes the lost file's place, so none runs.
-fn stale(environment: Option<&str>, error: Error) -> Report {
-    let finding = Finding::new(Status::Fail, "use.stale", environment.unwrap_or_default(), error.message);
-    let findings = vec![Finding { fix: Vec::from_iter(error.hint), ..finding }];
-    Report { host: host::node::hostname(&Root::live()), ..Report::new("verify", findings) }
 }

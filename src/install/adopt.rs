@@ -1,24 +1,23 @@
 //! Makes a package of a copy on the host.
 
 use super::identity::key_of;
-use super::make;
+use super::{Stock, make};
 use crate::host::software::Install;
 use crate::recipe::{Placeholders, Recipe, Source};
 use crate::stack::{Error, Result};
-use crate::store::{Package, Receipt, Store};
+use crate::store::{Package, Receipt, Reuse};
 
 /// It covers every link, so a change to the host's copy gives a new package.
-pub(super) fn key(recipe: &Recipe, install: &Install) -> String {
-    let links = make::host_links(recipe, install)
+pub(super) fn key(recipe: &Recipe, install: &Install) -> Result<String> {
+    let links = make::host_links(recipe, install)?
         .into_iter()
         .map(|(place, target)| format!("{} {}", place.display(), target.display()));
-    key_of(install.component, &install.version, &links.collect::<Vec<_>>())
+    Ok(key_of(install.component, &install.version, &links.collect::<Vec<_>>()))
 }
 
-pub fn adopt(store: &Store, recipe: &Recipe, install: &Install) -> Result<Package> {
-    let key = key(recipe, install);
-    if let Some(package) = store.package(&key)? {
-        package.mark_in_use();
+pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Package> {
+    let (store, key) = (stock.store, key(recipe, install)?);
+    if let Some(package) = stock.find(&key, &[], Reuse::Claim)? {
         return Ok(package);
     }
     if let Some(character) = recipe.refused_in(store.path()) {
@@ -38,5 +37,5 @@ pub fn adopt(store: &Store, recipe: &Recipe, install: &Install) -> Result<Packag
         env: values.fill_values(&recipe.env),
         ..Receipt::new(install.component, &install.version, Source::Host.name())
     };
-    store.publish(draft, receipt)
+    stock.publish(draft, receipt)
 }

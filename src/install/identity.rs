@@ -30,7 +30,7 @@ impl Installer<'_> {
     /// `None` until the step's files and the packages that it is bound to are known.
     pub(super) fn key(&self, step: &Step, plan: &Plan, made: &Made) -> Result<Option<String>> {
         if let Some(install) = &step.host {
-            return Ok(Some(adopt::key(self.recipes.existing(step.component)?, install)));
+            return Ok(Some(adopt::key(self.recipes.existing(step.component)?, install)?));
         }
         let Some(build) = self.build_of(step).filter(|_| !step.artifacts.is_empty()) else { return Ok(None) };
         let mut parts = vec![
@@ -71,6 +71,7 @@ impl Installer<'_> {
             build: step.build.clone(),
             options: step.options.clone(),
             arch: plan.target.arch.clone(),
+            cuda_archs: step.cuda_archs.clone(),
             packages: step.packages.clone(),
             artifacts: step.artifacts.clone(),
             dependencies: bound.iter().map(|package| package.id()).collect(),

@@ -8,6 +8,7 @@ pub mod make;
 mod preflight;
 mod progress;
 mod settle;
+mod stock;
 pub mod system;
 
 use std::collections::BTreeMap;
@@ -16,15 +17,17 @@ use crate::host::Variables;
 use crate::plan::{Plan, Step};
 use crate::recipe::{Build, Recipes, Source};
 use crate::stack::{Component, Error, Result};
-use crate::store::{Contents, Member, Package, Store};
+use crate::store::{Contents, Member, Package, Reuse, Store};
 use fetch::{Fetched, Fetcher};
 
 pub use adopt::adopt;
 pub use progress::{Progress, Task};
 pub use settle::{Pins, Purpose};
+pub use stock::Stock;
 
 pub struct Installer<'a> {
     pub store: &'a Store,
+    pub stock: Stock<'a>,
     pub recipes: &'a Recipes,
     pub fetcher: &'a Fetcher<'a>,
     pub progress: &'a dyn Progress,
@@ -41,7 +44,6 @@ impl Installer<'_> {
     /// Makes every package that the store lacks. No environment changes.
     pub fn install(&self, plan: &mut Plan) -> Result<Contents> {
         let made = self.in_store(plan)?;
-        made.values().for_each(Package::mark_in_use);
         self.preflight(plan, &made)?;
         let files = self.fetch(plan, |step| !made.contains_key(&step.component))?;
         let mut made = self.in_store(plan)?;
@@ -65,7 +67,7 @@ impl Installer<'_> {
 
     /// What the environment would hold, where the store has all of it already. It refuses as `install` would.
     pub fn ready(&self, plan: &Plan) -> Result<Option<Contents>> {
-        let made = self.in_store(plan)?;
+        let made = self.found(plan, Reuse::Look)?;
         self.preflight(plan, &made)?;
         Ok(contents(plan, &made))
     }
@@ -92,11 +94,17 @@ impl Installer<'_> {
         Ok(files)
     }
 
+    /// The packages that need not be made. `gc` is kept from them.
     fn in_store(&self, plan: &Plan) -> Result<Made> {
+        self.found(plan, Reuse::Claim)
+    }
+
+    fn found(&self, plan: &Plan, reuse: Reuse) -> Result<Made> {
         let mut made = Made::new();
         for step in plan.tools.iter().chain(&plan.steps) {
             let Some(key) = self.key(step, plan, &made)? else { continue };
-            made.extend(self.store.package(&key)?.map(|package| (step.component, package)));
+            let package = self.stock.find(&key, &needs_of(step, &made), reuse)?;
+            made.extend(package.map(|package| (step.component, package)));
         }
         Ok(made)
     }
@@ -115,6 +123,10 @@ impl Installer<'_> {
     fn build_of(&self, step: &Step) -> Option<&Build> {
         self.recipes.get(step.component)?.build(step.build.as_ref()?)
     }
+}
+
+fn needs_of<'m>(step: &Step, made: &'m Made) -> Vec<&'m Package> {
+    step.needs.iter().filter_map(|need| made.get(need)).collect()
 }
 
 fn contents(plan: &Plan, made: &Made) -> Option<Contents> {

@@ -39,6 +39,7 @@ impl Installer<'_> {
                 "install those programs with the distribution's package manager, or choose binaries with --from",
             ),
             (!paths.is_empty() || space.is_some()).then_some("GPUENV_HOME chooses another folder for the store"),
+            space.is_some().then_some("`gpuenv gc --older-than 0s` frees the space of what no environment needs"),
         ];
         let lines: String = paths.into_iter().chain(programs).chain(space).map(|line| format!("\n  {line}")).collect();
         Err(error(format!("nothing was fetched, because:{lines}"))
@@ -90,7 +91,9 @@ impl Installer<'_> {
         let of_step =
             |step: &&Step| Some(self.recipes.get(step.component)?.disk_mb(self.build_of(step)?, &step.options));
         let needed_mb = steps.iter().filter_map(of_step).fold(0, u64::saturating_add);
-        let Some(folder) = self.store.path().ancestors().find(|folder| folder.exists()) else { return Ok(None) };
+        let Some(folder) = self.store.path().ancestors().find(|folder| folder.metadata().is_ok()) else {
+            return Ok(None);
+        };
         let disk = rustix::fs::statvfs(folder).map_err(std::io::Error::from)?;
         let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) >> 20;
         // Some network file systems report no size at all.

@@ -93,6 +93,11 @@ impl Matrix {
         }
     }
 
+    /// Each entry is one GPU, or several with commas between them.
+    pub fn typed_gpus(&self, lists: &[String]) -> Result<Vec<GpuKind>> {
+        lists.iter().flat_map(|list| list.split(',')).map(|text| self.typed_gpu(text)).collect()
+    }
+
     /// Reads `--gpu`: `sm_90`, `SM90`, `90`, `9.0` or a product name.
     pub fn typed_gpu(&self, text: &str) -> Result<GpuKind> {
         if let Some(capability) = typed_capability(text) {

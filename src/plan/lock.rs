@@ -91,7 +91,7 @@ impl Locked {
         self.revision.unwrap_or(1)
     }
 
-    fn archs(&self) -> impl Iterator<Item = u32> {
+    pub(super) fn archs(&self) -> impl Iterator<Item = u32> {
         self.cuda_archs.iter().filter_map(|arch| arch.parse().ok())
     }
 

@@ -19,7 +19,7 @@ pub const MANIFEST_FILE: &str = "gpuenv.toml";
 pub struct Manifest {
     #[serde(rename = "format")]
     _format: Format,
-    /// The environment that it describes.
+    /// The environment that it describes. With none, the project has one of its own, named after its directory.
     pub name: Option<EnvName>,
     cuda: Option<String>,
     nccl: Option<String>,

@@ -7,6 +7,7 @@ mod cost;
 mod fetch;
 mod lock;
 mod manifest;
+mod mismatch;
 mod pinning;
 mod reason;
 mod request;
@@ -18,7 +19,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -83,7 +84,7 @@ impl Plan {
 
     /// The architectures of the target's GPUs, as nvcc numbers them.
     pub fn target_archs(&self) -> Vec<u32> {
-        self.target.gpus.iter().filter_map(GpuKind::sm_of).collect()
+        Vec::from_iter(self.target.gpus.iter().filter_map(GpuKind::sm_of).collect::<BTreeSet<_>>())
     }
 
     /// What to compile programs for: the target's GPUs or, where none is known, one architecture that the plan's

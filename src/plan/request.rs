@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Planner;
-use crate::recipe::{Recipe, Role, Source};
+use crate::recipe::{Recipe, Recipes, Role, Source};
 use crate::stack::{Component, Error, Requirement, Result, nearest};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,12 +103,10 @@ impl Request {
             .iter()
             .chain(self.options(recipe).filter_map(|name| recipe.options.get(name)).flat_map(|option| &option.needs))
     }
-}
 
-impl<'a> Planner<'a> {
     /// The recipes of what was asked for and of all that it needs, in build order.
-    pub(super) fn components(&self) -> Result<Vec<&'a Recipe>> {
-        let mut pending: BTreeSet<Component> = self.request.versions.keys().copied().collect();
+    pub(super) fn recipes<'a>(&self, known: &'a Recipes) -> Result<Vec<&'a Recipe>> {
+        let mut pending: BTreeSet<Component> = self.versions.keys().copied().collect();
         if pending.iter().filter(|component| component.is_mpi()).count() > 1 {
             return Err(Error::input(
                 "usage",
@@ -121,8 +118,8 @@ impl<'a> Planner<'a> {
         let mut recipes = Vec::new();
         // A recipe needs only what comes before it, so one pass from the top finds everything.
         while let Some(component) = pending.pop_last() {
-            let recipe = self.recipes.existing(component)?;
-            pending.extend(self.request.needs(recipe).map(|role| match role {
+            let recipe = known.existing(component)?;
+            pending.extend(self.needs(recipe).map(|role| match role {
                 Role::Mpi => mpi,
                 Role::Component(component) => *component,
             }));
@@ -133,7 +130,7 @@ impl<'a> Planner<'a> {
     }
 
     fn mpi(&self) -> Component {
-        if self.request.versions.contains_key(&Component::Mpich) { Component::Mpich } else { Component::Openmpi }
+        if self.versions.contains_key(&Component::Mpich) { Component::Mpich } else { Component::Openmpi }
     }
 
     fn check_options(&self, recipes: &[&Recipe]) -> Result<()> {
@@ -141,7 +138,7 @@ impl<'a> Planner<'a> {
         let full =
             recipes.iter().flat_map(|recipe| recipe.options.keys().map(|name| format!("{}.{name}", recipe.component)));
         let full: Vec<String> = full.collect();
-        let mut typed = self.request.with.iter().chain(&self.request.without);
+        let mut typed = self.with.iter().chain(&self.without);
         let Some(unknown) = typed.find(|name| !full.contains(name) && !bare().any(|known| known == *name)) else {
             return Ok(());
         };

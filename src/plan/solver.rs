@@ -25,7 +25,7 @@ pub type Solution<'a> = Vec<Candidate<'a>>;
 
 impl<'a> Planner<'a> {
     pub(super) fn problem(&self) -> Result<Problem<'a>> {
-        let mut recipes = self.components()?;
+        let mut recipes = self.request.recipes(self.recipes)?;
         let with_cuda = recipes.iter().any(|recipe| recipe.component == Component::Cuda);
         let mut levels: Vec<_> = Some(self.compilers()).into_iter().filter(|compilers| !compilers.is_empty()).collect();
         // Once the toolkit and what needs most are chosen, the rest hardly bear on each other, and the bound is tight.

@@ -23,6 +23,10 @@ pub struct Installed {
     pub changed: bool,
     pub dry_run: bool,
     pub verified: bool,
+    /// The new stack failed its verification, so the environment is as it was.
+    pub rejected: bool,
+    /// What had damaged files, which were put right in place.
+    pub repaired: Vec<Component>,
     /// Whether it is the environment that `gpuenv env` follows.
     pub current: bool,
     /// What the environment held before.
@@ -30,6 +34,36 @@ pub struct Installed {
     /// What it held that is no longer asked for.
     pub dropped: Vec<Component>,
     pub reboot_required: bool,
+}
+
+impl Installed {
+    /// Before anything has changed.
+    pub fn new(plan: Plan, name: EnvName, before: BTreeMap<Component, Version>, dry_run: bool) -> Self {
+        Self {
+            dropped: before.keys().filter(|one| plan.fits() && plan.step(**one).is_none()).copied().collect(),
+            plan: Plan { kind: "install", ..plan },
+            name,
+            changed: false,
+            dry_run,
+            verified: false,
+            rejected: false,
+            repaired: Vec::new(),
+            current: false,
+            before,
+            reboot_required: false,
+        }
+    }
+
+    pub fn reject(&mut self) {
+        let summary =
+            format!("the new stack did not pass, so {} keeps {}", self.name, super::store::versions(&self.before));
+        let finding = Finding::new(Status::Info, "install.rejected", self.name.as_str(), summary)
+            .fix("To look into the new stack, install it with another --name; its packages are kept")
+            .fix("To replace the environment all the same, add --force");
+        self.plan.findings.push(finding);
+        self.dropped.clear();
+        self.rejected = true;
+    }
 }
 
 pub fn text(plan: &Plan) -> String {
@@ -108,6 +142,10 @@ pub fn installed(installed: &Installed) -> String {
     let outcome = match (installed.dry_run, installed.changed) {
         (true, true) => return format!("{}\n{dropped}This would change the environment {name}.\n", text(plan)),
         (true, false) => return format!("{}\nThe environment {name} is up to date.\n", text(plan)),
+        _ if installed.rejected => {
+            return format!("{}\n{BOLD}The environment {name} was not changed.{BOLD:#}\n", text(plan));
+        }
+        _ if !installed.repaired.is_empty() => "is installed, and its damaged files are repaired",
         (false, true) => "is installed",
         (false, false) => "is up to date; nothing changed",
     };

@@ -22,6 +22,7 @@ pub fn all() -> Vec<(&'static str, Schema)> {
         ("snapshot", read::<host::Facts>()),
         ("generation", read::<crate::store::Contents>()),
         ("receipt", read::<crate::store::Receipt>()),
+        ("file-list", read::<crate::store::FileList>()),
         ("report", printed::<stack::Report>()),
         ("plan", printed::<crate::plan::Plan>()),
         ("install", printed::<plan::Installed>()),

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::process::quote_all;
 use crate::stack::document::Format;
 use crate::stack::{Component, Status, Version};
-use crate::store::Garbage;
+use crate::store::Collection;
 use crate::switch::{ListedEnvironment, ListedToolkit, Listing, Switched};
 
 /// What `lock` and `bundle` print.
@@ -35,7 +35,10 @@ pub struct Collected {
     pub changed: bool,
     pub dry_run: bool,
     pub bytes: u64,
-    pub removed: Vec<Garbage>,
+    /// What no environment needs, and stays only because of its age.
+    pub young_bytes: u64,
+    #[serde(flatten)]
+    pub collection: Collection,
 }
 
 pub fn versions(stack: &BTreeMap<Component, Version>) -> String {
@@ -47,7 +50,7 @@ pub fn listing(listing: &Listing) -> String {
         let marks = [
             one.current.then_some("current"),
             one.active.then_some("active"),
-            (!one.whole).then_some("stale: install it again"),
+            (!one.whole).then_some(if one.unreadable.is_some() { "not checked" } else { "stale: install it again" }),
         ]
         .into_iter()
         .flatten()
@@ -71,13 +74,16 @@ pub fn listing(listing: &Listing) -> String {
     let section = |heading: &[&str], rows: Vec<Vec<String>>, none: &str| {
         if rows.is_empty() { format!("{none}\n") } else { table(heading, &rows) }
     };
+    let unreadable =
+        |one: &ListedEnvironment| Some(format!("{} was not checked: {}\n", one.name, one.unreadable.as_ref()?));
     format!(
-        "{}\n{}",
+        "{}{}\n{}",
         section(
             &["Environment", "", "Size", "Driver", "Stack"],
             listing.environments.iter().map(environment).collect(),
             "No environments; `gpuenv install` makes one."
         ),
+        listing.environments.iter().filter_map(unreadable).collect::<String>(),
         section(
             &["Host CUDA", "", "Size", "Driver", "Path"],
             listing.toolkits.iter().map(toolkit).collect(),
@@ -123,13 +129,14 @@ pub fn written(written: &Written) -> String {
 }
 
 pub fn collected(collected: &Collected) -> String {
-    let listed =
-        collected.removed.iter().filter(|_| collected.dry_run).map(|garbage| format!("{}\n", garbage.path.display()));
+    let Collection { removed, left } = &collected.collection;
+    let listed = removed.iter().filter(|_| collected.dry_run).map(|garbage| format!("{}\n", garbage.path.display()));
+    let left = left.iter().map(|left| format!("Left {}: {}\n", left.path.display(), left.reason));
     let verb = if collected.dry_run { "Would remove" } else { "Removed" };
-    format!(
-        "{}{verb} {}, {}.\n",
-        listed.collect::<String>(),
-        count(collected.removed.len(), "item"),
-        DecimalBytes(collected.bytes)
-    )
+    let total = format!("{verb} {}, {}.\n", count(removed.len(), "item"), DecimalBytes(collected.bytes));
+    let young = (collected.young_bytes > 0).then(|| {
+        let size = DecimalBytes(collected.young_bytes);
+        format!("{size} more was in use lately. If no job needs it, `gpuenv gc --older-than 0s` frees it.\n")
+    });
+    listed.chain(left).chain([total]).chain(young).collect()
 }

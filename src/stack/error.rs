@@ -36,6 +36,11 @@ impl Error {
         Self { kind: ErrorKind::Broken, code, message: message.into(), hint: None }
     }
 
+    /// Whether a file could not be read or written, as opposed to one that is absent or has a bad content.
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self.code, "io" | "unreadable-file")
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
@@ -45,8 +50,10 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::*;
         match error.kind() {
-            StorageFull | QuotaExceeded => Self::broken("disk-full", error.to_string())
-                .hint("free some space (`gpuenv gc`), or set GPUENV_HOME to a folder on a larger disk"),
+            StorageFull | QuotaExceeded => Self::broken("disk-full", error.to_string()).hint(
+                "`gpuenv remove ENV` and then `gpuenv gc --older-than 0s` free the space of an environment that no job \
+                 uses; GPUENV_HOME chooses a folder on a larger disk",
+            ),
             PermissionDenied | ReadOnlyFilesystem => Self::broken("io", error.to_string())
                 .hint("check the path's permissions; GPUENV_HOME chooses where gpuenv keeps its own files"),
             _ => Self::broken("io", error.to_string()),

@@ -84,6 +84,11 @@ impl Finding {
         }
     }
 
+    /// Whether its id is one of these, as a user typed them.
+    pub fn is_among(&self, ids: &[String]) -> bool {
+        ids.iter().any(|id| id.trim().eq_ignore_ascii_case(&self.id))
+    }
+
     /// One cause gives one `fail`: this turns a mere consequence into a `skip` that points to it.
     pub fn follows_from(mut self, cause: &str) -> Self {
         self.status = Status::Skip;

@@ -4,7 +4,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::{Contents, Generation, Store, entries, file_name, relink};
+use sha2::{Digest, Sha256};
+
+use super::disk::{entries, file_name, link_target, relink, sync_directory, unlink};
+use super::{Generation, Store};
 use crate::stack::{Error, Result, nearest, spelled_as_text};
 
 const NAME_LIMIT: usize = 100;
@@ -16,6 +19,16 @@ pub struct EnvName(String);
 impl EnvName {
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The name of a project that gives none: its directory's name, and a hash that tells it from its namesakes.
+    pub fn of_project(manifest: &Path) -> Self {
+        let directory = file_name(manifest.parent().unwrap_or(manifest));
+        let words: Vec<&str> =
+            directory.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let stem = if words.is_empty() { "project".to_owned() } else { words.join("-") };
+        let hash = Sha256::digest(manifest.as_os_str().as_encoded_bytes());
+        Self(format!("{stem:.40}-{}", hex::encode(&hash[..4])))
     }
 }
 
@@ -49,17 +62,24 @@ impl fmt::Display for EnvName {
 spelled_as_text!(EnvName, { "type": "string" });
 
 impl Store {
-    fn link_of(&self, name: &EnvName) -> PathBuf {
+    pub fn link_of(&self, name: &EnvName) -> PathBuf {
         self.folder.join("envs").join(name.as_str())
     }
 
     pub fn names(&self) -> Result<Vec<EnvName>> {
-        let links = entries(&self.folder.join("envs"))?.into_iter().filter(|path| path.is_symlink());
-        Ok(links.filter_map(|link| file_name(&link).parse().ok()).collect())
+        let mut names = Vec::new();
+        for name in entries(&self.folder.join("envs"))?.iter().filter_map(|link| file_name(link).parse().ok()) {
+            names.extend(self.has(&name)?.then_some(name));
+        }
+        Ok(names)
+    }
+
+    pub(super) fn generation_id(&self, name: &EnvName) -> Result<Option<String>> {
+        Ok(link_target(&self.link_of(name))?.map(|target| file_name(&target)))
     }
 
     pub fn environment(&self, name: &EnvName) -> Result<Option<Generation>> {
-        self.link_of(name).read_link().map_or(Ok(None), |target| self.generation(&file_name(&target)))
+        self.generation_id(name)?.map_or(Ok(None), |id| self.generation(&id))
     }
 
     /// Like [`Self::environment`], where a damaged one counts as missing.
@@ -68,8 +88,8 @@ impl Store {
     }
 
     /// Whether the name is taken, whatever it leads to.
-    pub fn has(&self, name: &EnvName) -> bool {
-        self.link_of(name).is_symlink()
+    pub fn has(&self, name: &EnvName) -> Result<bool> {
+        Ok(self.generation_id(name)?.is_some())
     }
 
     /// Like [`Self::environment`], where a missing one is the user's mistake.
@@ -77,7 +97,7 @@ impl Store {
         if let Some(generation) = self.intact(name)? {
             return Ok(generation);
         }
-        if self.has(name) {
+        if self.has(name)? {
             return Err(Error::input("bad-file", format!("the record of the environment `{name}` is damaged or gone"))
                 .hint(format!("`gpuenv install --name {name}` makes it anew, and `gpuenv remove {name}` removes it")));
         }
@@ -93,83 +113,65 @@ impl Store {
         .hint(hint))
     }
 
-    /// Like [`Self::existing`], for running programs: where a file is gone, another copy would take its place unseen.
-    pub fn whole(&self, name: &EnvName) -> Result<Generation> {
-        let generation = self.existing(name)?;
-        for receipt in generation.contents.receipts() {
-            if let Some(loss) = receipt.loss(&generation.folder.join(receipt.component.role())) {
-                let part = format!("{} {}", receipt.component.title(), receipt.version);
-                return Err(Error::input("stale-environment", format!("in the environment `{name}`, {part} {loss}"))
-                    .hint("run the environment's `gpuenv install` again, which makes that part anew"));
+    /// Like [`Self::existing`], for a command that goes on to use the environment's packages in another.
+    pub fn claimed(&self, name: &EnvName) -> Result<Generation> {
+        loop {
+            let generation = self.existing(name)?;
+            self.claim(&generation.folder)?;
+            if self.generation_id(name)? == Some(generation.id()) {
+                return Ok(generation);
             }
         }
-        Ok(generation)
-    }
-
-    /// Gives the environment these contents. False where it has them already.
-    pub fn commit(&self, name: &EnvName, contents: Contents) -> Result<bool> {
-        let before = self.intact(name)?;
-        if before.as_ref().is_some_and(|before| before.contents.is_same_stack(&contents)) {
-            return Ok(false);
-        }
-        let generation =
-            self.make_generation(name, Contents { previous: before.map(|before| before.id()), ..contents })?;
-        self.point(name, &generation)?;
-        Ok(true)
     }
 
     pub fn point(&self, name: &EnvName, generation: &Generation) -> Result<()> {
-        self.area("envs")?;
-        self.retire(name)?;
-        relink(&self.link_of(name), &Path::new("../generations").join(generation.id()))
+        let area = self.area("envs")?;
+        self.generation_id(name)?.map(|id| self.retire(&id)).transpose()?;
+        relink(&self.link_of(name), &Path::new("../generations").join(generation.id()))?;
+        Ok(sync_directory(&area)?)
     }
 
-    /// Only unlinks: jobs on other nodes may still run in its generation.
+    /// Only unlinks: jobs on other nodes may still run in its generation. It works on a full disk.
     pub fn remove(&self, name: &EnvName) -> Result<()> {
-        self.retire(name)?;
-        if self.current().as_ref() == Some(name) {
-            fs_err::remove_file(self.current_link())?;
+        self.generation_id(name)?.map(|id| self.retire(&id)).transpose()?;
+        self.unpin(Some(name))?;
+        if self.current()?.as_ref() == Some(name) {
+            unlink(&self.current_link())?;
         }
-        Ok(fs_err::remove_file(self.link_of(name))?)
-    }
-
-    /// Notes for `gc` when the environment's present generation stopped being used.
-    fn retire(&self, name: &EnvName) -> Result<()> {
-        if let Ok(target) = self.link_of(name).read_link() {
-            fs_err::write(self.area("retired")?.join(file_name(&target)), name.as_str())?;
-        }
-        Ok(())
+        Ok(unlink(&self.link_of(name))?)
     }
 
     pub fn current_link(&self) -> PathBuf {
         self.folder.join("current")
     }
 
-    pub fn current(&self) -> Option<EnvName> {
+    pub fn current(&self) -> Result<Option<EnvName>> {
         self.chosen("current")
     }
 
     pub fn existing_current(&self) -> Result<EnvName> {
-        self.current().ok_or_else(|| {
+        self.current()?.ok_or_else(|| {
             Error::input("unknown-environment", "no environment is current")
                 .hint("`gpuenv install` makes one, and `gpuenv use ENV` chooses among them")
         })
     }
 
     /// The environment that was current before this one.
-    pub fn previous(&self) -> Option<EnvName> {
+    pub fn previous(&self) -> Result<Option<EnvName>> {
         self.chosen("previous")
     }
 
-    fn chosen(&self, link: &str) -> Option<EnvName> {
-        let name = file_name(&self.folder.join(link).read_link().ok()?).parse().ok()?;
-        self.has(&name).then_some(name)
+    fn chosen(&self, link: &str) -> Result<Option<EnvName>> {
+        match link_target(&self.folder.join(link))?.and_then(|target| file_name(&target).parse().ok()) {
+            Some(name) if self.has(&name)? => Ok(Some(name)),
+            _ => Ok(None),
+        }
     }
 
     /// False where it is current already.
     pub fn make_current(&self, name: &EnvName) -> Result<bool> {
         let target = |name: &EnvName| Path::new("envs").join(name.as_str());
-        match self.current() {
+        match self.current()? {
             Some(current) if current == *name => return Ok(false),
             Some(current) => relink(&self.folder.join("previous"), &target(&current))?,
             None => {}
@@ -191,13 +193,13 @@ mod tests {
         let (store, done) = (Store::open(folder.path().to_owned()).unwrap(), AtomicBool::new(false));
         let names: [EnvName; 2] = ["a", "b"].map(|name| name.parse().unwrap());
         for name in &names {
-            store.commit(name, Contents::default()).unwrap();
+            store.stage(name, Default::default()).unwrap().commit().unwrap();
             store.make_current(name).unwrap();
         }
         std::thread::scope(|scope| {
             let look = || {
                 (!done.load(Ordering::Relaxed))
-                    .then(|| store.current_link().read_link().is_ok_and(|to| store.path().join(to).is_dir()))
+                    .then(|| store.current_link().read_link().is_ok_and(|to| store.path().join(to).metadata().is_ok()))
             };
             let reader = scope.spawn(move || std::iter::from_fn(look).all(|found| found));
             let switched = names.iter().cycle().take(1000).all(|name| store.make_current(name).unwrap_or(false));

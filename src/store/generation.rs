@@ -6,8 +6,9 @@ use fs_err::os::unix::fs::symlink;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{EnvName, Package, Receipt, Store, file_name, unique_folder, write_json};
-use crate::stack::document::{Document, Format};
+use super::disk::{add_bits, file_name, sync_directory, write_with_bits};
+use super::{EnvName, LAUNCHER, Package, Receipt, Store, Temporary, launcher, read_record};
+use crate::stack::document::Format;
 use crate::stack::{Component, Key, Result, Stack, Version};
 
 const RECORD: &str = "generation.json";
@@ -23,6 +24,9 @@ pub struct Contents {
     /// The GPU architectures that it was installed for, as nvcc numbers them, where they were known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cuda_archs: Vec<u32>,
+    /// Where it was installed from a manifest: what that asked for, apart from the versions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub manifest: Vec<String>,
     /// The generation that `rollback` returns to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
@@ -95,33 +99,63 @@ impl Generation {
     pub fn id(&self) -> String {
         file_name(&self.folder)
     }
+
+    /// The link to a member's package.
+    pub fn prefix_of(&self, receipt: &Receipt) -> PathBuf {
+        self.folder.join(receipt.component.role())
+    }
+}
+
+/// A generation that no environment leads to yet, so that it can be tried first. Dropping it removes it.
+pub struct Staged {
+    pub generation: Generation,
+    name: EnvName,
+    folder: Temporary,
+    /// It holds the claims on the generation and its packages.
+    store: Store,
+}
+
+impl Staged {
+    /// Makes it the environment's generation.
+    pub fn commit(self) -> Result<()> {
+        self.folder.keep();
+        self.store.point(&self.name, &self.generation)
+    }
 }
 
 impl Store {
-    pub fn generation(&self, id: &str) -> Result<Option<Generation>> {
-        let folder = self.folder.join("generations").join(id);
-        if !folder.join(RECORD).exists() {
-            return Ok(None);
-        }
-        Ok(Some(Generation { contents: Document::read(&folder.join(RECORD))?.json()?, folder }))
+    pub(super) fn generation_folder(&self, id: &str) -> PathBuf {
+        self.folder.join("generations").join(id)
     }
 
-    pub(super) fn make_generation(&self, name: &EnvName, contents: Contents) -> Result<Generation> {
+    pub fn generation(&self, id: &str) -> Result<Option<Generation>> {
+        let folder = self.generation_folder(id);
+        Ok(read_record(&folder.join(RECORD))?.map(|contents| Generation { contents, folder }))
+    }
+
+    /// The environment's next generation, whole and on the disk. The packages must have been claimed.
+    pub fn stage(&self, name: &EnvName, contents: Contents) -> Result<Staged> {
+        let contents = Contents { previous: self.intact(name)?.map(|before| before.id()), ..contents };
         // The folder's name ends up in search paths and in MPI's launch command, so it is kept plain.
         let stem = name.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-        let folder = unique_folder(&self.area("generations")?, &stem)?;
+        let folder = self.unique_folder("generations", &stem)?;
+        // Whoever runs `gc` in a shared store must be able to see which packages it needs.
+        let (path, shared) = (folder.path(), self.shared_bits()?);
+        add_bits(path, shared & 0o555)?;
         for member in &contents.members {
-            symlink(
-                Path::new("../../pkgs").join(&member.package),
-                folder.path().join(member.receipt.component.role()),
-            )?;
+            symlink(Path::new("../../pkgs").join(&member.package), path.join(member.receipt.component.role()))?;
         }
         if let Some(compiler) = &contents.compiler {
-            fs_err::create_dir(folder.path().join("bin"))?;
-            compiler.link_into(&folder.path().join("bin"))?;
+            fs_err::create_dir(path.join("bin"))?;
+            compiler.link_into(&path.join("bin"))?;
+            add_bits(&path.join("bin"), shared & 0o555)?;
+            sync_directory(&path.join("bin"))?;
         }
-        super::search_paths::write_launcher(folder.path(), &contents)?;
-        write_json(&folder.path().join(RECORD), &contents)?;
-        Ok(Generation { folder: folder.keep(), contents })
+        write_with_bits(&path.join(LAUNCHER), launcher::script(path, &contents).as_bytes(), 0o755)?;
+        write_with_bits(&path.join(RECORD), &serde_json::to_vec_pretty(&contents)?, shared & 0o444)?;
+        sync_directory(path)?;
+        sync_directory(&self.folder.join("generations"))?;
+        let generation = Generation { folder: path.to_owned(), contents };
+        Ok(Staged { generation, name: name.clone(), folder, store: self.clone() })
     }
 }

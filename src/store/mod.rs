@@ -2,28 +2,43 @@
 //!
 //! Stores are often shared over NFS, so nothing here relies on a file lock: each change is one rename or one new link.
 
+mod claim;
 mod collect;
+mod damage;
+mod disk;
 mod environment;
+mod file_list;
 mod generation;
+mod launcher;
 mod package;
+mod receipt;
+mod retirement;
 mod search_paths;
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::stack::document::{Document, Format};
+use crate::stack::lookup::{exists, unless_absent};
 use crate::stack::{Error, Result};
 
-pub use collect::{Garbage, size_on_disk};
+pub use collect::{Collection, Policy};
+pub use damage::Depth;
+pub use disk::{relink, size_on_disk, write_json, write_whole};
 pub use environment::EnvName;
+pub use file_list::FileList;
 pub use generation::{Contents, Generation, HostCompiler, Member};
-pub use package::{Artifact, Package, Receipt};
+pub use launcher::LAUNCHER;
+pub use package::{Draft, Package, Reuse};
+pub use receipt::{Artifact, Receipt};
 pub use search_paths::SearchPaths;
 
 const MARKER: &str = "store.json";
+const RANDOM_LETTERS: usize = 8;
 
 /// Marks a folder as a store, so that `gc` never runs in one that gpuenv did not make.
 #[derive(Serialize, Deserialize)]
@@ -34,6 +49,7 @@ struct Marker {
 #[derive(Clone, Debug)]
 pub struct Store {
     folder: PathBuf,
+    claims: claim::OwnClaims,
 }
 
 impl Store {
@@ -46,8 +62,8 @@ impl Store {
             )
             .hint("set GPUENV_HOME to a folder whose path is UTF-8 and has no colon"));
         }
-        let store = Self { folder };
-        if store.exists() {
+        let store = Self { folder, claims: Default::default() };
+        if store.is_made()? {
             Document::read(&store.folder.join(MARKER))?.json::<Marker>()?;
         }
         Ok(store)
@@ -57,28 +73,56 @@ impl Store {
         &self.folder
     }
 
-    fn exists(&self) -> bool {
-        self.folder.join(MARKER).exists()
+    fn is_made(&self) -> io::Result<bool> {
+        exists(&self.folder.join(MARKER))
+    }
+
+    /// The permission bits of the store's directory where others may write to it, and otherwise none.
+    ///
+    /// What all users of such a store must write or read gets these bits, whatever the umask of the user who makes it.
+    fn shared_bits(&self) -> io::Result<u32> {
+        let mode = fs_err::metadata(&self.folder)?.mode() & 0o7777;
+        Ok(if mode & 0o022 == 0 { 0 } else { mode })
     }
 
     /// A folder of the store, made with the store itself where they are missing.
     fn area(&self, name: &str) -> Result<PathBuf> {
-        let area = self.folder.join(name);
-        fs_err::create_dir_all(&area)?;
-        if !self.exists() {
-            write_json(&self.folder.join(MARKER), &Marker { format: Format })?;
+        fs_err::create_dir_all(&self.folder)?;
+        if !self.is_made()? {
+            let marker = serde_json::to_vec_pretty(&Marker { format: Format })?;
+            disk::write_with_bits(&self.folder.join(MARKER), &marker, self.shared_bits()? & 0o444)?;
+        }
+        Ok(self.make_area(name)?)
+    }
+
+    fn make_area(&self, name: &str) -> io::Result<PathBuf> {
+        let mut area = self.folder.clone();
+        for part in name.split('/') {
+            area.push(part);
+            match fs_err::create_dir(&area) {
+                Ok(()) => disk::add_bits(&area, self.shared_bits()?)?,
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(area)
     }
 
     /// For what can be fetched or made again.
     pub fn cache(&self, name: &str) -> Result<PathBuf> {
-        self.area(&format!("cache/{name}"))
+        let area = self.area(&format!("cache/{name}"))?;
+        self.claim(&area)?;
+        Ok(area)
     }
 
     /// Where the cache has, or would have, the file with this hash.
     pub fn cached(&self, sha256: &str, file: &str) -> PathBuf {
-        self.folder.join("cache/files").join(sha256).join(file)
+        let folder = self.folder.join("cache/files").join(sha256);
+        if exists(&folder).unwrap_or(false) {
+            // Without the claim the file is still read, and at worst the install has to be run again.
+            let _ = self.claim(&folder);
+        }
+        folder.join(file)
     }
 
     /// Files dropped here are used as those of a mirror are. gpuenv never makes or cleans it.
@@ -87,71 +131,71 @@ impl Store {
     }
 
     /// A folder on the store's disk, removed when dropped.
-    pub fn scratch(&self) -> Result<tempfile::TempDir> {
-        Ok(unique_folder(&self.area("tmp")?, "gpuenv")?)
+    pub fn scratch(&self) -> Result<Temporary> {
+        self.unique_folder("tmp", "gpuenv")
     }
 
     /// A new log file that is kept.
     pub fn log(&self, title: &str) -> Result<(std::fs::File, PathBuf)> {
+        let area = self.area("logs")?;
+        self.claim(&area)?;
         let log = tempfile::Builder::new()
             .prefix(&format!("gpuenv-{title}-"))
             .rand_bytes(RANDOM_LETTERS)
             .suffix(".log")
             .append(true)
-            .tempfile_in(self.area("logs")?)?;
-        Ok(log.keep().map_err(std::io::Error::from)?)
+            .tempfile_in(area)?;
+        Ok(log.keep().map_err(io::Error::from)?)
+    }
+
+    /// `<area>/<stem>-<random>`. It is claimed before it exists, so that `gc` never finds it unclaimed.
+    fn unique_folder(&self, area: &str, stem: &str) -> Result<Temporary> {
+        let make = |path: &Path| self.claim(path).and_then(|()| fs_err::create_dir(path));
+        let made = tempfile::Builder::new()
+            .prefix(&format!("{stem}-"))
+            .rand_bytes(RANDOM_LETTERS)
+            .disable_cleanup(true)
+            .make_in(self.area(area)?, make)?;
+        Ok(Temporary(made.path().to_owned()))
     }
 }
 
-/// Replaces a file in one rename, so that readers see the old text or the new.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs_err::metadata(folder)?;
-    let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    if let Ok(earlier) = path.metadata() {
-        file.as_file().set_permissions(earlier.permissions())?;
+/// A directory that is removed when dropped, unless it is kept.
+pub struct Temporary(PathBuf);
+
+impl Temporary {
+    pub fn path(&self) -> &Path {
+        &self.0
     }
-    file.as_file().sync_all()?;
-    file.persist(path).map_err(std::io::Error::from)?;
-    Ok(())
+
+    fn keep(self) -> PathBuf {
+        std::mem::take(&mut std::mem::ManuallyDrop::new(self).0)
+    }
 }
 
-/// Points a link elsewhere in one rename, so that it is never missing.
-pub fn relink(link: &Path, target: &Path) -> Result<()> {
-    let folder = link.parent().unwrap_or(Path::new("."));
-    let fresh = tempfile::Builder::new().make_in(folder, |path| std::os::unix::fs::symlink(target, path))?;
-    fs_err::rename(fresh.path(), link)?;
-    Ok(())
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        // `gc` removes what is left.
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
 }
 
-/// A damaged record counts as missing, so that an install can replace it. A newer format is still refused.
+/// A damaged record counts as missing, so that an install can replace it. A newer format is still refused, and one
+/// that can't be read is still an error.
 fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     read.or_else(|error| if matches!(error.code, "bad-file" | "not-utf8") { Ok(None) } else { Err(error) })
 }
 
-pub fn write_json(path: &Path, data: &impl Serialize) -> Result<()> {
-    write_whole(path, &serde_json::to_vec_pretty(data)?)
-}
-
-const RANDOM_LETTERS: usize = 8;
-
-/// `<stem>-<random>`, readable by others as far as the umask allows: a store may serve a whole team.
-fn unique_folder(parent: &Path, stem: &str) -> std::io::Result<tempfile::TempDir> {
-    let mode = PermissionsExt::from_mode(0o777);
-    tempfile::Builder::new().prefix(&format!("{stem}-")).rand_bytes(RANDOM_LETTERS).permissions(mode).tempdir_in(parent)
-}
-
-/// The entries of a folder, sorted; none where it is missing.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    if !folder.exists() {
-        return Ok(Vec::new());
+/// A JSON record of the store; `None` where it is absent.
+fn read_record<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match Document::read(path) {
+        Err(_) if !exists(path)? => Ok(None),
+        document => document?.json().map(Some),
     }
-    let mut paths = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
 }
 
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+/// `None` where the path is absent. A time in the future, from another node's clock, counts as now.
+fn age(path: &Path) -> io::Result<Option<Duration>> {
+    let modified = unless_absent(fs_err::symlink_metadata(path))?.map(|found| found.modified()).transpose()?;
+    Ok(modified.map(|time| time.elapsed().unwrap_or_default()))
 }

@@ -1,97 +1,11 @@
 //! Immutable packages. Builds write their prefix into their files, so each is made at its final path.
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
-
-use super::{Store, entries, file_name, unique_folder, write_json};
-use crate::stack::document::{Document, Format};
-use crate::stack::{Component, RECEIPT, Result, Version};
-
-/// A file that a package is made from.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Artifact {
-    pub file: String,
-    pub sha256: String,
-}
-
-/// What a package is, and what it was made from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Receipt {
-    pub format: Format,
-    pub component: Component,
-    pub version: Version,
-    pub source: String,
-    /// The recipe's build; none for a copy on the host.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub build: Option<String>,
-    #[serde(default)]
-    pub options: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub arch: Option<String>,
-    /// What pip or conda was asked for.
-    #[serde(default)]
-    pub packages: Vec<String>,
-    #[serde(default)]
-    pub artifacts: Vec<Artifact>,
-    /// The folders under `pkgs/` that its files refer to.
-    #[serde(default)]
-    pub dependencies: Vec<String>,
-    /// The files that its recipe promises, below its prefix. It is damaged once one is gone.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub provides: Vec<PathBuf>,
-    /// The host's prefix that it links to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<PathBuf>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub built_for: Option<Version>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cuda_aware: Option<bool>,
-    /// Variables that activation sets; `{prefix}` stands for the package's place in the environment.
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-}
-
-impl Receipt {
-    /// In `env`, stands for the package's place in the environment.
-    pub const PREFIX: &str = "{prefix}";
-
-    pub fn new(component: Component, version: &Version, source: &str) -> Self {
-        Self {
-            format: Format,
-            component,
-            version: version.clone(),
-            source: source.to_owned(),
-            build: None,
-            options: Vec::new(),
-            arch: None,
-            packages: Vec::new(),
-            artifacts: Vec::new(),
-            dependencies: Vec::new(),
-            provides: Vec::new(),
-            origin: None,
-            built_for: None,
-            cuda_aware: None,
-            env: BTreeMap::new(),
-        }
-    }
-
-    /// What the package at `prefix` has lost, in words that follow its name.
-    pub fn loss(&self, prefix: &Path) -> Option<String> {
-        if !prefix.exists() {
-            return Some("is gone from the store".to_owned());
-        }
-        let lost = self.provides.iter().map(|file| prefix.join(file)).find(|path| !path.exists())?;
-        let on_host = lost.read_link().ok().filter(|target| target.is_absolute());
-        Some(format!("has lost {}", on_host.unwrap_or(lost).display()))
-    }
-}
+use super::disk::{entries, file_name, link_target, relink, sync_directory, write_json};
+use super::{Depth, EnvName, FileList, Receipt, Store, Temporary, read_record, unless_damaged};
+use crate::stack::{RECEIPT, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Package {
@@ -106,19 +20,30 @@ impl Package {
     }
 
     pub fn key(&self) -> String {
-        self.id().rsplit_once('-').map(|(key, _)| key.to_owned()).unwrap_or_default()
+        Self::key_in(&self.id()).to_owned()
     }
 
-    /// Tells `gc` on any node that an install is about to use it.
-    pub fn mark_in_use(&self) {
-        // Only the owner may do this; in a shared store the others go without.
-        let _ = std::fs::File::open(&self.prefix).and_then(|folder| folder.set_modified(SystemTime::now()));
+    pub fn key_in(id: &str) -> &str {
+        id.rsplit_once('-').map_or(id, |(key, _)| key)
     }
+
+    pub fn damage(&self) -> Result<Option<String>> {
+        self.receipt.damage(&self.prefix, Depth::AllFiles)
+    }
+}
+
+/// Whether a package that is found is going to be used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reuse {
+    /// A dry run, which writes nothing.
+    Look,
+    /// `gc` is kept from the package for as long as the store is open.
+    Claim,
 }
 
 /// A package being made. Dropping it removes it.
 pub struct Draft {
-    folder: TempDir,
+    folder: Temporary,
     key: String,
 }
 
@@ -126,46 +51,104 @@ impl Draft {
     pub fn prefix(&self) -> &Path {
         self.folder.path()
     }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
 }
 
 impl Store {
-    /// By its key or its id. One that has lost a file counts as missing, so that an install makes it anew.
-    pub fn package(&self, name: &str) -> Result<Option<Package>> {
-        Ok(self.recorded_package(name)?.filter(|package| package.receipt.loss(&package.prefix).is_none()))
+    fn in_pkgs(&self, name: &str) -> PathBuf {
+        self.folder.join("pkgs").join(name)
     }
 
-    pub(super) fn recorded_package(&self, name: &str) -> Result<Option<Package>> {
-        let path = self.folder.join("pkgs").join(name);
-        let prefix = path.read_link().map_or(path, |target| self.folder.join("pkgs").join(target));
-        if !prefix.join(RECEIPT).exists() {
-            return Ok(None);
+    /// By its id, whatever state its files are in. `None` where it has no receipt.
+    pub fn package(&self, id: &str) -> Result<Option<Package>> {
+        let prefix = self.in_pkgs(id);
+        Ok(unless_damaged(read_record(&prefix.join(RECEIPT)))?.map(|receipt| Package { receipt, prefix }))
+    }
+
+    fn published_id(&self, key: &str) -> Result<Option<String>> {
+        Ok(link_target(&self.in_pkgs(key))?.map(|target| file_name(&target)))
+    }
+
+    /// The ids of the packages with this key: first the environment's own, and then the published one.
+    pub fn package_ids(&self, key: &str, environment: Option<&EnvName>, reuse: Reuse) -> Result<Vec<String>> {
+        let find = || -> Result<Vec<String>> {
+            let own = environment.map(|name| self.intact(name)).transpose()?.flatten().unwrap_or_default();
+            let own = own.contents.members.into_iter().map(|member| member.package);
+            let mut ids: Vec<String> =
+                own.filter(|id| Package::key_in(id) == key).chain(self.published_id(key)?).collect();
+            ids.dedup();
+            Ok(ids)
+        };
+        let mut ids = find()?;
+        if reuse == Reuse::Claim && !ids.is_empty() {
+            ids.iter().try_for_each(|id| self.claim(&self.in_pkgs(id)))?;
+            let confirmed = find()?;
+            ids.retain(|id| confirmed.contains(id));
         }
-        let receipt = Document::read(&prefix.join(RECEIPT)).and_then(|document| document.json());
-        super::unless_damaged(receipt.map(|receipt| Some(Package { receipt, prefix })))
+        Ok(ids)
     }
 
-    /// Every published package.
-    pub fn packages(&self) -> Result<Vec<Package>> {
-        let keys = entries(&self.folder.join("pkgs"))?.into_iter().filter(|path| path.is_symlink());
-        keys.filter_map(|key| self.package(&file_name(&key)).transpose()).collect()
+    /// The published packages that this user can run, by a quick look at their files.
+    pub fn usable_packages(&self) -> Result<Vec<Package>> {
+        let mut usable = Vec::new();
+        for link in entries(&self.folder.join("pkgs"))? {
+            let Some(id) = self.published_id(&file_name(&link))? else { continue };
+            match self.package(&id) {
+                // An install that needs another user's private package says so.
+                Err(error) if error.is_unreadable() => {}
+                found => usable.extend(found?),
+            }
+        }
+        usable.retain(|one| matches!(one.receipt.damage(&one.prefix, Depth::KeyFiles), Ok(None)));
+        Ok(usable)
     }
 
     pub fn draft(&self, key: &str) -> Result<Draft> {
-        Ok(Draft { folder: unique_folder(&self.area("pkgs")?, key)?, key: key.to_owned() })
+        Ok(Draft { folder: self.unique_folder("pkgs", key)?, key: key.to_owned() })
     }
 
-    /// Makes the draft the package of its key. The loser of a race gets the winner's package.
-    pub fn publish(&self, draft: Draft, receipt: Receipt) -> Result<Package> {
+    /// Makes the draft the package of its key, once all its files are on the disk. The loser of a race gets the
+    /// winner's package.
+    ///
+    /// `unfit` are the packages of that key which could not be used. One that is only damaged is repaired with the
+    /// draft's files where they fit, so that all the environments, builds and jobs that refer to it are whole again.
+    pub fn publish(&self, draft: Draft, receipt: Receipt, unfit: &[String]) -> Result<Package> {
+        let files = FileList::record(draft.prefix())?;
+        let mut repaired = unfit.iter().map(|id| self.repair(id, &files, draft.prefix()));
+        // Where a repair fails, as it does on another user's package, the draft takes that package's place.
+        if let Some(package) = repaired.find_map(|outcome| outcome.ok().flatten()) {
+            return Ok(package);
+        }
+        let receipt = Receipt { key_files: receipt.find_key_files(draft.prefix())?, has_file_list: true, ..receipt };
         write_json(&draft.prefix().join(RECEIPT), &receipt)?;
-        let (link, id) = (self.folder.join("pkgs").join(&draft.key), file_name(draft.prefix()));
+        sync_directory(draft.prefix())?;
+        let (link, id) = (self.in_pkgs(&draft.key), file_name(draft.prefix()));
         match fs_err::os::unix::fs::symlink(&id, &link) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => match self.package(&draft.key)? {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 // NFS can report a link that this very call made as existing already.
-                Some(winner) if winner.id() != id => return Ok(winner),
-                _ => super::relink(&link, Path::new(&id))?,
-            },
+                let mut others = self.package_ids(&draft.key, None, Reuse::Claim)?;
+                others.retain(|other| *other != id && !unfit.contains(other));
+                let winner = others.iter().find_map(|other| self.package(other).ok().flatten());
+                match winner.filter(|winner| matches!(winner.damage(), Ok(None))) {
+                    Some(winner) => return Ok(winner),
+                    None => relink(&link, Path::new(&id))?,
+                }
+            }
             other => other?,
         }
-        Ok(Package { prefix: draft.folder.keep(), receipt })
+        let package = Package { prefix: draft.folder.keep(), receipt };
+        sync_directory(&self.folder.join("pkgs"))?;
+        Ok(package)
+    }
+
+    fn repair(&self, id: &str, fresh: &FileList, fresh_prefix: &Path) -> Result<Option<Package>> {
+        let Some((package, files)) = self.package(id)?.zip(FileList::read(&self.in_pkgs(id))?) else { return Ok(None) };
+        let is_repaired = package.damage()?.is_some()
+            && files.repair(&package.prefix, (fresh, fresh_prefix))?
+            && package.damage()?.is_none();
+        Ok(is_repaired.then_some(package))
     }
 }

@@ -1,15 +1,12 @@
 //! The variables through which a set of packages is found.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::{Contents, Receipt};
+use super::{Contents, LAUNCHER, Receipt};
 use crate::process::quote;
-use crate::stack::{Component, Result};
-
-/// A script in each generation that runs its arguments with that generation's variables.
-const LAUNCHER: &str = "launch";
+use crate::stack::Component;
+use crate::stack::lookup::is_dir;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SearchPaths {
@@ -21,10 +18,14 @@ pub struct SearchPaths {
 }
 
 impl SearchPaths {
+    /// The variables that are lists of folders.
+    pub const LISTS: [&str; 6] =
+        ["PATH", "CPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"];
+
     /// Those of one generation, which never change.
     pub fn of(folder: &Path, contents: &Contents) -> Self {
         let mut paths = Self::default();
-        paths.add_folder("PATH", &folder.join("bin"), Path::is_dir);
+        paths.add_folder("PATH", &folder.join("bin"), may_exist);
         for receipt in contents.receipts() {
             paths.add_package(&folder.join(receipt.component.role()), receipt);
         }
@@ -45,19 +46,24 @@ impl SearchPaths {
     }
 
     pub fn add_package(&mut self, prefix: &Path, receipt: &Receipt) {
-        self.add_folders(prefix, receipt.component, Path::is_dir);
+        self.add_folders(prefix, receipt.component, may_exist);
         self.add_variables(prefix, receipt);
     }
 
     /// Never `stubs/` or `compat/`: either would hide the driver's own libcuda.
     fn add_folders(&mut self, prefix: &Path, component: Component, wanted: fn(&Path) -> bool) {
         let lib = prefix.join(if component == Component::Cuda { "lib64" } else { "lib" });
-        self.add_folder("PATH", &prefix.join("bin"), wanted);
-        self.add_folder("CPATH", &prefix.join("include"), wanted);
-        self.add_folder("LD_LIBRARY_PATH", &lib, wanted);
-        self.add_folder("LIBRARY_PATH", &lib, wanted);
-        self.add_folder("PKG_CONFIG_PATH", &lib.join("pkgconfig"), wanted);
-        self.add_folder("CMAKE_PREFIX_PATH", prefix, wanted);
+        let folders = [
+            prefix.join("bin"),
+            prefix.join("include"),
+            lib.clone(),
+            lib.clone(),
+            lib.join("pkgconfig"),
+            prefix.into(),
+        ];
+        for (variable, folder) in Self::LISTS.into_iter().zip(folders) {
+            self.add_folder(variable, &folder, wanted);
+        }
     }
 
     pub fn add_folder(&mut self, variable: &'static str, folder: &Path, wanted: fn(&Path) -> bool) {
@@ -117,16 +123,7 @@ impl SearchPaths {
     }
 }
 
-pub(super) fn write_launcher(folder: &Path, contents: &Contents) -> Result<()> {
-    let paths = SearchPaths::of(folder, contents);
-    let lists = paths
-        .prepend
-        .iter()
-        .map(|(name, folders)| format!("export {name}={}\"${{{name}:+:${name}}}\"\n", quote(&folders.join(":"))));
-    let values = paths.set.iter().map(|(name, value)| format!("export {name}={}\n", quote(value)));
-    let defaults =
-        paths.defaults.iter().map(|(name, value)| format!("[ -n \"${name}\" ] || export {name}={}\n", quote(value)));
-    let script = format!("#!/bin/sh\n{}exec \"$@\"\n", lists.chain(values).chain(defaults).collect::<String>());
-    fs_err::write(folder.join(LAUNCHER), script)?;
-    Ok(fs_err::set_permissions(folder.join(LAUNCHER), PermissionsExt::from_mode(0o755))?)
+/// One that can't be read stays on the path, where the shell or the loader names it.
+fn may_exist(folder: &Path) -> bool {
+    is_dir(folder).unwrap_or(true)
 }

@@ -53,7 +53,8 @@ impl Switchboard<'_> {
         self.refusing(findings)
     }
 
-    pub(super) fn refusing(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+    /// Marks the failures as what refuses the switch or, under `force`, makes warnings of them.
+    pub fn refusing(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
         for finding in findings.iter_mut().filter(|finding| finding.status == Status::Fail) {
             if self.force {
                 finding.status = Status::Warn;

@@ -10,7 +10,7 @@ use super::{Part, Switchboard};
 use crate::host::software::Install;
 use crate::stack::document::Format;
 use crate::stack::{Component, Result, Status, Version};
-use crate::store::{EnvName, Store, size_on_disk};
+use crate::store::{Depth, EnvName, Generation, Store, size_on_disk};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Listing {
@@ -27,8 +27,11 @@ pub struct ListedEnvironment {
     pub current: bool,
     /// It is active in the shell that asks.
     pub active: bool,
-    /// False where its record is damaged, or its files have changed or gone.
+    /// False where its record is damaged, where its main files have changed or gone, or where they can't be read.
     pub whole: bool,
+    /// Why it could not be checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
     pub stack: BTreeMap<Component, Version>,
     /// Packages that environments share count for each of them.
     pub bytes: u64,
@@ -56,16 +59,24 @@ impl Switchboard<'_> {
             |folder: &Path| folder.is_absolute() && std::env::split_paths(path).any(|entry| entry.starts_with(folder));
         let mut listed = Vec::new();
         for name in store.names()? {
-            let intact = store.intact(&name)?;
-            let whole = intact.as_ref().is_some_and(|generation| self.stale(generation).is_empty());
-            let generation = intact.unwrap_or_default();
-            let (contents, current) = (&generation.contents, store.current().as_ref() == Some(&name));
-            let prefixes = contents
-                .receipts()
-                .filter_map(|receipt| generation.folder.join(receipt.component.role()).canonicalize().ok());
+            let mut generation = Generation::default();
+            let checked = store.intact(&name).and_then(|intact| match intact {
+                Some(intact) => {
+                    generation = intact;
+                    Ok(super::stale(&generation, Depth::KeyFiles)?.is_empty())
+                }
+                None => Ok(false),
+            });
+            let (whole, unreadable) = match checked {
+                Err(error) if error.is_unreadable() => (false, Some(error.message)),
+                checked => (checked?, None),
+            };
+            let (contents, current) = (&generation.contents, store.current()?.as_ref() == Some(&name));
+            let prefixes = contents.receipts().filter_map(|receipt| generation.prefix_of(receipt).canonicalize().ok());
             listed.push(ListedEnvironment {
                 current,
                 whole,
+                unreadable,
                 active: is_on_path(&generation.folder) || (current && is_on_path(&store.current_link())),
                 stack: contents.versions(),
                 bytes: prefixes.map(|prefix| size_on_disk(&prefix)).sum(),

@@ -18,6 +18,7 @@ pub use activation::{ACTIVE, FOLLOWING, SAVED, activate, deactivate};
 pub use check::{Part, Switchboard};
 pub use listing::{ListedEnvironment, ListedToolkit, Listing};
 pub use shadows::{after_switch, after_system_switch};
+pub use staleness::{require_fresh, stale, unlisted};
 pub use system::SystemLink;
 pub use toolkit::{Toolkit, name_for};
 

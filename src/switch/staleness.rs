@@ -1,51 +1,75 @@
 //! Whether an environment's files are still what its record says.
 
 use super::{Part, Switchboard};
-use crate::stack::{Finding, Status};
-use crate::store::{Generation, Receipt};
+use crate::host::{self, Root, Scope, Variables};
+use crate::stack::{Error, Finding, Result, Status};
+use crate::store::{Depth, EnvName, Generation, Receipt};
+
+const REPAIR: &str = "the environment's `gpuenv install` again";
 
 impl Switchboard<'_> {
     /// Like [`Self::check`], for a generation as it is on disk now.
-    pub fn check_generation(&self, generation: &Generation) -> Vec<Finding> {
+    pub fn check_generation(&self, generation: &Generation) -> Result<Vec<Finding>> {
         let parts: Vec<Part> = generation.contents.receipts().map(Part::from).collect();
-        [self.refusing(self.stale(generation)), self.check(&parts, generation.contents.compiler.as_ref())].concat()
+        let stale = self.refusing(stale(generation, Depth::AllFiles)?);
+        Ok([stale, self.check(&parts, generation.contents.compiler.as_ref())].concat())
     }
+}
 
-    /// One finding for each member whose package or host copy has gone or changed.
-    pub(super) fn stale(&self, generation: &Generation) -> Vec<Finding> {
-        let finding = |receipt: &Receipt| {
-            let summary =
-                format!("{} {} {}", receipt.component.title(), receipt.version, self.fault(generation, receipt)?);
-            Some(
-                Finding::new(Status::Fail, "use.stale", receipt.component.name(), summary)
-                    .fix("Run the environment's `gpuenv install` again"),
-            )
-        };
-        generation.contents.receipts().filter_map(finding).collect()
+/// One finding for each member whose package or host copy has gone or changed.
+pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for receipt in generation.contents.receipts() {
+        let Some(fault) = fault(generation, receipt, depth)? else { continue };
+        let summary = format!("{} {fault}", receipt.title());
+        findings.push(
+            Finding::new(Status::Fail, "use.stale", receipt.component.name(), summary).fix(format!("Run {REPAIR}")),
+        );
     }
+    Ok(findings)
+}
 
-    fn fault(&self, generation: &Generation, receipt: &Receipt) -> Option<String> {
-        let prefix = generation.folder.join(receipt.component.role());
-        if let Some(loss) = receipt.loss(&prefix) {
-            return Some(loss);
-        }
-        let origin = receipt.origin.as_ref()?;
-        let mut there = self
-            .target
-            .installs
-            .iter()
-            .filter(|install| install.component == receipt.component && install.prefix == *origin);
-        if let Some(install) = there.next().filter(|install| !install.version.agrees_with(&receipt.version)) {
-            return Some(format!("in {} has become {}", origin.display(), install.version));
-        }
-        let links = ["bin", "include", "lib"]
-            .iter()
-            .filter_map(|folder| prefix.join(folder).read_dir().ok())
-            .flatten()
-            .flatten();
-        let gone = links
-            .filter_map(|link| link.path().read_link().ok())
-            .find(|target| target.is_absolute() && target.symlink_metadata().is_err())?;
-        Some(format!("has lost {}", gone.display()))
+/// Refuses a stale environment to a program, which would get another copy or another version unseen.
+pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
+    let faults: Vec<String> = stale(generation, Depth::KeyFiles)?.into_iter().map(|finding| finding.summary).collect();
+    if faults.is_empty() {
+        return Ok(());
     }
+    Err(Error::input("stale-environment", format!("in the environment `{name}`, {}", faults.join("; ")))
+        .hint(format!("run {REPAIR}, which makes that part anew")))
+}
+
+/// One finding for each member that was made with no list of its files, so that only its main ones can be checked.
+pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
+    generation.contents.receipts().filter(|receipt| !receipt.has_file_list && receipt.origin.is_none()).map(|receipt| {
+        let summary =
+            format!("{} was installed with no list of its files, so only the main ones were checked", receipt.title());
+        Finding::new(Status::Skip, "use.stale", receipt.component.name(), summary)
+    })
+}
+
+fn fault(generation: &Generation, receipt: &Receipt, depth: Depth) -> Result<Option<String>> {
+    let prefix = generation.prefix_of(receipt);
+    match (receipt.damage(&prefix, depth)?, &receipt.origin) {
+        (None, Some(origin)) if receipt.host_files_changed(&prefix)? => {
+            Ok(replacement(receipt, origin).map(|what| format!("in {} has become {what}", origin.display())))
+        }
+        (damage, _) => Ok(damage),
+    }
+}
+
+/// What the host has at `origin` now, where that is not what the receipt says. A reinstall of the same release, or
+/// another node's copy of it, is no change.
+fn replacement(receipt: &Receipt, origin: &std::path::Path) -> Option<String> {
+    let scope =
+        Scope { variables: Some(Variables::new()), store_prefixes: vec![origin.to_owned()], ..Scope::default() };
+    let mut there = host::inspect(&Root::live(), &scope).software.installs;
+    there.retain(|install| install.component == receipt.component && install.prefix == origin);
+    let difference = |install: &host::software::Install| match (&install.built_for, &receipt.built_for) {
+        _ if !install.version.agrees_with(&receipt.version) => Some(install.version.to_string()),
+        (Some(now), Some(then)) if now.major() != then.major() => Some(format!("a build for CUDA {now}")),
+        _ => None,
+    };
+    let differences: Vec<String> = there.iter().map(difference).collect::<Option<_>>()?;
+    Some(differences.into_iter().next().unwrap_or_else(|| "something whose version cannot be told".to_owned()))
 }

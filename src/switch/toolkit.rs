@@ -74,19 +74,21 @@ pub fn name_for(store: &Store, toolkit: Toolkit, base: &Contents) -> Result<(Env
     let rest = |contents: &Contents| {
         contents.members.iter().filter(|one| one.receipt.component != Component::Cuda).cloned().collect::<Vec<_>>()
     };
-    let current = store.current();
+    let current = store.current()?;
     for name in current.iter().chain(&store.names()?) {
-        if store
-            .intact(name)?
-            .is_some_and(|found| toolkit.is_in(&found.contents) && rest(&found.contents) == rest(base))
-        {
-            return Ok((name.clone(), true));
+        match store.intact(name) {
+            Ok(Some(found)) if toolkit.is_in(&found.contents) && rest(&found.contents) == rest(base) => {
+                return Ok((name.clone(), true));
+            }
+            Err(error) if !error.is_unreadable() => return Err(error),
+            // Another user's private environment could not be used either.
+            _ => {}
         }
     }
     let version = toolkit.part().version.truncated(2);
     let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| Error::input("usage", cause));
     let alone = parsed(format!("cuda-{version}"))?;
-    if rest(base).is_empty() && !store.has(&alone) {
+    if rest(base).is_empty() && !store.has(&alone)? {
         return Ok((alone, false));
     }
     let stem = current.as_ref().filter(|_| !rest(base).is_empty()).and_then(|name| name.as_str().split(JOINT).next());

@@ -75,6 +75,11 @@ pub struct Options {
 impl Options {
     pub const TIMEOUT: Duration = Duration::from_secs(120);
 
+    pub fn requiring(probes: Vec<Probe>, require: &[Demand]) -> Self {
+        let nccl_tests = require.iter().any(|demand| matches!(demand, Demand::Version(Component::NcclTests, _)));
+        Self { probes, require: require.to_vec(), nccl_tests, ..Self::default() }
+    }
+
     /// Whether the probe is to run: it is named or required, or none is named.
     pub fn asks(&self, probe: Probe) -> bool {
         self.probes.is_empty()

@@ -17,9 +17,10 @@ description:
 author: The gpuenv project
 extends_documentation_fragment:
   - gpuenv.cluster.common
+  - gpuenv.cluster.common.checks
 options:
   name:
-    description: The environment. By default the manifest's, or else C(default).
+    description: The environment. By default the manifest's, and with no manifest C(default).
     type: str
   versions:
     description:
@@ -54,9 +55,19 @@ options:
     type: bool
     default: false
   verify:
-    description: Run the smoke tests afterwards. If they fail, the environment is kept and the task fails.
+    description: Run the probes in the new stack first. If they fail, the task fails, and an environment that
+      exists is left as it was.
     type: bool
     default: true
+  probes:
+    description: The probes to run, as for M(gpuenv.cluster.verify). By default those that test software.
+    type: list
+    elements: str
+    default: []
+  force:
+    description: Replace the environment even where the probes fail. The task still fails.
+    type: bool
+    default: false
   system:
     description:
       - Install CUDA, NCCL and rdma-core into the system, as C(--system) does. It needs root, and never reboots.
@@ -125,6 +136,8 @@ OPTIONS = {
     "offline": {"type": "bool", "default": False},
     "upgrade": {"type": "bool", "default": False},
     "verify": {"type": "bool", "default": True},
+    "probes": {"type": "list", "elements": "str", "default": []},
+    "force": {"type": "bool", "default": False},
     "system": {"type": "bool", "default": False},
     "checksums": {"type": "dict", "default": {}},
     "trust_unverified": {"type": "bool", "default": False},
@@ -151,10 +164,13 @@ def request(module: AnsibleModule) -> "dict[str, Any]":
 
 def main() -> None:
     module = AnsibleModule(
-        {**gpuenv.COMMON_OPTIONS, **OPTIONS}, mutually_exclusive=[REQUESTS], supports_check_mode=True
+        {**gpuenv.COMMON_OPTIONS, **gpuenv.CHECK_OPTIONS, **OPTIONS},
+        mutually_exclusive=[REQUESTS],
+        supports_check_mode=True,
     )
     given = module.params
-    options = {name: given[name] for name in ("name", "mirror", "offline", "upgrade", "system")}
+    plain = ("name", "mirror", "offline", "upgrade", "system", "probes", "force", *gpuenv.CHECK_OPTIONS)
+    options = {name: given[name] for name in plain}
     options["trust-unverified"] = given["trust_unverified"]
     options["sha256"] = [f"{file}={digest}" for file, digest in given["checksums"].items()]
     options.update({"from": ",".join(given["sources"]), "with": given["features"], "no-verify": not given["verify"]})

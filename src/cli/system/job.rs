@@ -72,17 +72,20 @@ impl Job {
     }
 
     /// Makes the setting that of a plain install, on the node as the system steps have left it.
-    pub fn turn_to_store(&mut self, args: &plan::Args, plan: &SystemPlan, context: &Context) -> Result<EnvName> {
+    pub fn turn_to_store(
+        &mut self,
+        args: &plan::Args,
+        plan: &SystemPlan,
+        is_preview: bool,
+        context: &Context,
+    ) -> Result<EnvName> {
         let request = self.store_request(plan)?;
         let mut setting = Setting::read(&args.request, false, context)?;
         let now: Target = setting.target.clone();
         setting.target = plan.target_afterwards(now.clone());
         setting.target.installs.retain(|install| now.installs.iter().any(|one| one.prefix == install.prefix));
         setting.request = request;
-        let name = args.name.clone().or_else(|| setting.name.clone()).unwrap_or_default();
-        if !args.request.upgrade {
-            setting.remember(&context.store()?, &name)?;
-        }
+        let name = setting.remember(args, is_preview, context)?;
         self.setting = setting;
         Ok(name)
     }

@@ -58,7 +58,7 @@ impl Installer<'_> {
             let folder = scratch.join("compiler");
             fs_err::create_dir(&folder)?;
             compiler.link_into(&folder)?;
-            paths.add_folder("PATH", &folder, Path::is_dir);
+            paths.add_folder("PATH", &folder, |_| true);
             paths.set_compiler(&compiler.cxx);
         }
         for package in self.bound_to(job.step, plan).iter().filter_map(|need| made.get(need)) {

@@ -13,6 +13,7 @@ use crate::install::Task;
 use crate::install::fetch::Fetched;
 use crate::process;
 use crate::recipe::Expose;
+use crate::stack::lookup::is_file;
 use crate::stack::{Error, Result};
 
 /// Where in a package its conda environment is. Its `lib/` would shadow the host's libstdc++ and libibverbs.
@@ -28,7 +29,7 @@ pub fn expose(prefix: &Path, rules: &[Expose]) -> Result<()> {
             match path.read_link() {
                 _ if place.symlink_metadata().is_ok() => {}
                 Ok(sibling) if rule.rpath && sibling.components().count() == 1 => symlink(sibling, place)?,
-                _ if rule.rpath && path.is_file() => copy_bound(&path, &place, &environment)?,
+                _ if rule.rpath && is_file(&path)? => copy_bound(&path, &place, &environment)?,
                 _ => symlink(&path, place)?,
             }
         }

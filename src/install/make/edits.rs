@@ -1,9 +1,11 @@
 //! A recipe's patches: literal replacements, which stay readable and hold across releases.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::layout::matches;
 use crate::recipe::{Edit, Placeholders};
+use crate::stack::lookup::is_file;
 use crate::stack::{Error, Result, Version};
 use crate::store::write_whole;
 
@@ -15,13 +17,10 @@ pub fn apply(tree: &Path, edits: &[Edit], version: &Version, values: &Placeholde
             continue;
         };
         // Links among the matches lead to one file, which is edited once.
-        let mut paths = matches(tree, &files)?
-            .iter()
-            .filter(|path| path.is_file())
-            .map(fs_err::canonicalize)
-            .collect::<Result<Vec<_>, _>>()?;
-        paths.sort();
-        paths.dedup();
+        let mut paths = BTreeSet::new();
+        for path in matches(tree, &files)? {
+            paths.extend(is_file(&path)?.then(|| fs_err::canonicalize(&path)).transpose()?);
+        }
         let mut applied = false;
         for path in paths {
             let text = fs_err::read_to_string(&path)?;

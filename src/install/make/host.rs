@@ -10,9 +10,10 @@ use crate::host::software::Install;
 use crate::process::quote;
 use crate::recipe::Recipe;
 use crate::stack::Result;
+use crate::stack::lookup::{exists, unless_absent};
 
 /// Each place in the package, with the host's file that it leads to.
-pub fn links(recipe: &Recipe, install: &Install) -> BTreeMap<PathBuf, PathBuf> {
+pub fn links(recipe: &Recipe, install: &Install) -> Result<BTreeMap<PathBuf, PathBuf>> {
     let mut links = BTreeMap::new();
     let own = &recipe.files;
     for (place, folders, globs) in
@@ -21,30 +22,31 @@ pub fn links(recipe: &Recipe, install: &Install) -> BTreeMap<PathBuf, PathBuf> {
         let globs: Vec<Pattern> = globs.iter().filter_map(|glob| Pattern::new(glob).ok()).collect();
         for folder in folders {
             let is_whole = !install.shared || is_named_for(folder, install);
-            for name in names(folder).iter().filter(|name| is_whole || globs.iter().any(|glob| glob.matches(name))) {
+            for name in names(folder)?.iter().filter(|name| is_whole || globs.iter().any(|glob| glob.matches(name))) {
                 // Debian's `mpicc` is whichever MPI is the default; `mpicc.openmpi` is always this one.
-                let fixed = Some(folder.join(format!("{name}.{}", install.component))).filter(|fixed| fixed.exists());
-                links.entry(Path::new(place).join(name)).or_insert_with(|| fixed.unwrap_or_else(|| folder.join(name)));
+                let fixed = folder.join(format!("{name}.{}", install.component));
+                let target = if exists(&fixed)? { fixed } else { folder.join(name) };
+                links.entry(Path::new(place).join(name)).or_insert(target);
             }
         }
     }
     if !install.shared {
-        let others = names(&install.prefix)
+        let others = names(&install.prefix)?
             .into_iter()
             .filter(|name| !["bin", "include", "lib", "lib64", "compat"].contains(&name.as_str()));
         links.extend(
             others.filter(|name| !name.starts_with('.')).map(|name| (PathBuf::from(&name), install.prefix.join(name))),
         );
     }
-    links
+    Ok(links)
 }
 
 pub fn link(recipe: &Recipe, install: &Install, prefix: &Path) -> Result<()> {
-    for (place, target) in links(recipe, install) {
+    for (place, target) in links(recipe, install)? {
         let place = prefix.join(place);
         fs_err::create_dir_all(place.parent().unwrap_or(prefix))?;
         // nvcc finds its parts from the path that it was called by, and a shared prefix is not linked whole.
-        if install.shared && target.with_added_extension("profile").exists() {
+        if install.shared && exists(&target.with_added_extension("profile"))? {
             fs_err::write(&place, format!("#!/bin/sh\nexec {} \"$@\"\n", quote(&target.display().to_string())))?;
             fs_err::set_permissions(&place, PermissionsExt::from_mode(0o755))?;
         } else {
@@ -60,6 +62,10 @@ fn is_named_for(folder: &Path, install: &Install) -> bool {
     below.iter().any(|part| part.to_string_lossy().starts_with(install.component.name()))
 }
 
-fn names(folder: &Path) -> Vec<String> {
-    folder.read_dir().into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()
+fn names(folder: &Path) -> Result<Vec<String>> {
+    let entries = unless_absent(fs_err::read_dir(folder))?.into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.map(|one| one.file_name().into_string().ok()).transpose())
+        .map(|name| Ok(name?))
+        .collect()
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::symlink;
 use glob::Pattern;
 
+use crate::stack::lookup::exists;
 use crate::stack::{Error, Result};
 
 /// The paths below `folder` that match a recipe's glob.
@@ -13,7 +14,8 @@ pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     let paths = glob::glob(&format!("{}/{pattern}", Pattern::escape(&folder.display().to_string())));
     let paths =
         paths.map_err(|cause| Error::input("bad-recipe", format!("`{pattern}` is not a glob: {}", cause.msg)))?;
-    Ok(paths.filter_map(Result::ok).collect())
+    let named = |failure: glob::GlobError| std::io::Error::new(failure.error().kind(), failure.to_string()).into();
+    paths.map(|path| path.map_err(named)).collect()
 }
 
 /// The recipe's links, and the `libx.so.N` and `libx.so` that wheels leave out. Folders below `lib/`, such as
@@ -35,7 +37,7 @@ pub fn add_links<'a>(prefix: &Path, links: impl Iterator<Item = (&'a String, &'a
 
 fn link_if_missing(link: &Path, target: &str) -> Result<()> {
     let is_own_folder = link.parent().is_some_and(|folder| !folder.is_symlink());
-    if is_own_folder && link.symlink_metadata().is_err() && link.with_file_name(target).exists() {
+    if is_own_folder && link.symlink_metadata().is_err() && exists(&link.with_file_name(target))? {
         symlink(target, link)?;
     }
     Ok(())
@@ -47,7 +49,8 @@ pub fn provided<'a>(
     patterns: impl Iterator<Item = &'a String>,
 ) -> Result<Vec<Result<PathBuf, &'a str>>> {
     let first = |pattern: &'a String| {
-        let found = matches(prefix, pattern)?.into_iter().find(|path| path.exists());
+        let mut present = matches(prefix, pattern)?.into_iter().map(|path| exists(&path).map(|is| is.then_some(path)));
+        let found = present.find_map(Result::transpose).transpose()?;
         Ok(found.and_then(|path| Some(path.strip_prefix(prefix).ok()?.to_owned())).ok_or(pattern.as_str()))
     };
     patterns.map(first).collect()

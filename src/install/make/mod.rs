@@ -16,7 +16,7 @@ use super::{Installer, Made, Task};
 use crate::plan::{Plan, Step};
 use crate::recipe::{Build, Placeholders, Source};
 use crate::stack::{Component, Error, GpuKind, Result};
-use crate::store::{Package, Receipt};
+use crate::store::{Package, Receipt, Reuse};
 
 pub use archive::unpack;
 pub use conda::unpack_program as unpack_conda_program;
@@ -44,12 +44,12 @@ impl Installer<'_> {
     ) -> Result<Package> {
         let recipe = self.recipes.existing(step.component)?;
         if let Some(install) = &step.host {
-            return super::adopt(self.store, recipe, install);
+            return super::adopt(&self.stock, recipe, install);
         }
         let (Some(build), Some(key)) = (self.build_of(step), self.key(step, plan, made)?) else {
             return Err(Error::broken("plan", format!("{} has no files", step.title())));
         };
-        if let Some(package) = self.store.package(&key)? {
+        if let Some(package) = self.stock.find(&key, &super::needs_of(step, made), Reuse::Claim)? {
             return Ok(package);
         }
         let (draft, task) = (self.store.draft(&key)?, self.progress.task(&step.title()));
@@ -59,7 +59,7 @@ impl Installer<'_> {
         edits::apply(prefix, &recipe.edits, &step.version, &values)?;
         layout::add_links(prefix, recipe.links.iter().chain(&build.links))?;
         let provides = layout::check_provides(prefix, recipe.provides.iter().chain(&build.provides), &step.title())?;
-        self.store.publish(draft, Receipt { provides, ..self.receipt(step, (recipe, build), plan, made, &values) })
+        self.stock.publish(draft, Receipt { provides, ..self.receipt(step, (recipe, build), plan, made, &values) })
     }
 
     fn assemble(&self, job: &Job, plan: &Plan, made: &Made) -> Result<()> {

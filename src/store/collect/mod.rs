@@ -1,0 +1,183 @@
+//! Finds and removes what nothing needs any more. Jobs on other nodes can't be seen, so age stands in for use.
+//!
+//! Other commands may run meanwhile. So only what was there at the start can be removed, and it is removed in three
+//! steps: it is withdrawn, so that no command can newly find it; its needs are followed once more; and it is deleted.
+
+mod needs;
+mod own;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::Access;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::disk::{file_name, size_on_disk, unlink};
+use super::{Store, age};
+use crate::stack::Result;
+use crate::stack::lookup::unless_absent;
+use needs::Ids;
+use own::{CACHES, DELETED, is_half_deleted};
+
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub older_than: Duration,
+    /// Let go of the generations that saved dotenv files name.
+    pub unpin: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Collection {
+    pub removed: Vec<Garbage>,
+    /// What stays because it could not be removed, or because something could not be read.
+    pub left: Vec<Left>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Garbage {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Left {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+impl Collection {
+    pub fn bytes(&self) -> u64 {
+        self.removed.iter().map(|garbage| garbage.bytes).sum()
+    }
+
+    /// False where the path is left.
+    fn remove(&mut self, path: PathBuf, policy: Policy) -> bool {
+        let bytes = size_on_disk(&path);
+        match may_delete(&path).and_then(|()| if policy.dry_run { Ok(()) } else { delete(&path) }) {
+            Ok(()) => self.removed.push(Garbage { path, bytes }),
+            Err(cause) => return self.leave(path, cause),
+        }
+        true
+    }
+
+    fn leave(&mut self, path: PathBuf, reason: impl ToString) -> bool {
+        self.left.push(Left { path, reason: reason.to_string() });
+        false
+    }
+}
+
+impl Store {
+    pub fn collect(&self, policy: Policy) -> Result<Collection> {
+        let mut done = Collection::default();
+        if !self.is_made()? {
+            return Ok(done);
+        }
+        if policy.unpin && !policy.dry_run {
+            self.unpin(None)?;
+        }
+        let leave_if_unreadable = |area: &str, outcome: Result<()>, done: &mut Collection| match outcome {
+            Err(error) if error.is_unreadable() => {
+                done.leave(self.folder.join(area), format!("what is still needed there cannot be told: {error}"));
+                Ok(())
+            }
+            outcome => outcome,
+        };
+        leave_if_unreadable("pkgs", self.collect_packages(policy, &mut done), &mut done)?;
+        for area in CACHES {
+            leave_if_unreadable(area, self.collect_cache(area, policy, &mut done), &mut done)?;
+        }
+        let leftovers = self.leftovers().map(|paths| paths.into_iter().for_each(|path| _ = done.remove(path, policy)));
+        leave_if_unreadable("", leftovers, &mut done)?;
+        Ok(done)
+    }
+
+    /// Generations and packages.
+    fn collect_packages(&self, policy: Policy, done: &mut Collection) -> Result<()> {
+        let mut unused = Ids::default();
+        for (area, ids) in [("generations", &mut unused.generations), ("pkgs", &mut unused.packages)] {
+            for path in self.own(area)? {
+                let id = file_name(&path);
+                if is_half_deleted(&path) {
+                    done.remove(path, policy);
+                } else if !is_young(&path, policy)? && !is_young(&self.retirement_mark(&id), policy)? {
+                    ids.insert(id);
+                }
+            }
+        }
+        let in_pkgs = |id: &String| self.folder.join("pkgs").join(id);
+        self.spare(&mut unused, !policy.unpin)?;
+        unused
+            .packages
+            .retain(|id| may_delete(&in_pkgs(id)).map_or_else(|cause| done.leave(in_pkgs(id), cause), |()| true));
+        self.spare(&mut unused, !policy.unpin)?;
+
+        for id in unused.generations.clone() {
+            let mark = self.retirement_mark(&id);
+            // A command may have retired it just now.
+            if age(&mark)?.is_some_and(|age| age < policy.older_than || !done.remove(mark, policy)) {
+                unused.generations.remove(&id);
+            }
+        }
+        for (link, prefix) in self.package_links()? {
+            if unused.packages.contains(&file_name(&prefix)) && !done.remove(link, policy) {
+                unused.packages.remove(&file_name(&prefix));
+            }
+        }
+        self.spare(&mut unused, !policy.unpin)?;
+
+        let generations = unused.generations.iter().map(|id| self.generation_folder(id));
+        for path in generations.chain(unused.packages.iter().map(in_pkgs)) {
+            done.remove(path, policy);
+        }
+        Ok(())
+    }
+
+    fn collect_cache(&self, area: &str, policy: Policy, done: &mut Collection) -> Result<()> {
+        for path in self.own(area)? {
+            let is_claimed = || -> Result<bool> {
+                Ok(self.all_claims()?.iter().any(|claim| claim.holds && path.starts_with(&claim.target)))
+            };
+            if is_half_deleted(&path) || !(is_young(&path, policy)? || is_claimed()?) {
+                done.remove(path, policy);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_young(path: &Path, policy: Policy) -> io::Result<bool> {
+    Ok(age(path)?.is_some_and(|age| age < policy.older_than))
+}
+
+fn is_directory(path: &Path) -> io::Result<bool> {
+    Ok(unless_absent(fs_err::symlink_metadata(path))?.is_some_and(|found| found.is_dir()))
+}
+
+/// Asked beforehand, so that another user's package is left whole and published.
+fn may_delete(path: &Path) -> io::Result<()> {
+    for folder in path.parent().into_iter().chain(is_directory(path)?.then_some(path)) {
+        let allowed = rustix::fs::access(folder, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK);
+        unless_absent(allowed.map_err(io::Error::from))?;
+    }
+    Ok(())
+}
+
+/// Links are removed, never followed. A directory is renamed first, so that no half of it keeps its name.
+fn delete(path: &Path) -> io::Result<()> {
+    if !is_directory(path)? {
+        return unlink(path);
+    }
+    let renamed = path.with_file_name(file_name(path) + DELETED);
+    let path = match is_half_deleted(path) {
+        true => path,
+        false => match fs_err::rename(path, &renamed) {
+            // On a full disk even a longer name may not fit.
+            Err(error) if super::claim::is_full(&error) => path,
+            outcome => unless_absent(outcome).map(|_| &renamed)?,
+        },
+    };
+    unless_absent(fs_err::remove_dir_all(path)).map(drop)
+}

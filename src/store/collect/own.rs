@@ -1,0 +1,94 @@
+//! Which entries of the store gpuenv made. The store's folder may also hold a user's own `cache/`, `logs/` or `tmp/`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use regex::bytes::Regex;
+
+use crate::stack::lookup::exists;
+use crate::stack::{Component, Result};
+use crate::store::disk::{LEFTOVER, entries, file_name, link_target};
+use crate::store::{RANDOM_LETTERS, Store};
+
+/// The areas whose entries nothing refers to, and which go by age alone.
+pub const CACHES: [&str; 6] = ["tmp", "logs", "cache/files", "cache/partial", "cache/conda", "cache/probes"];
+
+/// Ends the name of a directory from the moment that `gc` starts to delete it.
+pub const DELETED: &str = ".deleted";
+
+impl Store {
+    /// The files and directories that gpuenv made in an area, with those that are half deleted.
+    pub(super) fn own(&self, area: &str) -> Result<Vec<PathBuf>> {
+        let (random, hex) = (format!("-[[:alnum:]]{{{RANDOM_LETTERS}}}"), "[0-9a-f]");
+        let name = match area {
+            "pkgs" => format!("{}{random}", key_pattern()),
+            "tmp" => format!("gpuenv{random}"),
+            "logs" => format!(r"gpuenv-.+{random}\.log"),
+            "cache/files" | "cache/partial" => format!("{hex}{{64}}"),
+            "cache/conda" => format!(r"{hex}{{8}}\..+"),
+            "cache/probes" => format!(".+-{hex}{{16}}"),
+            _ => format!(".+{random}"),
+        };
+        let mut own = self.named(area, &format!("{name}({})?", regex::escape(DELETED)))?;
+        own.retain(|path| !path.is_symlink());
+        // One that can't be read is taken for a generation, since it may need packages.
+        own.retain(|path| area != "generations" || is_half_deleted(path) || is_generation(path).unwrap_or(true));
+        Ok(own)
+    }
+
+    /// What commands that were killed have left: temporary links, claims, and links to packages that are gone.
+    pub(super) fn leftovers(&self) -> Result<Vec<PathBuf>> {
+        let mut found = self.named("retired", LEFTOVER)?;
+        for (area, into) in [("", "envs"), ("envs", "../generations"), ("pins", "../envs"), ("pkgs", "")] {
+            for link in self.named(area, LEFTOVER)? {
+                found.extend(link_target(&link)?.filter(|target| target.starts_with(into)).map(|_| link));
+            }
+        }
+        for (link, prefix) in self.package_links()? {
+            found.extend((!exists(&prefix)?).then_some(link));
+        }
+        found.extend(self.all_claims()?.into_iter().filter(|claim| !claim.holds).map(|claim| claim.link));
+        Ok(found)
+    }
+
+    /// Each link that publishes a package, with the package's directory.
+    pub(super) fn package_links(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let mut links = Vec::new();
+        for link in self.named("pkgs", &key_pattern())? {
+            links.extend(link_target(&link)?.map(|id| (link.clone(), link.with_file_name(id))));
+        }
+        Ok(links)
+    }
+
+    fn named(&self, area: &str, pattern: &str) -> Result<Vec<PathBuf>> {
+        let pattern = Regex::new(&format!("(?-u)^{pattern}$")).map_err(io::Error::other)?;
+        let mut paths = entries(&self.folder.join(area))?;
+        paths.retain(|path| pattern.is_match(file_name(path).as_bytes()));
+        Ok(paths)
+    }
+}
+
+fn key_pattern() -> String {
+    let components: Vec<&str> = Component::ALL.iter().map(|component| component.name()).collect();
+    format!("({})-.+-[0-9a-f]{{16}}", components.join("|"))
+}
+
+pub fn is_half_deleted(path: &Path) -> bool {
+    file_name(path).ends_with(DELETED)
+}
+
+/// One whose making was cut short has no record. It is empty, or has its links to packages.
+fn is_generation(folder: &Path) -> io::Result<bool> {
+    let is_empty_directory = fs_err::metadata(folder)?.is_dir() && entries(folder)?.is_empty();
+    Ok(is_empty_directory || exists(&folder.join("generation.json"))? || !linked_packages(folder)?.is_empty())
+}
+
+/// The ids of the packages that a generation links to.
+pub fn linked_packages(generation: &Path) -> io::Result<Vec<String>> {
+    let mut ids = Vec::new();
+    for link in entries(generation)? {
+        let target = link_target(&link)?.filter(|target| target.starts_with("../../pkgs"));
+        ids.extend(target.map(|target| file_name(&target)));
+    }
+    Ok(ids)
+}

@@ -1,0 +1,140 @@
+//! Whether a package's files are still what they were when it was made.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+
+use super::disk::{entries, file_name, link_target};
+use super::file_list::{FILE_LIST, FileList, ctime, mtime};
+use super::receipt::Stamp;
+use super::{Receipt, read_record, unless_damaged};
+use crate::stack::lookup::{exists, unless_absent};
+use crate::stack::{RECEIPT, Result, count};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The sizes of the programs and libraries, which is quick enough for every `run`.
+    KeyFiles,
+    AllFiles,
+}
+
+impl Receipt {
+    /// What is wrong with the package at `prefix`, in words that follow its name. A file that can't be read is an
+    /// error, and not damage.
+    pub fn damage(&self, prefix: &Path, depth: Depth) -> Result<Option<String>> {
+        if !exists(prefix)? {
+            return Ok(Some("is gone from the store".to_owned()));
+        }
+        for (file, stamp) in self.checked_files() {
+            let path = prefix.join(file);
+            let Some(found) = unless_absent(fs_err::metadata(&path))? else {
+                return Ok(Some(format!("has lost {}", shown(path)?.display())));
+            };
+            let is_damaged = match stamp {
+                Some(stamp) if self.origin.is_none() => found.len() != stamp.size,
+                Some(stamp) => found.len() == 0 && stamp.size > 0,
+                None => found.len() == 0 && found.is_file() && is_code(file),
+            };
+            if is_damaged {
+                return Ok(Some(format!("has a damaged file, {}", shown(path)?.display())));
+            }
+        }
+        match depth {
+            Depth::KeyFiles => Ok(None),
+            Depth::AllFiles => self.damage_to_other_files(prefix),
+        }
+    }
+
+    fn damage_to_other_files(&self, prefix: &Path) -> Result<Option<String>> {
+        let lost = |file: &str| format!("has lost {}", prefix.join(file).display());
+        if unless_damaged(read_record::<Self>(&prefix.join(RECEIPT)))?.is_none() {
+            return Ok(Some(lost(RECEIPT)));
+        }
+        if let Some(gone) = self.lost_on_host(prefix)? {
+            return Ok(Some(format!("has lost {}", gone.display())));
+        }
+        if !self.has_file_list {
+            return Ok(None);
+        }
+        let Some(list) = FileList::read(prefix)? else { return Ok(Some(lost(FILE_LIST))) };
+        let damaged = list.damaged(prefix)?;
+        Ok(damaged.split_first().map(|(first, others)| {
+            let what = match first.is_gone {
+                true => lost(first.file),
+                false => format!("has a damaged file, {}", prefix.join(first.file).display()),
+            };
+            if others.is_empty() { what } else { format!("{what}, and {} besides", count(others.len(), "file")) }
+        }))
+    }
+
+    /// A file of the host's that the package links to, and that is gone.
+    fn lost_on_host(&self, prefix: &Path) -> Result<Option<PathBuf>> {
+        for folder in ["bin", "include", "lib"].iter().filter(|_| self.origin.is_some()) {
+            for link in entries(&prefix.join(folder))? {
+                let Some(target) = link_target(&link)?.filter(|target| target.is_absolute()) else { continue };
+                if unless_absent(fs_err::symlink_metadata(&target))?.is_none() {
+                    return Ok(Some(target));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the host's files that it links to have been written since it was made. Their version may be the same.
+    pub fn host_files_changed(&self, prefix: &Path) -> Result<bool> {
+        for (file, stamp) in self.checked_files().filter(|_| self.origin.is_some()) {
+            let found = fs_err::metadata(prefix.join(file))?;
+            let has_changed = match stamp {
+                Some(stamp) => *stamp != self.stamp(&found),
+                None => ctime(&found) > mtime(&fs_err::metadata(prefix)?),
+            };
+            if has_changed {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The key files, and what the recipe promises. Only the former have a stamp.
+    pub(super) fn checked_files(&self) -> impl Iterator<Item = (&PathBuf, Option<&Stamp>)> {
+        let unstamped = self.provides.iter().filter(|file| !self.key_files.contains_key(*file));
+        unstamped.map(|file| (file, None)).chain(self.key_files.iter().map(|(file, stamp)| (file, Some(stamp))))
+    }
+
+    /// The files below `prefix` for whose loss the shell or the loader would take another copy, with what the recipe
+    /// promises.
+    pub(super) fn find_key_files(&self, prefix: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
+        let mut files = self.provides.clone();
+        for folder in ["bin", "lib"] {
+            for path in entries(&prefix.join(folder))? {
+                // The loader opens `libx.so.1`. The longer names are what that leads to, and `libx.so` serves builds.
+                let is_opened = match file_name(&path).split_once(".so") {
+                    Some((_, "")) => link_target(&path)?.is_none(),
+                    Some((_, version)) => version.matches('.').count() == 1,
+                    None => folder == "bin",
+                };
+                files.extend(is_opened.then(|| Path::new(folder).join(file_name(&path))));
+            }
+        }
+        let mut stamps = BTreeMap::new();
+        for file in files {
+            let found = unless_absent(fs_err::metadata(prefix.join(&file)))?.filter(Metadata::is_file);
+            stamps.extend(found.map(|found| (file, self.stamp(&found))));
+        }
+        Ok(stamps)
+    }
+
+    fn stamp(&self, file: &Metadata) -> Stamp {
+        Stamp { size: file.len(), modified: self.origin.is_some().then(|| mtime(file)) }
+    }
+}
+
+/// A program or library is never empty, unlike a header or a marker.
+fn is_code(file: &Path) -> bool {
+    file.starts_with("bin") || file_name(file).contains(".so")
+}
+
+/// The host's own name for a file that a package links to.
+fn shown(path: PathBuf) -> Result<PathBuf> {
+    Ok(link_target(&path)?.filter(|target| target.is_absolute()).unwrap_or(path))
+}

@@ -1,0 +1,32 @@
+//! The script in each generation that runs its arguments with that generation's variables.
+//!
+//! Open MPI's daemons start through it, and modulefiles ask it for the variables. Neither needs gpuenv on the node.
+
+use std::path::Path;
+
+use super::{Contents, SearchPaths};
+use crate::process::quote;
+
+pub const LAUNCHER: &str = "launch";
+
+const NEED: &str =
+    "need() { [ \"$@\" ] || { echo \"gpuenv: $2 is gone, empty or unreadable; install it again\" >&2; exit 125; }; }\n";
+
+pub(super) fn script(folder: &Path, contents: &Contents) -> String {
+    let needs = contents.receipts().flat_map(|receipt| {
+        let prefix = folder.join(receipt.component.role());
+        receipt.checked_files().map(move |(file, stamp)| {
+            let test = if stamp.is_some_and(|stamp| stamp.size > 0) { "-s" } else { "-e" };
+            format!("need {test} {}\n", quote(&prefix.join(file).display().to_string()))
+        })
+    });
+    let paths = SearchPaths::of(folder, contents);
+    let lists = paths
+        .prepend
+        .iter()
+        .map(|(name, folders)| format!("export {name}={}\"${{{name}:+:${name}}}\"\n", quote(&folders.join(":"))));
+    let values = paths.set.iter().map(|(name, value)| format!("export {name}={}\n", quote(value)));
+    let defaults =
+        paths.defaults.iter().map(|(name, value)| format!("[ -n \"${name}\" ] || export {name}={}\n", quote(value)));
+    format!("#!/bin/sh\n{NEED}{}exec \"$@\"\n", needs.chain(lists).chain(values).chain(defaults).collect::<String>())
+}

@@ -1,0 +1,72 @@
+//! What keeps a generation after its environment has moved on: the time since then, and pins.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+
+use super::disk::{cannot_write, entries, file_name, link_target, relink, unlink, write_whole};
+use super::{EnvName, Generation, Store};
+use crate::stack::Result;
+use crate::stack::lookup::exists;
+
+impl Store {
+    pub(super) fn retirement_mark(&self, id: &str) -> PathBuf {
+        self.folder.join("retired").join(id)
+    }
+
+    /// Notes for `gc` that jobs may have started in this generation until now.
+    pub(super) fn retire(&self, id: &str) -> Result<()> {
+        if !exists(&self.generation_folder(id))? {
+            return Ok(());
+        }
+        match self.area("retired").and_then(|_| write_whole(&self.retirement_mark(id), b"")) {
+            // `gc` also goes by the generation's own time, and setting that takes no space.
+            Err(error) if error.code == "disk-full" => Ok(touch(&self.generation_folder(id))?),
+            outcome => outcome,
+        }
+    }
+
+    /// The generation before `now`, claimed where it is going to be used. `None` once `gc` has begun to remove it.
+    pub fn earlier_generation(&self, now: &Generation, claim: bool) -> Result<Option<Generation>> {
+        let Some(id) = &now.contents.previous else { return Ok(None) };
+        claim.then(|| self.claim(&self.generation_folder(id))).transpose()?;
+        if exists(&self.retirement_mark(id))? { self.generation(id) } else { Ok(None) }
+    }
+
+    /// Keeps a generation for as long as its environment exists, for a saved file that can't tell when it is gone.
+    pub fn pin(&self, name: &EnvName, generation: &Generation) -> Result<()> {
+        let (pin, target) = (self.folder.join("pins").join(generation.id()), Path::new("../envs").join(name.as_str()));
+        if link_target(&pin)?.is_none() {
+            self.area("pins")?;
+            relink(&pin, &target)?;
+        }
+        Ok(())
+    }
+
+    /// The id of each pinned generation, with the name of its environment.
+    pub(super) fn pins(&self) -> Result<Vec<(String, String)>> {
+        let mut pins = Vec::new();
+        for pin in entries(&self.folder.join("pins"))?.iter().filter(|pin| !file_name(pin).starts_with('.')) {
+            let target = link_target(pin)?.filter(|target| target.starts_with("../envs"));
+            pins.extend(target.map(|target| (file_name(pin), file_name(&target))));
+        }
+        Ok(pins)
+    }
+
+    /// Lets go of one environment's pins, or of all. Their generations count as retired now.
+    pub(super) fn unpin(&self, only: Option<&EnvName>) -> Result<()> {
+        for (id, _) in self.pins()?.iter().filter(|(_, name)| only.is_none_or(|only| only.as_str() == name)) {
+            self.retire(id)?;
+            unlink(&self.folder.join("pins").join(id))?;
+        }
+        Ok(())
+    }
+}
+
+/// Whoever may write to the path may do this. Setting any other time is for its owner alone.
+fn touch(path: &Path) -> io::Result<()> {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let times = Timestamps { last_access: now, last_modification: now };
+    rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).map_err(|cause| cannot_write(path)(cause.into()))
+}
