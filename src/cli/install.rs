@@ -6,12 +6,12 @@ use super::output::{exit_code, note};
 use super::setting::Setting;
 use super::{Context, plan, system, verify};
 use crate::install::{Installer, Purpose};
-use crate::report;
 use crate::report::plan::Installed;
 use crate::stack::lookup::exists;
 use crate::stack::{Demand, Finding, Report, Result, Status};
-use crate::store::{Contents, EnvName, Generation};
+use crate::store::{Contents, Depth, EnvName, Generation};
 use crate::verify::{Options, Probe};
+use crate::{report, switch};
 
 /// The probes that test an environment's software.
 const SOFTWARE: [Probe; 5] = [Probe::Gpu, Probe::Compile, Probe::Mpi, Probe::Nccl, Probe::Nvshmem];
@@ -118,9 +118,12 @@ fn carry_out(
         Some(generation) if !args.no_verify => args.verify.passes(generation, installed, context)?,
         _ => true,
     };
-    // A first install replaces nothing, and stays so that its failure can be looked into.
+    // Where no working stack is at stake, one that has failed is installed, so that it can be looked into.
+    let is_at_stake = || {
+        before.as_ref().is_some_and(|old| !switch::stale(old, Depth::KeyFiles).is_ok_and(|faults| !faults.is_empty()))
+    };
     match staged {
-        Some(_) if !has_passed && before.is_some() && !args.force => installed.reject(),
+        Some(_) if !has_passed && !args.force && is_at_stake() => installed.reject(),
         Some(staged) => {
             staged.commit()?;
             installed.changed = true;

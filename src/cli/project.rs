@@ -90,7 +90,7 @@ impl Project {
     }
 
     /// The name under which its environment is installed, trying `asked` first.
-    pub fn installed(&self, asked: Option<&EnvName>, store: &Store) -> Result<EnvName> {
+    fn installed(&self, asked: Option<&EnvName>, store: &Store) -> Result<EnvName> {
         for name in asked.cloned().into_iter().chain(self.names()) {
             if store.has(&name)? {
                 return Ok(name);
@@ -121,17 +121,24 @@ impl ProjectArgs {
     }
 }
 
-/// The project's environment, else the named one, else the current one, once it is fit to run programs in.
+/// The project's environment, else the named one, else the current one.
+pub fn meant_environment(project: Option<&Project>, name: Option<&EnvName>, store: &Store) -> Result<EnvName> {
+    match project {
+        Some(project) => project.installed(name, store),
+        None => name.cloned().map_or_else(|| store.existing_current(), Ok),
+    }
+}
+
+/// Like [`meant_environment`], where it must be fit to run programs in.
 pub fn usable_environment(
     project: Option<&Project>,
     name: Option<&EnvName>,
     context: &Context,
 ) -> Result<(EnvName, Generation)> {
     let store = context.store()?;
-    let name =
-        project.map(|project| &project.environment).or(name).cloned().map_or_else(|| store.existing_current(), Ok)?;
-    let generation = project.map_or_else(|| store.existing(&name), |project| project.installed(&store))?;
-    project.map(|project| project.require_match(&generation.contents, context)).transpose()?;
+    let name = meant_environment(project, name, &store)?;
+    let generation = store.existing(&name)?;
+    project.map(|project| project.require_match(&name, &generation.contents, context)).transpose()?;
     switch::require_fresh(&name, &generation)?;
     Ok((name, generation))
 }

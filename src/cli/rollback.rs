@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::Context;
 use super::change::ChangeArgs;
 use super::output::{Output, exit_code, note};
-use super::project::Project;
+use super::project::{Project, meant_environment};
 use crate::plan::Target;
 use crate::report;
 use crate::stack::{Error, Result};
@@ -29,10 +29,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let store = context.store()?;
     let project = args.name.as_ref().map_or_else(Project::nearest, |name| Ok(Project::of(name)))?;
-    let name = args
-        .name
-        .or(project.as_ref().map(|one| one.environment.clone()))
-        .map_or_else(|| store.existing_current(), Ok)?;
+    let name = meant_environment(project.as_ref(), args.name.as_ref(), &store)?;
     let now = store.existing(&name)?;
     let earlier = store.earlier_generation(&now, !args.change.dry_run)?.ok_or_else(|| {
         Error::input("no-previous", format!("the environment {name} has no earlier state"))
@@ -49,7 +46,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if switched.goes_ahead() {
         store.point(&name, &earlier)?;
         switched.add(context.open_shell_findings(&store, &name)?);
-        if let Some(Err(mismatch)) = project.map(|project| project.require_match(&earlier.contents, context)) {
+        if let Some(Err(mismatch)) = project.map(|project| project.require_match(&name, &earlier.contents, context)) {
             note(&format!("warning: {mismatch}\nPut that file back too, or give `run` and `env` --ignore-manifest."));
         }
     }

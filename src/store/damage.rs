@@ -33,10 +33,16 @@ impl Receipt {
             let is_damaged = match stamp {
                 Some(stamp) if self.origin.is_none() => found.len() != stamp.size,
                 Some(stamp) => found.len() == 0 && stamp.size > 0,
-                None => found.len() == 0 && found.is_file() && is_code(file),
+                None => found.len() == 0 && found.is_file() && (file.starts_with("bin") || is_library(file)),
             };
             if is_damaged {
                 return Ok(Some(format!("has a damaged file, {}", shown(path)?.display())));
+            }
+        }
+        if !self.has_file_list {
+            let mut found = self.find_key_files(prefix)?.into_iter();
+            if let Some((file, _)) = found.find(|(file, stamp)| stamp.size == 0 && is_library(file)) {
+                return Ok(Some(format!("has a damaged file, {}", shown(prefix.join(file))?.display())));
             }
         }
         match depth {
@@ -129,9 +135,9 @@ impl Receipt {
     }
 }
 
-/// A program or library is never empty, unlike a header or a marker.
-fn is_code(file: &Path) -> bool {
-    file.starts_with("bin") || file_name(file).contains(".so")
+/// A shared library is never empty, unlike a header or a marker.
+fn is_library(file: &Path) -> bool {
+    file_name(file).contains(".so")
 }
 
 /// The host's own name for a file that a package links to.

@@ -6,6 +6,8 @@ use crate::support::{GPUENV, Ran, Sandbox};
 
 const STORE: &str = "st o're \"$HOME\" `id` [x] {y} \\ é日";
 
+const INSTALL: &str = "gpuenv install --offline --mirror mirror --from vendor --no-verify --driver 580 --gcc 11";
+
 struct Awkward(Sandbox);
 
 impl Awkward {
@@ -27,7 +29,12 @@ impl Awkward {
     /// The lines that a script prints, from a shell with few variables.
     fn lines(&self, shell: &str, script: &str) -> Vec<String> {
         let mut command = self.0.program(shell);
-        command.env_clear().env("HOME", self.0.path("")).env("LANG", "C.UTF-8").env("GPUENV_HOME", self.0.path(STORE));
+        command
+            .env_clear()
+            .env("HOME", self.0.path(""))
+            .env("LANG", "C.UTF-8")
+            .env("GPUENV_SITE", self.0.path("site"))
+            .env("GPUENV_HOME", self.0.path(STORE));
         command
             .env("PATH", format!("{}:/usr/bin:/bin", self.0.path("bin").display()))
             .env("CUDA_HOME", "/old")
@@ -57,6 +64,7 @@ impl Awkward {
                 .all(|entry| !entry.is_empty() && !entry.starts_with(&self.cuda_home("a")))
         );
         assert_eq!(lines[0], lines[10], "deactivating restores every variable");
+        self.check_saved_script(shell);
     }
 
     fn check_modules(&self, init: &str, shell: &str, end: &str) {
@@ -67,6 +75,27 @@ impl Awkward {
         let lines = self.lines("bash", &script);
         assert_eq!(lines[..3], [self.cuda_home("a"), "12.2.2".to_owned(), "12.4.1".to_owned()]);
         assert!(!lines[3].contains("generations"), "{}", lines[3]);
+
+        // The saved file follows an upgrade, while the shell that has loaded it keeps its stack and can still unload it.
+        let (start, state) =
+            (format!(". {init}; module use $PWD/modules"), "env | grep -c 'generations\\|GPUENV_[EM]'");
+        let upgrade = format!("{INSTALL} --name a --cuda 12.4 --nccl 2.27 >/dev/null");
+        let script = format!(
+            "{start}; module load a; {upgrade}; nvcc; module unload a; {state}; module load a; nvcc; ls \"$NCCL_HOME/include\"
+             gpuenv remove a >/dev/null; gpuenv gc --older-than 0s >/dev/null; module unload a; {state}; true"
+        );
+        assert_eq!(self.lines("bash", &script), ["12.2.2", "0", "12.4.1", "a.h", "0"]);
+
+        let damage = ": >\"$GPUENV_HOME/envs/b/cuda/bin/nvcc\"";
+        let script = format!("{start}; {damage}; for e in a b; do module load $e || echo refused; {state}; done; true");
+        assert_eq!(self.lines("bash", &script), ["refused", "0", "refused", "0"]);
+    }
+
+    fn check_saved_script(&self, shell: &str) {
+        let collect = "gpuenv remove a >/dev/null; gpuenv gc --older-than 0s >/dev/null";
+        let script = format!("gpuenv env a --shell {shell} >saved; {collect}; source ./saved 2>&1 || echo $CUDA_HOME");
+        let lines = self.lines(shell, &script);
+        assert!(lines[0].contains("are gone") && lines[1] == "/old", "{lines:?}");
     }
 }
 
@@ -114,6 +143,19 @@ fn a_dotenv_file_keeps_paths_as_text() {
     let awkward = Awkward::new();
     let lines = awkward.lines("sh", "gpuenv env a --shell dotenv > .env; set -a; . ./.env; printenv CUDA_HOME; nvcc");
     assert_eq!(lines, [awkward.cuda_home("a"), "12.2.2".to_owned()]);
+}
+
+#[test]
+fn gc_keeps_the_stack_of_a_saved_dotenv_file_until_it_is_unpinned_or_removed() {
+    for release in ["gpuenv gc --unpin", "gpuenv remove a"] {
+        let (collect, try_it) =
+            ("gpuenv gc --older-than 0s >/dev/null", "(set -a; . ./.env; \"$CUDA_HOME/bin/nvcc\" || echo gone)");
+        let upgrades = format!("for v in 12.4 13.0; do {INSTALL} --name a --cuda $v >/dev/null; done");
+        let script = format!(
+            "gpuenv env a --shell dotenv >.env; {upgrades}; {collect}; {try_it}; {release} >/dev/null; {try_it}; {collect}; {try_it}"
+        );
+        assert_eq!(Awkward::new().lines("sh", &script), ["12.2.2", "12.2.2", "gone"]);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 mod archives;
-mod interrupted;
+pub mod interrupted;
 mod steps;
+mod upgrade;
 
 use std::fs;
 

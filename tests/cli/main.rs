@@ -16,6 +16,7 @@ mod manual;
 mod matrix;
 mod monitoring;
 mod plan;
+mod project;
 mod rdma;
 mod snapshot;
 mod software;

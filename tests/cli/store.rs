@@ -1,3 +1,7 @@
+mod concurrent;
+mod damage;
+mod permissions;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::{Duration, SystemTime};
@@ -6,7 +10,7 @@ use walkdir::WalkDir;
 
 use crate::download::rig::{build, toolkit};
 use crate::download::server::{Reply, Server};
-use crate::support::Sandbox;
+use crate::support::{Ran, Sandbox};
 
 fn gc(sandbox: &Sandbox, args: &[&str]) -> bool {
     sandbox.run(&[&["gc", "--json"], args].concat()).exits(0).json()["changed"].as_bool().unwrap()
@@ -19,7 +23,7 @@ fn packages(sandbox: &Sandbox) -> Vec<String> {
     links.map(|key| key.rsplit_once('-').unwrap().0.to_owned()).collect()
 }
 
-fn let_two_months_pass(sandbox: &Sandbox) {
+pub fn let_two_months_pass(sandbox: &Sandbox) {
     for entry in
         WalkDir::new(sandbox.path("store")).into_iter().map(Result::unwrap).filter(|one| !one.path_is_symlink())
     {
@@ -131,4 +135,53 @@ fn a_store_of_a_newer_format_is_left_alone() {
     sandbox.run(&["gc", "--older-than", "0s"]).exits(2).says("format 2");
     sandbox.install(&["--cuda", "12.4"]).exits(2).says("format 2");
     assert_eq!((packages(&sandbox), sandbox.names("store/envs")), (vec!["cuda-12.2.2".into()], vec!["default".into()]));
+}
+
+#[test]
+fn gc_clears_what_kills_have_left() {
+    let sandbox = Sandbox::with_stand_ins();
+    sandbox.install(&["--cuda", "12.2"]).exits(0);
+    let listing = || ["", "envs", "generations", "pkgs", "tmp"].map(|area| sandbox.names(&format!("store/{area}")));
+    let before = listing();
+    for (link, target) in [
+        ("envs/.tmpAb12Cd", "../generations/default-12345678"),
+        (".tmpAb12Cd", "envs/default"),
+        ("pkgs/.tmpAb12Cd", "cuda-12.4.1-0123456789abcdef-12345678"),
+        ("pkgs/cuda-12.4.1-0123456789abcdef", "cuda-12.4.1-0123456789abcdef-12345678"),
+    ] {
+        symlink(target, sandbox.path("store").join(link)).unwrap();
+    }
+    sandbox.write("store/pkgs/cuda-12.4.1-0123456789abcdef-12345678.deleted/bin/nvcc", "");
+    sandbox.write("store/generations/default-12345678.deleted/launch", "");
+    fs::create_dir(sandbox.path("store/generations/default-87654321")).unwrap();
+    let_two_months_pass(&sandbox);
+    assert!(gc(&sandbox, &[]));
+    assert_eq!((listing(), sandbox.nvcc("default")), (before, "12.2.2".to_owned()));
+}
+
+#[test]
+fn gc_says_what_a_shorter_age_would_free() {
+    let sandbox = Sandbox::with_stand_ins();
+    sandbox.install(&["--cuda", "12.2"]).exits(0);
+    assert_eq!(sandbox.run(&["gc", "--json"]).exits(0).json()["young_bytes"], 0);
+    sandbox.run(&["remove", "default"]).exits(0);
+    sandbox.run(&["gc"]).exits(0).says("`gpuenv gc --older-than 0s` frees it");
+    let promised = sandbox.run(&["gc", "--json"]).json()["young_bytes"].clone();
+    assert_eq!(sandbox.run(&["gc", "--json", "--older-than", "0s"]).json()["bytes"], promised);
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn remove_and_gc_free_a_disk_that_has_no_block_or_inode_left() {
+    let sandbox = Sandbox::with_stand_ins();
+    let script = r#"mkdir store; mount -t tmpfs -o size=2m,nr_inodes=200 disk store
+        "$@" >/dev/null; find store -exec touch -h -d '60 days ago' {} +
+        cat /dev/zero >store/fill || for i in $(seq 200); do touch store/$i || break; done
+        "$@" >/dev/null
+        "$1" remove default; "$1" gc; test -n "$(ls store/pkgs)"
+        "$1" gc --older-than 0s; test -z "$(ls store/pkgs)""#;
+    let install = sandbox.offline("install", &["--cuda", "12.2"]);
+    let mut command = sandbox.program("unshare");
+    command.args(["--mount", "sh", "-ec", script, "sh"]).arg(install.get_program()).args(install.get_args());
+    Ran::of(&mut command).exits(0);
 }

@@ -25,7 +25,7 @@ fn current_nvcc(sandbox: &Sandbox) -> String {
 }
 
 /// A toolkit as NVIDIA's installers leave it, as far as gpuenv reads it.
-fn toolkit(prefix: &Path, major: u32, minor: u32) {
+pub fn toolkit(prefix: &Path, major: u32, minor: u32) {
     for folder in ["bin", "include", "lib64"] {
         fs::create_dir_all(prefix.join(folder)).unwrap();
     }

@@ -10,9 +10,7 @@ if mode() == "unload" then
     setenv("GPUENV_MODULE", "")
     setenv("GPUENV_ENV", name)
 elseif mode() == "load" or mode() == "show" then
-    local pipe = io.popen("/usr/bin/env -i PATH= /bin/sh " .. launcher .. " /usr/bin/env GPUENV_ENV= 2>&1")
-    local answer = pipe:read("*a")
-    pipe:close()
+    local answer = capture("/usr/bin/env -i PATH= /bin/sh " .. launcher .. " /usr/bin/env GPUENV_ENV= 2>&1")
     if not answer:find("GPUENV_ENV=", 1, true) then
         LmodError("gpuenv cannot load the environment " .. name .. ": " .. answer)
     end

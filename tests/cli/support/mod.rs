@@ -3,6 +3,7 @@
 pub mod real;
 pub mod site;
 pub mod tree;
+pub mod users;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -1,0 +1,112 @@
+//! Files of a package that are lost or changed, and copies on the host that are replaced.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use super::let_two_months_pass;
+use crate::support::users::chmod;
+use crate::support::{Ran, Sandbox, repository};
+
+const STACK: [&str; 4] = ["--cuda", "12.2", "--nccl", "2.20"];
+
+fn install(sandbox: &Sandbox, more: &[&str]) -> serde_json::Value {
+    sandbox.install(&[&STACK, more].concat()).exits(0).json()
+}
+
+fn verify(sandbox: &Sandbox, name: &str) -> Vec<String> {
+    let mut failures = sandbox.run(&["verify", "gpu", "--env", name, "--json"]).ids("fail");
+    failures.retain(|id| id == "use.stale");
+    failures
+}
+
+#[test]
+fn each_kind_of_damage_is_noticed_and_repaired_for_every_environment_that_shares_the_package() {
+    type Harm = fn(&Path);
+    let (empty, delete): (Harm, Harm) = (|file| fs::write(file, "").unwrap(), |file| fs::remove_file(file).unwrap());
+    let overwrite: Harm = |file| {
+        let before = fs::metadata(file).unwrap();
+        fs::write(file, vec![0; before.len() as usize]).unwrap();
+        fs::File::open(file).unwrap().set_modified(before.modified().unwrap()).unwrap();
+    };
+    let mislead: Harm = |link| fs::remove_file(link).and_then(|()| symlink("liba.a", link)).unwrap();
+    let sandbox = Sandbox::with_stand_ins();
+    install(&sandbox, &["--name", "other"]);
+    install(&sandbox, &[]);
+    for (file, harm, stops_run) in [
+        ("nccl/lib/libnccl.so.2", empty, true),
+        ("nccl/lib/libnccl.so.2", delete, true),
+        ("nccl/lib/libnccl.so.2", overwrite, false),
+        ("nccl/lib/libnccl.so", mislead, false),
+        ("cuda/include/a.h", delete, false),
+        ("cuda/include", |folder| fs::remove_dir_all(folder).unwrap(), false),
+        ("cuda/bin/nvcc", |file| chmod(file, 0o644), false),
+    ] {
+        harm(&sandbox.path("store/envs/default").join(file));
+        assert_eq!(sandbox.run(&["run", "--env", "default", "true"]).code, if stops_run { 125 } else { 0 }, "{file}");
+        assert_eq!(verify(&sandbox, "default"), ["use.stale"], "{file}");
+        assert_eq!(install(&sandbox, &["--dry-run"])["changed"], true, "{file}");
+        let repair = install(&sandbox, &[]);
+        assert_eq!((&repair["changed"], repair["repaired"][0].as_str()), (&true.into(), file.split('/').next()));
+        assert_eq!(verify(&sandbox, "other"), [""; 0], "{file}");
+        assert_eq!(install(&sandbox, &[])["changed"], false, "{file}");
+    }
+}
+
+#[test]
+fn new_times_and_added_files_are_no_damage() {
+    let sandbox = Sandbox::with_stand_ins();
+    install(&sandbox, &[]);
+    let_two_months_pass(&sandbox);
+    sandbox.write("store/envs/default/cuda/include/cudnn.h", "mine");
+    assert_eq!((&install(&sandbox, &[])["changed"], verify(&sandbox, "default")), (&false.into(), vec![]));
+}
+
+#[test]
+fn a_package_that_has_lost_its_records_is_made_anew() {
+    let sandbox = Sandbox::with_stand_ins();
+    install(&sandbox, &[]);
+    for record in [".gpuenv-receipt.json", ".gpuenv-files.json"] {
+        sandbox.write(&format!("store/envs/default/cuda/{record}"), "");
+        assert_eq!(verify(&sandbox, "default"), ["use.stale"]);
+        assert_eq!((&install(&sandbox, &[])["changed"], verify(&sandbox, "default")), (&true.into(), vec![]));
+    }
+}
+
+#[test]
+fn a_file_that_holds_its_prefix_takes_a_new_package_and_a_new_build_of_what_is_linked_with_it() {
+    let sandbox = Sandbox::with_stand_ins();
+    sandbox.stand_in("cuda", "bin/nvcc", &["12.2.2"], "steps = [['sh', '-c', 'echo {prefix} >{prefix}/home']]");
+    sandbox.stand_in("nccl", "lib/libnccl.so.2", &["2.20.5"], "steps = [['ln', '-s', '{cuda.prefix}/home', 'linked']]");
+    let recipe = fs::read_to_string(sandbox.path("site/recipes/nccl.toml")).unwrap();
+    sandbox.write("site/recipes/nccl.toml", recipe.replace("[recipe]", "[recipe]\nneeds = ['cuda']"));
+    install(&sandbox, &[]);
+    sandbox.write("store/envs/default/cuda/home", "");
+    assert_eq!(install(&sandbox, &[])["repaired"], serde_json::json!([]));
+    let home = fs::canonicalize(sandbox.path("store/envs/default/cuda")).unwrap();
+    let linked = fs::read_to_string(sandbox.path("store/envs/default/nccl/linked")).unwrap();
+    assert_eq!(Path::new(linked.trim()), home);
+}
+
+#[test]
+fn a_released_package_has_its_main_files_checked_and_the_rest_shown_as_not_checked() {
+    let sandbox = Sandbox::new();
+    Ran::of(sandbox.program("cp").arg("-a").arg(repository("tests/samples/store-1")).arg("store")).exits(0);
+    assert!(sandbox.run(&["verify", "gpu", "--env", "sample", "--json"]).ids("skip").contains(&"use.stale".to_owned()));
+    sandbox.write("store/envs/sample/nccl/lib/libnccl.so.2", "");
+    sandbox.run(&["run", "--env", "sample", "true"]).exits(125).says("has a damaged file");
+}
+
+#[test]
+fn run_refuses_a_host_copy_that_has_become_another_version_and_takes_a_reinstall_of_the_same() {
+    let sandbox = Sandbox::new();
+    let toolkit = |minor| crate::switch::toolkit(&sandbox.path("cuda"), 11, minor);
+    toolkit(3);
+    Ran::of(sandbox.command(&["use", "--cuda", "11.3", "--force"]).env("CUDA_HOME", sandbox.path("cuda"))).exits(0);
+    toolkit(3);
+    assert_eq!(sandbox.nvcc("cuda-11.3"), "11.3");
+    toolkit(8);
+    sandbox.run(&["run", "nvcc"]).exits(125).says("CUDA 11.3 in").says("has become 11.8");
+    sandbox.run(&["env", "cuda-11.3"]).exits(2).says("has become 11.8");
+    assert_eq!(verify(&sandbox, "cuda-11.3"), ["use.stale"]);
+}

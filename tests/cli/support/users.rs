@@ -1,0 +1,53 @@
+//! Runs gpuenv as users for whom file permissions count.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::{GPUENV, Sandbox};
+
+const GROUP: u32 = 5000;
+
+/// A member of a group. Only root can play one; for anyone else, each of them is the user who runs the tests.
+#[derive(Clone, Copy)]
+pub struct User {
+    id: u32,
+    umask: &'static str,
+}
+
+pub const ALICE: User = User { id: 5001, umask: "002" };
+pub const BOB: User = User { id: 5002, umask: "077" };
+
+pub fn chmod(path: impl AsRef<Path>, mode: u32) {
+    fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+impl Sandbox {
+    /// Opens the sandbox to other users, and makes `store` a group's.
+    pub fn shared(self) -> Self {
+        chmod(self.path(""), 0o755);
+        // The build directory may be closed to them.
+        assert!(Command::new("cp").arg(GPUENV).arg(self.path("gpuenv")).status().unwrap().success());
+        fs::create_dir(self.path("store")).unwrap();
+        std::os::unix::fs::chown(self.path("store"), None, is_root().then_some(GROUP)).unwrap();
+        chmod(self.path("store"), 0o2775);
+        self
+    }
+
+    /// The same call of gpuenv by that user. The sandbox must be shared.
+    pub fn by(&self, user: User, gpuenv: &Command) -> Command {
+        let mut command = self.program("/bin/sh");
+        command.args(["-c", "umask $0 && exec \"$@\"", user.umask]).arg(self.path("gpuenv")).args(gpuenv.get_args());
+        command.env("HOME", self.path("")).env("PATH", "/usr/bin:/bin");
+        if is_root() {
+            command.uid(user.id).gid(GROUP);
+        }
+        command
+    }
+}
