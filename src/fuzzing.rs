@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use crate::explain::Signatures;
 use crate::host::{self, Facts, Root, Scope};
@@ -10,7 +11,7 @@ use crate::matrix::Matrix;
 use crate::plan::{History, Lock, Manifest, Planner, Request, Sources, Target};
 use crate::recipe::Recipes;
 use crate::stack::document::Document;
-use crate::stack::{Component, Demand, Requirement, Version};
+use crate::stack::{Component, Demand, Requirement, Timestamp, Version};
 use crate::{doctor, fleet, report, verify};
 
 static MATRIX: LazyLock<Matrix> = LazyLock::new(|| Matrix::load(&[]).unwrap_or_default());
@@ -73,9 +74,11 @@ pub fn log(text: &str) -> bool {
 /// A file of reports, as a launcher may have mixed and labelled them.
 pub fn reports(file: &Path) -> bool {
     let rules = fleet::Rules { locked: BTreeMap::new(), tolerance: 0.2, ignored: Vec::new() };
-    let request = fleet::Request { paths: &[file.to_owned()], skip: None, expected: Vec::new(), baseline: None, rules };
-    fleet::survey(&request)
-        .is_ok_and(|fleet| !report::fleet::text(&fleet).is_empty() && report::fleet::page(&fleet).is_ok())
+    let (paths, max_age) = (&[file.to_owned()], Some(Duration::from_secs(3600)));
+    let request = fleet::Request { paths, skip: None, expected: Vec::new(), max_age, baseline: None, rules };
+    fleet::survey(&request).is_ok_and(|fleet| {
+        !report::fleet::text(&fleet).is_empty() && report::fleet::page(&fleet, Timestamp::now()).is_ok()
+    })
 }
 
 pub fn perftest(text: &str) -> bool {

@@ -10,6 +10,8 @@
       - "{{ gpuenv_controller_binary | default(gpuenv_binary) | expanduser | realpath }}"
       - fleet
       - "{{ output }}/reports.jsonl"
+      # This run has just made every report, whatever a node's clock or the file's time says.
+      - --max-age=none
   tasks:
     - name: Check the node
       block:

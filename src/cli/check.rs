@@ -20,7 +20,7 @@ pub struct Args {
     /// Any other fact that rules ask about: clang=17, ubuntu=22.04, kernel=5.15, module=open, cuda-compat=13.0
     #[arg(long, value_name = "KEY=VALUE", value_parser = fact)]
     given: Vec<(Key, Value)>,
-    /// Exit 1 on a warning too
+    /// Exit 1 on a warning too, or if the matrix can't vouch for the stack
     #[arg(long)]
     strict: bool,
     #[command(flatten)]

@@ -1,4 +1,6 @@
+use std::fs::File;
 use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -7,7 +9,7 @@ use super::host::HostArgs;
 use super::output::{Output, exit_code, print_raw};
 use crate::explain::{Pages, Scan, Signatures, check_here};
 use crate::report::explain::PageList;
-use crate::stack::{Error, Report, Result, nearest};
+use crate::stack::{Error, Report, Result, Status, lookup, nearest};
 use crate::{doctor, report};
 
 /// Name the cause behind a job's log, or say what a finding id means
@@ -16,7 +18,7 @@ use crate::{doctor, report};
     after_help = "Examples:\n  gpuenv explain slurm-4242.out\n  dmesg | gpuenv explain --here\n  gpuenv explain driver.stub"
 )]
 pub struct Args {
-    /// The logs of one job, plain or compressed (`-` or none: standard input), or a finding id
+    /// The logs of one job, plain, compressed or in a tar or zip file (`-` or none: standard input), or a finding id
     #[arg(value_name = "FILE|ID")]
     inputs: Vec<PathBuf>,
     /// Check the log's cause on this host, or on the one given by --root or --snapshot
@@ -24,7 +26,7 @@ pub struct Args {
     here: bool,
     #[command(flatten)]
     host: HostArgs,
-    /// Exit 1 on a warning too
+    /// Exit 1 on a warning too, or if the log is empty or a part of it could not be read
     #[arg(long)]
     strict: bool,
     /// List every finding id
@@ -40,7 +42,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     match args.inputs.as_slice() {
         _ if args.list => list(&args, context)?,
-        [id] if !id.exists() && !is_standard_input(id) => show_page(id, &args, context)?,
+        [id] if !is_standard_input(id) && !is_path(id, context)? => show_page(id, &args, context)?,
         _ => return explain_logs(&args, context),
     }
     Ok(ExitCode::SUCCESS)
@@ -48,6 +50,14 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 
 fn pages(context: &Context) -> Result<Pages> {
     Pages::load(&context.overlays("matrix/findings"))
+}
+
+/// An id means its page even in a folder that this user may not search.
+fn is_path(input: &Path, context: &Context) -> Result<bool> {
+    match lookup::exists(input) {
+        Err(_) if pages(context)?.get(&input.to_string_lossy()).is_some() => Ok(false),
+        exists => exists.map_err(unreadable),
+    }
 }
 
 fn list(args: &Args, context: &Context) -> Result<()> {
@@ -87,6 +97,9 @@ fn explain_logs(args: &Args, context: &Context) -> Result<ExitCode> {
         read(&mut scan, Path::new("-"))?;
     }
     args.inputs.iter().try_for_each(|path| read(&mut scan, path))?;
+    if let Some(refusal) = scan.refusal() {
+        return Err(refusal);
+    }
     let (mut findings, mut host) = (scan.findings(), None);
     if args.here || !args.host.is_live() {
         let diagnosis = doctor::diagnose(&args.host.facts(context)?, &context.matrix()?, &[]);
@@ -95,22 +108,25 @@ fn explain_logs(args: &Args, context: &Context) -> Result<ExitCode> {
     }
     let report = Report { host, ..Report::new("explain", findings) };
     args.output.show(&report, report::explain::text)?;
-    Ok(exit_code(report.status, args.strict))
+    // A log is never `ok`, so one that was examined in full and names no cause passes.
+    let is_clean = report.status == Status::Skip && scan.is_complete();
+    Ok(exit_code(report.status, args.strict && !is_clean))
 }
 
 fn read(scan: &mut Scan, path: &Path) -> Result<()> {
     if is_standard_input(path) {
-        scan.read("stdin", io::stdin().lock());
-    } else if path.is_dir() {
+        scan.read_file("stdin", &File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    } else if lookup::is_dir(path).map_err(unreadable)? {
         return Err(Error::input("unreadable-file", format!("{} is a folder", path.display()))
             .hint(format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display())));
     } else {
-        let file = fs_err::File::open(path).map_err(|cause| {
-            Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
-        })?;
-        scan.read(&path.to_string_lossy(), file);
+        scan.read_file(&path.to_string_lossy(), fs_err::File::open(path).map_err(unreadable)?.file());
     }
     Ok(())
+}
+
+fn unreadable(cause: io::Error) -> Error {
+    Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
 }
 
 fn is_standard_input(path: &Path) -> bool {

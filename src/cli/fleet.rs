@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use glob::Pattern;
 
@@ -12,7 +13,7 @@ use super::request::RequestArgs;
 use super::setting::read_lock;
 use crate::fleet::{self, Request, Rules, hostlist};
 use crate::report;
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, Result, Timestamp, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -38,6 +39,9 @@ pub struct Args {
     /// Fail each of these nodes that sent nothing, as in 'gpu[001-064]'
     #[arg(long, value_name = "NODES")]
     expect: Vec<String>,
+    /// Fail each node whose report is older than this: a time such as 30m or 7d, or none
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = max_age)]
+    max_age: MaxAge,
     /// Compare with a good node (its name or report) or an earlier run (its reports or fleet --json)
     #[arg(long, value_name = "NODE|PATH")]
     baseline: Option<String>,
@@ -53,13 +57,23 @@ pub struct Args {
     /// Let this key differ, or show this finding as info; * stands for any text
     #[arg(long, value_name = "KEY|ID", value_parser = |text: &str| Pattern::new(text.trim()))]
     ignore: Vec<Pattern>,
-    /// Exit 1 on a warning too, such as a node that differs
+    /// Exit 1 on a warning too, such as a node that differs, or if a node checked nothing
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
     output: Output<Format>,
     #[command(flatten)]
     destination: Destination,
+}
+
+/// Under its own name, so that clap takes `None` for a value and not for a flag that was left out.
+type MaxAge = Option<Duration>;
+
+fn max_age(text: &str) -> Result<MaxAge, String> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    super::duration::timeout(text).map(Some).map_err(|advice| format!("{advice}, or none"))
 }
 
 pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
@@ -73,13 +87,14 @@ pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
         paths: &args.paths,
         skip: args.destination.file(),
         expected: expected(&args.expect)?,
+        max_age: args.max_age,
         baseline: args.baseline.as_deref(),
         rules,
     })?;
     match args.output.form() {
         Format::Text => args.destination.send_styled(&report::fleet::text(&fleet))?,
         Format::Json => args.destination.send(&json(&fleet)?)?,
-        Format::Html => args.destination.send(&report::fleet::page(&fleet)?)?,
+        Format::Html => args.destination.send(&report::fleet::page(&fleet, Timestamp::now())?)?,
     }
     Ok(exit_code(fleet.status, args.strict))
 }
@@ -94,7 +109,7 @@ fn expected(lists: &[String]) -> Result<Vec<String>> {
         Error::input("usage", format!("--expect: {cause}")).hint("write the nodes as in 'gpu[001-064,070],login1'")
     };
     // An empty list is most likely a `$(sinfo ...)` that failed.
-    match hostlist::expand(&lists.join(",")).map_err(refusal)? {
+    match hostlist::expand(&lists.join(",")).map_err(|fault| refusal(fault.to_string()))? {
         names if names.is_empty() && !lists.is_empty() => Err(refusal("the list is empty".to_owned())),
         names => Ok(names),
     }

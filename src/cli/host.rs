@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Context;
 use crate::host::{self, Facts, Root, Scope};
 use crate::stack::document::Document;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, Timestamp};
 
 #[derive(Default, clap::Args)]
 pub struct HostArgs {
@@ -54,10 +54,11 @@ impl ExamineArgs {
 }
 
 pub fn read_snapshot(file: &Path) -> Result<Facts> {
-    Document::read(file)?.json().map_err(|error: Error| match error.code {
+    let facts: Facts = Document::read(file)?.json().map_err(|error: Error| match error.code {
         "bad-file" => error.hint("--snapshot takes a whole file from `gpuenv snapshot`, not a report"),
         _ => error,
-    })
+    })?;
+    Ok(Facts { time: facts.time.or(Timestamp::of_file(&fs_err::metadata(file)?)), ..facts })
 }
 
 pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Result<(Root, Scope)> {

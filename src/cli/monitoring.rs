@@ -1,12 +1,11 @@
 //! The output flags of `doctor` and `verify`, which monitoring systems read too.
 
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use super::destination::Destination;
 use super::output::{Forms, Output, exit_code, json};
 use crate::report::monitoring::{nagios, prometheus};
-use crate::stack::{Finding, Report, Result};
+use crate::stack::{Finding, Report, Result, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -26,7 +25,7 @@ pub struct MonitoredOutput {
     /// Show this finding as info, so that it cannot warn or fail
     #[arg(long, value_name = "ID")]
     ignore: Vec<String>,
-    /// Exit 1 on a warning too
+    /// Exit 1 on a warning too, or if nothing could be checked
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -43,10 +42,12 @@ impl MonitoredOutput {
     pub fn finish(&self, mut report: Report, text: impl FnOnce(&Report) -> String) -> Result<ExitCode> {
         report.findings.iter_mut().filter(|finding| self.ignores(&finding.id)).for_each(Finding::ignore);
         report.status = Report::status_of(&report.findings);
+        // A report on a snapshot keeps the snapshot's time.
+        let time = *report.time.get_or_insert_with(Timestamp::now);
         match self.output.form() {
             Format::Text => self.destination.send_styled(&text(&report))?,
             Format::Json => self.destination.send(&json(&report)?)?,
-            Format::Prometheus => self.destination.send(&prometheus::metrics(&report, SystemTime::now()))?,
+            Format::Prometheus => self.destination.send(&prometheus::metrics(&report, time))?,
             Format::Nagios => {
                 let state = nagios::State::of(report.status, self.strict);
                 self.destination.send(&nagios::output(&report, state))?;

@@ -6,7 +6,7 @@ use super::destination::Destination;
 use super::host::ExamineArgs;
 use super::output::{json, print_raw};
 use crate::host::{self, node::nvml};
-use crate::stack::Result;
+use crate::stack::{Result, Timestamp};
 
 /// Write this node's facts as one JSON file, to plan elsewhere or to attach to a bug report
 #[derive(clap::Args)]
@@ -38,6 +38,8 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let facts = args.examine.facts(args.root.as_deref(), context)?;
-    args.destination.send(&json(&if args.redact { host::redact(&facts)? } else { facts })?)?;
+    let mut facts = if args.redact { host::redact(&facts)? } else { facts };
+    facts.time = Some(Timestamp::now());
+    args.destination.send(&json(&facts)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,9 +9,9 @@ use crate::host::Facts;
 use crate::host::node::{Gpu, Node, Platform};
 use crate::host::software::{Compiler, Install};
 use crate::matrix::Matrix;
-use crate::stack::{Component, Finding, Status};
+use crate::stack::{Component, Finding, Report, Status};
 
-pub const FOUND: &str = "host.found";
+pub const FOUND: &str = Report::FOUND;
 
 /// These get a line even where there is none.
 const ALWAYS: [&str; 4] = ["cuda", "nccl", "nvshmem", "mpi"];

@@ -29,6 +29,7 @@ pub fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
     }
     Report {
         host: facts.node.hostname.clone(),
+        time: facts.time,
         stack: inventory::stack(facts, matrix),
         inventory: inventory::of(facts, matrix),
         ..Report::new("doctor", findings)

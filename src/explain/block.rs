@@ -1,14 +1,14 @@
 //! Cuts a stream into blocks of lines that overlap a little, in bounded memory.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::ops::Range;
 
 use anstream::adapter::strip_bytes;
 
+use super::feed::Feed;
 use super::prefix::Stripper;
 use super::sieve::boil_down;
 
-const BLOCK_BYTES: u64 = 128 << 10;
 /// A longer line is cut, and read like a wrapped one.
 const LINE_BYTES: usize = 4 << 10;
 /// How many lines around an anchor a message can take up.
@@ -30,6 +30,8 @@ pub struct Block {
     /// Where the line that is not yet whole starts.
     rest: usize,
     newlines: u64,
+    /// How many lines came before those that it holds.
+    dropped: usize,
     uncoloured: Vec<u8>,
     stripper: Stripper,
     /// The letters and digits of all lines.
@@ -37,20 +39,17 @@ pub struct Block {
     /// The lines to examine now. Those around them are there as context.
     pub due: Range<usize>,
     ended: bool,
-    /// Why the stream ended early.
-    pub error: Option<io::Error>,
 }
 
 impl Block {
     /// Moves on; false once the whole stream has been due.
-    pub fn advance(&mut self, stream: &mut dyn Read) -> bool {
+    pub fn advance(&mut self, feed: &mut Feed<impl Read>) -> bool {
         if self.ended {
             return false;
         }
         self.drop_examined();
-        let read = stream.take(BLOCK_BYTES).read_to_end(&mut self.bytes);
-        self.ended = !matches!(read, Ok(length) if length as u64 == BLOCK_BYTES);
-        self.error = read.err();
+        feed.append_to(&mut self.bytes);
+        self.ended = feed.ended;
         self.cut_lines();
         let end = self.lines.len().saturating_sub(if self.ended { 0 } else { REACH });
         self.due = self.due.end..end.max(self.due.end);
@@ -60,7 +59,15 @@ impl Block {
     /// A copy to search, without what is needed to read on.
     pub fn lines_alone(&self) -> Self {
         let (bytes, lines, boiled) = (self.bytes.clone(), self.lines.clone(), self.boiled.clone());
-        Self { bytes, lines, boiled, due: self.due.clone(), newlines: self.newlines, ..Self::default() }
+        Self {
+            bytes,
+            lines,
+            boiled,
+            due: self.due.clone(),
+            newlines: self.newlines,
+            dropped: self.dropped,
+            ..Self::default()
+        }
     }
 
     pub fn raw(&self, line: usize) -> &[u8] {
@@ -78,6 +85,10 @@ impl Block {
         self.lines.get(line).map_or(self.newlines, |line| line.number)
     }
 
+    pub fn position(&self, line: usize) -> usize {
+        self.dropped + line
+    }
+
     /// The line that holds this position of `boiled`, looking on from the line `from`.
     pub fn line_at(&self, position: usize, from: usize) -> usize {
         from + self.lines.iter().skip(from + 1).take_while(|line| line.boiled_start <= position).count()
@@ -86,6 +97,7 @@ impl Block {
     fn drop_examined(&mut self) {
         let dropped = self.due.end.saturating_sub(REACH);
         self.lines.drain(..dropped);
+        self.dropped += dropped;
         self.due.end -= dropped;
         let boiled = self.lines.first().map_or(self.boiled.len(), |line| line.boiled_start);
         self.boiled.drain(..boiled);

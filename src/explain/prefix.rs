@@ -52,6 +52,10 @@ pub fn repeated_length(line: &[u8], before: &[u8]) -> usize {
     if !starts_alike(line, before) {
         return 0;
     }
+    launchers_length(line)
+}
+
+pub fn launchers_length(line: &[u8]) -> usize {
     ANY_LAUNCHERS.find(line).map_or(0, |prefix| prefix.end())
 }
 

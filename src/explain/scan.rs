@@ -5,11 +5,12 @@ use std::sync::mpsc;
 
 use super::Signatures;
 use super::block::{Block, REACH};
+use super::feed::Feed;
 use super::passage::examine;
 use super::sieve::Hit;
 use super::signature::Role;
 use super::tally::{Place, Tally};
-use crate::stack::decompressed;
+use super::unpack::Unread;
 
 /// Enough letters and digits after an anchor to take in a PCI address and an error's number.
 const SEQUEL: usize = 16;
@@ -20,8 +21,7 @@ pub struct Scan<'a> {
     /// One for each signature.
     pub(super) tallies: Vec<Tally>,
     pub(super) files: Vec<String>,
-    /// The files that could not be read to their end, and why.
-    pub(super) broken: Vec<(usize, io::Error)>,
+    pub(super) unread: Vec<Unread>,
     /// The first line that looks like an error and is not known to be harmless.
     pub(super) first_error: Option<Place>,
     pub(super) has_text: bool,
@@ -30,26 +30,33 @@ pub struct Scan<'a> {
 impl<'a> Scan<'a> {
     pub fn new(signatures: &'a Signatures) -> Self {
         let tallies = signatures.all.iter().map(|_| Tally::default()).collect();
-        Self { signatures, tallies, files: Vec::new(), broken: Vec::new(), first_error: None, has_text: false }
+        Self { signatures, tallies, files: Vec::new(), unread: Vec::new(), first_error: None, has_text: false }
     }
 
-    /// A stream that breaks off becomes a finding, and what came before the break still counts.
-    pub fn read(&mut self, name: &str, stream: impl Read) {
+    /// Whether there was text to examine, and nothing was left out.
+    pub fn is_complete(&self) -> bool {
+        self.has_text && self.unread.is_empty()
+    }
+
+    /// One thread cuts the text into blocks while another searches them. What came before an error still counts.
+    pub(super) fn read(&mut self, name: &str, text: impl Read) -> io::Result<()> {
         let file = self.files.len();
         self.files.push(name.to_owned());
-        let error = decompressed(stream).map_or_else(Some, |mut stream| self.read_blocks(&mut stream, file));
-        self.broken.extend(error.map(|error| (file, error)));
-    }
-
-    /// One thread cuts the stream into blocks while another searches them.
-    fn read_blocks(&mut self, stream: &mut dyn Read, file: usize) -> Option<io::Error> {
-        let mut block = Block::default();
+        let (mut feed, mut block) = (Feed::new(text), Block::default());
         std::thread::scope(|scope| {
             let (sender, blocks) = mpsc::sync_channel(QUEUED_BLOCKS);
             scope.spawn(move || self.search(blocks, file));
-            while block.advance(stream) && sender.send(block.lines_alone()).is_ok() {}
+            while block.advance(&mut feed) && sender.send(block.lines_alone()).is_ok() {}
         });
-        block.error
+        feed.error.map_or(Ok(()), Err)
+    }
+
+    /// Only a known message counts in binary data. That it has none, or a word such as "error", shows nothing.
+    pub(super) fn read_for_causes(&mut self, name: &str, data: impl Read) -> io::Result<()> {
+        let before = (self.has_text, self.first_error.clone());
+        let outcome = self.read(name, data);
+        (self.has_text, self.first_error) = before;
+        outcome
     }
 
     fn search(&mut self, blocks: mpsc::Receiver<Block>, file: usize) {
@@ -83,7 +90,7 @@ impl<'a> Scan<'a> {
         let last = block.line_at(hit.end - 1, line).min(line + REACH);
         match examine(signature, block, line..=last) {
             Some(sighting) => {
-                let place = Place { file, line: block.number(line), quote: sighting.quote.clone() };
+                let place = Place::new(file, block, line, sighting.quote.clone());
                 tally.add(sighting, place, raw, signature.across);
             }
             None => tally.miss(raw, sequel),

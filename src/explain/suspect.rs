@@ -11,7 +11,7 @@ use super::sieve::Hit;
 use super::signature::Role;
 use super::tally::Place;
 
-fn compile(pattern: &str) -> Regex {
+pub fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
 }
 
@@ -51,7 +51,7 @@ pub fn first_error(signatures: &Signatures, block: &Block, hits: &[Hit], file: u
         }
         let text = block.text(line)?;
         if let Some(error) = ERROR.find(text.as_bytes()).filter(|_| !is_calm(text.as_bytes())) {
-            return Some(Place { file, line: block.number(line), quote: quote(&text, error.start()) });
+            return Some(Place::new(file, block, line, quote(&text, error.start())));
         }
     }
     None

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::FxHashSet;
 
+use super::block::Block;
 use super::passage::Sighting;
 use super::signature::Across;
 
@@ -30,8 +31,20 @@ static WHEREABOUTS: LazyLock<Regex> = LazyLock::new(|| {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub file: usize,
+    /// How many lines of text come before it. One line of JSON may hold many.
+    pub position: usize,
     pub line: u64,
     pub quote: String,
+}
+
+impl Place {
+    pub fn new(file: usize, block: &Block, line: usize, quote: String) -> Self {
+        Self { file, position: block.position(line), line: block.number(line), quote }
+    }
+
+    pub fn is_at(&self, other: &Self) -> bool {
+        (self.file, self.position) == (other.file, other.position)
+    }
 }
 
 /// A file, and the host and rank as far as the line tells them.
@@ -80,7 +93,7 @@ impl Tally {
         }
         if across == Some(Across::SeveralProcesses) && sighting.rank.is_none() && self.count < FLOOD {
             let greeting = WHEREABOUTS.replace_all(sighting.message.as_bytes(), b"");
-            self.greeting_repeats |= !self.greetings.insert(hash(0, &greeting, |word| word));
+            self.greeting_repeats |= !self.greetings.insert(hash(0, greeting.trim_ascii_end(), |word| word));
         }
         if let Some(value) = sighting.value {
             self.add_value(value, (place.file, sighting.host.clone(), sighting.rank), &place);
@@ -92,10 +105,14 @@ impl Tally {
         }
     }
 
+    pub fn first_in(&self, file: usize) -> Option<&Place> {
+        self.firsts.get(self.firsts.binary_search_by_key(&file, |place| place.file).ok()?)
+    }
+
     /// Lines of different files have no order, so either may have come first.
     pub fn may_precede(&self, other: &Self) -> bool {
         let Some(later) = other.firsts.first() else { return false };
-        self.firsts.iter().any(|place| place.file != later.file || place.line < later.line)
+        self.firsts.iter().any(|place| place.file != later.file || place.position < later.position)
     }
 
     pub fn shows(&self, across: Option<Across>) -> bool {

@@ -8,10 +8,12 @@ use serde_json::json;
 use super::Scan;
 use super::signature::{Across, Role, Signature};
 use super::tally::{Place, Tally};
-use crate::stack::{Finding, Status, Version};
+use crate::stack::{Error, Finding, Status, Version};
 
 /// The id of the finding that says that no cause is known.
 pub const UNKNOWN: &str = "log.unknown";
+/// The id of the finding for a file that was not examined, or not to its end.
+pub const UNREADABLE: &str = "log.unreadable";
 /// How far conditions are followed, so that a circle of them in an overlay ends.
 const DEEPEST: usize = 5;
 
@@ -76,16 +78,24 @@ impl Scan<'_> {
                 });
             }
         }
-        let is_quoted = |place: &Place| with_role(Role::Warning).any(|warning| warning.first.line == place.line);
+        let is_quoted = |place: &Place| with_role(Role::Warning).any(|warning| warning.first.is_at(place));
         let unexplained = self.first_error.as_ref().filter(|place| !is_quoted(place));
         if findings.is_empty() || (causes.is_empty() && unexplained.is_some()) {
             findings.push(self.unknown(&seen, unexplained));
         }
-        findings.extend(self.broken.iter().map(|(file, error)| {
-            let name = &self.files[*file];
-            Finding::new(Status::Skip, "log.unreadable", name, format!("{name} was not read to its end: {error}"))
-        }));
+        findings.extend(
+            self.unread.iter().map(|unread| {
+                Finding::new(Status::Skip, UNREADABLE, &unread.name, &unread.reason).fix(unread.next_step)
+            }),
+        );
         findings
+    }
+
+    /// Why there is no verdict, where no part of the input could be read as a log.
+    pub fn refusal(&self) -> Option<Error> {
+        let is_telling = || self.findings().iter().any(|finding| finding.status >= Status::Warn);
+        let unread = self.unread.first().filter(|_| !self.has_text && !is_telling())?;
+        Some(Error::input("unreadable-file", &unread.reason).hint(unread.next_step))
     }
 
     /// In the order of the log. On one line, the signature with more conditions comes first, then the later defined.
@@ -100,7 +110,7 @@ impl Scan<'_> {
                 Some(Seen { signature, tally, first: tally.firsts.first()?, role })
             })
             .collect();
-        seen.sort_by_key(|one| (one.first.file, one.first.line, Reverse(one.signature.with.len())));
+        seen.sort_by_key(|one| (one.first.file, one.first.position, Reverse(one.signature.with.len())));
         seen
     }
 
@@ -108,7 +118,7 @@ impl Scan<'_> {
     fn first_in_each_file<'s, 'a>(&self, seen: &'s [Seen<'a>]) -> Vec<&'s Seen<'a>> {
         let role = if seen.iter().any(|one| one.role == Role::Cause) { Role::Cause } else { Role::Symptom };
         let first_in = |file| {
-            let line = |one: &Seen| Some(one.tally.firsts.iter().find(|place| place.file == file)?.line);
+            let line = |one: &Seen| Some(one.tally.first_in(file)?.position);
             let lines = seen.iter().filter(|one| one.role == role).filter_map(|one| Some((line(one)?, one)));
             lines.min_by_key(|(line, _)| *line).map(|(_, one)| one)
         };
@@ -126,7 +136,7 @@ impl Scan<'_> {
         places
             .extend(support.filter_map(|name| Some(seen.iter().find(|other| other.signature.is_called(name))?.first)));
         let mut quoted = BTreeSet::new();
-        places.retain(|place| quoted.insert((place.file, place.line)));
+        places.retain(|place| quoted.insert((place.file, place.position)));
         finding.evidence = places.iter().map(|place| self.cite(place)).collect();
         if let Some(earlier) = self.unexplained_before(one.first, seen).filter(|_| status == Status::Fail) {
             finding.evidence.push(format!("before it, with no known cause: {}", self.cite(earlier)));
@@ -155,9 +165,9 @@ impl Scan<'_> {
 
     /// The log's first error, where it comes before `cause` and is no part of a known message: it may be the real one.
     fn unexplained_before(&self, cause: &Place, seen: &[Seen]) -> Option<&Place> {
-        let first = self.first_error.as_ref().filter(|first| first.file == cause.file && first.line < cause.line)?;
-        let is_at_it = |one: &Seen| (one.first.file, one.first.line) == (first.file, first.line);
-        (!seen.iter().any(|one| one.role != Role::Context && is_at_it(one))).then_some(first)
+        let first =
+            self.first_error.as_ref().filter(|first| first.file == cause.file && first.position < cause.position)?;
+        (!seen.iter().any(|one| one.role != Role::Context && one.first.is_at(first))).then_some(first)
     }
 
     fn unknown(&self, seen: &[Seen], error: Option<&Place>) -> Finding {
@@ -165,6 +175,7 @@ impl Scan<'_> {
         let error = error.or(consequence.map(|one| one.first));
         let summary = match error {
             Some(_) => "No known cause; this is the first line that looks like an error",
+            None if !self.unread.is_empty() => "No known cause in the part that could be read",
             None if self.has_text => "No known cause, and no line looks like an error",
             None => "No known cause: the log is empty",
         };

@@ -2,7 +2,19 @@
 
 use std::cmp::Ordering;
 
-const MOST_NAMES: usize = 1_000_000;
+use super::limits;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the list makes more than the limit of {} names", limits::NODES)]
+    TooMany,
+    #[error("a name is longer than the limit of {} bytes", limits::NAME_BYTES)]
+    TooLong,
+    #[error("the brackets of `{0}` do not pair up")]
+    Unpaired(String),
+    #[error("`{0}` is not a rising range such as 001-064")]
+    BadRange(String),
+}
 
 /// A name cut around the number that counts its nodes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +76,11 @@ fn fold_family(family: &[Numbered]) -> String {
 }
 
 /// Commas and white space part the names.
-pub fn expand(list: &str) -> Result<Vec<String>, String> {
+pub fn expand(list: &str) -> Result<Vec<String>, Fault> {
+    expand_at_most(list, limits::NODES)
+}
+
+pub fn expand_at_most(list: &str, most: usize) -> Result<Vec<String>, Fault> {
     let mut in_brackets = false;
     let patterns = list.split(|c: char| {
         in_brackets = c == '[' || (in_brackets && c != ']');
@@ -72,36 +88,46 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     });
     let mut names = Vec::new();
     for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        names.extend(expand_pattern(pattern, MOST_NAMES.saturating_sub(names.len()))?);
+        names.extend(expand_pattern(pattern, most - names.len())?);
     }
     Ok(names)
 }
 
-fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
-    let unpaired = || format!("the brackets of `{pattern}` do not pair up");
+fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, Fault> {
+    if room == 0 {
+        return Err(Fault::TooMany);
+    }
+    let unpaired = || Fault::Unpaired(pattern.to_owned());
+    let mut length = 0;
+    let mut lengthen = |more: usize| {
+        length += more;
+        if length > limits::NAME_BYTES { Err(Fault::TooLong) } else { Ok(()) }
+    };
     let (mut names, mut rest) = (vec![String::new()], pattern);
     while let Some((before, inside)) = rest.split_once('[') {
         let (ranges, after) = inside.split_once(']').filter(|_| !before.contains(']')).ok_or_else(unpaired)?;
         let numbers = numbers(ranges, room / names.len())?;
+        lengthen(before.len() + numbers.iter().map(String::len).max().unwrap_or_default())?;
         names = names.iter().flat_map(|name| numbers.iter().map(move |n| format!("{name}{before}{n}"))).collect();
         rest = after;
     }
     if rest.contains(']') {
         return Err(unpaired());
     }
+    lengthen(rest.len())?;
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, String> {
+fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, Fault> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let bounds = low.trim().parse::<u64>().ok().zip(high.trim().parse::<u64>().ok());
         let (first, last) = bounds
             .filter(|(first, last)| first <= last && low.len() <= 20)
-            .ok_or_else(|| format!("`{range}` is not a rising range such as 001-064"))?;
+            .ok_or_else(|| Fault::BadRange(range.to_owned()))?;
         if last - first >= room.saturating_sub(numbers.len()) as u64 {
-            return Err(format!("`[{ranges}]` makes more than {MOST_NAMES} names"));
+            return Err(Fault::TooMany);
         }
         numbers.extend((first..=last).map(|number| format!("{number:00$}", low.trim().len())));
     }

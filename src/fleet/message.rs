@@ -3,14 +3,15 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::model::{Fleet, ids};
 use super::node::Kind;
 use crate::stack::document::Format;
-use crate::stack::{Finding, Report, Status};
+use crate::stack::{Error, Finding, Report, Status};
 
-/// How a launcher's note ends where gpuenv found a failure, or a warning under `--strict`.
+/// How a launcher's note ends where gpuenv found a failure, or under `--strict` anything short of a pass.
 pub const EXITED_WITH_A_VERDICT: &str = "exit code 1";
 const LONGEST_QUOTE: usize = 200;
 const TRY_BY_HAND: &str = "run `gpuenv doctor --json` on that node and see what it prints";
@@ -20,8 +21,28 @@ pub enum Message {
     /// The output of an earlier `gpuenv fleet --json`.
     Summary(Box<Fleet>),
     Fault(Box<Finding>),
+    /// JSON that shows no sign of being gpuenv's.
+    Foreign(Box<Finding>),
+    /// A file or folder that was not read to its end.
+    Unread(Error),
     /// The launcher's word on how the node's command ended.
     Ended(String),
+}
+
+/// The fields by which gpuenv's documents of every kind and format are known.
+#[derive(Deserialize)]
+struct Header {
+    format: u64,
+    kind: Option<String>,
+    status: Option<String>,
+    error: Option<Failure>,
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    code: Option<String>,
+    message: String,
+    hint: Option<String>,
 }
 
 impl Message {
@@ -37,25 +58,57 @@ impl Message {
     }
 
     fn why_no_report(json: &[u8], cause: &str) -> Self {
-        let value: Value = match serde_json::from_slice(json) {
-            Ok(value) => value,
-            Err(cause) if cause.is_eof() => return Self::unreadable("the report is cut off", TRY_BY_HAND),
-            Err(cause) => return Self::unreadable(&format!("the report is not valid JSON: {cause}"), TRY_BY_HAND),
-        };
-        let text = |pointer| value.pointer(pointer).and_then(Value::as_str);
-        let format = value.get("format").and_then(Value::as_u64);
-        match (format, text("/error/message"), text("/kind")) {
-            (Some(format), ..) if serde_json::from_value::<Format>(format.into()).is_err() => {
+        static FORMAT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""format"\s*:\s*\d+\s*,"#).ok());
+        let no_report = || format!("the JSON is no gpuenv report: {cause}");
+        if let Err(cause) = serde_json::from_slice::<IgnoredAny>(json) {
+            let summary = match cause.is_eof() {
+                true => "the report is cut off".to_owned(),
+                false => format!("the report is not valid JSON: {cause}"),
+            };
+            let is_gpuenvs = FORMAT.as_ref().is_some_and(|format| format.is_match(json));
+            return if is_gpuenvs { Self::unreadable(&summary, TRY_BY_HAND) } else { Self::foreign(&summary) };
+        }
+        match serde_json::from_slice::<Header>(json) {
+            Err(_) | Ok(Header { kind: None, status: None, error: None, .. }) => Self::foreign(&no_report()),
+            Ok(Header { format, .. }) if serde_json::from_value::<Format>(format.into()).is_err() => {
                 let summary = format!("the report has format {format}, which this gpuenv cannot read");
                 Self::unreadable(&summary, "merge the reports with the gpuenv release that made them")
             }
-            (_, Some(message), _) if text("/error/code") == Some("unreachable") => Self::silence(message),
-            (_, Some(message), _) => {
-                Self::unreadable(&format!("gpuenv did not run: {message}"), text("/error/hint").unwrap_or(TRY_BY_HAND))
-            }
-            (.., Some(kind)) if kind.parse::<Kind>().is_err() => Self::other_command(kind),
-            _ => Self::unreadable(&format!("the JSON is no gpuenv report: {cause}"), TRY_BY_HAND),
+            Ok(Header { error: Some(Failure { code, message, hint }), .. }) => match code.as_deref() {
+                Some("unreachable") => Self::silence(&message),
+                _ => {
+                    Self::unreadable(&format!("gpuenv did not run: {message}"), hint.as_deref().unwrap_or(TRY_BY_HAND))
+                }
+            },
+            Ok(Header { kind: Some(kind), .. }) if kind.parse::<Kind>().is_err() => Self::other_command(&kind),
+            Ok(_) => Self::unreadable(&no_report(), TRY_BY_HAND),
         }
+    }
+
+    fn foreign(summary: &str) -> Self {
+        let finding = Finding::new(Status::Fail, ids::UNREADABLE, "", shortened(summary));
+        Self::Foreign(Box::new(
+            finding.fix(format!("if it is no node's, leave it out of the input; else {TRY_BY_HAND}")),
+        ))
+    }
+
+    /// The message is kept whole, since it names a path.
+    pub fn of_error(error: &Error) -> Self {
+        let finding = Finding::new(Status::Fail, ids::UNREADABLE, "", &error.message);
+        Self::Fault(Box::new(Finding { fix: Vec::from_iter(error.hint.clone()), ..finding }))
+    }
+
+    /// For an expected node that nothing was heard of, where a part of the input was not read.
+    pub fn may_be_in(path: &str) -> Self {
+        let summary = format!("its report may be in {path}, which was not read");
+        let finding = Finding::new(Status::Fail, ids::UNREADABLE, "", summary);
+        Self::Fault(Box::new(finding.fix("make that path readable or leave it out, and run `gpuenv fleet` again")))
+    }
+
+    /// A long note keeps its end, which says how the command ended. srun's list of tasks comes before that.
+    pub fn ended(note: &str) -> Self {
+        let start = note.ceil_char_boundary(note.len().saturating_sub(LONGEST_QUOTE / 2));
+        Self::Ended(format!("{}{}", if start > 0 { "…" } else { "" }, &note[start..]))
     }
 
     pub fn other_command(kind: &str) -> Self {
@@ -93,6 +146,13 @@ impl Message {
 pub fn host_in(json: &[u8]) -> Option<String> {
     static HOST: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""host"\s*:\s*"([^"\\]+)""#).ok());
     Some(String::from_utf8_lossy(HOST.as_ref()?.captures(json)?.get(1)?.as_bytes()).into_owned())
+}
+
+/// Whether a document that is not yet whole is the output of `gpuenv fleet --json`, with its keys sorted or not.
+pub fn starts_a_summary(json: &[u8]) -> bool {
+    static COUNTS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#""counts"\s*:\s*\{[^{}]*"missing"\s*:"#).ok());
+    COUNTS.as_ref().is_some_and(|counts| counts.is_match(json.get(..8 << 10).unwrap_or(json)))
 }
 
 fn shortened(text: &str) -> String {

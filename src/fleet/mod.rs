@@ -1,20 +1,25 @@
 //! Merges and compares the reports of many nodes.
 //!
-//! `input` finds what each node sent, `roster` makes nodes of it, `compare` holds each node against a `reference`,
-//! and `summary` groups the result.
+//! `input` opens the files, `source` finds what each node sent, `roster` makes nodes of it, `compare` holds each node
+//! against a `reference`, and `summary` groups the result.
 
+mod age;
 mod compare;
 pub mod hostlist;
 mod input;
+mod launcher;
+mod limits;
 mod message;
 mod model;
 mod node;
 mod reference;
 mod roster;
+mod source;
 mod split;
 mod summary;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::stack::{Error, Result};
 pub use compare::Rules;
@@ -29,21 +34,24 @@ pub struct Request<'a> {
     pub skip: Option<&'a Path>,
     /// The nodes that should have reported.
     pub expected: Vec<String>,
+    /// How old a report may be. The baseline's may have any age.
+    pub max_age: Option<Duration>,
     /// A node's name, or the path of earlier reports.
     pub baseline: Option<&'a str>,
     pub rules: Rules,
 }
 
 pub fn survey(request: &Request) -> Result<Fleet> {
-    let mut roster = Roster::default();
+    let mut roster = Roster::new(request.max_age);
     input::read(request.paths, request.skip, &mut |delivery| roster.take(delivery))?;
+    roster.add_stale_reports();
     if roster.is_empty() && request.expected.is_empty() {
         return Err(Error::input("no-reports", "the input holds no reports")
             .hint("save each node's `gpuenv doctor --json` in a folder, or pipe them in"));
     }
     let baseline = request.baseline.map(|baseline| Baseline::find(baseline, &roster)).transpose()?;
-    roster.expect(request.expected.iter().map(String::as_str).chain(baseline.iter().flat_map(Baseline::members)));
-    let mut nodes = roster.into_nodes();
+    let expected = request.expected.iter().map(String::as_str).chain(baseline.iter().flat_map(Baseline::members));
+    let mut nodes = roster.into_nodes(&expected.collect::<Vec<_>>())?;
     let drift = compare::compare(&mut nodes, baseline.as_ref(), &request.rules);
     Ok(summary::summarise(nodes, drift, request.baseline))
 }

@@ -13,12 +13,14 @@ use crate::stack::{Finding, Status};
 pub mod ids {
     pub const NO_REPORT: &str = "fleet.no-report";
     pub const UNREADABLE: &str = "fleet.unreadable";
+    pub const STALE: &str = "fleet.stale";
+    pub const CLOCK: &str = "fleet.clock";
     pub const DUPLICATE: &str = "fleet.duplicate";
     pub const DRIFT: &str = "fleet.drift";
     pub const SLOW: &str = "fleet.slow";
     pub const LOCK: &str = "fleet.lock";
-    /// Each of these stands for a report that was lost.
-    pub const OF_LOST_REPORTS: [&str; 2] = [NO_REPORT, UNREADABLE];
+    /// As a failure, each of these stands for a report that was lost.
+    pub const OF_LOST_REPORTS: [&str; 3] = [NO_REPORT, UNREADABLE, STALE];
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -50,7 +52,7 @@ pub struct Counts {
     pub fail: usize,
     /// A report of theirs checked nothing.
     pub skip: usize,
-    /// They sent no report that can be read.
+    /// They sent no report that can be read and is recent enough.
     pub missing: usize,
 }
 

@@ -35,6 +35,8 @@ pub struct Node {
     pub is_unchecked: bool,
     /// The file and line of its first report.
     pub place: String,
+    /// How many reports and faults have come under its name.
+    pub messages: usize,
 }
 
 impl Node {
@@ -49,7 +51,7 @@ impl Node {
     /// Returns the node's new profile, for the caller to share.
     pub fn absorb(&mut self, kind: Kind, report: Report) -> Profile {
         let found = Report::status_of(&report.findings);
-        self.is_unchecked |= report.status == Status::Skip || (found == Status::Skip && !report.findings.is_empty());
+        self.is_unchecked |= report.status == Status::Skip || found == Status::Skip;
         if report.status >= Status::Warn && report.status > found {
             let summary = format!("the {kind} report's status is {}, but none of its findings is", report.status);
             self.findings.push(Finding::new(report.status, ids::UNREADABLE, "", summary));
@@ -72,13 +74,21 @@ impl Node {
         profile
     }
 
+    /// Most nodes have one finding or none, so no room is kept for more.
+    pub fn add(&mut self, finding: Finding) {
+        self.findings.reserve_exact(1);
+        self.findings.push(finding);
+    }
+
     pub fn has_lost_a_report(&self) -> bool {
-        self.findings.iter().any(|finding| ids::OF_LOST_REPORTS.contains(&&*finding.id))
+        self.findings
+            .iter()
+            .any(|finding| finding.status >= Status::Warn && ids::OF_LOST_REPORTS.contains(&&*finding.id))
     }
 
     /// Whether its findings account for a launcher's note.
     pub fn explains(&self, note: &str) -> bool {
-        self.has_lost_a_report() || (note.ends_with(EXITED_WITH_A_VERDICT) && self.status() >= Status::Warn)
+        self.has_lost_a_report() || (note.ends_with(EXITED_WITH_A_VERDICT) && self.status() != Status::Ok)
     }
 
     pub fn status(&self) -> Status {

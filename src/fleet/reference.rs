@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::input::{self, Delivery};
+use super::input;
 use super::message::Message;
 use super::model::Fleet;
 use super::node::{Kind, Node, Profile};
 use super::roster::{NameIndex, Roster};
-use crate::stack::{Error, Result, Version};
+use super::source::Delivery;
+use crate::stack::{Error, Result, Version, lookup};
 
 /// Whether less of a figure is better, as its name's unit tells. `None` for a figure that is no speed.
 pub fn lower_is_better(figure: &str) -> Option<bool> {
@@ -93,9 +94,10 @@ pub struct Baseline {
 impl Baseline {
     /// `name` is a node of `roster`, or the path of earlier reports or of their summary.
     pub fn find(name: &str, roster: &Roster) -> Result<Self> {
+        let is_path = || lookup::exists(Path::new(name)).map_err(|cause| unreadable(&cause.to_string()));
         let nodes = match roster.find(name) {
-            Some(node) if node.has_reported() || !Path::new(name).exists() => vec![node.clone()],
-            _ if Path::new(name).exists() => read(name.into())?,
+            Some(node) if node.has_reported() || !is_path()? => vec![node.clone()],
+            _ if is_path()? => read(name.into())?,
             _ => return Err(refusal(format!("the baseline `{name}` is neither a node in the input nor a path"))),
         };
         if !nodes.iter().any(Node::has_reported) {
@@ -124,13 +126,23 @@ fn refusal(message: String) -> Error {
         .hint("--baseline takes a node's name, its report, a folder of earlier reports, or an earlier `fleet --json`")
 }
 
+fn unreadable(cause: &str) -> Error {
+    Error::input("bad-baseline", format!("the baseline is not whole: {cause}"))
+        .hint("check the path and its permissions, and keep only reports there")
+}
+
 fn read(path: PathBuf) -> Result<Vec<Node>> {
-    let (mut roster, mut summarised) = (Roster::default(), Vec::new());
+    let (mut roster, mut summarised) = (Roster::new(None), Vec::new());
     input::read(&[path], None, &mut |delivery: Delivery| match delivery.message {
-        Message::Summary(fleet) => summarised = nodes_of(*fleet),
+        Message::Summary(fleet) => {
+            summarised = nodes_of(*fleet);
+            Ok(())
+        }
+        // Its nodes would pass for new ones, and nobody would miss them if they were gone.
+        Message::Unread(error) => Err(unreadable(&error.message)),
         _ => roster.take(delivery),
     })?;
-    let nodes = roster.into_nodes();
+    let nodes = roster.into_nodes(&[])?;
     Ok(if nodes.iter().any(Node::has_reported) || summarised.is_empty() { nodes } else { summarised })
 }
 

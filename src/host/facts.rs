@@ -5,8 +5,8 @@ use super::node::Node;
 use super::rdma::Rdma;
 use super::software::Software;
 use super::{Problem, Variables};
-use crate::stack::Stack;
 use crate::stack::document::Format;
+use crate::stack::{Stack, Timestamp};
 
 /// All that is known of a host. As JSON it is a snapshot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,9 @@ pub struct Facts {
     /// The release of gpuenv that gathered them.
     #[serde(default)]
     pub gpuenv: String,
+    /// When the snapshot was taken, in UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
     pub node: Node,
     pub software: Software,
     pub rdma: Rdma,

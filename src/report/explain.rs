@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::findings;
 use super::text::{BOLD, DIM, INDENT, mark, printable, wrapped};
-use crate::explain::{Page, UNKNOWN};
+use crate::explain::{Page, UNKNOWN, UNREADABLE};
 use crate::stack::document::Format;
 use crate::stack::{Finding, Report, Status};
 
@@ -38,7 +38,7 @@ pub fn text(report: &Report) -> String {
 }
 
 fn finding(finding: &Finding) -> String {
-    if finding.id == UNKNOWN {
+    if [UNKNOWN, UNREADABLE].contains(&&*finding.id) {
         let evidence = finding.evidence.iter().map(|line| format!("{INDENT}{}\n", printable(line)));
         let steps = finding.fix.iter().map(|step| format!("{INDENT}{BOLD}next:{BOLD:#} {}\n", printable(step)));
         return findings::finding(finding) + &evidence.chain(steps).collect::<String>();

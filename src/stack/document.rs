@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Error, Result, nearest};
+use super::{Error, Result, lookup, nearest};
 
 const SIZE_LIMIT: u64 = 16 << 20;
 const FORMAT: u64 = 1;
@@ -91,11 +91,16 @@ impl Document {
                 Self::new(format!("built-in {}", file.path().display()), String::from_utf8_lossy(file.contents()))
             })
             .collect();
-        for folder in overlays.iter().filter(|folder| folder.is_dir()) {
+        for folder in overlays {
+            if !lookup::is_dir(folder)? {
+                continue;
+            }
             let mut paths = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
             paths.sort();
-            for path in paths.iter().filter(|path| is_toml(path) && path.is_file()) {
-                layers.push(Self::read(path)?);
+            for path in paths.iter().filter(|path| is_toml(path)) {
+                if lookup::is_file(path)? {
+                    layers.push(Self::read(path)?);
+                }
             }
         }
         Ok(layers)

@@ -13,10 +13,11 @@ pub mod lookup;
 mod report;
 mod requirement;
 mod spelling;
+mod timestamp;
 mod version;
 
 pub use component::Component;
-pub use compression::decompressed;
+pub use compression::{decompressed, is_compressed};
 pub use condition::Condition;
 pub use demand::Demand;
 pub use error::{Error, ErrorKind, Result};
@@ -27,6 +28,7 @@ pub use report::Report;
 pub use requirement::Requirement;
 pub use spelling::{count, is_sha256, nearest, wheel_name};
 pub(crate) use spelling::{spelled_as_text, word_enum};
+pub use timestamp::Timestamp;
 pub use version::Version;
 
 /// The file in a prefix that marks it as a package of a store, and says what it is.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::document::Format;
-use super::{Finding, Status};
+use super::{Finding, Status, Timestamp};
 
 /// What `doctor`, `check`, `explain` and `verify` print.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +18,9 @@ pub struct Report {
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// When the node was looked at, in UTC. `doctor` and `verify` give it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
     /// The version of each component's copy that would load.
     #[serde(default)]
     pub stack: BTreeMap<String, String>,
@@ -28,6 +31,9 @@ pub struct Report {
 }
 
 impl Report {
+    /// The id of the findings that list what a host has. They check nothing.
+    pub const FOUND: &str = "host.found";
+
     pub fn new(kind: &str, findings: Vec<Finding>) -> Self {
         Self {
             format: Format,
@@ -35,6 +41,7 @@ impl Report {
             gpuenv: env!("CARGO_PKG_VERSION").to_owned(),
             status: Self::status_of(&findings),
             host: None,
+            time: None,
             stack: BTreeMap::new(),
             inventory: BTreeMap::new(),
             findings,
@@ -43,7 +50,7 @@ impl Report {
 
     /// The most pressing status. Notes leave a report `ok`, and skips alone make it `skip`.
     pub fn status_of(findings: &[Finding]) -> Status {
-        match findings.iter().map(|finding| finding.status).max() {
+        match findings.iter().filter(|finding| finding.id != Self::FOUND).map(|finding| finding.status).max() {
             Some(Status::Info) => Status::Ok,
             worst => worst.unwrap_or(Status::Skip),
         }

@@ -146,7 +146,8 @@ fn what_is_typed_stands_for_the_newest_release_in_it() {
 #[test]
 fn a_version_newer_than_the_matrix_is_neither_a_failure_nor_ok() {
     for line in ["--cuda 99.0 --driver 580 --gcc 30", "--nccl >9", "--driver 999.1 --cuda 12.4", "--gpu sm_990"] {
-        let ran = check(&format!("{line} --strict")).exits(0).says("is not known to the matrix");
+        check(&format!("{line} --strict")).exits(1);
+        let ran = check(line).exits(0).says("is not known to the matrix");
         assert_eq!(ran.json()["status"], "skip", "{line}");
     }
     run("--cuda 99.0 --driver 580").says("Verdict: SKIP");

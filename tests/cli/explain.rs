@@ -1,3 +1,5 @@
+mod formats;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
@@ -22,9 +24,9 @@ fn first(ran: &Ran) -> Value {
     ran.json()["findings"][0].clone()
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
     let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packer.write_all(text.as_bytes()).unwrap();
+    packer.write_all(content.as_ref()).unwrap();
     packer.finish().unwrap()
 }
 
@@ -83,7 +85,7 @@ fn compressed_logs_are_read_and_a_cut_one_is_named() {
     let two_members = [gzip("starting\n"), gzip(MEMLOCK)].concat();
     assert_eq!(explain(two_members, &["--json"]).ids("fail"), ["rdma.memlock"]);
     assert_eq!(explain(zstd::encode_all(MEMLOCK.as_bytes(), 1).unwrap(), &["--json"]).ids("fail"), ["rdma.memlock"]);
-    let whole = gzip(&format!("{MEMLOCK}\n{}", (0..30_000).map(|step| format!("{step}\n")).collect::<String>()));
+    let whole = gzip(format!("{MEMLOCK}\n{}", (0..30_000).map(|step| format!("{step}\n")).collect::<String>()));
     let cut = explain(&whole[..whole.len() - 100], &["--json"]);
     assert_eq!((cut.ids("fail"), cut.ids("skip")), (vec!["rdma.memlock".into()], vec!["log.unreadable".into()]));
 }

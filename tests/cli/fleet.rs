@@ -1,5 +1,7 @@
+mod age;
 mod browser;
 mod comparing;
+mod limits;
 mod page;
 mod reading;
 

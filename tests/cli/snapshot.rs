@@ -39,7 +39,9 @@ fn verdicts(report: &Value) -> Vec<(Value, Value)> {
 fn doctor_gives_the_same_report_from_a_snapshot() {
     let tree = troubled();
     assert_eq!(tree.run(&["snapshot", "--output", "node.json"]).exits(0).stdout, "");
-    assert_eq!(doctor_on(&tree.sandbox, "node.json").exits(1).json(), tree.doctor().json());
+    let (later, mut live) = (doctor_on(&tree.sandbox, "node.json").exits(1).json(), tree.doctor().json());
+    live["time"] = later["time"].clone();
+    assert_eq!(later, live);
 }
 
 #[test]

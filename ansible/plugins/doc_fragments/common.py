@@ -27,7 +27,7 @@ options:
     elements: str
     default: []
   strict:
-    description: Fail on a warning too.
+    description: Fail on a warning too, or if nothing could be checked.
     type: bool
     default: false
 """

@@ -79,7 +79,10 @@ def check(module: AnsibleModule, command: str, arguments: "list[str]") -> None:
     """Runs doctor or verify, which change nothing."""
     report, passed = call(module, command, flags({name: module.params[name] for name in CHECK_OPTIONS}) + arguments)
     if report["status"] == "skip":
-        module.warn("gpuenv checked nothing: " + "; ".join(map(describe, report["findings"])))
+        reasons = "gpuenv checked nothing: " + "; ".join(map(describe, report["findings"]))
+        if not passed:
+            module.fail_json(msg=reasons, changed=False, report=report)
+        module.warn(reasons)
     conclude(module, report, passed, changed=False, report=report)
 
 

@@ -9,7 +9,7 @@ static SIGNATURES: LazyLock<Signatures> = LazyLock::new(|| Signatures::load(&[])
 
 fn scan(log: &str) -> Scan<'static> {
     let mut scan = Scan::new(&SIGNATURES);
-    scan.read("log", log.as_bytes());
+    scan.read("log", log.as_bytes()).unwrap();
     scan
 }
 
@@ -94,6 +94,45 @@ fn prefixes_colour_and_wrapping_change_no_verdict() {
     assert_none(single.flat_map(|(signature, example)| {
         let expected = raised(example);
         let logs = manglings.iter().map(|mangle| each_line(example, mangle));
+        logs.filter(move |log| raised(log) != expected)
+            .map(|log| format!("{}: {:?}\n{log}", signature.name, raised(&log)))
+    }));
+}
+
+#[test]
+fn json_around_a_log_changes_no_verdict() {
+    fn ansible(log: &str) -> serde_json::Value {
+        json!({ "changed": true, "rc": 1, "stderr": log, "stderr_lines": log.lines().collect::<Vec<_>>() })
+    }
+    fn docker(log: &str) -> String {
+        each_line(log, |line| {
+            json!({ "log": format!("{line}\n"), "stream": "stderr", "time": "2026-01-02T03:04:05Z" }).to_string()
+        })
+    }
+    fn cloudwatch(log: &str) -> serde_json::Value {
+        let event = |line| json!({ "timestamp": 1_767_323_045_000_u64, "message": line, "ingestionTime": 1_767_323_046_000_u64 });
+        json!({ "events": log.lines().map(event).collect::<Vec<_>>(), "nextForwardToken": "f/1" })
+    }
+    fn journal(message: serde_json::Value) -> serde_json::Value {
+        json!({ "__CURSOR": "s=1;i=2", "_CMDLINE": "python train.py", "PRIORITY": "6", "MESSAGE": message })
+    }
+    let wrappings: [&dyn Fn(&str) -> String; 10] = [
+        &|log| format!("fatal: [localhost]: FAILED! => {}", ansible(log)),
+        &|log| format!("fatal: [localhost]: FAILED! => {:#}", ansible(log)),
+        &|log| each_line(&format!("{:#}", ansible(log)), |line| format!("2026-01-02T03:04:05.678Z {line}")),
+        &docker,
+        &|log| cloudwatch(log).to_string(),
+        &|log| format!("{:#}", cloudwatch(log)),
+        &|log| cloudwatch(&docker(log)).to_string(),
+        &|log| each_line(log, |line| journal(json!(line)).to_string()),
+        &|log| each_line(log, |line| format!("{:#}", journal(json!(line.as_bytes())))),
+        &|log| {
+            format!("{{\"msg\": \"{}\"}}", log.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>())
+        },
+    ];
+    assert_none(examples().flat_map(|(signature, example)| {
+        let expected = raised(example);
+        let logs = wrappings.iter().map(|wrap| wrap(example));
         logs.filter(move |log| raised(log) != expected)
             .map(|log| format!("{}: {:?}\n{log}", signature.name, raised(&log)))
     }));
@@ -194,7 +233,7 @@ fn random_scraps_cause_no_panic() {
             );
         }
         let mut scan = Scan::new(&SIGNATURES);
-        scan.read("log", log.as_slice());
+        scan.read("log", log.as_slice()).unwrap();
         assert!(scan.findings().iter().all(|finding| finding.status != Status::Ok));
     }
 }

@@ -154,7 +154,8 @@ function start() {
   const reference = data.baseline ? `the baseline ${data.baseline}` : "each other";
   byId("verdict").append(badge(data.status));
   byId("about").textContent =
-    `${count(nodes.length, "node")} in ${count(data.groups.length, "group")}, compared with ${reference}. gpuenv ${data.gpuenv}`;
+    `${count(nodes.length, "node")} in ${count(data.groups.length, "group")}, compared with ${reference}. ` +
+    `Made at ${data.time} by gpuenv ${data.gpuenv}`;
   for (const node of nodes) {
     const properties = { className: node.state, title: `${node.host}: ${STATES[node.state]}`, tabIndex: -1 };
     node.cell = element("button", { ...properties, onclick: () => choose(node) }, node.host);

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::fleet::{Cause, Drift, Fleet, Group};
-use crate::stack::{Finding, Result, Status};
+use crate::stack::{Finding, Result, Status, Timestamp};
 
 #[derive(Serialize)]
 struct Data<'a> {
     gpuenv: &'a str,
+    /// When the page was made, since it may be looked at much later.
+    time: Timestamp,
     status: Status,
     baseline: Option<&'a str>,
     groups: &'a [Group],
@@ -29,8 +31,8 @@ struct Node<'a> {
     measured: Vec<(usize, f64)>,
 }
 
-pub fn page(fleet: &Fleet) -> Result<String> {
-    let json = serde_json::to_string(&data(fleet))?;
+pub fn page(fleet: &Fleet, time: Timestamp) -> Result<String> {
+    let json = serde_json::to_string(&data(fleet, time))?;
     // Without a `<`, no text can end the script element.
     let data = json.replace('<', r"\u003c");
     let plain = anstream::adapter::strip_str(&super::verdict(fleet)).to_string();
@@ -43,7 +45,7 @@ pub fn page(fleet: &Fleet) -> Result<String> {
     ))
 }
 
-fn data(fleet: &Fleet) -> Data<'_> {
+fn data(fleet: &Fleet, time: Timestamp) -> Data<'_> {
     let (mut findings, mut figures) = (Table::default(), Table::default());
     let mut nodes = Vec::new();
     for node in &fleet.nodes {
@@ -56,6 +58,7 @@ fn data(fleet: &Fleet) -> Data<'_> {
     }
     Data {
         gpuenv: &fleet.gpuenv,
+        time,
         status: fleet.status,
         baseline: fleet.baseline.as_deref(),
         groups: &fleet.groups,

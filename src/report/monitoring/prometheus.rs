@@ -1,16 +1,15 @@
 //! The Prometheus text format, for node_exporter's textfile collector.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::{checks, number_of};
 use crate::report::text::printable;
-use crate::stack::{Report, Status};
+use crate::stack::{Report, Status, Timestamp};
 
 /// A sample's labels, as printed, and its value.
 type Sample = (String, f64);
 
-pub fn metrics(report: &Report, now: SystemTime) -> String {
+pub fn metrics(report: &Report, time: Timestamp) -> String {
     // Every sample names its command, so the files of doctor and verify can lie side by side.
     let gauge = |name: &str, help: &str, samples: Vec<Sample>| family(name, help, &report.kind, samples);
     let verdicts = [Status::Ok, Status::Warn, Status::Fail, Status::Skip]
@@ -23,7 +22,7 @@ pub fn metrics(report: &Report, now: SystemTime) -> String {
     let stack = report.stack.iter().map(|(name, version)| sample(&[("component", name), ("version", version)], 1.0));
     let inventory = report.inventory.iter().map(|(key, value)| sample(&[("key", key), ("value", value)], 1.0));
     let rates = [figures(report, "_gb_s", |gb| gb * 1e9), figures(report, "_gbit_s", |gbit| gbit * 1e9 / 8.0)].concat();
-    let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as f64;
+    let seconds = time.unix_seconds() as f64;
     [
         gauge("status", "1 for the status of the last run, 0 for the others.", verdicts.into()),
         gauge("findings", "Number of findings by status.", counts.collect()),
@@ -32,7 +31,7 @@ pub fn metrics(report: &Report, now: SystemTime) -> String {
         gauge("inventory_info", "What should be equal across a fleet.", inventory.collect()),
         gauge("bandwidth_bytes_per_second", "Measured bandwidth.", rates),
         gauge("latency_seconds", "Measured latency.", figures(report, "_us", |us| us / 1e6)),
-        gauge("last_run_timestamp_seconds", "When gpuenv last ran.", vec![sample(&[], seconds)]),
+        gauge("last_run_timestamp_seconds", "When gpuenv last looked at the node.", vec![sample(&[], seconds)]),
     ]
     .concat()
 }
@@ -68,8 +67,6 @@ fn family(name: &str, help: &str, kind: &str, samples: Vec<Sample>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::stack::Finding;
 
@@ -77,7 +74,7 @@ mod tests {
     fn labels_are_escaped_series_are_distinct_and_units_are_base_units() {
         let mut port = Finding::new(Status::Warn, "verify.rdma", "a\"b\\c\nd", "slow");
         port.measured = [("write_gbit_s".to_owned(), 400.0), ("write_us".to_owned(), 2.5)].into();
-        let text = metrics(&Report::new("verify", vec![port.clone(), port]), UNIX_EPOCH + Duration::from_secs(7));
+        let text = metrics(&Report::new("verify", vec![port.clone(), port]), "1970-01-01T00:00:07Z".parse().unwrap());
         let labels = r#"kind="verify",id="verify.rdma",subject="a\"b\\c d""#;
         for line in [
             format!("gpuenv_finding{{{labels},status=\"warn\"}} 1"),

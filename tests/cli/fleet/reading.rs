@@ -114,6 +114,20 @@ fn a_report_is_no_better_than_its_worst_part() {
 }
 
 #[test]
+fn strict_fails_where_any_node_checked_nothing() {
+    let sandbox = Sandbox::new();
+    let skipped = json!({ "id": "gpu.rules", "status": "skip", "summary": "not checked" });
+    let listed = json!({ "id": "host.found", "status": "ok", "summary": "Debian 12" });
+    for findings in [json!([]), json!([skipped]), json!([skipped, listed])] {
+        let mut idle = healthy("b");
+        idle["findings"] = findings;
+        let input = lines([healthy("a"), idle]) + "pdsh@login: b: ssh exited with exit code 1\n";
+        assert_eq!(roll_call(&pipe(&sandbox, &input, &["--json"]).exits(0).json()), ["a ok", "b skip"]);
+        pipe(&sandbox, &input, &["--strict"]).exits(1);
+    }
+}
+
+#[test]
 fn no_input_is_an_error_and_not_a_healthy_fleet() {
     let sandbox = Sandbox::new();
     pipe(&sandbox, "\n", &[]).exits(2).says("no reports");

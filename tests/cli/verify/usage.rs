@@ -20,3 +20,10 @@ fn bad_flags_name_the_cause() {
         rig.text(arguments).exits(2).says(cause);
     }
 }
+
+#[test]
+fn strict_fails_where_no_probe_could_run() {
+    let rig = Rig::with_gpus(0);
+    rig.text("nccl").exits(0).says("Verdict: SKIP");
+    rig.text("nccl --strict").exits(1);
+}
