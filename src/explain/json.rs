@@ -162,7 +162,9 @@ impl Unwrapper {
                     self.take_mark(byte, out);
                     if byte == b'}' && self.depth == Some(0) {
                         self.in_line = false;
-                        return rest;
+                        // The marks of a list of objects are no text.
+                        let next = rest.iter().position(|byte| !b"], ".contains(byte)).unwrap_or(rest.len());
+                        return if matches!(rest.get(next), None | Some(b'{')) { &rest[next..] } else { rest };
                     }
                 }
                 _ => {

@@ -7,6 +7,7 @@ fn strings_become_lines_and_other_text_stays() {
         (r#"3: {"level":"error","msg":"one\ntwo","code":7,"failed":false}"#, "3: one|3: two (level: error, code: 7)"),
         (r#"fatal: [n1]: FAILED! => {"stderr": "a", "stderr_lines": ["a"]}"#, "n1: a|fatal: [n1]: FAILED! => "),
         (r#"login1 | FAILED! => {"stdout": "a\n3: b"}"#, "a|3: b|login1 | FAILED! => "),
+        (r#"[{"msg": "a"}, {"msg": "b"}]"#, "a|b"),
         (r#"{"stderr_lines": ["a", "b"]}"#, "a|b"),
         (r#"{"MESSAGE":[104,105],"_PID":"1"}"#, "hi"),
         (r#"said {"msg":"a"} and left"#, "said |a and left"),
