@@ -13,12 +13,14 @@ use crate::stack::{Error, Result, decompressed};
 
 /// What one archive, or the wheels of one package, may unpack to.
 pub const SIZE_LIMIT: u64 = 32 << 30;
+const HEADER_SIZE: u64 = 512;
 const ENTRY_LIMIT: usize = 1_000_000;
 
 /// Unpacks the archives side by side in `scratch`, drops each one's single top folder, and merges them into `tree`.
 pub fn unpack(archives: &[&Fetched], scratch: &Path, tree: &Path, task: &dyn Task) -> Result<()> {
     let staged = |(index, archive): (usize, &&Fetched)| {
         let folder = scratch.join(format!("archive-{index}"));
+        require_tar(archive)?;
         let file = fs_err::File::open(&archive.path)?;
         task.expect(file.metadata()?.len());
         extract(&archive.artifact.file, Counted(file, task), &folder)?;
@@ -29,6 +31,20 @@ pub fn unpack(archives: &[&Fetched], scratch: &Path, tree: &Path, task: &dyn Tas
     let tops: Vec<PathBuf> = archives.par_iter().enumerate().map(staged).collect::<Result<_>>()?;
     fs_err::create_dir_all(tree)?;
     tops.iter().try_for_each(|top| merge(top, tree))
+}
+
+/// A tar starts with a header that holds its own checksum. Damage is left for the unpacking to name.
+fn require_tar(archive: &Fetched) -> Result<()> {
+    let (file, mut start) = (fs_err::File::open(&archive.path)?, Vec::new());
+    let read = decompressed(file).and_then(|stream| stream.take(HEADER_SIZE).read_to_end(&mut start));
+    let has_header = |mut tar: tar::Archive<&[u8]>| {
+        tar.entries().is_ok_and(|entries| entries.raw(true).next().is_none_or(|entry| entry.is_ok()))
+    };
+    if read.is_err() || has_header(tar::Archive::new(&start)) {
+        return Ok(());
+    }
+    Err(Error::broken("bad-archive", format!("{} cannot be unpacked: it is not a tar archive", archive.artifact.file))
+        .hint("if the recipe's steps use the file as it is, as they do a runfile, its download needs `unpack = false`"))
 }
 
 /// `name` serves only the error message.

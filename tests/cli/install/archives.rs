@@ -60,6 +60,14 @@ fn is_refused((sandbox, ran): (Sandbox, Ran), cause: &str) {
 }
 
 #[test]
+fn a_download_that_is_no_tar_names_the_key_that_leaves_it_as_it_is() {
+    for lines in [1, 100] {
+        let (sandbox, ran) = install("cuda.run", |_| b"#!/bin/sh\n".repeat(lines), "");
+        is_refused((sandbox, ran.says("`unpack = false`")), "not a tar archive");
+    }
+}
+
+#[test]
 fn an_archive_cannot_write_outside_by_path() {
     is_refused(install_tar(&[(Regular, "@/new", "")], ""), "leads out");
     is_refused(install_tar(&[(Regular, &format!("top/{UP}@/new"), "")], ""), "leads out");
