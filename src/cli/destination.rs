@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::output::{print, print_raw};
+use crate::stack::lookup::unless_absent;
 use crate::stack::{Error, Result};
 use crate::store::write_whole;
 
@@ -37,11 +38,11 @@ impl Destination {
 }
 
 fn replace(file: &Path, text: &str) -> Result<()> {
-    match file.metadata() {
+    match unless_absent(fs_err::metadata(file))? {
         // A rename would put a plain file in the place of /dev/null or of a pipe.
-        Ok(old) if !old.is_file() => Ok(fs_err::write(file, text)?),
-        Ok(_) => write_whole(&fs_err::canonicalize(file)?, text.as_bytes()),
-        Err(_) => {
+        Some(old) if !old.is_file() => Ok(fs_err::write(file, text)?),
+        Some(_) => write_whole(&fs_err::canonicalize(file)?, text.as_bytes()),
+        None => {
             write_whole(file, text.as_bytes())?;
             // Collectors run as another user.
             Ok(fs_err::set_permissions(file, Permissions::from_mode(0o644))?)

@@ -2,11 +2,13 @@
 
 use std::process::ExitCode;
 
+use regex::Regex;
+
 use super::output::{json, note, print};
 use crate::report::failure::Failure;
 use crate::report::text::BOLD;
 use crate::stack::document::Format;
-use crate::stack::{Error, ErrorKind};
+use crate::stack::{Error, ErrorKind, SafeUrl};
 
 const NAGIOS_UNKNOWN: u8 = 3;
 const RUN_FAILED: u8 = 125;
@@ -29,13 +31,27 @@ pub fn report(error: &Error) -> ExitCode {
 }
 
 pub fn report_usage(usage: &clap::Error) -> ExitCode {
-    if usage.use_stderr() && matches!(asked_format().as_deref(), Some("json" | "nagios")) {
-        let text = usage.render().to_string();
+    if !usage.use_stderr() {
+        let _ = usage.print();
+        return ExitCode::SUCCESS;
+    }
+    if matches!(asked_format().as_deref(), Some("json" | "nagios")) {
+        let text = without_typed_secrets(usage.render().to_string());
         let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         return report(&Error::input("usage", cause).hint("--help lists the command's flags"));
     }
-    let _ = usage.print();
-    if usage.use_stderr() { exit_code(ErrorKind::Input) } else { ExitCode::SUCCESS }
+    note(without_typed_secrets(usage.render().ansi().to_string()).trim_end());
+    exit_code(ErrorKind::Input)
+}
+
+/// clap quotes the argument that it refuses. That may be a URL, perhaps with a mistyped scheme or none.
+fn without_typed_secrets(text: String) -> String {
+    let like_url = Regex::new(r"://|:.*@|@.*[/:]|\?.*=").expect("it is valid");
+    std::env::args_os().skip(1).fold(text, |text, word| {
+        let word = word.to_string_lossy();
+        let value = word.split_once('=').filter(|(flag, _)| flag.starts_with("--")).map_or(&*word, |(_, value)| value);
+        if like_url.is_match(value) { text.replace(value, &SafeUrl::new(value).to_string()) } else { text }
+    })
 }
 
 fn exit_code(kind: ErrorKind) -> ExitCode {

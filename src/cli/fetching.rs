@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use super::Context;
 use super::setting::Setting;
 use crate::install::Installer;
-use crate::install::fetch::{Fetcher, Mirror, Settings};
+use crate::install::fetch::{Fetcher, Mirror, Settings, with_encoded_credentials};
 use crate::report::progress::Bars;
 use crate::stack::{Result, is_sha256};
 
@@ -36,7 +36,7 @@ impl FetchArgs {
         context: &Context,
         work: impl FnOnce(&Installer) -> Result<T>,
     ) -> Result<T> {
-        let (store, variables) = (context.store()?, context.plain_variables());
+        let (store, variables) = (context.store()?, with_encoded_credentials(context.plain_variables()));
         let settings = Settings {
             mirror: self.mirror.clone(),
             offline: self.offline,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Context;
 use crate::host::{self, Facts, Root, Scope};
 use crate::stack::document::Document;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, lookup};
 
 #[derive(Default, clap::Args)]
 pub struct HostArgs {
@@ -68,8 +68,8 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
     };
     match pid {
         Some(pid) if root.open(format!("/proc/{pid}/environ")).is_none() => {
-            let exists = root.exists(format!("/proc/{pid}/environ"));
-            Err(unseen(pid, if exists { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound }))
+            let is_there = root.exists(format!("/proc/{pid}/environ")) || !root.problems().is_empty();
+            Err(unseen(pid, if is_there { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound }))
         }
         _ => Ok((root, Scope { pid, ..scope })),
     }
@@ -77,8 +77,14 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
 
 fn system_in(folder: &Path) -> Result<Root> {
     let root = Root::at(folder);
-    let fault = match folder.is_dir() {
+    let unreadable =
+        |cause: io::Error| Error::input("bad-root", cause.to_string()).hint("check the path's permissions");
+    // Through `.`, which fails for a directory that this user may not enter.
+    let fault = match lookup::is_dir(&folder.join(".")).map_err(unreadable)? {
         true if host::is_system(&root) => return Ok(root),
+        true if let Some(problem) = root.problems().first() => {
+            &format!("holds no system that can be read: {} cannot be opened", problem.path.display())
+        }
         true => "holds no system: it has no etc/os-release, usr, proc or sys",
         false => "is not a folder",
     };
@@ -88,8 +94,10 @@ fn system_in(folder: &Path) -> Result<Root> {
 
 fn unseen(pid: u32, cause: io::ErrorKind) -> Error {
     match cause {
-        io::ErrorKind::PermissionDenied => Error::input("bad-pid", format!("process {pid} is closed to this user"))
-            .hint("run gpuenv as the user who owns it, or as root"),
+        io::ErrorKind::PermissionDenied => {
+            Error::input("bad-pid", format!("process {pid} is closed to this user, who may not read /proc/{pid}"))
+                .hint("run gpuenv as the user who owns it, or as root")
+        }
         _ => Error::input("bad-pid", format!("there is no running process {pid}"))
             .hint("`ps -e` lists them; from outside a container, use the host's number"),
     }

@@ -2,18 +2,19 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::recipe::Download;
-use crate::stack::Version;
+use crate::stack::{SafeUrl, Version};
 
 /// A file to get by HTTP.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Fetch {
-    pub url: String,
+    /// With `***` in place of its credentials and its query.
+    pub url: SafeUrl,
     pub file: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
     /// Where a person can get it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub page: Option<String>,
+    pub page: Option<SafeUrl>,
     #[serde(skip)]
     pub unpack: bool,
 }
@@ -25,13 +26,16 @@ impl Fetch {
         version: Option<&Version>,
         fill: impl Fn(&str) -> Result<String, E>,
     ) -> Result<Self, E> {
-        let named = fill(download.file.as_ref().unwrap_or(&download.url))?;
-        let path = named.split(['?', '#']).next().unwrap_or_default();
+        let url = SafeUrl::new(fill(&download.url)?);
+        let file = match &download.file {
+            Some(file) => SafeUrl::new(format!("/{}", fill(file)?)).file_name().to_owned(),
+            None => url.file_name().to_owned(),
+        };
         Ok(Self {
-            url: fill(&download.url)?,
-            file: path.rsplit('/').next().unwrap_or_default().to_owned(),
+            url,
+            file,
             sha256: version.and_then(|version| download.sha256.get(version)).map(|hash| hash.to_ascii_lowercase()),
-            page: download.page.as_deref().map(fill).transpose()?,
+            page: download.page.as_deref().map(fill).transpose()?.map(SafeUrl::new),
             unpack: download.unpack,
         })
     }

@@ -1,7 +1,9 @@
-//! What a failed command's log has to say.
+//! The log of a command: what it must not keep, and what it has to say of a failure.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+
+use crate::stack::{hide_secrets_in_output, lookup};
 
 /// How much of the log's end is searched.
 const TAIL_BYTES: u64 = 1 << 20;
@@ -11,6 +13,21 @@ const LINES_BEFORE_ERROR: usize = 2;
 const LINES_AROUND_ERROR: usize = 10;
 const LAST_LINES: usize = 5;
 const LINE_LENGTH: usize = 300;
+
+/// Hides the secrets of the URLs that a command has printed from byte `start` on.
+pub fn hide_secrets_in_log(log: &Path, start: u64) -> io::Result<()> {
+    let file = lookup::unless_absent(fs_err::File::options().read(true).append(true).open(log))?;
+    let (Some(mut file), mut output) = (file, Vec::new()) else { return Ok(()) };
+    file.seek(SeekFrom::Start(start))?;
+    file.read_to_end(&mut output)?;
+    let output = String::from_utf8_lossy(&output);
+    let hidden = hide_secrets_in_output(&output);
+    if hidden != output {
+        file.set_len(start)?;
+        file.write_all(hidden.as_bytes())?;
+    }
+    Ok(())
+}
 
 /// Of the output from byte `start` on, the lines around the first error and the last lines, each after a line
 /// break: apt and a parallel make go on for long after the cause.

@@ -9,7 +9,9 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
-pub use log::telling_lines;
+use crate::stack::hide_secrets;
+
+pub use log::{hide_secrets_in_log, telling_lines};
 pub use running::{End, Output, Running};
 
 /// Runs a command to its end or its deadline, and gathers what it printed.
@@ -36,7 +38,12 @@ impl<T: Send + 'static> Background<T> {
 /// A command as one would type it into a shell, for logs and messages.
 pub fn spell(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    quote_all(words.map(|word| word.to_string_lossy()))
+    show_all(words.map(|word| word.to_string_lossy()))
+}
+
+/// As [`quote_all`], without the secrets of URLs.
+pub fn show_all(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    quote_all(words.into_iter().map(|word| hide_secrets(word.as_ref())))
 }
 
 /// Words joined for a POSIX shell, each quoted only where it must be.

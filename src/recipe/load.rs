@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Build, OwnFiles, Recipe, Recipes, Role, Source};
 use crate::stack::document::{Document, Format};
-use crate::stack::{Component, Result, is_sha256};
+use crate::stack::{Component, Result, hide_secrets, is_sha256};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/recipes");
 
@@ -99,7 +99,11 @@ impl Recipe {
             return about(&build.name, "names no files: pip and conda need `packages`, the others a `download`");
         }
         if let Some(name) = build.unknown_placeholder(self) {
-            return about(&format!("{{{name}}}"), "is no placeholder; write {{ and }} for literal braces");
+            let placeholder = format!("{{{name}}}");
+            let hides_it = |text: &String| text.contains(&placeholder) && !hide_secrets(text).contains(&placeholder);
+            let is_secret = build.shaping_texts().chain(build.naming_texts()).any(hides_it);
+            let shown = if is_secret { "a part of a URL".to_owned() } else { format!("`{placeholder}`") };
+            return Some((placeholder, format!("{shown} is no placeholder; write {{{{ and }}}} for literal braces")));
         }
         if let Some((name, version)) = build.unset_var() {
             return about(&format!("{{{name}}}"), &format!("has no value in vars.\"{version}\""));
@@ -119,6 +123,10 @@ impl Recipe {
         }
         if let Some(package) = build.packages.iter().find(|package| package.starts_with('-')) {
             return about(package, "is a flag, not a package");
+        }
+        let has_secret = |package: &&String| hide_secrets(package) != **package;
+        if let Some(package) = build.packages.iter().chain(build.packages_with.values().flatten()).find(has_secret) {
+            return about(package, "holds credentials; they belong in the configuration of pip or conda");
         }
         let is_name = |name: &&String| {
             name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::findings;
 use super::text::{BOLD, DIM, INDENT, count, printable};
 use crate::plan::system::{Deed, SystemPlan, SystemStep};
-use crate::process::{quote, quote_all};
+use crate::process::{quote, show_all};
 use crate::recipe::{Proof, Source};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, HIDDEN, Status, hide_secrets};
 use crate::store::EnvName;
 
 /// What `install --system` prints.
@@ -104,10 +104,13 @@ fn step(number: usize, step: &SystemStep) -> String {
     text.extend(proof(step).into_iter().chain(step.note.as_deref()).map(comment));
     for download in &step.downloads {
         let Some(path) = download.path.as_ref().map(|path| path.to_string_lossy()) else { continue };
-        text += &line(&["curl", "-fL", "--create-dirs", "-o", &path, &download.fetch.url]);
+        text += &line(&["curl", "-fL", "--create-dirs", "-o", &path, &download.fetch.url.to_string()]);
         text.extend(download.fetch.sha256.iter().map(|hash| comment(&format!("Its sha256 is {hash}"))));
     }
     text.extend(step.deeds.iter().map(deed));
+    if text.contains(HIDDEN) {
+        text += &comment(&format!("To run this by hand, put the recipe's credentials in place of {HIDDEN}"));
+    }
     text + "\n"
 }
 
@@ -129,14 +132,14 @@ fn deed(deed: &Deed) -> String {
             } else {
                 ""
             };
-            format!("{}{DIM}{remark}{DIM:#}\n", printable(&quote_all(command)))
+            format!("{}{DIM}{remark}{DIM:#}\n", printable(&show_all(command)))
         }
         Deed::Settle(offers) => {
             comment(&format!("install takes the newest release {} that all of these have", offers.glob))
                 + &line(&offers.command)
         }
         Deed::Write(file) => {
-            let lines: String = file.content.lines().map(|line| printable(line) + "\n").collect();
+            let lines: String = hide_secrets(&file.content).lines().map(|line| printable(line) + "\n").collect();
             format!(
                 "install -D -m 644 /dev/stdin {} <<'END'\n{lines}END\n",
                 printable(&quote(&file.path.to_string_lossy()))
@@ -152,7 +155,7 @@ fn deed(deed: &Deed) -> String {
 }
 
 fn line(command: &[impl AsRef<str>]) -> String {
-    printable(&quote_all(command)) + "\n"
+    printable(&show_all(command)) + "\n"
 }
 
 fn comment(text: &str) -> String {

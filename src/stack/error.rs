@@ -1,9 +1,11 @@
-//! The one error type: a stable code for scripts, the cause, and the next step.
+//! The one error type: a stable code for scripts, the cause, and the next step. A URL in its texts loses its secrets.
 
 use std::io;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use super::hide_secrets;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -29,15 +31,15 @@ pub struct Error {
 
 impl Error {
     pub fn input(code: &'static str, message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, code, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Input, code, message: hide_secrets(&message.into()), hint: None }
     }
 
     pub fn broken(code: &'static str, message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Broken, code, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Broken, code, message: hide_secrets(&message.into()), hint: None }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(hide_secrets(&hint.into())), ..self }
     }
 }
 

@@ -12,6 +12,8 @@ mod key;
 pub mod lookup;
 mod report;
 mod requirement;
+mod safe_url;
+mod secrets;
 mod spelling;
 mod version;
 
@@ -25,6 +27,8 @@ pub use gpu::{GpuClass, GpuId, GpuKind};
 pub use key::{CudaHeader, Key, Stack, Value};
 pub use report::Report;
 pub use requirement::Requirement;
+pub use safe_url::{HIDDEN, SafeUrl};
+pub use secrets::{hide_secrets, hide_secrets_in_output};
 pub use spelling::{count, is_sha256, nearest, wheel_name};
 pub(crate) use spelling::{spelled_as_text, word_enum};
 pub use version::Version;

@@ -5,9 +5,11 @@ mod old_pip;
 mod reach;
 mod real;
 pub mod rig;
+mod secrets;
 pub mod server;
 mod tls;
 mod trust;
+mod unreadable;
 
 use std::fs;
 use std::time::Duration;

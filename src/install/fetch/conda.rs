@@ -1,6 +1,7 @@
 //! conda-forge packages through the user's micromamba, mamba or conda: solved, fetched and hashed, then linked offline.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, PoisonError};
@@ -15,17 +16,21 @@ use super::{Fetched, Fetcher, PATIENCE};
 use crate::install::{Task, make};
 use crate::plan::Step;
 use crate::process;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, lookup};
 use crate::store::Artifact;
 
 pub const HOW_TO_GET: &str = "get micromamba, one file that needs no root, as https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html says; mamba and conda serve too";
+
+/// mamba and micromamba list each new prefix in `~/.conda/environments.txt`, and have no setting against that. They
+/// pass over a prefix with this in its path, which marks those of conda-build.
+const UNLISTED_PREFIX: &str = "placehold_pl";
 
 const CHANNEL: [&str; 3] = ["--override-channels", "--channel", "conda-forge"];
 
 impl Fetcher<'_> {
     /// A shell that has set one up has only a function of its name, and the program's path in a variable.
     pub(super) fn conda_on_path(&self) -> Option<PathBuf> {
-        let named = |variable| self.variables.get(variable).map(PathBuf::from).filter(|path| path.is_file());
+        let named = |variable| self.variables.get(variable).map(PathBuf::from).filter(|path| may_be_file(path));
         let fast = self.on_path("micromamba").or_else(|| self.on_path("mamba")).or_else(|| named("MAMBA_EXE"));
         fast.or_else(|| self.on_path("conda")).or_else(|| named("CONDA_EXE"))
     }
@@ -35,7 +40,7 @@ impl Fetcher<'_> {
         let client = self.conda_on_path()?;
         // mamba 1 has no `config`, and takes its settings from the conda beside it.
         let conda = client.canonicalize().ok()?.with_file_name("conda");
-        let mut questions = [(&client, "list"), (if conda.is_file() { &conda } else { &client }, "--show")];
+        let mut questions = [(&client, "list"), (if may_be_file(&conda) { &conda } else { &client }, "--show")];
         if client.ends_with("conda") {
             questions.reverse();
         }
@@ -67,20 +72,22 @@ impl Fetcher<'_> {
             command.args(["--download-only", "--no-deps"]).args(stems.iter().map(|stem| exact_spec(stem))),
             cause,
         )?;
-        let fetched = files_in_caches([scratch.path().join("pkgs")]);
+        let fetched = Archives::in_caches([scratch.path().join("pkgs")]);
         // The client fetches nothing that is in one of the user's own package caches.
         let cached = LazyLock::new(|| {
             let folders = self.conda_setting("pkgs_dirs").unwrap_or_default();
-            files_in_caches(folders.as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from))
+            Archives::in_caches(folders.as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from))
         });
         a_few_at_once(&stems, |wanted| {
             let names = [".conda", ".tar.bz2"].map(|end| format!("{wanted}{end}"));
             let names = || names.iter().filter(|name| pinned.is_empty() || pinned_hash(pinned, name).is_some());
-            if let Some((file, path)) = names().find_map(|name| fetched.get_key_value(name)) {
+            if let Some((file, path)) = names().find_map(|name| fetched.by_name.get_key_value(name)) {
                 return self.keep(path, file, pinned_hash(pinned, file));
             }
-            let (file, path) = names().find_map(|name| cached.get_key_value(name)).ok_or_else(|| {
-                Error::broken("fetch-failed", format!("the conda client did not fetch {wanted}"))
+            let (file, path) = names().find_map(|name| cached.by_name.get_key_value(name)).ok_or_else(|| {
+                let unread: String =
+                    fetched.unread.iter().chain(&cached.unread).map(|why| format!("; {why}")).collect();
+                Error::broken("fetch-failed", format!("the conda client did not fetch {wanted}{unread}"))
                     .hint("a folder of its `pkgs_dirs` may have that package unpacked, without the archive")
             })?;
             let copy = scratch.path().join(file);
@@ -91,23 +98,21 @@ impl Fetcher<'_> {
 
     /// What is lacking, and whether the channel as a whole is out of reach.
     pub(super) fn lacking_conda_packages(&self, step: &Step) -> Result<(Vec<String>, bool)> {
-        let absent: Vec<String> =
-            self.not_at_hand(&step.artifacts).iter().map(|artifact| artifact.file.clone()).collect();
+        let absent = self.not_at_hand(&step.artifacts)?;
         if !step.artifacts.is_empty() && (absent.is_empty() || self.settings.offline) {
-            let client = self.settings.micromamba.as_slice().iter().filter(|_| self.conda_on_path().is_none());
-            let client = client.filter(|package| !self.is_at_hand(&package.file, Some(&package.sha256)));
-            let files = absent.iter().chain(client.map(|package| &package.file));
-            return Ok((files.map(|file| format!("{file}: {}", self.why_not_mirrored(file))).collect(), false));
+            let client = if self.conda_on_path().is_none() { self.settings.micromamba.as_slice() } else { &[] };
+            let files = absent.into_iter().chain(self.not_at_hand(client)?);
+            return Ok((files.map(|one| self.lack_at_hand(one)).collect(), false));
         }
         let exact: Vec<String> = step.artifacts.iter().map(|artifact| exact_spec(stem(&artifact.file))).collect();
         match self.solve(if exact.is_empty() { &step.packages } else { &exact }) {
             Ok(_) => Ok(Default::default()),
             Err(error) if matches!(error.code, "fetch-failed" | "unreachable") => {
-                let names = if absent.is_empty() { vec![step.packages.join(" ")] } else { absent };
-                Ok((
-                    names.iter().map(|name| format!("{name}: {}", error.message)).collect(),
-                    !error.message.contains(UNSOLVABLE),
-                ))
+                let lacks = match absent.as_slice() {
+                    [] => vec![format!("{}: {}", step.packages.join(" "), error.message)],
+                    files => files.iter().map(|one| self.lack_at_source(one, &error.message)).collect(),
+                };
+                Ok((lacks, !error.message.contains(UNSOLVABLE)))
             }
             Err(error) => Err(error),
         }
@@ -179,11 +184,16 @@ impl Fetcher<'_> {
         let client = self.conda_on_path().ok_or_else(|| {
             Error::broken("unreachable", "it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
         })?;
+        // micromamba notes the URL of each package there, with the channel's password.
+        fs_err::set_permissions(scratch, PermissionsExt::from_mode(0o700))?;
         fs_err::create_dir(scratch.join("pkgs"))?;
-        fs_err::os::unix::fs::symlink(self.store.cache("conda")?, scratch.join("pkgs/cache"))?;
-        let mut command = self.conda_command(&client, scratch, &scratch.join("env"));
+        // Where another user has closed the cache, the client fetches the index anew.
+        if let Ok(index) = self.conda_index_cache() {
+            fs_err::os::unix::fs::symlink(index, scratch.join("pkgs/cache"))?;
+        }
+        let mut command = self.conda_command(&client, scratch, &scratch.join(UNLISTED_PREFIX));
         command.args(CHANNEL);
-        self.give_cas_to_conda(&mut command);
+        self.give_cas_to_conda(&mut command)?;
         Ok(command)
     }
 
@@ -211,12 +221,36 @@ impl Fetcher<'_> {
     }
 }
 
-/// By name, leaving out unpacked packages.
-fn files_in_caches(folders: impl IntoIterator<Item = PathBuf>) -> BTreeMap<String, PathBuf> {
-    let is_outside_packages = |entry: &walkdir::DirEntry| !entry.path().join("info/index.json").exists();
-    let walk = |folder| WalkDir::new(folder).max_depth(8).into_iter().filter_entry(is_outside_packages);
-    let files = folders.into_iter().flat_map(walk).filter_map(Result::ok).filter(|entry| entry.file_type().is_file());
-    files.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.into_path())).collect()
+/// A program that cannot be looked at is tried all the same, so that the failure names it.
+fn may_be_file(path: &Path) -> bool {
+    lookup::is_file(path).unwrap_or(true)
+}
+
+/// The files of package caches, leaving out unpacked packages.
+#[derive(Default)]
+struct Archives {
+    by_name: BTreeMap<String, PathBuf>,
+    /// Why each directory that could not be searched could not.
+    unread: Vec<String>,
+}
+
+impl Archives {
+    fn in_caches(folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        let is_package = |path: &Path| matches!(lookup::exists(&path.join("info/index.json")), Ok(true));
+        let walk =
+            |folder| WalkDir::new(folder).max_depth(8).into_iter().filter_entry(|entry| !is_package(entry.path()));
+        let mut archives = Self::default();
+        for entry in folders.into_iter().flat_map(walk) {
+            match lookup::unless_absent(entry.map_err(std::io::Error::from)) {
+                Ok(Some(entry)) if entry.file_type().is_file() => {
+                    archives.by_name.insert(entry.file_name().to_string_lossy().into_owned(), entry.into_path());
+                }
+                Ok(_) => {}
+                Err(cause) => archives.unread.push(cause.to_string()),
+            }
+        }
+        archives
+    }
 }
 
 fn stem(file: &str) -> &str {

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{last_line, trust};
 use crate::process::Output;
+use crate::stack::hide_secrets_in_output;
 
 pub const UNSOLVABLE: &str = "the packages cannot be solved";
 
@@ -18,6 +19,7 @@ pub fn cause(output: &Output) -> String {
     let message = message.or(before_answer.map(str::to_owned)).unwrap_or_else(|| last_line(&output.stderr));
     let problems = list("solver_problems").filter_map(Value::as_str).filter(|_| answered.is_none());
     let message = problems.fold(message, |all, problem| format!("{all}; {problem}"));
+    let message = hide_secrets_in_output(&message);
     // What follows the cause is advice on the client's own cache, and where to report a bug.
     let lines = message.lines().take_while(|line| !line.trim_start().starts_with("If you "));
     let message = lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
@@ -30,7 +32,7 @@ pub fn cause(output: &Output) -> String {
     if is_unsolvable {
         format!("{UNSOLVABLE}: {short}")
     } else if ["SSL peer certificate", "CERTIFICATE_VERIFY_FAILED"].iter().any(|words| message.contains(words)) {
-        format!("{short}; {}", trust::ADVICE)
+        format!("{short}; {}", trust::advice())
     } else {
         short
     }

@@ -1,11 +1,6 @@
 //! Files that a recipe names by URL.
 
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-
 use reqwest::Url;
-use sha2::{Digest, Sha256};
 
 use super::local::{Mirror, pinned_hash};
 use super::{Fetched, Fetcher};
@@ -55,11 +50,11 @@ impl Fetcher<'_> {
         if let Some(fetched) = self.at_hand(&fetch.file, sha256, task)? {
             return Ok(fetched);
         }
-        let url =
-            self.url_of(fetch).map_err(|cause| Error::broken("unreachable", format!("{}: {cause}", fetch.file)))?;
+        let unreachable = |cause| Error::broken("unreachable", format!("{}: {cause}", fetch.file));
+        let url = self.url_of(fetch, sha256).map_err(unreachable)?;
         self.download(&url, &fetch.file, sha256, task).map_err(|error| match error.code {
             "unreachable" | "not-an-archive" => {
-                let page = fetch.page.as_deref().unwrap_or(&fetch.url);
+                let page = fetch.page.as_ref().unwrap_or(&fetch.url);
                 error.hint(format!(
                     "run the command again, or get {} from {page} and drop it into {}",
                     fetch.file,
@@ -70,47 +65,44 @@ impl Fetcher<'_> {
         })
     }
 
-    pub(super) fn lacking_downloads(&self, step: &Step) -> Vec<String> {
-        in_parallel(&step.downloads, |fetch| self.lack_of(fetch, &step.artifacts)).into_iter().flatten().collect()
+    pub(super) fn lacking_downloads(&self, step: &Step) -> Result<Vec<String>> {
+        let lacks = in_parallel(&step.downloads, |fetch| self.lack_of(fetch, self.hash_of(fetch, &step.artifacts)));
+        lacks.into_iter().filter_map(Result::transpose).collect()
     }
 
     /// Why this file can't be had, and where a person can get it.
-    pub fn lack_of(&self, fetch: &Fetch, pinned: &[Artifact]) -> Option<String> {
-        if self.is_at_hand(&fetch.file, self.hash_of(fetch, pinned)) {
-            return None;
+    fn lack_of(&self, fetch: &Fetch, sha256: Option<&str>) -> Result<Option<String>> {
+        if self.is_at_hand(&fetch.file, sha256)? {
+            return Ok(None);
         }
-        let cause = self.url_of(fetch).and_then(|url| self.http.probe(&url)).err()?;
+        let Err(cause) = self.url_of(fetch, sha256).and_then(|url| self.http.probe(&url)) else { return Ok(None) };
         let page = fetch.page.as_ref().map(|page| format!("\n    page: {page}")).unwrap_or_default();
-        let is_asked = !self.settings.offline && matches!(self.settings.mirror, Some(Mirror::Url(_)));
-        let mirror = if is_asked { format!(", and {}", self.why_not_mirrored(&fetch.file)) } else { String::new() };
-        Some(format!("{}: {cause}{mirror}\n    from: {}{page}", fetch.file, fetch.url))
+        let has_more_to_say =
+            matches!(self.settings.mirror, Some(Mirror::Url(_))) || self.cache_entry(&fetch.file, sha256).is_err();
+        let more = (has_more_to_say && !self.settings.offline).then(|| self.why_not_at_hand(&fetch.file, sha256));
+        let more = more.map(|why| format!(", and {why}")).unwrap_or_default();
+        Ok(Some(format!("{}: {cause}{more}\n    from: {}{page}", fetch.file, fetch.url)))
     }
 
-    fn url_of(&self, fetch: &Fetch) -> Result<Url, String> {
+    fn url_of(&self, fetch: &Fetch, sha256: Option<&str>) -> Result<Url, String> {
         if self.settings.offline {
-            return Err(format!("{}, and --offline is set", self.why_not_mirrored(&fetch.file)));
+            return Err(format!("{}, and --offline is set", self.why_not_at_hand(&fetch.file, sha256)));
         }
-        Url::parse(&fetch.url).map_err(|cause| format!("its address is not a URL ({cause})"))
+        fetch.url.expose().map_err(|cause| format!("its address is not a URL ({cause})"))
     }
 
     /// Goes on from an earlier run's part of the file, where its hash can vouch for the joined result.
     pub(super) fn download(&self, url: &Url, file: &str, sha256: Option<&str>, task: &dyn Task) -> Result<Fetched> {
-        let (folder, scratch) = (self.store.cache("partial")?, self.store.scratch()?);
-        let open = |path| {
-            fs_err::File::options().create(true).truncate(false).write(true).open(path).map(fs_err::File::into_file)
-        };
-        let shared = folder.join(hex::encode(Sha256::digest(sha256.unwrap_or_default())));
-        // The lock only saves work: without it the file is a private one, and the hash is checked either way.
-        let claimed: Option<File> =
-            sha256.and_then(|_| open(&shared).ok()).filter(|part| part.try_lock().is_ok() && is_at(part, &shared));
+        let scratch = self.store.scratch()?;
         let private = scratch.path().join("download");
-        let (mut part, path) = match claimed {
-            Some(part) => (part, &shared),
-            None => (open(&private)?, &private),
+        // The claim only saves work: without it the file is a private one, and the hash is checked either way.
+        let (mut part, path) = match sha256.and_then(|sha256| self.claim_partial(sha256)) {
+            Some(claimed) => claimed,
+            None => (fs_err::File::create(&private)?, private),
         };
         let was_resumed = part.metadata()?.len() > 0;
-        self.http.download(url, &mut part, task)?;
-        let kept = self.keep(path, file, sha256);
+        self.http.download(url, part.file_mut(), task)?;
+        let kept = self.keep(&path, file, sha256);
         if kept.is_err() {
             fs_err::remove_file(path)?;
             if was_resumed {
@@ -119,11 +111,6 @@ impl Fetcher<'_> {
         }
         kept
     }
-}
-
-/// False where another install has finished this part and moved it into the cache.
-fn is_at(file: &File, path: &Path) -> bool {
-    matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
 }
 
 pub(super) fn a_few_at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {

@@ -6,13 +6,13 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, ClientBuilder, Response};
 use reqwest::header::{CONTENT_RANGE, CONTENT_TYPE, RANGE, RETRY_AFTER};
-use reqwest::{StatusCode, Url};
+use reqwest::{Proxy, StatusCode, Url};
 
 use crate::host::Variables;
 use crate::install::Task;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, SafeUrl, hide_secrets};
 
 const STALL_VARIABLE: &str = "GPUENV_HTTP_TIMEOUT";
 const STALL: Duration = Duration::from_secs(30);
@@ -24,6 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Http {
     client: OnceLock<Result<Client, String>>,
+    proxies: Vec<Proxy>,
     stall: Duration,
     /// Servers that could not be connected to, with the cause, so that planning again does not wait for each anew.
     dead: Mutex<BTreeMap<String, String>>,
@@ -42,7 +43,8 @@ impl Http {
         let stall = stall.map_err(|cause| {
             Error::input("usage", format!("{STALL_VARIABLE}: {cause}")).hint("write it as 90s or 5m")
         })?;
-        Ok(Self { client: OnceLock::new(), stall: stall.unwrap_or(STALL), dead: Mutex::default() })
+        let proxies = super::proxy::proxies(variables);
+        Ok(Self { client: OnceLock::new(), proxies, stall: stall.unwrap_or(STALL), dead: Mutex::default() })
     }
 
     /// Whether the file is there, without reading it. A server that is only busy counts as reachable.
@@ -130,6 +132,8 @@ impl Http {
     fn client(&self) -> Result<&Client, String> {
         let build = || {
             let builder = Client::builder().user_agent(concat!("gpuenv/", env!("CARGO_PKG_VERSION")));
+            // After a redirect, `Referer` would tell the next server the query, and so a signature.
+            let builder = self.proxies.iter().cloned().fold(builder.no_proxy().referer(false), ClientBuilder::proxy);
             builder.connect_timeout(CONNECT).timeout(self.stall).build().map_err(|error| cause_of(&error))
         };
         self.client.get_or_init(build).as_ref().map_err(Clone::clone)
@@ -195,18 +199,14 @@ fn header(response: &Response, name: reqwest::header::HeaderName) -> &str {
 /// The innermost error is the one that says what happened.
 fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |error| error.source()).last();
-    match innermost.map(ToString::to_string).unwrap_or_default() {
-        cause if cause.contains("certificate") => format!("{cause}; {}", super::trust::ADVICE),
+    match innermost.map(|error| hide_secrets(&error.to_string())).unwrap_or_default() {
+        cause if cause.contains("certificate") => format!("{cause}; {}", super::trust::advice()),
         cause => cause,
     }
 }
 
-/// A mirror's address may hold a password, so only its host and path are shown.
 fn unreachable(url: &Url, cause: &str) -> Error {
-    Error::broken(
-        "unreachable",
-        format!("could not download {}{}: {cause}", url.origin().ascii_serialization(), url.path()),
-    )
+    Error::broken("unreachable", format!("could not download {}: {cause}", SafeUrl::from(url.clone())))
 }
 
 #[cfg(test)]

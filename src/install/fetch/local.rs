@@ -9,27 +9,33 @@ use sha2::{Digest, Sha256};
 
 use super::{Fetched, Fetcher};
 use crate::install::Task;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, SafeUrl, lookup};
 use crate::store::Artifact;
 
 /// A flat set of files by name, as `gpuenv bundle` writes it.
 #[derive(Clone, Debug)]
 pub enum Mirror {
     Folder(PathBuf),
-    Url(Url),
+    /// Its path ends in a slash.
+    Url(SafeUrl),
 }
 
 impl FromStr for Mirror {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let folder = match Url::parse(&format!("{}/", text.trim().trim_end_matches('/'))) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(Self::Url(url)),
+        let folder = match SafeUrl::new(text.trim()).expose() {
+            Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
+                url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+                return Ok(Self::Url(url.into()));
+            }
             Ok(url) if url.scheme() == "file" => url.to_file_path().unwrap_or_default(),
             _ => PathBuf::from(text),
         };
-        let found = std::path::absolute(folder).ok().filter(|folder| folder.is_dir());
-        found.map(Self::Folder).ok_or_else(|| format!("`{text}` is neither a folder nor an http(s) address"))
+        match std::path::absolute(folder) {
+            Ok(folder) if lookup::is_dir(&folder).map_err(|cause| cause.to_string())? => Ok(Self::Folder(folder)),
+            _ => Err("it is neither a folder nor an http(s) address".to_owned()),
+        }
     }
 }
 
@@ -46,13 +52,14 @@ impl Fetcher<'_> {
         [self.drop_folder(), self.store.drop_folder()]
     }
 
-    fn in_mirror_folder(&self, file: &str) -> Option<PathBuf> {
-        self.mirror_folders().into_iter().map(|folder| folder.join(file)).find(|path| path.is_file())
+    fn in_mirror_folder(&self, file: &str) -> io::Result<Option<PathBuf>> {
+        self.mirror_folders().into_iter().find_map(|folder| readable_file(folder.join(file)).transpose()).transpose()
     }
 
+    /// The file's name is joined to the mirror's path, and the mirror's query is kept.
     fn on_mirror_server(&self, file: &str) -> Option<Url> {
         let Some(Mirror::Url(base)) = &self.settings.mirror else { return None };
-        let mut url = base.clone();
+        let mut url = base.expose().ok()?;
         url.path_segments_mut().ok()?.pop_if_empty().push(file);
         Some(url)
     }
@@ -61,32 +68,47 @@ impl Fetcher<'_> {
         self.on_mirror_server(file).filter(|url| self.http.probe(url).is_ok())
     }
 
-    /// A mirror that is down must not look like one that lacks the file.
-    pub(super) fn why_not_mirrored(&self, file: &str) -> String {
-        match self.on_mirror_server(file).and_then(|url| self.http.probe(&url).err()) {
+    /// A mirror that is down, or a cache that cannot be read, must not look like one that lacks the file.
+    pub(super) fn why_not_at_hand(&self, file: &str, sha256: Option<&str>) -> String {
+        let mirror = match self.on_mirror_server(file).and_then(|url| self.http.probe(&url).err()) {
             Some(cause) => format!("the mirror does not give it ({cause})"),
             None => "it is in no mirror".to_owned(),
+        };
+        match self.cache_entry(file, sha256) {
+            Err(cause) => format!("the cache cannot be read ({cause}), {mirror}"),
+            Ok(_) => mirror,
         }
     }
 
-    pub(super) fn is_at_hand(&self, file: &str, sha256: Option<&str>) -> bool {
-        let is_cached = sha256.is_some_and(|sha256| self.store.cached(sha256, file).is_file());
-        is_cached || self.in_mirror_folder(file).is_some() || self.in_mirror_server(file).is_some()
+    pub(super) fn is_at_hand(&self, file: &str, sha256: Option<&str>) -> Result<bool> {
+        let is_cached = matches!(self.cache_entry(file, sha256), Ok(Some(_)));
+        Ok(is_cached || self.in_mirror_folder(file)?.is_some() || self.in_mirror_server(file).is_some())
     }
 
-    pub(super) fn not_at_hand<'x>(&self, artifacts: &'x [Artifact]) -> Vec<&'x Artifact> {
-        artifacts.iter().filter(|artifact| !self.is_at_hand(&artifact.file, Some(&artifact.sha256))).collect()
+    pub(super) fn not_at_hand<'x>(&self, artifacts: &'x [Artifact]) -> Result<Vec<&'x Artifact>> {
+        let absent = |one: &'x Artifact| Ok((!self.is_at_hand(&one.file, Some(&one.sha256))?).then_some(one));
+        artifacts.iter().map(absent).filter_map(Result::transpose).collect()
     }
 
-    /// A mirror's file is used where it lies. A damaged copy in the cache is dropped; one in a mirror is an error.
+    /// A line of an [`Obstacle`](super::Obstacle) for a pinned file that is not at hand.
+    pub(super) fn lack_at_hand(&self, artifact: &Artifact) -> String {
+        format!("{}: {}", artifact.file, self.why_not_at_hand(&artifact.file, Some(&artifact.sha256)))
+    }
+
+    /// The cause for which a pinned file cannot be fetched, with the one for which the cache does not serve.
+    pub(super) fn lack_at_source(&self, artifact: &Artifact, cause: &str) -> String {
+        match self.cache_entry(&artifact.file, Some(&artifact.sha256)) {
+            Err(_) => format!("{}, and {cause}", self.lack_at_hand(artifact)),
+            Ok(_) => format!("{}: {cause}", artifact.file),
+        }
+    }
+
+    /// A mirror's file is used where it lies. One that is damaged or cannot be read is an error.
     pub(super) fn at_hand(&self, file: &str, sha256: Option<&str>, task: &dyn Task) -> Result<Option<Fetched>> {
-        if let Some(cached) = sha256.map(|sha256| self.store.cached(sha256, file)).filter(|path| path.is_file()) {
-            match checked(&cached, file, sha256) {
-                Ok(fetched) => return Ok(Some(fetched)),
-                Err(_) => fs_err::remove_file(cached)?,
-            }
+        if let Some(fetched) = self.cached(file, sha256) {
+            return Ok(Some(fetched));
         }
-        if let Some(path) = self.in_mirror_folder(file) {
+        if let Some(path) = self.in_mirror_folder(file)? {
             return checked(&path, file, sha256)
                 .map(Some)
                 .map_err(|error| error.hint(format!("replace {} with the right file", path.display())));
@@ -101,29 +123,28 @@ impl Fetcher<'_> {
 
     /// All of these files, if every one is at hand.
     pub(super) fn all_at_hand(&self, artifacts: &[Artifact], task: &dyn Task) -> Result<Option<Vec<Fetched>>> {
-        if artifacts.is_empty() || !self.not_at_hand(artifacts).is_empty() {
+        if artifacts.is_empty() || !self.not_at_hand(artifacts)?.is_empty() {
             return Ok(None);
         }
         task.stage("checking");
         super::direct::a_few_at_once(artifacts, |artifact| self.at_hand(&artifact.file, Some(&artifact.sha256), task))
             .map(|found| found.into_iter().collect())
     }
+}
 
-    /// Checks a file that was just fetched, and moves it into the cache.
-    pub(super) fn keep(&self, path: &Path, file: &str, sha256: Option<&str>) -> Result<Fetched> {
-        let artifact = checked(path, file, sha256)?.artifact;
-        fs_err::create_dir_all(self.store.cache("files")?.join(&artifact.sha256))?;
-        let cached = self.store.cached(&artifact.sha256, file);
-        fs_err::rename(path, &cached)?;
-        Ok(Fetched { path: cached, artifact })
+/// `None` where no file is there, and an error where one may be and cannot be opened.
+pub(super) fn readable_file(path: PathBuf) -> io::Result<Option<PathBuf>> {
+    if !lookup::is_file(&path)? {
+        return Ok(None);
     }
+    Ok(lookup::unless_absent(fs_err::File::open(&path))?.map(|_| path))
 }
 
 pub(super) fn pinned_hash<'x>(artifacts: &'x [Artifact], file: &str) -> Option<&'x str> {
     artifacts.iter().find(|artifact| artifact.file == file).map(|artifact| artifact.sha256.as_str())
 }
 
-fn checked(path: &Path, file: &str, expected: Option<&str>) -> Result<Fetched> {
+pub(super) fn checked(path: &Path, file: &str, expected: Option<&str>) -> Result<Fetched> {
     let sha256 = sha256_of(path)?;
     if expected != Some(&sha256) && is_web_page(path)? {
         return Err(Error::broken(

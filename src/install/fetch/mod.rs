@@ -1,5 +1,6 @@
 //! Gets a step's files, each checked by its sha256 before use: from the cache, a mirror, or their source.
 
+mod cache;
 mod conda;
 mod conda_cause;
 mod direct;
@@ -7,6 +8,7 @@ mod http;
 mod local;
 mod old_pip;
 mod pip;
+mod proxy;
 mod tags;
 mod trust;
 
@@ -24,10 +26,11 @@ use crate::host::Variables;
 use crate::plan::{Pick, Step, TargetSpec};
 use crate::process::{self, Output};
 use crate::recipe::Source;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, hide_secrets_in_output, lookup};
 use crate::store::{Artifact, Store};
 
 pub use local::{Mirror, sha256_of};
+pub use proxy::with_encoded_credentials;
 
 /// How long a client may take over a question.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -57,8 +60,10 @@ pub struct Fetcher<'a> {
     /// The wheels that such a pip found for each requirement.
     old_pip_links: Mutex<BTreeMap<String, Vec<old_pip::Link>>>,
     /// The CAs for each client, where it is given any.
-    pip_cas: OnceLock<Option<TempDir>>,
-    conda_cas: OnceLock<Option<TempDir>>,
+    pip_cas: OnceLock<Result<Option<TempDir>>>,
+    conda_cas: OnceLock<Result<Option<TempDir>>>,
+    /// Holds the files that the cache could not take, for as long as the install runs.
+    uncached: Mutex<Vec<TempDir>>,
     /// The files that conda chose for each list of specs.
     solved: Mutex<BTreeMap<Vec<String>, Vec<String>>>,
 }
@@ -99,6 +104,7 @@ impl<'a> Fetcher<'a> {
             old_pip_links: Mutex::default(),
             pip_cas: OnceLock::new(),
             conda_cas: OnceLock::new(),
+            uncached: Mutex::default(),
             solved: Mutex::default(),
         })
     }
@@ -116,14 +122,15 @@ impl<'a> Fetcher<'a> {
         let (lacks, closes) = match step.source {
             Source::Pip => self.lacking_wheels(step)?,
             Source::Conda => self.lacking_conda_packages(step)?,
-            _ => (self.lacking_downloads(step), false),
+            _ => (self.lacking_downloads(step)?, false),
         };
         Ok((!lacks.is_empty()).then(|| Obstacle { pick: step.pick(), closes: closes.then_some(step.source), lacks }))
     }
 
     /// The sources to pass over because nothing could serve them.
     pub fn closed_sources(&self) -> Vec<Source> {
-        let has_mirror = self.settings.mirror.is_some() || self.store.drop_folder().is_dir();
+        // One that cannot be read counts, so that the search in it says why.
+        let has_mirror = self.settings.mirror.is_some() || lookup::is_dir(&self.store.drop_folder()).unwrap_or(true);
         let no_pip = !has_mirror && !self.may_have_pip();
         let no_conda = self.conda_on_path().is_none() && self.settings.micromamba.is_none();
         [(Source::Pip, no_pip), (Source::Conda, no_conda)]
@@ -162,7 +169,8 @@ impl<'a> Fetcher<'a> {
     fn client_failure(&self, name: &str, command: &Command, output: &Output, cause: fn(&Output) -> String) -> Error {
         let logged = || -> Result<Error> {
             let (_, log) = self.store.log(name)?;
-            fs_err::write(&log, format!("$ {}\n{}{}", process::spell(command), output.stdout, output.stderr))?;
+            let printed = hide_secrets_in_output(&format!("{}{}", output.stdout, output.stderr));
+            fs_err::write(&log, format!("$ {}\n{printed}", process::spell(command)))?;
             Ok(Error::broken("fetch-failed", format!("{name} {}: {}", output.end, cause(output)))
                 .hint(format!("its log is {}", log.display())))
         };
@@ -171,5 +179,5 @@ impl<'a> Fetcher<'a> {
 }
 
 fn last_line(text: &str) -> String {
-    text.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it gave no reason").to_owned()
+    hide_secrets_in_output(text.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it gave no reason"))
 }

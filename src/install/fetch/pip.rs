@@ -13,7 +13,7 @@ use super::{Fetched, Fetcher, Mirror, PATIENCE, last_line, trust};
 use crate::install::Task;
 use crate::plan::Step;
 use crate::process::{self, End, Output};
-use crate::stack::{Error, Result, Version, wheel_name};
+use crate::stack::{Error, Result, Version, lookup, wheel_name};
 
 pub const HOW_TO_GET: &str = "get pip from the distribution (python3-pip) or with `python3 -m ensurepip --user`";
 
@@ -66,19 +66,21 @@ impl Fetcher<'_> {
         }
         let hash_of =
             |file: &str| pinned_hash(&step.artifacts, file).or(self.settings.checksums.get(file).map(String::as_str));
-        if let Some(files) = self.wheels_in_mirror(step) {
+        if let Some(files) = self.wheels_in_mirror(step)? {
             task.stage("checking");
             let fetched = a_few_at_once(&files, |file| self.at_hand(file, hash_of(file), task))?;
             return Ok(fetched.into_iter().flatten().collect());
         }
         task.stage("fetching with pip");
         let scratch = self.store.scratch()?;
-        let mut command =
-            self.pip_command(&["download", "--no-deps", "--progress-bar=off", ANY_PYTHON]).map_err(|cause| {
-                let files: Vec<&str> = self.not_at_hand(&step.artifacts).iter().map(|one| one.file.as_str()).collect();
-                Error::broken("unreachable", format!("{} ({}): {cause}", step.title(), files.join(", ")))
-                    .hint("run it where pip reaches its index, or name a folder that has the files with --mirror")
-            })?;
+        let mut command = match self.pip_command(&["download", "--no-deps", "--progress-bar=off", ANY_PYTHON]) {
+            Ok(command) => command,
+            Err(cause) => {
+                let files: Vec<&str> = self.not_at_hand(&step.artifacts)?.iter().map(|one| one.file.as_str()).collect();
+                return Err(Error::broken("unreachable", format!("{} ({}): {cause}", step.title(), files.join(", ")))
+                    .hint("run it where pip reaches its index, or name a folder that has the files with --mirror"));
+            }
+        };
         command.args(self.platform_flags()).arg("--dest").arg(scratch.path()).args(&step.packages);
         let output = process::run(&mut command, Duration::MAX)?;
         if is_too_old(&output) {
@@ -101,23 +103,22 @@ impl Fetcher<'_> {
 
     /// What is lacking, and whether the index as a whole is out of reach.
     pub(super) fn lacking_wheels(&self, step: &Step) -> Result<(Vec<String>, bool)> {
-        let absent: Vec<&String> = match step.artifacts.as_slice() {
-            [] if self.wheels_in_mirror(step).is_some() => Vec::new(),
-            [] => step.packages.iter().collect(),
-            pinned => self.not_at_hand(pinned).iter().map(|artifact| &artifact.file).collect(),
-        };
-        if absent.is_empty() {
+        let absent = self.not_at_hand(&step.artifacts)?;
+        if absent.is_empty() && (!step.artifacts.is_empty() || self.wheels_in_mirror(step)?.is_some()) {
             return Ok(Default::default());
         }
-        if self.settings.offline && !step.artifacts.is_empty() {
-            let lack = |file: &&String| format!("{file}: {}, and --offline is set", self.why_not_mirrored(file));
-            return Ok((absent.iter().map(lack).collect(), false));
+        if self.settings.offline && !absent.is_empty() {
+            let lacks = absent.iter().map(|one| format!("{}, and --offline is set", self.lack_at_hand(one)));
+            return Ok((lacks.collect(), false));
         }
         let Some((first, others)) = step.packages.split_first() else { return Ok(Default::default()) };
 
         match self.listing(first)? {
+            Listing::Failed { cause, is_network } if absent.is_empty() => {
+                Ok((step.packages.iter().map(|name| format!("{name}: {cause}")).collect(), is_network))
+            }
             Listing::Failed { cause, is_network } => {
-                Ok((absent.iter().map(|name| format!("{name}: {cause}")).collect(), is_network))
+                Ok((absent.iter().map(|one| self.lack_at_source(one, &cause)).collect(), is_network))
             }
             // pip lists no withdrawn release and still fetches it, so a pinned file is not looked for in the list.
             _ if !step.artifacts.is_empty() => Ok(Default::default()),
@@ -166,18 +167,31 @@ impl Fetcher<'_> {
             self.pip().and_then(<[_]>::split_first).ok_or("it is in no mirror, and pip cannot be found")?;
         let mut command = self.client(program);
         command.args(first).args(arguments).args(["--only-binary=:all:", "--disable-pip-version-check", "--no-input"]);
-        command
-            .args(server.map(|url| format!("--find-links={url}")))
-            .args(self.settings.offline.then_some("--no-index"));
+        command.args(self.settings.offline.then_some("--no-index"));
+        match server {
+            // Every user of a machine can read a command line. The flag adds to a `pip.conf`, and the variable does not.
+            Some(url) if url.has_secret() => {
+                let links = self.variables.get("PIP_FIND_LINKS").cloned().into_iter().chain([url.expose_text()]);
+                command.env("PIP_FIND_LINKS", links.collect::<Vec<_>>().join(" "))
+            }
+            _ => command.args(server.map(|url| format!("--find-links={url}"))),
+        };
         command.env("PIP_REQUIRE_VIRTUALENV", "0").env("PIP_CONSTRAINT", "");
-        self.give_cas_to_pip(&mut command);
+        self.give_cas_to_pip(&mut command).map_err(|error| error.message)?;
         Ok(command)
     }
 
     /// A wheel for each requirement, found by its file name, so that a node with no pip can use a folder of wheels.
-    fn wheels_in_mirror(&self, step: &Step) -> Option<Vec<String>> {
-        let entries = self.mirror_folders().into_iter().filter_map(|folder| folder.read_dir().ok()).flatten();
-        let files: Vec<String> = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+    fn wheels_in_mirror(&self, step: &Step) -> Result<Option<Vec<String>>> {
+        if !step.artifacts.is_empty() {
+            return Ok(None);
+        }
+        let mut files = Vec::new();
+        for folder in self.mirror_folders() {
+            for entry in lookup::unless_absent(fs_err::read_dir(folder))?.into_iter().flatten() {
+                files.extend(entry?.file_name().into_string());
+            }
+        }
         let platforms = Platforms::of(&self.target);
         let wheel_for = |requirement: &String| {
             let (name, version) = name_and_version(requirement);
@@ -186,7 +200,7 @@ impl Fetcher<'_> {
             let ranked = named.filter_map(|file| Some((Reverse(platforms.best_of(file)?.0), file)));
             ranked.max().map(|(_, file)| file.clone())
         };
-        step.packages.iter().map(wheel_for).collect::<Option<_>>().filter(|_| step.artifacts.is_empty())
+        Ok(step.packages.iter().map(wheel_for).collect())
     }
 }
 
@@ -223,5 +237,5 @@ pub fn cause(output: &Output) -> String {
 /// pip's last words are then only that it found nothing.
 fn untrusted(output: &Output) -> Option<String> {
     let is_untrusted = [&output.stderr, &output.stdout].iter().any(|text| text.contains("CERTIFICATE_VERIFY_FAILED"));
-    is_untrusted.then(|| format!("the server's certificate is not trusted; {}", trust::ADVICE))
+    is_untrusted.then(|| format!("the server's certificate is not trusted; {}", trust::advice()))
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
 use super::Fetcher;
-
-pub const ADVICE: &str = "SSL_CERT_FILE names a private CA's certificate";
+use super::local::readable_file;
+use crate::stack::{Result, lookup};
 
 /// Each is read by only one of conda and mamba.
 const SSL_VERIFY: [&str; 2] = ["CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"];
@@ -17,17 +18,18 @@ const BUNDLE: &str = "ca.pem";
 
 impl Fetcher<'_> {
     /// Through the first configuration file that pip reads, since `PIP_CERT` would override the user's files.
-    pub(super) fn give_cas_to_pip(&self, command: &mut Command) {
+    pub(super) fn give_cas_to_pip(&self, command: &mut Command) -> Result<()> {
         let make = || {
-            let folder = bundle(self.cas())?;
-            let config = format!("[global]\ncert = {}\n", folder.path().join(BUNDLE).to_str()?);
-            fs_err::create_dir(folder.path().join("pip")).ok()?;
-            fs_err::write(folder.path().join("pip/pip.conf"), config).ok().map(|()| folder)
+            let Some(folder) = bundle(cas())? else { return Ok(None) };
+            let config = format!("[global]\ncert = {}\n", folder.path().join(BUNDLE).display());
+            fs_err::create_dir(folder.path().join("pip"))?;
+            fs_err::write(folder.path().join("pip/pip.conf"), config)?;
+            Ok(Some(folder))
         };
         if self.variable("PIP_CERT").is_some() {
-            return;
+            return Ok(());
         }
-        let Some(folder) = self.pip_cas.get_or_init(make) else { return };
+        let Some(folder) = self.pip_cas.get_or_init(make).as_ref().map_err(Clone::clone)? else { return Ok(()) };
         // With this setting pip reads no file at all.
         if self.variable("PIP_CONFIG_FILE") == Some("/dev/null") {
             command.env("PIP_CERT", folder.path().join(BUNDLE));
@@ -35,32 +37,28 @@ impl Fetcher<'_> {
         let mut folders = OsString::from(folder.path());
         folders.extend([":", self.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg")].map(OsString::from));
         command.env("XDG_CONFIG_DIRS", folders);
+        Ok(())
     }
 
     /// These variables override the user's files, so they are set only once the client has said that it has no setting.
-    pub(super) fn give_cas_to_conda(&self, command: &mut Command) {
+    pub(super) fn give_cas_to_conda(&self, command: &mut Command) -> Result<()> {
         let make = || {
             // A user who has named CAs to one client means them for the others, which would not read that variable.
             let named = SSL_VERIFY.into_iter().chain(["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]);
-            let named = named.filter_map(|name| self.variable(name)).map(PathBuf::from).find(|path| path.exists());
-            self.conda_setting("ssl_verify").filter(|setting| setting == true || setting == "<system>")?;
-            bundle(named.map_or_else(|| self.cas(), |path| vec![path]))
+            let mut named = named.filter_map(|name| self.variable(name)).map(PathBuf::from);
+            let named = named.find(|path| lookup::exists(path).unwrap_or(true));
+            match self.conda_setting("ssl_verify") {
+                Some(setting) if setting == true || setting == "<system>" => {
+                    bundle(named.map_or_else(cas, |path| vec![path]))
+                }
+                _ => Ok(None),
+            }
         };
-        if let Some(folder) = self.conda_cas.get_or_init(make) {
+        if let Some(folder) = self.conda_cas.get_or_init(make).as_ref().map_err(Clone::clone)? {
             // conda refuses its variable beside that variable's other spelling.
             command.envs(SSL_VERIFY.map(|name| (name, folder.path().join(BUNDLE)))).env_remove("CONDA_VERIFY_SSL");
         }
-    }
-
-    /// The files and folders of the CAs that the user has named for every program, or else the system's.
-    fn cas(&self) -> Vec<PathBuf> {
-        let folders = self.variable("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
-        let named: Vec<PathBuf> = folders.chain(self.variable("SSL_CERT_FILE").map(PathBuf::from)).collect();
-        if !named.is_empty() {
-            return named;
-        }
-        let system = openssl_probe::probe();
-        system.cert_file.map_or(system.cert_dir, |file| vec![file])
+        Ok(())
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -68,20 +66,53 @@ impl Fetcher<'_> {
     }
 }
 
+/// What to do about a certificate that is not trusted, with each file of CAs that cannot be read.
+pub fn advice() -> String {
+    let files = cas().into_iter().flat_map(|place| files_in(&place).unwrap_or_else(|cause| vec![Err(cause)]));
+    let unread = files.filter_map(Result::err).map(|cause| format!("; {cause}"));
+    format!("SSL_CERT_FILE names a private CA's certificate{}", unread.collect::<String>())
+}
+
+/// The files and folders of the CAs that the user has named for every program, or else the system's.
+fn cas() -> Vec<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let folders = variable("SSL_CERT_DIR");
+    let folders = folders.iter().flat_map(std::env::split_paths);
+    let named: Vec<PathBuf> = folders.chain(variable("SSL_CERT_FILE").map(PathBuf::from)).collect();
+    if !named.is_empty() {
+        return named;
+    }
+    let system = openssl_probe::probe();
+    system.cert_file.map_or(system.cert_dir, |file| vec![file])
+}
+
+/// The place itself must be readable. A directory of CAs often holds a server's own files too, which only root may read,
+/// so each of its files has an outcome of its own.
+fn files_in(place: &Path) -> io::Result<Vec<io::Result<PathBuf>>> {
+    if !lookup::is_dir(place)? {
+        return Ok(readable_file(place.to_owned())?.into_iter().map(Ok).collect());
+    }
+    let files = fs_err::read_dir(place)?.map(|entry| readable_file(entry?.path()));
+    Ok(files.filter_map(Result::transpose).collect())
+}
+
 /// A folder whose [`BUNDLE`] has each certificate of these files and folders once, since a client takes only one file.
-fn bundle(places: Vec<PathBuf>) -> Option<TempDir> {
+fn bundle(places: Vec<PathBuf>) -> Result<Option<TempDir>> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
-    let files = places.into_iter().flat_map(|place| match place.read_dir() {
-        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
-        Err(_) => vec![place],
-    });
     let mut certificates = BTreeSet::new();
-    for bytes in files.filter(|file| file.is_file()).filter_map(|file| fs_err::read(file).ok()) {
-        let text = String::from_utf8_lossy(&bytes);
-        let bodies = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
-        certificates.extend(bodies.map(|(body, _)| format!("{BEGIN}{body}{END}\n")));
+    for place in places {
+        for file in files_in(&place)?.into_iter().flatten() {
+            let bytes = fs_err::read(file)?;
+            let text = String::from_utf8_lossy(&bytes);
+            let bodies = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
+            certificates.extend(bodies.map(|(body, _)| format!("{BEGIN}{body}{END}\n")));
+        }
     }
-    let folder = TempDir::with_prefix("gpuenv-cas-").ok().filter(|_| !certificates.is_empty())?;
-    fs_err::write(folder.path().join(BUNDLE), String::from_iter(certificates)).ok().map(|()| folder)
+    if certificates.is_empty() {
+        return Ok(None);
+    }
+    let folder = TempDir::with_prefix("gpuenv-cas-")?;
+    fs_err::write(folder.path().join(BUNDLE), String::from_iter(certificates))?;
+    Ok(Some(folder))
 }

@@ -27,11 +27,12 @@ impl Installer<'_> {
             job.task.stage(&format!("building, step {number} of {}: {program}", job.build.steps.len()));
             let mut command = Command::new(if program.starts_with("./") { tree.join(program) } else { program.into() });
             command.args(arguments).current_dir(tree).env_clear().envs(&variables);
-            writeln!(log, "$ {}", process::quote_all(&words))?;
+            writeln!(log, "$ {}", process::show_all(&words))?;
             let step_start = log.metadata()?.len();
             let meter = Meter::new(&log_path, step_start, job.build.progress_lines.as_ref())?;
-            let failure = match Running::start_logged(&mut command, &log).map(|running| watch(running, meter, job.task))
-            {
+            let end = Running::start_logged(&mut command, &log).map(|running| watch(running, meter, job.task));
+            process::hide_secrets_in_log(&log_path, step_start)?;
+            let failure = match end {
                 Ok(end) if end.success() => continue,
                 Ok(end) => format!("`{program}` {end}"),
                 Err(cause) => cause.to_string(),

@@ -13,7 +13,7 @@ use super::{Progress, Task};
 use crate::host::node::setup::{REBOOT_DUE, UNFINISHED};
 use crate::host::{Facts, Variables};
 use crate::plan::system::{CACHE, Deed, SystemDownload, SystemPlan, SystemPlanner, SystemStep, Wishes};
-use crate::process::quote_all;
+use crate::process::show_all;
 use crate::recipe::system::Part;
 use crate::stack::{Error, Result, Version};
 use record::{Journal, Replaced};
@@ -103,7 +103,7 @@ impl SystemInstaller<'_> {
         journal: &mut Journal,
         undoes: &mut Vec<Undo>,
     ) -> Result<Option<Version>> {
-        deed.command().into_iter().for_each(|command| task.stage(&quote_all(command)));
+        deed.command().into_iter().for_each(|command| task.stage(&show_all(command)));
         let shell = Shell(self.variables);
         match deed {
             Deed::Run { command, may_be_absent: true, .. } if !shell.has(command) => {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::node::Package;
 use crate::plan::system::{SystemFile, SystemStep};
 use crate::stack::document::Format;
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, Result, Version, hide_secrets};
 use crate::store::{write_json, write_whole};
 
 /// Holds a folder for each run, with `record.json`, `log` and `kept/`.
@@ -94,7 +94,10 @@ impl Journal {
     }
 
     pub fn ran(&mut self, command: &[String], outcome: &str) -> Result<()> {
-        self.record.commands.push(Ran { command: command.to_vec(), outcome: outcome.to_owned() });
+        self.record.commands.push(Ran {
+            command: command.iter().map(|word| hide_secrets(word)).collect(),
+            outcome: outcome.to_owned(),
+        });
         self.save()
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::record::Journal;
 use crate::host::Variables;
-use crate::process::{self, Running, quote_all};
+use crate::process::{self, Running, show_all};
 use crate::stack::{Error, Result};
 
 /// The caller's own may lead to conda's compiler, or lack `sbin`.
@@ -54,7 +54,7 @@ impl Shell<'_> {
 
 /// Where in the log the command's output starts.
 fn announce(words: &[String], journal: &Journal) -> Result<u64> {
-    writeln!(journal.log(), "$ {}", quote_all(words))?;
+    writeln!(journal.log(), "$ {}", show_all(words))?;
     Ok(journal.log().metadata()?.len())
 }
 
@@ -63,11 +63,12 @@ fn conclude(words: &[String], end: std::io::Result<process::End>, start: u64, jo
         Ok(end) => end.to_string(),
         Err(cause) => format!("could not be started: {cause}"),
     };
+    process::hide_secrets_in_log(&journal.log_path(), start)?;
     journal.ran(words, &outcome)?;
     if end.is_ok_and(process::End::success) {
         return Ok(());
     }
-    let message = format!("`{}` {outcome}{}", quote_all(words), process::telling_lines(&journal.log_path(), start)?);
+    let message = format!("`{}` {outcome}{}", show_all(words), process::telling_lines(&journal.log_path(), start)?);
     let hint = format!(
         "the log is {}; mend the cause and run the same command, which goes on from this step",
         journal.log_path().display()

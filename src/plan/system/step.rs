@@ -14,7 +14,7 @@ use crate::host::software::Install;
 use crate::plan::{Step, Target};
 use crate::recipe::system::Part;
 use crate::recipe::{Proof, Source};
-use crate::stack::{Component, Key, Result, Version};
+use crate::stack::{Component, Key, Result, Version, hide_secrets};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SystemStep {
@@ -44,7 +44,7 @@ pub struct SystemStep {
     pub downloads: Vec<SystemDownload>,
     /// The files that it writes. By hand, write them before the commands.
     pub files: Vec<SystemFile>,
-    /// Run as root, in this order.
+    /// Run as root, in this order. Here and in the files, `***` stands for the credentials or the query of a URL.
     pub commands: Vec<Vec<String>>,
     /// It takes effect at the next boot.
     pub reboot: bool,
@@ -114,6 +114,8 @@ impl SystemPlanner<'_> {
         let needs = offer.part.needs().iter().filter(|part| chosen.offers.contains_key(part));
         let on_host = self.system_copies(offer.part).find(|install| Some(&install.version) == offer.version.as_ref());
         let source = offer.way.map_or(Source::Host, |way| way.from);
+        let shown_file = |file: &SystemFile| SystemFile { content: hide_secrets(&file.content), ..file.clone() };
+        let shown_command = |command: &Vec<String>| command.iter().map(|word| hide_secrets(word)).collect();
         SystemStep {
             needs: needs.map(ToString::to_string).collect(),
             build: offer.way.map(|way| way.name.clone()),
@@ -121,8 +123,8 @@ impl SystemPlanner<'_> {
             built_for: offer.built_for.clone(),
             prefix: script.prefix.map(PathBuf::from).or(on_host.map(|install| install.prefix.clone())),
             downloads: script.downloads,
-            files: script.deeds.iter().filter_map(Deed::file).cloned().collect(),
-            commands: script.deeds.iter().filter_map(Deed::command).cloned().collect(),
+            files: script.deeds.iter().filter_map(Deed::file).map(shown_file).collect(),
+            commands: script.deeds.iter().filter_map(Deed::command).map(shown_command).collect(),
             reboot: offer.way.is_some_and(|way| way.reboot || offer.part == Part::Driver),
             ran: offer.way.map(|way| way.ran.unwrap_or(Proof::Never)),
             never_run_on_hardware: offer.way.is_some_and(|way| !way.ran_on_hardware),

@@ -68,6 +68,11 @@ fn mamba_keeps_its_root_prefix_and_with_it_the_sites_settings() {
 }
 
 #[test]
+fn the_scratch_prefix_has_the_name_that_mamba_leaves_out_of_the_users_environments() {
+    lock_with("micromamba", "echo \"prefix ${5##*/}\" >&2; exit 1").1.exits(3).says("prefix placehold_pl");
+}
+
+#[test]
 fn a_package_in_the_users_own_cache_is_copied_from_there() {
     let link = r#""actions": {"LINK": [{"name": "tool-kit", "version": "1", "build_string": "0"}, {"name": "micromamba", "version": "2", "build_string": "0"}]}"#;
     let script = format!("echo cached > own/micromamba-2-0.conda; echo '{{\"pkgs_dirs\": [\"own\"], {link}}}'");

@@ -15,6 +15,8 @@ pub struct Request {
     pub is_probe: bool,
     /// The requests for this target before it that were no probes.
     pub earlier: usize,
+    /// Each as `name: value`.
+    pub headers: Vec<String>,
 }
 
 pub enum Reply {
@@ -80,6 +82,7 @@ fn read(stream: &TcpStream, requests: &Mutex<Vec<Request>>) -> io::Result<Reques
         earlier: requests.iter().filter(|other| other.target == target && !other.is_probe).count(),
         from: range.split('-').next().unwrap().parse().unwrap(),
         is_probe: range == "0-0",
+        headers: lines[1..].to_vec(),
         target,
     };
     requests.push(request.clone());
