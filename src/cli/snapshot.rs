@@ -19,7 +19,7 @@ pub struct Args {
     root: Option<PathBuf>,
     #[command(flatten)]
     examine: ExamineArgs,
-    /// Replace host names, user names, addresses, UUIDs and GUIDs
+    /// Replace every name, address and part of a path that is not known to be harmless
     #[arg(long)]
     redact: bool,
     #[command(flatten)]

@@ -78,8 +78,7 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     let shared = Arc::new((scope.clone(), variables, node));
     let software = Part::start(root, with(&shared, software::inspect));
     let rdma = Part::start(root, with(&shared, rdma::inspect));
-    let (software, mut rdma) = (software.finish(left()).unwrap_or_default(), rdma.finish(left()).unwrap_or_default());
-    rdma.nccl_conf.retain(|name, setting| !variables::is_secret(name, &setting.value));
+    let (software, rdma) = (software.finish(left()).unwrap_or_default(), rdma.finish(left()).unwrap_or_default());
     let mut node = shared.2.clone();
     let has_nvml = software.libraries.get("libnvidia-ml.so.1").is_some_and(|library| !library.stub);
     let question = question.or_else(|| (root.is_live() && has_nvml && node.only_nvml_knows()).then(Question::ask));
@@ -90,6 +89,7 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
         let own = node.clone();
         node = Part::start(root, |root| own.with_unpacked_modules(root)).finish(left()).unwrap_or(node);
     }
+    node.nvidia.params.retain(|name, _| variables::JUDGED.driver_parameters.contains(name));
     let variables = variables::worth_keeping(&shared.1);
     Facts { node, software, rdma, variables, ..blank() }
 }

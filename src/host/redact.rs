@@ -1,138 +1,193 @@
-//! Replaces what identifies a site in a snapshot, and leaves what a diagnosis turns on.
+//! Prepares a snapshot for the public. Text stays only where it is known to be harmless, and equal texts get equal
+//! placeholders, so that doctor gives the same findings.
+//!
+//! The snapshot is walked beside its schema, which tells versions, addresses and fixed words from free text. A field
+//! that is not named here is treated as a path, so a new one leaks nothing.
 
 mod addresses;
+mod devices;
+mod words;
 
-use std::collections::BTreeSet;
-
-use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::Facts;
+use super::variables::JUDGED;
 use crate::stack::{Error, Result};
 use addresses::Scrambler;
+use devices::DeviceNames;
+use words::Placeholders;
 
-/// Below these, a folder called `ubuntu` or `nvidia` is not named after the user or host of that name.
-const SYSTEM_FOLDERS: [&str; 9] =
-    ["/usr/", "/etc/", "/lib", "/bin/", "/sbin/", "/proc/", "/sys/", "/dev/", "/var/lib/"];
-/// A setting with one of these words in its name names other hosts.
-const HOST_WORDS: [&str; 12] = [
-    "ENDPOINT", "HOST", "HOSTLIST", "HOSTNAME", "HOSTS", "MASTER", "NODE", "NODELIST", "NODENAME", "NODES", "SERVER",
-    "URI",
-];
-/// The fields that hold an address or a setting. Elsewhere, four dotted numbers are a version.
-const ADDRESS_FIELDS: [&str; 3] = ["value", "address", "addresses"];
+/// The first number that Linux gives to a person.
+const FIRST_USER: u32 = 1000;
+
+/// What a field's text is.
+#[derive(Clone, Copy)]
+enum Text {
+    /// The kernel, the firmware or gpuenv has worded it, and it is the same on every node of its kind.
+    Fixed,
+    /// The name or release of a system, a package or a module, which a site may have built itself.
+    Label,
+    /// The name of an RDMA device or a network interface.
+    Device,
+    /// A library's message, which may name a path.
+    Message,
+    Path,
+}
+
+impl Text {
+    fn of(owner: &str, field: &str) -> Self {
+        match (owner, field) {
+            ("Facts", "gpuenv")
+            | ("Os", "signatures_enforced")
+            | ("Gpu", "name" | "pci_id" | "vbios")
+            | ("Device", "firmware" | "model")
+            | ("Port", "state" | "physical")
+            | ("PciDevice", "vendor" | "device" | "class" | "iommu" | "parents")
+            | (_, "slot" | "management_slots") => Self::Fixed,
+            ("Os", "id" | "name" | "kernel")
+            | ("Kernel", "release")
+            | ("Package" | "LoadedModule", _)
+            | ("Node", "modules")
+            | ("PciDevice" | "Device", "driver") => Self::Label,
+            ("Device" | "Interface", "name") | (_, "netdev") => Self::Device,
+            ("Outcome", "failed") => Self::Message,
+            _ => Self::Path,
+        }
+    }
+}
 
 pub fn redact(facts: &Facts) -> Result<Facts> {
-    let failed = |cause: &dyn std::error::Error| Error::broken("redact", format!("could not redact: {cause}"));
-    let mut tree = serde_json::to_value(facts).map_err(|cause| failed(&cause))?;
-    let redactor = Redactor::new(facts, &tree.to_string()).map_err(|cause| failed(&cause))?;
-    redactor.walk(&mut tree, "");
-    let mut facts: Facts = serde_json::from_value(tree).map_err(|cause| failed(&cause))?;
-    facts.node.hostname = facts.node.hostname.map(|_| "host".to_owned());
-    Ok(facts)
-}
+    let failed = |cause: serde_json::Error| Error::broken("redact", format!("could not redact: {cause}"));
+    let (schema, mut tree) = (schemars::schema_for!(Facts).to_value(), serde_json::to_value(facts).map_err(failed)?);
+    let mut redactor = Redactor::new(facts, &schema["$defs"]);
+    redactor.walk(&mut tree, &schema, "Facts", "");
+    let mut redacted: Facts = serde_json::from_value(tree).map_err(failed)?;
 
-struct Redactor {
-    /// Host and user names, longest first, each with its stand-in.
-    names: Vec<(Regex, String)>,
-    home: Option<String>,
-    uuids: Vec<String>,
-    uuid: Regex,
-    scrambler: Scrambler,
-}
-
-impl Redactor {
-    fn new(facts: &Facts, json: &str) -> Result<Self, regex::Error> {
-        let in_homes = Regex::new(r"/(?:home[0-9]*|[Uu]sers)/([\w.@-]+)")?;
-        let mut users: BTreeSet<&str> =
-            in_homes.captures_iter(json).filter_map(|found| Some(found.get(1)?.as_str())).collect();
-        users.extend(facts.variables.get("HOME").and_then(|home| home.rsplit('/').find(|part| !part.is_empty())));
-        users.remove("root");
-        let hosts = facts.node.hostname.iter().flat_map(|name| [name.as_str(), name.split('.').next().unwrap_or(name)]);
-        let mut names: Vec<(&str, String)> = hosts.map(|name| (name, "host".to_owned())).collect();
-        names
-            .extend(facts.node.hostname.iter().filter_map(|name| Some((name.split_once('.')?.1, "domain".to_owned()))));
-        names.extend(users.into_iter().zip(1..).map(|(name, number)| (name, format!("user{number}"))));
-        names.retain(|(name, _)| !name.is_empty());
-        names.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
-        let word = |name: &str| Regex::new(&format!(r"(?i)(^|[^[:alnum:]]){}($|[^[:alnum:]])", regex::escape(name)));
-        Ok(Self {
-            names: names.into_iter().map(|(name, new)| Ok((word(name)?, new))).collect::<Result<_, regex::Error>>()?,
-            home: facts.variables.get("HOME").filter(|home| home.len() > 1).cloned(),
-            uuids: facts.node.gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect(),
-            uuid: Regex::new("(GPU|MIG)-[[:xdigit:]][[:xdigit:]-]*")?,
-            scrambler: Scrambler::new()?,
+    // How a setting is redacted depends on its name.
+    redacted.variables =
+        facts.variables.iter().map(|(name, value)| (name.clone(), redactor.setting(name, value))).collect();
+    redacted.rdma.nccl_conf = facts
+        .rdma
+        .nccl_conf
+        .clone()
+        .into_iter()
+        .map(|(name, mut line)| {
+            line.value = redactor.setting(&name, &line.value);
+            line.file = redactor.placeholders.path(&line.file.to_string_lossy()).into();
+            (if JUDGED.has_variable(&name) { name } else { redactor.placeholders.label(&name) }, line)
         })
+        .collect();
+    for (gpu, plain) in redacted.node.gpus.iter_mut().zip(&facts.node.gpus) {
+        gpu.uuid = plain.uuid.as_deref().map(|uuid| redactor.uuid_for(uuid));
+    }
+    redacted.node.hostname = facts.node.hostname.as_ref().map(|_| "host".to_owned());
+    let process = &mut redacted.node.process;
+    process.uid = process.uid.map(|uid| if uid == 0 { 0 } else { FIRST_USER });
+    process.groups.iter_mut().filter(|group| **group != 0).zip(FIRST_USER..).for_each(|(group, new)| *group = new);
+    Ok(redacted)
+}
+
+struct Redactor<'a> {
+    /// The schema of each type, by its name.
+    types: &'a Value,
+    placeholders: Placeholders,
+    devices: DeviceNames,
+    scrambler: Scrambler,
+    uuids: Vec<String>,
+}
+
+impl<'a> Redactor<'a> {
+    fn new(facts: &Facts, types: &'a Value) -> Self {
+        Self {
+            types,
+            placeholders: Placeholders::new(facts),
+            devices: DeviceNames::default(),
+            scrambler: Scrambler::default(),
+            uuids: facts.node.gpus.iter().filter_map(|gpu| Some(gpu.uuid.as_ref()?.to_lowercase())).collect(),
+        }
     }
 
-    /// `field` is the name that `value` stands under; a setting's name is in upper case.
-    fn walk(&self, value: &mut Value, field: &str) {
+    /// `value` stands in this field of the type `owner`.
+    fn walk(&mut self, value: &mut Value, schema: &'a Value, owner: &'a str, field: &str) {
+        let forms = self.forms(schema, owner);
         match value {
-            Value::String(text) => *text = self.text(text, field),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, field)),
+            Value::String(text) => {
+                let is_word = |form: &Value| {
+                    form["const"] == **text
+                        || form["enum"].as_array().is_some_and(|all| all.iter().any(|one| one == text))
+                };
+                if forms.iter().any(|(form, _)| form["format"] == "ip" || form["format"] == "ipv6") {
+                    *text = self.scrambler.address(text);
+                } else if !forms.iter().any(|(form, name)| *name == "Version" || is_word(form)) {
+                    *text = self.text(text, Text::of(owner, field));
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    let of_item = |(form, _): &(&'a Value, _)| form["prefixItems"].get(index).or(form.get("items"));
+                    self.walk(item, forms.iter().find_map(of_item).unwrap_or(&Value::Null), owner, field);
+                }
+            }
             Value::Object(fields) => {
-                for (name, value) in std::mem::take(fields) {
-                    let mut value = value;
-                    self.walk(&mut value, if is_setting(field) && name == "value" { field } else { &name });
-                    fields.insert(self.paths(&name), value);
+                for (key, mut value) in std::mem::take(fields) {
+                    let key = match forms.iter().find_map(|(form, name)| Some((form["properties"].get(&key)?, *name))) {
+                        Some((schema, owner)) => {
+                            self.walk(&mut value, schema, owner, &key);
+                            key
+                        }
+                        None => {
+                            let schema = forms.iter().find_map(|(form, _)| form.get("additionalProperties"));
+                            self.walk(&mut value, schema.unwrap_or(&Value::Null), owner, field);
+                            self.text(&key, Text::of(owner, field))
+                        }
+                    };
+                    fields.insert(key, value);
                 }
             }
             _ => {}
         }
     }
 
-    fn text(&self, text: &str, field: &str) -> String {
-        if is_setting(field) && names_hosts(field) && !is_switch(text) {
-            return "redacted".to_owned();
+    /// Each form that a schema allows, with the name of its type.
+    fn forms(&self, schema: &'a Value, name: &'a str) -> Vec<(&'a Value, &'a str)> {
+        if let Some(name) = schema["$ref"].as_str().and_then(|link| link.rsplit('/').next()) {
+            return self.forms(&self.types[name], name);
         }
-        let text = self.uuid.replace_all(text, |found: &Captures| self.stand_in(&found[0]));
-        let text = self.scrambler.device_names(&text);
-        let is_path = text.starts_with('/') || text.contains(":/");
-        if !is_path && (ADDRESS_FIELDS.contains(&field) || is_setting(field) && !field.ends_with("VERSION")) {
-            return self.without_names(&self.scrambler.text(&text));
+        match schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
+            Some(forms) => forms.iter().flat_map(|form| self.forms(form, name)).collect(),
+            None => vec![(schema, name)],
         }
-        self.paths(&text)
     }
 
-    fn paths(&self, list: &str) -> String {
-        let is_home =
-            |path: &str| path.contains("/home/") || self.home.as_ref().is_some_and(|home| path.starts_with(home));
-        let is_own = |path: &str| {
-            is_home(path) || path.contains('/') && !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
-        };
-        let one = |path: &str| match path.split_once("/site-packages/") {
-            Some((prefix, inside)) if is_own(path) => format!("{}/site-packages/{inside}", self.without_names(prefix)),
-            _ if is_own(path) => self.without_names(path),
-            _ => path.to_owned(),
-        };
-        list.split(':').map(one).collect::<Vec<_>>().join(":")
+    fn text(&mut self, text: &str, kind: Text) -> String {
+        match kind {
+            Text::Fixed => text.to_owned(),
+            Text::Label => self.placeholders.label(text),
+            Text::Device => self.devices.list(text),
+            Text::Message => {
+                let (words, from_path) = text.split_at(text.find('/').unwrap_or(text.len()));
+                format!("{words}{}", self.placeholders.path(from_path))
+            }
+            Text::Path => self.placeholders.path(text),
+        }
     }
 
-    fn without_names(&self, text: &str) -> String {
-        let once = |text: String, (name, new): &(Regex, String)| {
-            name.replace_all(&text, format!("${{1}}{new}${{2}}")).into_owned()
+    fn setting(&mut self, name: &str, value: &str) -> String {
+        if JUDGED.device_lists.iter().any(|list| list == name) {
+            return self.devices.list(value);
+        }
+        let entry = |entry: &str| match entry.trim() {
+            uuid if uuid.starts_with("GPU-") || uuid.starts_with("MIG-") => self.uuid_for(uuid),
+            index if index.parse::<i16>().is_ok() => entry.to_owned(),
+            _ => self.placeholders.path(entry),
         };
-        // Twice, since a name that follows itself shares the character between.
-        self.names.iter().chain(&self.names).fold(text.to_owned(), once)
+        value.split(',').map(entry).collect::<Vec<_>>().join(",")
     }
 
     /// CUDA takes the start of a UUID for the whole.
-    fn stand_in(&self, uuid: &str) -> String {
-        let number = self.uuids.iter().position(|known| known.starts_with(uuid)).map_or(0xffff_ffff, |index| index + 1);
-        format!("{}-{number:08x}-0000-0000-0000-000000000000", uuid.get(..3).unwrap_or("GPU"))
+    fn uuid_for(&self, uuid: &str) -> String {
+        let index = self.uuids.iter().position(|known| known.starts_with(&uuid.to_lowercase()));
+        let kind = if uuid.starts_with("MIG-") { "MIG" } else { "GPU" };
+        format!("{kind}-{:08x}-0000-0000-0000-000000000000", index.map_or(0xffff_ffff, |index| index + 1))
     }
-}
-
-fn is_setting(field: &str) -> bool {
-    field.starts_with(|c: char| c.is_ascii_uppercase())
-}
-
-fn names_hosts(setting: &str) -> bool {
-    let name = setting.to_uppercase();
-    name.split('_').any(|word| HOST_WORDS.contains(&word))
-        || ["COMM_ID", "SESSION_ID", "_ADDR"].iter().any(|end| name.ends_with(end))
-}
-
-fn is_switch(text: &str) -> bool {
-    text.is_empty() || text.parse::<i32>().is_ok()
 }

@@ -1,38 +1,45 @@
-//! The inspected process's variables, and which of them are kept.
+//! The inspected process's variables, and which settings are kept.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
 
 use super::node::process_folder;
+use super::software::ccbin_in;
 use super::{Root, Variables};
+use crate::process::quote_all;
+use crate::stack::document::Document;
+use crate::stack::hide_secrets;
 
-const NAMES: [&str; 16] = [
-    "CC",
-    "CONDA_PREFIX",
-    "CPATH",
-    "CUDAARCHS",
-    "CUDACXX",
-    "CUDAHOSTCXX",
-    "CXX",
-    "GPUENV_ENV",
-    "HOME",
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "LIBRARY_PATH",
-    "PATH",
-    "PYTHONPATH",
-    "TORCH_CUDA_ARCH_LIST",
-    "VIRTUAL_ENV",
-];
+/// Stands for the part of a setting that is not kept.
+pub const LEFT_OUT: &str = "...";
 
-const BATCH_NAMES: [&str; 4] = ["SLURM_JOB_ID", "SLURM_MPI_TYPE", "SLURM_STEP_ID", "NVIDIA_VISIBLE_DEVICES"];
+pub static JUDGED: LazyLock<Judged> = LazyLock::new(|| {
+    let file = Document::new("settings.toml", include_str!("../../matrix/snapshot/settings.toml"));
+    file.toml().expect("the built-in file is valid")
+});
 
-/// The settings of the libraries that gpuenv judges.
-const PREFIXES: [&str; 15] = [
-    "CUDA_", "FI_", "GDRCOPY_", "IBV_", "I_MPI_", "MPICH_", "MPIR_", "MPI_", "NCCL_", "NVCC_", "NVSHMEM_", "OMPI_",
-    "OPAL_", "RDMAV_", "UCX_",
-];
+/// The names of the settings that gpuenv judges.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Judged {
+    variables: Vec<String>,
+    pub device_lists: Vec<String>,
+    nvcc_flags: Vec<String>,
+    pub driver_parameters: Vec<String>,
+}
 
-/// A name that holds one of these may be a credential, whatever its prefix.
-const SECRET_PARTS: [&str; 12] =
-    ["APIKEY", "AUTH", "BEARER", "COOKIE", "CRED", "JWT", "PASS", "PRIVATE", "PWD", "SECRET", "SIGNATURE", "TOKEN"];
+impl Judged {
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.variables.iter().chain(&self.device_lists).chain(&self.nvcc_flags).any(|known| known == name)
+    }
+
+    /// What may be kept of a variable's value.
+    pub fn part_of(&self, name: &str, value: &str) -> Option<String> {
+        let is_flags = self.nvcc_flags.iter().any(|known| known == name);
+        self.has_variable(name).then(|| if is_flags { judged_flags(value) } else { hide_secrets(value) })
+    }
+}
 
 pub fn of_process(root: &Root, pid: Option<u32>) -> Variables {
     let environ = root.text(process_folder(pid).join("environ")).unwrap_or_default();
@@ -42,19 +49,20 @@ pub fn of_process(root: &Root, pid: Option<u32>) -> Variables {
 }
 
 pub fn worth_keeping(variables: &Variables) -> Variables {
-    let kept = variables.iter().filter(|(name, value)| is_read(name) && !is_secret(name, value));
-    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+    variables.iter().filter_map(|(name, value)| Some((name.clone(), JUDGED.part_of(name, value)?))).collect()
 }
 
-fn is_read(name: &str) -> bool {
-    NAMES.contains(&name) || BATCH_NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-}
-
-pub fn is_secret(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    // A partition key (PKEY) is no secret; Open MPI's launcher passes a job's key as `precondition_transports`.
-    let is_key = name.split('_').any(|word| word.ends_with("KEY") && word != "PKEY" || word == "PRECONDITION");
-    is_key || SECRET_PARTS.iter().any(|part| name.contains(part)) || value.contains("://")
+/// The other flags may define a token with `-D`.
+fn judged_flags(flags: &str) -> String {
+    const UNSUPPORTED: &str = "-allow-unsupported-compiler";
+    let compiler = ccbin_in(flags);
+    let mut kept: Vec<&str> = compiler.iter().flat_map(|compiler| ["-ccbin", compiler]).collect();
+    kept.extend(flags.contains(UNSUPPORTED).then_some(UNSUPPORTED));
+    let is_kept = |word: &str| kept.contains(&word) || ccbin_in(word).is_some_and(|one| Some(one) == compiler);
+    if !flags.split_whitespace().all(is_kept) {
+        kept.push(LEFT_OUT);
+    }
+    quote_all(kept)
 }
 
 #[cfg(test)]
@@ -62,12 +70,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keeps_settings_and_drops_secrets() {
-        let kept = |name: &str, value: &str| !worth_keeping(&[(name.into(), value.into())].into()).is_empty();
-        assert!(kept("NCCL_IB_HCA", "mlx5") && kept("NCCL_IB_PKEY", "1") && kept("PATH", "/bin"));
-        for name in ["HF_TOKEN", "EDITOR", "NCCL_API_KEY", "UCX_password", "CUDA_AUTH_TOKEN", "OMPI_MCA_x_secret"] {
-            assert!(!kept(name, "x"), "{name}");
+    fn every_variable_that_a_check_names_is_kept() {
+        let named = regex::Regex::new(r#""((?:CUDA|FI|LD|NCCL|NVCC|NVSHMEM|OMPI|SLURM|TORCH|UCX)_\w+)""#).unwrap();
+        let files = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctor")).into_iter().flatten();
+        for text in files.filter_map(|file| std::fs::read_to_string(file.path()).ok()) {
+            for name in named.captures_iter(&text) {
+                assert!(JUDGED.has_variable(&name[1]), "add {} to matrix/snapshot/settings.toml", &name[1]);
+            }
         }
-        assert!(!kept("NCCL_PROXY", "http://me:word@proxy"));
+    }
+
+    #[test]
+    fn of_nvccs_flags_only_the_judged_ones_are_kept() {
+        assert_eq!(judged_flags("-DKEY=sesame -ccbin=/a/g++ -O2"), "-ccbin /a/g++ ...");
+        assert_eq!(judged_flags("-ccbin=g++ -allow-unsupported-compiler"), "-ccbin g++ -allow-unsupported-compiler");
+        assert_eq!(judged_flags(""), "");
     }
 }

@@ -16,7 +16,6 @@ fn troubled() -> Tree {
     tree.env("CUDA_VISIBLE_DEVICES", "GPU-5edd0001").env("NCCL_COMM_ID", "head3:5000").env("NCCL_IB_GID_INDEX", "1");
     tree.write("/gpfs/people/kim/.nccl.conf", "NCCL_IB_ADDR_RANGE=198.51.100.0/24\nNCCL_PLUGIN_TOKEN=sesame\n");
     tree.write("/sys/class/net/enx00e04c680001/operstate", "up\n").env("NCCL_SOCKET_IFNAME", "enx00e04c680001");
-    tree.env("CUDAHOSTCXX", "/usr/bin/g++");
     let port = "/sys/class/infiniband/rxe0/ports/1";
     tree.write(&format!("{port}/state"), "4: ACTIVE\n").write(&format!("{port}/link_layer"), "Ethernet\n");
     let gids = ["fe80:0000:0000:0000:e8eb:d303:0012:3456", "0000:0000:0000:0000:0000:ffff:c633:6407"];
@@ -53,30 +52,62 @@ fn so_it_does_for_this_machine() {
 }
 
 #[test]
-fn it_holds_settings_and_no_secrets() {
+fn it_holds_only_the_settings_that_are_judged() {
     let tree = troubled();
-    for name in ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "MY_NOTE", "NCCL_API_KEY", "UCX_PASSWORD", "CUDA_LICENSE_TOKEN"] {
+    for name in ["HF_TOKEN", "NCCL_API_KEY", "OMPI_ARGV", "OMPI_MCA_mca_base_env_list", "UCX_NOTE", "NCCL_COMM_ID"] {
         tree.env(name, "sesame");
     }
-    let ran = tree.env("NCCL_PROFILER_URL", "https://kim:sesame@collector").run(&["snapshot"]);
-    assert!(!ran.stdout.contains("sesame"), "{}", ran.stdout);
-    assert_eq!(ran.json()["variables"]["NCCL_IB_GID_INDEX"], "1");
+    tree.env("NVCC_APPEND_FLAGS", "-DKEY=sesame -ccbin /usr/bin/g++").env("NCCL_NET", "https://kim:sesame@collector");
+    tree.write("/etc/nccl.conf", "NCCL_NOTE=sesame\nexport NCCL_DEBUG=sesame\nlogin sesame; NCCL_ALGO=Ring\n");
+    tree.append("/proc/driver/nvidia/params", "TmpFilePath: \"/sesame\"\n");
+    let (snapshot, report) = (tree.run(&["snapshot"]), tree.doctor());
+    assert!(!snapshot.stdout.contains("sesame") && !report.stdout.contains("sesame"), "{}", snapshot.stdout);
+    assert_eq!(snapshot.json()["variables"]["NCCL_IB_GID_INDEX"], "1");
+    assert_eq!(snapshot.json()["variables"]["NVCC_APPEND_FLAGS"], "-ccbin /usr/bin/g++ ...");
+    report.says("export NCCL_DEBUG");
 }
 
 #[test]
 fn redaction_hides_the_site_and_keeps_the_findings() {
     let tree = troubled();
     let (plain, redacted) = (tree.run(&["snapshot"]).stdout, tree.run(&["snapshot", "--redact"]).exits(0).stdout);
-    for word in
-        ["orca17", "lab.example", "kim", "/lee", "head3", "00e04c", "5edd", "e8eb:d303", "198.51.100.7", "198.51.100.0"]
-    {
+    for word in ["orca17", "lab.example", "kim", "/lee", "00e04c", "5edd", "e8eb:d303", "198.51.100.7"] {
         assert!(plain.contains(word) && !redacted.contains(word), "{word} in {redacted}");
     }
-    assert!(redacted.contains("/usr/bin/g++"));
+    assert!(redacted.contains("/usr/lib/x86_64-linux-gnu/libcuda.so.550.107.02"));
     tree.sandbox.write("redacted.json", redacted);
     let report = doctor_on(&tree.sandbox, "redacted.json").json();
     assert_eq!(verdicts(&report), verdicts(&tree.doctor().json()));
     assert_eq!(report["inventory"], tree.doctor().json()["inventory"]);
+}
+
+#[test]
+fn a_name_in_any_input_that_a_site_words_is_redacted() {
+    let tree = troubled();
+    let settings: toml::Table = include_str!("../../matrix/snapshot/settings.toml").parse().unwrap();
+    for name in ["variables", "device-lists"].iter().flat_map(|list| settings[*list].as_array().unwrap()) {
+        tree.env(name.as_str().unwrap(), "/usr/zebra/lib:/lib/10.1.2.3/cuda-zebra:zebra");
+    }
+    tree.env("NVCC_PREPEND_FLAGS", "-ccbin /etc/zebra/g++").env("UCX_NET_DEVICES", "zebra0:zebra,eth10.1.2.3");
+    tree.write("/etc/nccl.conf", "NCCL_IB_HCA=zebra\nNCCL_NET=zebra\nexport NCCL_zebra=1\n");
+    tree.library("/usr/zebra/lib/libnccl.so.2.zebra", "libnccl.so.2", "NCCL version 2.18.1+cuda12.1");
+    tree.link("/usr/zebra/lib/libucp.so.0", "libucp.so.0").link("/usr/local/cuda", "/var/lib/zebra");
+    tree.write("/etc/os-release", "ID=zebra\nPRETTY_NAME=\"Zebra Linux 9\"\n")
+        .write("/proc/sys/kernel/hostname", "zebra");
+    tree.write("/proc/sys/kernel/osrelease", "6.8.0-zebra").kernel("6.8.0-zebra", Some(("550.90.07", "NVIDIA")));
+    tree.modules(&["zebra_audit"]).package("nccl-zebra", "1.0-1zebra2").folder("/var/lib/dkms/nvidia-zebra/1.0");
+    tree.write("/etc/modprobe.d/gpuenv-zebra.conf", "# zebra").write("/var/lib/gpuenv/unfinished/zebra", "");
+    tree.write("/proc/driver/nvidia/params", "RegistryDwords: \"zebra=1\"\n").bind("0000:18:00.0", "zebra");
+    tree.write("/proc/self/status", "Name:\tzebra\nUid:\t73519\t73519\nGid:\t73519\nGroups:\t73519\n");
+    tree.write("/sys/class/net/zebra0/operstate", "up\n").folder("/sys/kernel/mm/memory_peers/zebra");
+    tree.write("/sys/class/infiniband/zebra_0/ports/1/state", "4: ACTIVE\n");
+    tree.write("/sys/class/infiniband/rxe0/ports/1/gid_attrs/ndevs/1", "zebra0\n");
+    let (plain, redacted) = (tree.run(&["snapshot"]).stdout, tree.run(&["snapshot", "--redact"]).exits(0).stdout);
+    for word in ["zebra", "10.1.2.3", "73519"] {
+        assert!(plain.contains(word) && !redacted.to_lowercase().contains(word), "{word} in {redacted}");
+    }
+    tree.sandbox.write("redacted.json", redacted);
+    assert_eq!(verdicts(&doctor_on(&tree.sandbox, "redacted.json").json()), verdicts(&tree.doctor().json()));
 }
 
 #[test]

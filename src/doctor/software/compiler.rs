@@ -154,8 +154,8 @@ fn choose(scene: &Scene, cxx: &str) -> String {
         Some((variable, _)) if variable == "NVCC_CCBIN" => format!("export NVCC_CCBIN={cxx}"),
         Some((variable, _)) => format!("change the -ccbin in {variable} to {cxx}"),
         None => {
-            let others = scene.variable("NVCC_PREPEND_FLAGS").map(|flags| format!(" {flags}")).unwrap_or_default();
-            format!("export NVCC_PREPEND_FLAGS={}   # or pass it to nvcc", quote(&format!("-ccbin {cxx}{others}")))
+            let others = scene.variable("NVCC_PREPEND_FLAGS").map_or("", |_| r#"" $NVCC_PREPEND_FLAGS""#);
+            format!("export NVCC_PREPEND_FLAGS={}{others}   # or pass it to nvcc", quote(&format!("-ccbin {cxx}")))
         }
     }
 }

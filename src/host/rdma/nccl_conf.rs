@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::host::variables::{JUDGED, LEFT_OUT};
 use crate::host::{Root, Variables};
 
 const SIZE_LIMIT: u64 = 1 << 20;
@@ -36,8 +37,23 @@ pub(super) fn read(root: &Root, variables: &Variables) -> BTreeMap<String, ConfL
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.split('\n').filter(|line| !line.trim_start_matches(['\u{feff}', ' ', '\t']).starts_with('#'));
         for (name, value) in lines.filter_map(|line| line.split_once('=')).filter(|(name, _)| name.contains("NCCL_")) {
-            settings.entry(name.to_owned()).or_insert(ConfLine { value: value.to_owned(), file: file.clone() });
+            let Some((name, value)) = judged_part(name, value) else { continue };
+            settings.entry(name).or_insert(ConfLine { value, file: file.clone() });
         }
     }
     settings
+}
+
+/// A setting that gpuenv judges, or of a line that NCCL ignores, the name with just enough to show why.
+fn judged_part(name: &str, value: &str) -> Option<(String, String)> {
+    let is_of_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
+    if name.chars().all(is_of_name) {
+        return Some((name.to_owned(), JUDGED.part_of(name, value)?));
+    }
+    let shown = |piece: &str| {
+        let (word, mark) = piece.split_at(piece.trim_end_matches(|character| !is_of_name(character)).len());
+        let is_shown = word.is_empty() || word == "export" || word.starts_with("NCCL_");
+        format!("{}{mark}", if is_shown { word } else { LEFT_OUT })
+    };
+    Some((name.split_inclusive(|character| !is_of_name(character)).map(shown).collect(), String::new()))
 }

@@ -47,7 +47,7 @@ fn setting(survey: &Survey) -> Option<(String, String)> {
     in_flags("NVCC_APPEND_FLAGS").or_else(|| in_flags("NVCC_PREPEND_FLAGS")).or_else(plain)
 }
 
-fn ccbin_in(flags: &str) -> Option<String> {
+pub fn ccbin_in(flags: &str) -> Option<String> {
     let words = shlex::split(flags)?;
     words.iter().enumerate().rev().find_map(|(at, word)| {
         let rest = word.strip_prefix("-ccbin").or_else(|| word.strip_prefix("--compiler-bindir"))?;

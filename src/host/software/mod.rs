@@ -24,7 +24,7 @@ use super::Inspection;
 use crate::stack::{Component, CudaHeader, Key, Stack, Version};
 use survey::Survey;
 
-pub use compilers::HostCompiler;
+pub use compilers::{HostCompiler, ccbin_in};
 pub use copies::{Explanation, LibraryCopy, Outcome, explain};
 pub use cuda::{Cuda, DEFAULT_LINK, Nvcc, Pointer};
 pub use library::Library;

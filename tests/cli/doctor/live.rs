@@ -89,12 +89,12 @@ fn what_nvml_told_is_judged() {
 #[test]
 fn a_process_is_judged_by_its_own_environment_and_limits() {
     let mut job = Command::new("sh");
-    job.args(["-c", "ulimit -l 32 && echo ready && read _"]).env("NCCL_DEBUG", "of-the-job");
+    job.args(["-c", "ulimit -l 32 && echo ready && read _"]).env("NCCL_NET", "of-the-job");
     let mut job = job.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(job.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     let (sandbox, pid) = (Sandbox::new(), job.id().to_string());
     let facts = sandbox.run(&["snapshot", "--pid", &pid]).exits(0).json();
-    assert_eq!(facts["variables"]["NCCL_DEBUG"], "of-the-job");
+    assert_eq!(facts["variables"]["NCCL_NET"], "of-the-job");
     assert_eq!(facts["node"]["process"]["memlock"]["soft"], 32 << 10);
     sandbox.run(&["doctor", "--pid", &pid]).says(&format!("as process {pid} (sh) sees it"));
     job.wait().unwrap();

@@ -1,0 +1,177 @@
+//! Replaces each name that is not made of harmless words and version numbers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::Deserialize;
+
+use crate::host::Facts;
+use crate::host::variables::JUDGED;
+use crate::stack::document::Document;
+
+pub static HARMLESS: LazyLock<Harmless> = LazyLock::new(|| {
+    let file = Document::new("harmless.toml", include_str!("../../../matrix/snapshot/harmless.toml"));
+    file.toml().expect("the built-in file is valid")
+});
+
+/// A part of a path, or a word of a setting. A MAC or IPv6 address counts as one.
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\b[[:xdigit:]]{1,4}(?::[[:xdigit:]]{0,4}){1,6}:[[:xdigit:]]{1,4}\b|[[[:alnum:]]._+\-[^[:ascii:]]]+")
+});
+/// Longer numbers may be a user's, a job's or a serial number.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:v?[0-9]{1,3}[af]?|20[0-9]{2}|0x[0-9]{1,2})$"));
+static DOTTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]\.[0-9]"));
+static FOUR_NUMBERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:[0-9]+[._-]){3}[0-9]"));
+/// The files whose names hold a version that may have four numbers, as an IPv4 address has.
+static VERSIONED_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^lib.*\.so\.[0-9.]+$|\.dist-info$"));
+static KERNEL_RELEASE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[2-9]\.[0-9]+\.[0-9]+-[0-9]"));
+static LETTERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\p{Alphabetic}+"));
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\p{Alphabetic}0-9]+"));
+
+#[derive(Deserialize)]
+pub struct Harmless {
+    words: Words,
+    numbered: Words,
+    versioned: Words,
+    pub devices: Words,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "String")]
+pub struct Words(pub BTreeSet<String>);
+
+impl From<String> for Words {
+    fn from(text: String) -> Self {
+        Self(text.split_whitespace().map(str::to_owned).collect())
+    }
+}
+
+impl Harmless {
+    fn has_word(&self, word: &str) -> bool {
+        let word = word.to_lowercase();
+        let is_listed = |word: &str| self.words.0.contains(word) || self.numbered.0.contains(word);
+        is_listed(&word) || word.strip_prefix("lib").is_some_and(is_listed)
+    }
+
+    /// `token` has only letters and digits.
+    fn has_token(&self, token: &str) -> bool {
+        let (word, number) = token.split_at(token.find(|c: char| c.is_ascii_digit()).unwrap_or(token.len()));
+        let is_numbered = self.numbered.0.contains(&word.to_lowercase()) && number.len() <= 4;
+        self.has_word(token) || NUMBER.is_match(token) || (is_numbered && number.parse::<u16>().is_ok())
+    }
+
+    fn has_name(&self, name: &str) -> bool {
+        let may_hold_address = FOUR_NUMBERS.is_match(name) && !VERSIONED_FILE.is_match(name);
+        let tokens = || name.split(['.', '_', '+', '-']).filter(|token| !token.is_empty());
+        let takes_release = |token: &str| {
+            let token = token.to_lowercase();
+            self.versioned.0.contains(&token) || self.numbered.0.contains(token.trim_end_matches(char::is_numeric))
+        };
+        let has_number_and_word = tokens().any(|one| NUMBER.is_match(one)) && !tokens().all(|one| NUMBER.is_match(one));
+        let may_be_host = has_number_and_word && !DOTTED.is_match(name) && !tokens().any(takes_release);
+        JUDGED.has_variable(name) || (!may_hold_address && !may_be_host && tokens().all(|token| self.has_token(token)))
+    }
+}
+
+pub struct Placeholders {
+    numbers: BTreeMap<String, usize>,
+    /// The names of this host and this user, where they are not plain harmless words.
+    own_names: Vec<String>,
+    kernels: Vec<String>,
+}
+
+impl Placeholders {
+    pub fn new(facts: &Facts) -> Self {
+        let host = facts.node.hostname.iter().filter_map(|name| name.split('.').next());
+        let user = facts.variables.get("HOME").and_then(|home| home.rsplit('/').find(|part| !part.is_empty()));
+        let own_names = host.chain(user).filter(|name| !name.is_empty() && !HARMLESS.has_word(name));
+        let kernels = facts.node.kernels.iter().map(|kernel| &kernel.release).chain(&facts.node.os.kernel);
+        Self {
+            numbers: BTreeMap::new(),
+            own_names: own_names.map(str::to_lowercase).collect(),
+            kernels: kernels.cloned().collect(),
+        }
+    }
+
+    /// A path, a list of paths, or a setting. Each name in it stays or is replaced whole.
+    pub fn path(&mut self, text: &str) -> String {
+        let replace = |found: &Captures| {
+            let (name, before) = (&found[0], &text[..found.get_match().start()]);
+            // Kubernetes keeps the driver below /home, where every other name is a user's.
+            let is_user = ["/home/", "/users/"].iter().any(|homes| before.ends_with(homes)) && name != "kubernetes";
+            if self.kernels.iter().any(|release| release == name) || KERNEL_RELEASE.is_match(name) {
+                self.label(name)
+            } else if HARMLESS.has_name(name) && !is_user && !self.is_own(name) {
+                name.to_owned()
+            } else {
+                self.placeholder(name)
+            }
+        };
+        NAME.replace_all(text, replace).into_owned()
+    }
+
+    /// Only the unknown words are replaced, since checks read the numbers and the known words around them.
+    pub fn label(&mut self, text: &str) -> String {
+        let replace = |found: &Captures| {
+            let token = &found[0];
+            // One or two letters beside a number are a part of a version.
+            let has_digit = token.contains(|c: char| c.is_ascii_digit());
+            let is_harmless = |word: &str| HARMLESS.has_word(word) || (has_digit && word.len() <= 2);
+            let is_known = HARMLESS.has_word(token) || LETTERS.find_iter(token).all(|word| is_harmless(word.as_str()));
+            if is_known && !(self.is_own(token) && LETTERS.is_match(token)) {
+                token.to_owned()
+            } else {
+                self.placeholder(token)
+            }
+        };
+        TOKEN.replace_all(text, replace).into_owned()
+    }
+
+    fn is_own(&self, name: &str) -> bool {
+        self.own_names.contains(&name.to_lowercase())
+    }
+
+    fn placeholder(&mut self, name: &str) -> String {
+        let next = self.numbers.len() + 1;
+        format!("hidden{}", self.numbers.entry(name.to_owned()).or_insert(next))
+    }
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("it is valid")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_only_its_harmless_parts() {
+        let mut placeholders = Placeholders::new(&Facts::default());
+        for path in [
+            "/usr/local/cuda-12.4/targets/x86_64-linux/lib/libcudart.so.12.4.127:/usr/bin/g++-11",
+            "/opt/conda/lib/python3.11/site-packages/nvidia_cublas_cu12-12.4.5.8.dist-info",
+            "/lib/modules/5.14.0-427.13.1.el9_4.x86_64/extra/nvidia.ko.xz",
+        ] {
+            assert_eq!(placeholders.path(path), path);
+        }
+        for name in [
+            "kim",
+            "gpu17",
+            "compute-1-3",
+            "10.1.2.3",
+            "cuda-10-1-2-3",
+            "cuda-kim",
+            "204711",
+            "00:11:22:33:44:55",
+            "fd00::1",
+            "李",
+        ] {
+            let path = placeholders.path(&format!("/mnt/{name}/lib"));
+            assert_eq!(path, format!("/mnt/hidden{}/lib", placeholders.numbers.len()));
+        }
+        assert_eq!(placeholders.path("/home/kim:/home/ubuntu/lib"), "/home/hidden1:/home/hidden11/lib");
+        assert_eq!(placeholders.label("linux-headers-6.8.0-45-kim"), "linux-headers-6.8.0-45-hidden1");
+    }
+}
