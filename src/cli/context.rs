@@ -33,7 +33,11 @@ impl Context {
 
     /// The folders that overlay the built-in `matrix`, `matrix/signatures` or `recipes`.
     pub fn overlays(&self, kind: &str) -> Vec<PathBuf> {
-        self.configuration.iter().map(|folder| folder.join(kind)).collect()
+        let (site, user) = self.configuration.split_at(1);
+        site.iter()
+            .chain(user.iter().filter(|folder| is_within_reach(folder)))
+            .map(|folder| folder.join(kind))
+            .collect()
     }
 
     pub fn matrix(&self) -> Result<Matrix> {
@@ -122,6 +126,18 @@ impl Context {
             Some(path) => Ok(Manifest::read(&path)?.name.unwrap_or_default()),
             None => store.existing_current(),
         }
+    }
+}
+
+/// A service account often inherits the `HOME` of whoever started it. That gets a warning, and stops no command.
+fn is_within_reach(configuration: &std::path::Path) -> bool {
+    static WARNING: Once = Once::new();
+    match crate::stack::lookup::exists(configuration) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
+            WARNING.call_once(|| note(&format!("warning: the user's configuration is not read: {cause}")));
+            false
+        }
+        _ => true,
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Context;
 use crate::host::{self, Facts, Root, Scope};
 use crate::stack::document::Document;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, Result, lookup};
 
 #[derive(Default, clap::Args)]
 pub struct HostArgs {
@@ -66,10 +66,11 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
         (None, Some(pid)) => (Root::of_process(pid).map_err(|cause| unseen(pid, cause.kind()))?, context.scope()),
         (None, None) => (Root::live(), context.scope()),
     };
+    let probe = root.unrecorded();
     match pid {
-        Some(pid) if root.open(format!("/proc/{pid}/environ")).is_none() => {
-            let exists = root.exists(format!("/proc/{pid}/environ"));
-            Err(unseen(pid, if exists { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound }))
+        Some(pid) if probe.open(format!("/proc/{pid}/environ")).is_none() => {
+            let is_absent = probe.problems().is_empty();
+            Err(unseen(pid, if is_absent { io::ErrorKind::NotFound } else { io::ErrorKind::PermissionDenied }))
         }
         _ => Ok((root, Scope { pid, ..scope })),
     }
@@ -77,8 +78,16 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
 
 fn system_in(folder: &Path) -> Result<Root> {
     let root = Root::at(folder);
-    let fault = match folder.is_dir() {
-        true if host::is_system(&root) => return Ok(root),
+    let unreadable = |cause: String| Error::input("bad-root", cause).hint("check the path's permissions");
+    let (is_folder, probe) =
+        (lookup::is_dir(folder).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
+    if is_folder && host::is_system(&probe) {
+        return Ok(root);
+    }
+    if let Some(problem) = probe.problems().first().filter(|_| is_folder) {
+        return Err(unreadable(format!("{} cannot be read as a system: in it, {problem}", folder.display())));
+    }
+    let fault = match is_folder {
         true => "holds no system: it has no etc/os-release, usr, proc or sys",
         false => "is not a folder",
     };
@@ -88,9 +97,11 @@ fn system_in(folder: &Path) -> Result<Root> {
 
 fn unseen(pid: u32, cause: io::ErrorKind) -> Error {
     match cause {
-        io::ErrorKind::PermissionDenied => Error::input("bad-pid", format!("process {pid} is closed to this user"))
-            .hint("run gpuenv as the user who owns it, or as root"),
+        io::ErrorKind::PermissionDenied => {
+            Error::input("bad-pid", format!("process {pid} is closed to this user: /proc/{pid} cannot be read"))
+                .hint("run gpuenv as the user who owns it, or as root")
+        }
         _ => Error::input("bad-pid", format!("there is no running process {pid}"))
-            .hint("`ps -e` lists them; from outside a container, use the host's number"),
+            .hint("`ps -e` lists those that this user may see; from outside a container, use the host's number"),
     }
 }

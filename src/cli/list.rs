@@ -31,6 +31,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         kind: "list",
         environments,
         toolkits: board.toolkits(&facts.software.installs, image),
+        unreadable: board.target.unread_toolkits.clone(),
     };
     args.output.show(&listing, report::store::listing)?;
     Ok(ExitCode::SUCCESS)

@@ -9,6 +9,7 @@ use super::host::HostArgs;
 use super::output::{Output, exit_code};
 use super::versions::parser;
 use crate::host::software::Install;
+use crate::host::{Problem, Topic};
 use crate::install;
 use crate::plan::Target;
 use crate::report;
@@ -98,7 +99,7 @@ fn to_toolkit(
     context: &Context,
 ) -> Result<(EnvName, Switched)> {
     let packages = store.packages()?;
-    let toolkit = Toolkit::find(wanted, &packages, &board.target.installs)?;
+    let toolkit = Toolkit::find(wanted, &packages, &board.target.installs, &board.target.unread_toolkits)?;
     let current = store.current();
     let base =
         current.as_ref().map(|name| store.existing(name)).transpose()?.map(|found| found.contents).unwrap_or_default();
@@ -137,10 +138,14 @@ fn for_system(args: &Args, context: &Context) -> Result<Switched> {
     let (link, target) = (SystemLink::new(args.root.as_deref())?, Target::of(&facts, &matrix));
     let toolkits: Vec<Install> = target.installs.iter().filter(|install| !install.shared).cloned().collect();
     let toolkit = match (&args.cuda, args.choice.as_deref()) {
-        (Some(wanted), _) => Toolkit::find(wanted, &[], &toolkits)?,
-        (_, Some(BACK)) => Toolkit::Host(
-            toolkits.iter().find(|one| Some(link.resolved(&one.prefix)) == link.previous()).ok_or_else(no_previous)?,
-        ),
+        (Some(wanted), _) => Toolkit::find(wanted, &[], &toolkits, &target.unread_toolkits)?,
+        (_, Some(BACK)) => {
+            let previous = toolkits.iter().find(|one| Some(link.resolved(&one.prefix)) == link.previous());
+            let unread = target.unread_toolkits.first().filter(|_| link.previous().is_some());
+            let lost =
+                || unread.map_or_else(no_previous, |problem| problem.error("the previous toolkit was not found"));
+            Toolkit::Host(previous.ok_or_else(lost)?)
+        }
         _ => {
             return Err(Error::input("usage", "--system switches a CUDA toolkit, not an environment")
                 .hint("give --cuda X.Y, or - to go back"));
@@ -149,7 +154,11 @@ fn for_system(args: &Args, context: &Context) -> Result<Switched> {
     let others =
         facts.software.installs.iter().filter(|install| install.active && install.component != Component::Cuda);
     let parts: Vec<Part> = others.map(Part::from).chain([toolkit.part()]).collect();
-    let findings = Switchboard { matrix: &matrix, target: &target, force: args.force }.check(&parts, None);
+    let mut findings = Switchboard { matrix: &matrix, target: &target, force: args.force }.check(&parts, None);
+    let bears_on_it = |problem: &&Problem| {
+        target.unread_toolkits.contains(problem) || problem.hides_any(&[Topic::Bus, Topic::Driver, Topic::Libraries])
+    };
+    findings.extend(facts.problems.iter().filter(bears_on_it).map(Problem::finding));
     let (prefix, shown) = (link.resolved(toolkit.prefix()), |path: PathBuf| path.display().to_string());
     let mut switched =
         Switched::new("use", link.target().map(shown), Some(shown(prefix.clone())), findings, args.change.dry_run);

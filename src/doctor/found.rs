@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::host::Facts;
 use crate::host::node::{Gpu, Node, Platform};
-use crate::host::software::{Compiler, Install};
+use crate::host::software::{Compiler, Install, may_hide};
+use crate::host::{Facts, Problem, Topic};
 use crate::matrix::Matrix;
 use crate::stack::{Component, Finding, Status};
 
@@ -19,18 +19,35 @@ const WHERE_PRESENT: [&str; 2] = ["ucx", "gdrcopy"];
 const NONE: &str = "none found";
 
 pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
-    let mut findings = vec![os(facts), gpus(&facts.node, matrix), driver(&facts.node, matrix)];
-    findings.push(compilers(&facts.software.compilers));
+    let unless_unread = |finding, topics: &[Topic]| as_far_as_read(finding, facts.unread(topics));
+    let mut findings = vec![
+        os(facts),
+        unless_unread(gpus(&facts.node, matrix), &[Topic::Bus, Topic::Driver]),
+        unless_unread(driver(&facts.node, matrix), &[Topic::Driver, Topic::Kernels]),
+        as_far_as_read(compilers(&facts.software.compilers), facts.unread_program()),
+    ];
     for role in ALWAYS.into_iter().chain(WHERE_PRESENT) {
         let copies = facts.software.installs.iter().filter(|install| install.component.role() == role);
         let mut copies: Vec<&Install> = copies.collect();
         copies.sort_by_key(|install| !install.active);
         if !copies.is_empty() || ALWAYS.contains(&role) {
-            findings.push(found(role, copies.iter().map(|copy| install(copy, copies.len() > 1)).collect(), &copies));
+            let mut components = Component::ALL.iter().filter(|component| component.role() == role);
+            let unread = components.find_map(|component| facts.unread_copy(*component));
+            let lines = copies.iter().map(|copy| install(facts, copy, copies.len() > 1)).collect();
+            findings.push(as_far_as_read(found(role, lines, &copies), unread));
         }
     }
-    findings.extend([verbs(facts), ports(facts)]);
+    findings.push(as_far_as_read(verbs(facts), facts.unread_copy(Component::RdmaCore)));
+    findings.push(unless_unread(ports(facts), &[Topic::Adapters]));
     findings
+}
+
+/// Where nothing was found and a path could not be read, it is not known that there is none.
+fn as_far_as_read(finding: Finding, unread: Option<&Problem>) -> Finding {
+    match unread.filter(|_| finding.details.get("items").is_some_and(|items| *items == json!([]))) {
+        Some(problem) => Finding { status: Status::Skip, summary: format!("not checked: {problem}"), ..finding },
+        None => finding,
+    }
 }
 
 /// The first line is the summary, and the others are evidence.
@@ -116,12 +133,18 @@ fn compilers(compilers: &[Compiler]) -> Finding {
     found("compiler", joined(default.chain(others).map(Some)), compilers)
 }
 
-fn install(install: &Install, one_of_several: bool) -> String {
+fn install(facts: &Facts, install: &Install, one_of_several: bool) -> String {
+    let is_unread = facts.problems.iter().any(|problem| {
+        let is_own_file = may_hide(problem, install.component) && !problem.can_hide(&[]);
+        problem.touches(&install.prefix) && (is_own_file || !install.shared)
+    });
     let title = if install.component.is_mpi() { format!("{} ", install.component.title()) } else { String::new() };
     let built_for = install.built_for.as_ref().map(|cuda| format!(" for CUDA {cuda}")).unwrap_or_default();
     let notes = joined([
         (install.active && one_of_several).then(|| "in use".to_owned()),
-        (!install.complete && install.component == Component::Cuda).then(|| "runtime only".to_owned()),
+        (install.active && facts.software.load_error(install.component).is_some()).then(|| "would not load".to_owned()),
+        (!install.complete && install.component == Component::Cuda && !is_unread).then(|| "runtime only".to_owned()),
+        is_unread.then(|| "not all of it could be read".to_owned()),
         (install.cuda_aware == Some(true)).then(|| "CUDA-aware".to_owned()),
     ]);
     let notes = notes.first().map(|notes| format!(" ({notes})")).unwrap_or_default();

@@ -7,6 +7,7 @@ mod node;
 mod rdma;
 mod software;
 mod system;
+mod unread;
 
 use crate::host::Facts;
 use crate::matrix::Matrix;
@@ -23,6 +24,7 @@ pub fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
         findings.extend(rdma::findings(facts, matrix, demands));
         causes::merge(&mut findings, by_rules(facts, matrix));
         causes::keep_first_causes(&mut findings, facts);
+        unread::withhold(&mut findings, facts);
         system::offer(&mut findings, facts);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
         findings.extend(found::findings(facts, matrix));

@@ -20,7 +20,7 @@ use node::Node;
 use node::nvml::Question;
 
 pub use facts::Facts;
-pub use problem::{Problem, Trouble};
+pub use problem::{Problem, Topic, Trouble};
 pub use redact::redact;
 pub use root::Root;
 
@@ -76,8 +76,8 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
         return blank();
     };
     let shared = Arc::new((scope.clone(), variables, node));
-    let software = Part::start(root, with(&shared, software::inspect));
-    let rdma = Part::start(root, with(&shared, rdma::inspect));
+    let software = Part::start(&root.about(Topic::Software), with(&shared, software::inspect));
+    let rdma = Part::start(&root.about(Topic::Adapters), with(&shared, rdma::inspect));
     let (software, mut rdma) = (software.finish(left()).unwrap_or_default(), rdma.finish(left()).unwrap_or_default());
     rdma.nccl_conf.retain(|name, setting| !variables::is_secret(name, &setting.value));
     let mut node = shared.2.clone();
@@ -88,7 +88,8 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     }
     if node.driver.is_none() || node.mismatched(&software).next().is_some() || node.has_packages_of_another_module() {
         let own = node.clone();
-        node = Part::start(root, |root| own.with_unpacked_modules(root)).finish(left()).unwrap_or(node);
+        let unpacking = Part::start(&root.about(Topic::Kernels), |root| own.with_unpacked_modules(root));
+        node = unpacking.finish(left()).unwrap_or(node);
     }
     let variables = variables::worth_keeping(&shared.1);
     Facts { node, software, rdma, variables, ..blank() }
@@ -111,7 +112,7 @@ pub fn is_system(root: &Root) -> bool {
 
 /// The variables of the process that `scope` names.
 pub fn variables(root: &Root, scope: &Scope) -> Variables {
-    scope.variables.clone().unwrap_or_else(|| variables::of_process(root, scope.pid))
+    scope.variables.clone().unwrap_or_else(|| variables::of_process(&root.about(Topic::Variables), scope.pid))
 }
 
 fn with<T>(shared: &Arc<(Scope, Variables, Node)>, inspect: fn(&Inspection) -> T) -> impl FnOnce(&Root) -> T + use<T> {
@@ -159,6 +160,6 @@ mod tests {
         });
         wait_for_touch.recv().unwrap();
         assert_eq!(part.finish(Duration::ZERO), None::<()>);
-        assert_eq!(root.problems(), [Problem { path: "/nfs".into(), trouble: Trouble::Hung }]);
+        assert_eq!(root.problems(), [Problem { path: "/nfs".into(), trouble: Trouble::Hung, hides: [].into() }]);
     }
 }

@@ -1,6 +1,6 @@
 //! The one folder that all reads go through. Paths given and returned are as the host itself sees them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Problem, Trouble};
+use super::{Problem, Topic, Trouble};
 
 /// The kernel's own limit on the links in one path.
 const LINK_LIMIT: usize = 40;
@@ -21,7 +21,9 @@ pub struct Root {
     folder: Option<PathBuf>,
     /// The folder is a running process's root, and `/proc` stays this machine's, where that process has its number.
     of_process: bool,
-    problems: Arc<Mutex<BTreeMap<PathBuf, Trouble>>>,
+    problems: Arc<Mutex<BTreeMap<PathBuf, Problem>>>,
+    /// What the reads through this clone are for.
+    topic: Option<Topic>,
     /// Folders that were resolved before.
     resolved: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
     last_path: Arc<Mutex<PathBuf>>,
@@ -56,13 +58,26 @@ impl Root {
         self.is_live() || self.of_process
     }
 
+    /// A clone whose problems are recorded as hiding `topic`.
+    pub fn about(&self, topic: Topic) -> Self {
+        Self { topic: Some(topic), ..self.clone() }
+    }
+
+    /// A clone with a record of problems of its own, for paths that are usually closed and that the caller allows for.
+    pub fn unrecorded(&self) -> Self {
+        Self { problems: Arc::default(), ..self.clone() }
+    }
+
     /// Records that a file could not be read; doctor gives one finding for it.
     pub fn report(&self, path: impl AsRef<Path>, trouble: Trouble) {
-        lock(&self.problems).entry(path.as_ref().to_owned()).or_insert(trouble);
+        let (path, mut problems) = (path.as_ref().to_owned(), lock(&self.problems));
+        let problem = problems.entry(path.clone()).or_insert(Problem { path, trouble, hides: BTreeSet::new() });
+        // A damaged or overlong file was read, and what it holds is known.
+        problem.hides.extend(self.topic.filter(|_| !matches!(trouble, Trouble::Damaged | Trouble::TooLarge)));
     }
 
     pub fn problems(&self) -> Vec<Problem> {
-        lock(&self.problems).iter().map(|(path, trouble)| Problem { path: path.clone(), trouble: *trouble }).collect()
+        lock(&self.problems).values().cloned().collect()
     }
 
     /// A clone that remembers by itself which path it touched last.
@@ -102,7 +117,7 @@ impl Root {
     /// Where a link points, whether or not that exists.
     pub fn read_link(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = path.as_ref();
-        fs::read_link(self.real(path.parent()?)?.join(path.file_name()?)).ok()
+        self.noting(path, fs::read_link(self.real(path.parent()?)?.join(path.file_name()?)))
     }
 
     /// Opens regular files only, so that a FIFO or a device cannot hang the reader.
@@ -121,11 +136,7 @@ impl Root {
         if kind.len() > TEXT_LIMIT && path.extension().is_some_and(|end| end == "h") {
             self.report_file(path, Trouble::TooLarge);
         }
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(real);
-        if file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) && !is_kernels(path) {
-            self.report_file(path, Trouble::Denied);
-        }
-        self.noting(path, file)
+        self.noting(path, File::options().read(true).custom_flags(libc::O_NONBLOCK).open(real))
     }
 
     /// The first `limit` bytes.
@@ -144,11 +155,12 @@ impl Root {
         Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
     }
 
-    /// The names in a folder, sorted; none where it can't be read.
+    /// The names in a folder, sorted. Where it can't be read there are none, and a problem is recorded.
     pub fn list(&self, folder: impl AsRef<Path>) -> Vec<String> {
         let folder = folder.as_ref();
         let entries = self.real(folder).and_then(|real| self.noting(folder, fs::read_dir(real))).into_iter().flatten();
-        let mut names: Vec<String> = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+        let entries = entries.map_while(|entry| self.noting(folder, entry));
+        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
         names
     }
@@ -198,6 +210,9 @@ impl Root {
             inside.push(part);
             let target = match fs::read_link(below(folder, &inside)) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => continue,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return self.refuse(inside.parent()?, Trouble::Denied);
+                }
                 Err(_) if climbed_out => return self.refuse(&asked, Trouble::OutOfRoot),
                 other => self.noting(&asked, other)?,
             };
@@ -218,8 +233,14 @@ impl Root {
     fn noting<T>(&self, path: &Path, result: io::Result<T>) -> Option<T> {
         match result.as_ref().err().and_then(io::Error::raw_os_error) {
             Some(libc::ELOOP) => {
-                let looping = path.ancestors().filter(|part| part.is_symlink() && !part.exists()).last();
+                let looping = path.ancestors().filter(|part| part.is_symlink() && part.metadata().is_err()).last();
                 self.refuse(looping.unwrap_or(path), Trouble::LinkLoop)
+            }
+            // The walk names the folder that bars the way. If it gets through, the path itself is closed.
+            Some(libc::EACCES | libc::EPERM) => {
+                let whole = if self.is_live() { std::path::absolute(path).ok()? } else { path.to_owned() };
+                let closed = self.walk(self.folder_of(path).unwrap_or(Path::new("/")), "/".into(), &whole)?;
+                self.refuse(&closed, Trouble::Denied)
             }
             Some(libc::EIO | libc::ESTALE | libc::ENOTCONN) if !is_kernels(path) => self.refuse(path, Trouble::Failed),
             _ => result.ok(),

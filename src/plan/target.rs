@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::host::Facts;
-use crate::host::software::Install;
+use crate::host::software::{Install, may_hide};
+use crate::host::{Facts, Problem};
 use crate::matrix::Matrix;
 use crate::recipe::Recipes;
 use crate::stack::{Component, GpuKind, Key, Stack, Version};
@@ -22,6 +22,8 @@ pub struct Target {
     pub default_compiler: Option<HostCompiler>,
     /// The copies on the host that may be reused.
     pub installs: Vec<Install>,
+    /// The paths that could not be read, and may hide a CUDA toolkit.
+    pub unread_toolkits: Vec<Problem>,
 }
 
 /// A target as plans and lock files record it.
@@ -59,6 +61,7 @@ impl Target {
                 .collect(),
             default_compiler: compilers.iter().find(|one| one.default).and_then(usable),
             installs: facts.software.installs.iter().filter(|one| one.complete && !one.in_store).cloned().collect(),
+            unread_toolkits: facts.problems.iter().filter(|one| may_hide(one, Component::Cuda)).cloned().collect(),
         }
     }
 

@@ -8,6 +8,11 @@ use crate::verify::rdma::map::{Map, Row};
 const CHART_WIDTH: f64 = 30.0;
 
 pub fn map(map: &Map) -> String {
+    let unread = map.unreadable.iter().map(|problem| printable(&format!("Not checked: {problem}.")) + "\n");
+    unread.chain([ports(map)]).collect()
+}
+
+fn ports(map: &Map) -> String {
     if map.ports.is_empty() {
         return "No RDMA port. If this host has an adapter, `gpuenv doctor` says why it does not show.\n".into();
     }
@@ -15,6 +20,7 @@ pub fn map(map: &Map) -> String {
     let rows: Vec<Vec<String>> = map.ports.iter().map(port).collect();
     let marked = count(map.ports.iter().filter(|port| port.recommended).count(), "port");
     let advice = match map.ports.iter().any(|port| port.usable) {
+        false if !map.unreadable.is_empty() => "No port is known to be usable; `gpuenv doctor` says more.".to_owned(),
         false => "No port is usable; `gpuenv doctor` gives the cause and the fix.".to_owned(),
         true if map.settings.is_empty() => format!("NCCL and NVSHMEM reach the {marked} marked * through libfabric."),
         true => format!("To use the {marked} marked *:"),

@@ -61,18 +61,21 @@ pub fn listing(listing: &Listing) -> String {
         ]
     };
     let toolkit = |one: &ListedToolkit| {
-        let marks = [one.active.then_some("active"), (!one.complete).then_some("no compiler")]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>();
+        let is_unread = listing.unreadable.iter().any(|problem| problem.touches(&one.path));
+        let lack = if is_unread { "not checked" } else { "no compiler" };
+        let marks =
+            [one.active.then_some("active"), (!one.complete).then_some(lack)].into_iter().flatten().collect::<Vec<_>>();
         let size = one.bytes.map_or("-".to_owned(), |bytes| DecimalBytes(bytes).to_string());
         vec![one.version.to_string(), marks.join(", "), size, driver(one.driver), one.path.display().to_string()]
     };
+    let unread =
+        listing.unreadable.iter().map(|problem| super::text::printable(&format!("Not checked: {problem}.")) + "\n");
+    let unread: String = unread.collect();
     let section = |heading: &[&str], rows: Vec<Vec<String>>, none: &str| {
         if rows.is_empty() { format!("{none}\n") } else { table(heading, &rows) }
     };
     format!(
-        "{}\n{}",
+        "{}\n{}{unread}",
         section(
             &["Environment", "", "Size", "Driver", "Stack"],
             listing.environments.iter().map(environment).collect(),
@@ -81,7 +84,7 @@ pub fn listing(listing: &Listing) -> String {
         section(
             &["Host CUDA", "", "Size", "Driver", "Path"],
             listing.toolkits.iter().map(toolkit).collect(),
-            "No CUDA toolkit on the host."
+            if unread.is_empty() { "No CUDA toolkit on the host." } else { "No CUDA toolkit in what could be read." }
         ),
     )
 }

@@ -6,6 +6,7 @@ use crate::host::software::{Explanation, LibraryCopy, Outcome};
 pub fn text(why: &Explanation) -> String {
     let mut lines = vec![verdict(why)];
     lines.extend(asker(why));
+    lines.extend(why.unreadable.iter().map(|problem| format!("Not checked: {problem}.")));
     let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
     let rows: Vec<Vec<String>> = why.copies.iter().map(row).collect();
     let copies = if rows.is_empty() {
@@ -20,6 +21,9 @@ fn verdict(why: &Explanation) -> String {
     let name = &why.library;
     let with = |outcome| why.copies.iter().find(|copy| copy.outcome == outcome);
     let spare = why.copies.iter().find(|copy| copy.outcome == Outcome::NotSearched && !copy.stub);
+    if let Some(error) = &why.load_error {
+        return format!("{name} does not load: {error}.");
+    }
     match (with(Outcome::Loads), with(Outcome::Damaged), spare) {
         (Some(copy), ..) => {
             let warning = if copy.stub { " It is a stub, which cannot run anything." } else { "" };
@@ -28,6 +32,7 @@ fn verdict(why: &Explanation) -> String {
         (_, Some(copy), _) => {
             format!("{name} does not load: {} leads to {}, which is damaged.", reason(copy), copy.path.display())
         }
+        _ if !why.unreadable.is_empty() => format!("{name} does not load from any place that could be read."),
         (.., Some(copy)) => {
             format!("{name} is not found. Add the folder of a copy such as {} to LD_LIBRARY_PATH.", copy.path.display())
         }

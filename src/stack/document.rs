@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Error, Result, nearest};
+use super::{Error, Result, lookup, nearest};
 
 const SIZE_LIMIT: u64 = 16 << 20;
 const FORMAT: u64 = 1;
@@ -71,9 +71,9 @@ impl Document {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
-        fs_err::File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)).map_err(
-            |cause| Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions"),
-        )?;
+        fs_err::File::open(path)
+            .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
         if bytes.len() as u64 > SIZE_LIMIT {
             let message = format!("{name} is larger than the limit of {} MiB", SIZE_LIMIT >> 20);
             return Err(Error::input("file-too-large", message).hint("check that this is the file you meant"));
@@ -91,11 +91,9 @@ impl Document {
                 Self::new(format!("built-in {}", file.path().display()), String::from_utf8_lossy(file.contents()))
             })
             .collect();
-        for folder in overlays.iter().filter(|folder| folder.is_dir()) {
-            let mut paths = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-            paths.sort();
-            for path in paths.iter().filter(|path| is_toml(path) && path.is_file()) {
-                layers.push(Self::read(path)?);
+        for folder in overlays {
+            for path in toml_files(folder).map_err(unreadable)? {
+                layers.push(Self::read(&path)?);
             }
         }
         Ok(layers)
@@ -184,6 +182,23 @@ impl Document {
         }
         Ok(())
     }
+}
+
+fn unreadable(cause: std::io::Error) -> Error {
+    Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
+}
+
+/// By name. A folder that is absent has none, and one that cannot be read is an error.
+fn toml_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in lookup::unless_absent(fs_err::read_dir(folder))?.into_iter().flatten() {
+        let path = entry?.path();
+        if is_toml(&path) && lookup::is_file(&path)? {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 pub fn is_toml(path: &Path) -> bool {

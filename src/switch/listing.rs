@@ -19,6 +19,9 @@ pub struct Listing {
     pub environments: Vec<ListedEnvironment>,
     /// The CUDA toolkits on the host, outside the store.
     pub toolkits: Vec<ListedToolkit>,
+    /// The paths that could not be read, and may hold further toolkits.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<crate::host::Problem>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]

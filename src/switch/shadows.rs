@@ -1,10 +1,12 @@
 //! After a switch: whether the shell that asked for it will really use the new stack.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::host::Variables;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, Status, lookup};
 use crate::store::{Contents, SearchPaths};
 
 const REFRESH: &str = "eval \"$(gpuenv env)\"";
@@ -58,20 +60,52 @@ fn entries(name: &str, variables: &Variables) -> impl Iterator<Item = PathBuf> {
     variables.get(name).into_iter().flat_map(std::env::split_paths)
 }
 
-/// The first of our files that a folder earlier in the list also has.
+/// The first of our files that a folder earlier in the list also has, or else why that could not be checked.
 fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Finding> {
-    ours.iter().map(Path::new).find_map(|folder| {
+    let mut unread = None;
+    let rival = ours.iter().map(Path::new).find_map(|folder| {
         let earlier: Vec<PathBuf> = entries(variable, variables)
             .take_while(|entry| entry != folder)
             .filter(|entry| !ours.iter().any(|own| entry == Path::new(own)))
             .collect();
-        let names: BTreeSet<_> = folder.read_dir().ok()?.filter_map(|entry| Some(entry.ok()?.file_name())).collect();
+        let names = noting(&mut unread, names_in(folder))?;
         let wins = |rival: &PathBuf| {
             rival.canonicalize().ok() != rival.file_name().and_then(|name| folder.join(name).canonicalize().ok())
         };
-        let first_copy = |name| earlier.iter().map(|entry| entry.join(name)).find(|copy| copy.is_file());
-        let rival = names.iter().filter_map(first_copy).find(wins)?;
-        let summary = format!("{} is earlier on {variable}, and still wins", rival.display());
-        Some(Finding::new(Status::Warn, "use.shadowed", variable, summary))
-    })
+        let mut is_there = |copy: &PathBuf| noting(&mut unread, lookup::is_file(copy)) == Some(true);
+        let first_copy = |name| earlier.iter().map(|entry| entry.join(name)).find(&mut is_there);
+        names.iter().filter_map(first_copy).find(wins)
+    });
+    let (status, summary) = match rival {
+        Some(rival) => (Status::Warn, format!("{} is earlier on {variable}, and still wins", rival.display())),
+        None => (Status::Skip, format!("not checked: whether a folder earlier on {variable} still wins: {}", unread?)),
+    };
+    Some(Finding::new(status, "use.shadowed", variable, summary))
+}
+
+fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
+    let listing = lookup::unless_absent(fs_err::read_dir(folder))?;
+    listing.into_iter().flatten().map(|entry| Ok(entry?.file_name())).collect()
+}
+
+/// Keeps the first error, so that the search can go on past it.
+fn noting<T>(first_error: &mut Option<io::Error>, outcome: io::Result<T>) -> Option<T> {
+    outcome.map_err(|error| first_error.get_or_insert(error)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_folder_that_cannot_be_read_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, earlier] = ["ours", "earlier"].map(|name| folder.path().join(name).display().to_string());
+        std::fs::create_dir(&ours).unwrap();
+        std::fs::write(format!("{ours}/nvcc"), "").unwrap();
+        std::os::unix::fs::symlink(&earlier, &earlier).unwrap();
+        let variables = [("PATH".to_owned(), format!("{earlier}:{ours}"))].into();
+        let finding = shadowed("PATH", &[ours], &variables).unwrap();
+        assert!(finding.status == Status::Skip && finding.summary.contains(&earlier), "{finding:?}");
+    }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::host::Root;
+use crate::host::{Root, Trouble};
 use crate::process;
 use crate::stack::{Error, Result};
 use crate::store::relink;
@@ -27,6 +27,7 @@ impl SystemLink {
     pub fn new(image: Option<&Path>) -> Result<Self> {
         let image = image.map(std::path::absolute).transpose()?;
         let link = Self { root: image.as_ref().map_or_else(Root::live, Root::at), image };
+        link.check_readable()?;
         if link.root.exists(LINK) && link.root.read_link(LINK).is_none() {
             return Err(Error::input(
                 "not-a-link",
@@ -35,6 +36,19 @@ impl SystemLink {
             .hint("rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again"));
         }
         Ok(link)
+    }
+
+    /// A record of alternatives that was taken for absent would get the link replaced behind its manager's back.
+    fn check_readable(&self) -> Result<()> {
+        self.record();
+        let of_record = self.root.problems();
+        let _ = (self.target(), self.previous());
+        // A link that leads in a circle is what a switch mends.
+        let of_links = self.root.problems().into_iter().filter(|problem| problem.trouble != Trouble::LinkLoop);
+        match of_record.into_iter().chain(of_links).next() {
+            Some(problem) => Err(problem.error(&format!("{LINK} is left as it is"))),
+            None => Ok(()),
+        }
     }
 
     pub fn target(&self) -> Option<PathBuf> {

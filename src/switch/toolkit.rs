@@ -1,5 +1,6 @@
 //! `use --cuda`: finds the toolkit, and names the environment that holds it.
 
+use crate::host::Problem;
 use crate::host::software::Install;
 use crate::stack::{Component, Error, Requirement, Result, Version};
 use crate::store::{Contents, EnvName, Package, Store};
@@ -16,8 +17,13 @@ pub enum Toolkit<'a> {
 }
 
 impl<'a> Toolkit<'a> {
-    /// The newest that matches, and of equals the store's.
-    pub fn find(wanted: &Requirement, packages: &'a [Package], installs: &'a [Install]) -> Result<Self> {
+    /// The newest that matches, and of equals the store's. `unread` are the paths that may hide others.
+    pub fn find(
+        wanted: &Requirement,
+        packages: &'a [Package],
+        installs: &'a [Install],
+        unread: &[Problem],
+    ) -> Result<Self> {
         // A package that links to the host is found through the host's copy, which may have changed or gone.
         let stored = packages.iter().filter(|package| package.receipt.origin.is_none()).map(Self::Stored);
         let all: Vec<Self> = installs
@@ -31,6 +37,9 @@ impl<'a> Toolkit<'a> {
             all.iter().filter(|one| wanted.matches(&one.part().version)).max_by_key(|one| one.part().version)
         {
             return Ok(*found);
+        }
+        if let Some(problem) = unread.first() {
+            return Err(problem.error(&format!("whether a CUDA {wanted} toolkit is installed is not known")));
         }
         let versions: std::collections::BTreeSet<Version> = all.iter().map(|one| one.part().version).collect();
         let versions: Vec<&str> = versions.iter().map(Version::as_str).collect();

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use super::{Probe, Session, failure};
 use crate::host::software::Install;
 use crate::process::{self, spell};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, Status, lookup};
 
 /// The starts of the names of variables that change what a compiler does.
 const BUILD_VARIABLES: [&str; 10] = [
@@ -54,7 +54,7 @@ impl Build<'_> {
             let mut command = session.command(&self.compiler);
             command.args(&self.arguments).args(["-o", OUTPUT]).current_dir(folder);
             let output = process::run(&mut command, session.options.timeout)?;
-            if output.end.success() && folder.join(OUTPUT).is_file() {
+            if output.end.success() && lookup::is_file(&folder.join(OUTPUT))? {
                 return Ok(());
             }
             let compiler = self.compiler.file_name().unwrap_or_default().display();
@@ -126,13 +126,15 @@ fn kept<E: From<io::Error>>(
     make: impl FnOnce(&Path) -> Result<(), E>,
 ) -> Result<Program, E> {
     let place = folder(session).map(|folder| folder.join(name));
-    if let Some(path) = place.clone().filter(|path| path.is_file()) {
+    // A cache that cannot be read only costs a new build.
+    let is_kept = |path: &PathBuf| lookup::is_file(path).unwrap_or(false);
+    if let Some(path) = place.clone().filter(is_kept) {
         return Ok(Program { path, _scratch: None });
     }
     let scratch = scratch(session)?;
     make(scratch.path())?;
     let made = scratch.path().join(OUTPUT);
-    Ok(match place.filter(|place| fs_err::hard_link(&made, place).is_ok() || place.is_file()) {
+    Ok(match place.filter(|place| fs_err::hard_link(&made, place).is_ok() || is_kept(place)) {
         Some(path) => Program { path, _scratch: None },
         None => Program { path: made, _scratch: Some(scratch) },
     })

@@ -1,7 +1,8 @@
 //! `--require` and `--min-bandwidth`: what was demanded and not shown is a failure.
 
+use super::ranks::is_spread;
 use super::{Probe, Session, bandwidth, count, gpu, mpi, nccl};
-use crate::stack::{Component, Demand, Finding, Status, Version};
+use crate::stack::{Component, Demand, Finding, Requirement, Status, Version};
 
 pub fn enforce(session: &Session, findings: &mut Vec<Finding>) {
     let mut demands: Vec<&Demand> = session.options.require.iter().collect();
@@ -30,15 +31,28 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
             Some(format!("only {} passed", count(passed, noun)))
         }
         Demand::Version(component, versions) => match version_of(session, *component) {
-            Some(version) if versions.matches(&version) => None,
+            Some(version) if versions.matches(&version) => would_not_load(session, *component, findings),
             Some(version) => Some(format!("{} is {version}", component.title())),
-            None => Some(session.lacks(component.title())),
+            None => Some(session.lacks(*component)),
         },
         _ => None,
     };
     let failure =
         |why| probe.finding(Status::Fail, demand.to_string(), format!("--require {demand} is not met: {why}"));
     findings.extend(shortfall.map(failure));
+}
+
+/// A probe can pass without the library: nvcc links the runtime in, and GPUDirect needs no GDRCopy. Ranks on other
+/// nodes load what is there, so this node's loader says nothing of them.
+fn would_not_load(session: &Session, component: Component, findings: &[Finding]) -> Option<String> {
+    let probe = Probe::proving(&Demand::Version(component, Requirement::default()));
+    let ran_elsewhere = is_spread(session) && matches!(probe, Probe::Mpi | Probe::Nccl | Probe::Nvshmem);
+    let error = session
+        .facts
+        .software
+        .load_error(component)
+        .filter(|_| !ran_elsewhere && !has_failed(&probe.id(), findings))?;
+    Some(session.facts.unread_cause(&error).map_or_else(|| error.to_string(), ToString::to_string))
 }
 
 fn version_of(session: &Session, component: Component) -> Option<Version> {

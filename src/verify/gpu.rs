@@ -12,6 +12,7 @@ use super::ffi::{self, kernel};
 use super::ranks::{Job, Place};
 use super::{Probe, Session, count, failure};
 use crate::doctor;
+use crate::host::Topic;
 use crate::host::node::Access;
 use crate::stack::{Component, Finding, Status, Version};
 
@@ -82,7 +83,8 @@ pub fn verify(session: &Session) -> Vec<Finding> {
 /// One error code has many causes, and doctor can tell which this node has.
 fn diagnose(session: &Session, finding: &mut Finding) {
     let diagnosis = doctor::diagnose(session.facts, session.matrix, &[]).findings;
-    let concerns_gpus = |id: &str| ["gpu.", "driver.", "fabric."].iter().any(|start| id.starts_with(start));
+    let concerns_gpus =
+        |id: &str| ["gpu.", "driver.", "fabric.", "os.unreadable"].iter().any(|start| id.starts_with(start));
     match diagnosis.into_iter().find(|cause| cause.status == Status::Fail && concerns_gpus(&cause.id)) {
         Some(cause) => {
             finding.evidence.push(format!("doctor finds: {} ({})", cause.summary, cause.id));
@@ -99,7 +101,10 @@ fn excuse(session: &Session) -> Option<String> {
     let given_gpus =
         ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"].map(variable).iter().any(Option::is_some);
     match variable("CUDA_VISIBLE_DEVICES") {
-        _ if node.gpus.is_empty() && node.inspected => Some("there is no NVIDIA GPU".to_owned()),
+        _ if node.gpus.is_empty() && node.inspected => Some(match session.facts.unread(&[Topic::Bus, Topic::Driver]) {
+            Some(problem) => format!("CUDA finds no GPU, and whether this node has one is not known: {problem}"),
+            None => "there is no NVIDIA GPU".to_owned(),
+        }),
         _ if node.os.container && node.nvidia.control == Access::Missing => {
             Some("this container was given no GPU".to_owned())
         }

@@ -4,7 +4,7 @@ use super::cache::{Build, Program};
 use super::ranks::{Job, transport};
 use super::session::title;
 use super::{Probe, Session, count, failure};
-use crate::stack::{Finding, Status};
+use crate::stack::{Component, Finding, Status};
 
 pub const RANK_HEADER: (&str, &str) = ("rank.h", include_str!("programs/rank.h"));
 pub const RING: &str = "ring_gb_s";
@@ -16,12 +16,12 @@ const SOURCES: [(&str, &str); 2] = [("mpi.c", include_str!("programs/mpi.c")), R
 pub fn build<'a>(session: &'a Session) -> Result<Build<'a>, String> {
     let mpi = session.mpi();
     if let Some(mpi) = mpi.filter(|mpi| !mpi.complete && !mpi.in_store) {
-        return Err(format!("{} lacks the files to build with", title(mpi)));
+        return Err(session.incomplete(mpi, "lacks the files to build with"));
     }
     // An MPI that gpuenv does not know is tested all the same, if it has the usual programs.
     let compiler = session.tool("mpicc", mpi).filter(|_| mpi.is_some() || session.environment.is_none());
-    let compiler =
-        compiler.ok_or_else(|| mpi.map_or(session.lacks("MPI"), |mpi| format!("{} has no mpicc", title(mpi))))?;
+    let compiler = compiler
+        .ok_or_else(|| mpi.map_or(session.lacks(Component::Openmpi), |mpi| session.incomplete(mpi, "has no mpicc")))?;
     let arguments = ["mpi.c", "-O1", "-ldl", "-lrt"].map(str::to_owned).into();
     Ok(Build {
         name: "mpi",

@@ -112,16 +112,19 @@ impl<'a> Sequence<'a> {
     /// A package that an environment holds must never pass for one that is not installed.
     fn unless_damaged(&self, probe: Probe) -> Result<(), Stop> {
         let session = self.session;
-        let (variable, is_whole) = match probe {
-            Probe::Compile => ("CUDA_HOME", Toolchain::find(session).is_ok()),
-            Probe::Mpi => ("MPI_HOME", session.mpi().is_some() && mpi::build(session).is_ok()),
-            Probe::Nccl => ("NCCL_HOME", nccl::library(session).is_ok()),
-            Probe::Nvshmem => ("NVSHMEM_HOME", session.install(Component::Nvshmem).is_some()),
+        let (component, variable, is_whole) = match probe {
+            Probe::Compile => (Component::Cuda, "CUDA_HOME", Toolchain::find(session).is_ok()),
+            Probe::Mpi => (Component::Openmpi, "MPI_HOME", session.mpi().is_some() && mpi::build(session).is_ok()),
+            Probe::Nccl => (Component::Nccl, "NCCL_HOME", nccl::library(session).is_ok()),
+            Probe::Nvshmem => (Component::Nvshmem, "NVSHMEM_HOME", session.install(Component::Nvshmem).is_some()),
             _ => return Ok(()),
         };
         let Some(prefix) = session.package(variable).filter(|_| !is_whole) else { return Ok(()) };
         self.unless_failed(Probe::Compile, "the compile probe failed")?;
-        let summary = format!("the package in {variable} has lost files, or a copy outside the environment hides it");
+        let summary = match session.facts.unread_copy(component) {
+            Some(problem) => format!("the package in {variable} cannot be used: {problem}"),
+            None => format!("the package in {variable} has lost files, or a copy outside the environment hides it"),
+        };
         let finding = probe.finding(Status::Fail, "", summary).evidence(format!("{variable}={prefix}"));
         Err(Stop::Failed(finding.fix("gpuenv run -- gpuenv doctor, with the same --env").into()))
     }
@@ -221,7 +224,7 @@ impl<'a> Sequence<'a> {
 
     /// It is built even where it cannot run.
     fn nvshmem(&self) -> Result<Finding, Stop> {
-        self.session.install(Component::Nvshmem).ok_or_else(|| self.session.lacks("NVSHMEM"))?;
+        self.session.install(Component::Nvshmem).ok_or_else(|| self.session.lacks(Component::Nvshmem))?;
         let toolchain = Toolchain::find(self.session)?;
         let install = toolchain.nvshmem.clone()?;
         self.unless_failed(Probe::Compile, "the compile probe failed")?;

@@ -8,7 +8,7 @@ use super::{Limits, Options};
 use crate::host::software::Install;
 use crate::host::{Facts, Variables};
 use crate::matrix::Matrix;
-use crate::stack::{Component, Finding};
+use crate::stack::{Component, Finding, lookup};
 
 pub struct Session<'a> {
     pub facts: &'a Facts,
@@ -45,17 +45,31 @@ impl Session<'_> {
     }
 
     /// Why there is nothing to test.
-    pub(super) fn lacks(&self, title: &str) -> String {
-        match self.environment {
-            Some(name) => format!("the environment {name} has no {title}"),
-            None => format!("{title} is not installed"),
+    pub(super) fn lacks(&self, component: Component) -> String {
+        let title = match component {
+            Component::Cuda => "CUDA toolkit",
+            Component::Openmpi | Component::Mpich => "MPI",
+            _ => component.title(),
+        };
+        match (self.facts.unread_copy(component), self.environment) {
+            (Some(problem), _) => format!("whether there is any {title} is not known: {problem}"),
+            (None, Some(name)) => format!("the environment {name} has no {title}"),
+            (None, None) => format!("{title} is not installed"),
+        }
+    }
+
+    /// Why a copy cannot be built with: it has this `lack`, unless a part of it could not be read.
+    pub(super) fn incomplete(&self, install: &Install, lack: &str) -> String {
+        match self.facts.unread_copy(install.component).filter(|problem| problem.touches(&install.prefix)) {
+            Some(problem) => format!("{} could not be read whole: {problem}", placed(install)),
+            None => format!("{} {lack}", placed(install)),
         }
     }
 
     /// The package that a gpuenv environment's variable, such as `NCCL_HOME`, names.
     pub(super) fn package(&self, variable: &str) -> Option<&str> {
         let prefix = self.variables.get(variable)?;
-        Path::new(prefix).join(crate::stack::RECEIPT).is_file().then_some(prefix)
+        may_be_file(&Path::new(prefix).join(crate::stack::RECEIPT)).then_some(prefix)
     }
 
     pub(super) fn on_path(&self, program: &str) -> Option<PathBuf> {
@@ -69,10 +83,20 @@ impl Session<'_> {
 }
 
 pub(super) fn file_in(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+    folders.iter().map(|folder| folder.join(name)).find(|path| may_be_file(path))
+}
+
+/// A path that cannot be looked at is taken as it is, so that its use fails with its name and the cause.
+pub(super) fn may_be_file(path: &Path) -> bool {
+    lookup::is_file(path).unwrap_or(true)
 }
 
 /// `NCCL 2.28.3`.
 pub(super) fn title(install: &Install) -> String {
     format!("{} {}", install.component.title(), install.version)
+}
+
+/// `NCCL 2.28.3 in /usr`.
+pub(super) fn placed(install: &Install) -> String {
+    format!("{} in {}", title(install), install.prefix.display())
 }

@@ -24,6 +24,7 @@ mod store;
 mod support;
 mod switch;
 mod system;
+mod unreadable;
 mod usage;
 mod verify;
 mod why;

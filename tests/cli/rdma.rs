@@ -3,7 +3,7 @@
 mod bench;
 mod gids;
 mod map;
-mod node;
+pub mod node;
 mod ports;
 mod settings;
 mod soft_roce;

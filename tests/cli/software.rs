@@ -3,6 +3,7 @@
 mod cuda;
 mod driver;
 mod layouts;
+mod loading;
 mod mpi;
 mod nccl;
 mod nvshmem;

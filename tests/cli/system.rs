@@ -10,6 +10,7 @@ mod guards;
 mod headers;
 mod plans;
 mod stand_ins;
+mod trial;
 
 use serde_json::Value;
 

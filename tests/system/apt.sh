@@ -18,6 +18,11 @@ package() {
     rm -r /tmp/package
 }
 
+# with_source NAME RELEASE: gives the next package the source of a kernel module.
+with_source() {
+    sh /stand-ins/payload.sh source "/tmp/package/usr/src/$1-$2" "$1" "$2"
+}
+
 # publish [OPTION...]: the options are apt-ftparchive's.
 publish() {
     apt-ftparchive packages . >Packages 2>/dev/null
@@ -34,7 +39,11 @@ enter /srv/ubuntu
 for release in 580.82.07 580.126.20 595.71.05; do
     branch=${release%%.*} full=$release-0ubuntu1
     package "libnvidia-compute-$branch-server" "$full" '' libraries "$release"
+    # As in Ubuntu, dkms.conf and the source are in two packages.
+    with_source nvidia-srv "$release"
+    mv "/tmp/package/usr/src/nvidia-srv-$release/dkms.conf" /tmp
     package "nvidia-kernel-common-$branch-server" "$full" ''
+    install -D -t "/tmp/package/usr/src/nvidia-srv-$release" /tmp/dkms.conf
     package "nvidia-dkms-$branch-server-open" "$full" "nvidia-kernel-common-$branch-server (= $full)" modules "$release" open
     package "nvidia-utils-$branch-server" "$full" "libnvidia-compute-$branch-server (= $full)"
     package "nvidia-headless-$branch-server-open" "$full" "nvidia-dkms-$branch-server-open"
@@ -68,6 +77,12 @@ publish
 
 enter /srv/doca/3.2.1/ubuntu22.04/x86_64
 package doca-ofed 3.2.1-044000 '' ofed OFED-internal-25.10-1.7.1
+publish
+
+enter /srv/doca/3.3.0/ubuntu22.04/x86_64
+with_source mlnx-ofed-kernel 26.01
+package mlnx-ofed-kernel-dkms 26.01-1 ''
+package doca-ofed 3.3.0-088000 mlnx-ofed-kernel-dkms ofed OFED-internal-26.01-1.0.0
 publish
 
 enter /srv/mirror

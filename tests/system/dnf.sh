@@ -15,7 +15,7 @@ gpg --batch --quiet --passphrase '' --quick-generate-key stand-in rsa2048
 
 # package NAME VERSION RELEASE HEADER [PAYLOAD...]: adds it to the spec that `publish` builds.
 package() {
-    printf '%%package -n %s\nVersion: %s\nRelease: %s\nSummary: -\n%s\n' "$1" "$2" "$3" "$4"
+    printf '%%package -n %s\nVersion: %s\nRelease: %s\nSummary: -\nAutoReq: no\n%s\n' "$1" "$2" "$3" "$4"
     name=$1
     shift 4
     printf '%%description -n %s\n%%files -n %s\n' "$name" "$name"
@@ -23,6 +23,12 @@ package() {
         printf '%%post -n %s -p <lua>\nos.execute("sh /stand-ins/payload.sh %s")\n' "$name" "$*"
     fi
 } >>/tmp/packages
+
+# with_source NAME RELEASE: gives the last package the source of a kernel module. One package of a spec can have it.
+with_source() {
+    printf '%%install\nsh /stand-ins/payload.sh source %%{buildroot}/usr/src/%s-%s %s %s\n' "$1" "$2" "$1" "$2" >>/tmp/packages
+    sed -i "s|^%files -n $name\$|&\n/usr/src/$1-$2|" /tmp/packages
+}
 
 publish() {
     printf 'Name: all\nVersion: 1\nRelease: 1\nSummary: -\nLicense: none\n%%description\n' | cat - /tmp/packages >/tmp/all.spec
@@ -44,6 +50,7 @@ for release in 535.230.02 535.261.03; do
     package nvidia-driver "$release" 1.el9 'Epoch: 3'
     package nvidia-driver-cuda "$release" 1.el9 'Epoch: 3' libraries "$release"
     package kmod-nvidia-open-dkms "$release" 1.el9 'Epoch: 3' modules "$release" open
+    with_source nvidia-open "$release"
     publish "$nvidia"
 done
 package nvidia-fabric-manager 535.230.02 1 '' nvidia-fabric-manager

@@ -20,6 +20,13 @@ for version in 535.261.03 580.196.07; do
     flavour='-m=kernel-open'
     if [ "${version%%.*}" -ge 560 ]; then flavour='--kernel-module-type=open|--kernel-module-type=proprietary'; fi
     {
+        cat <<END
+if [ "\$1 \$2" = '--extract-only --target' ]; then
+    mkdir "\$3" || exit 1
+    for folder in kernel kernel-open; do sh /stand-ins/payload.sh source "\$3/\$folder" nvidia $version; done
+    exit
+fi
+END
         refusing "--silent|--dkms|--no-opengl-files|--no-kernel-modules|--no-nouveau-check|$flavour"
         cat <<END
 sh /stand-ins/payload.sh libraries $version
@@ -47,12 +54,18 @@ for os in ubuntu22.04 rhel9.4; do
         echo 'sh /stand-ins/payload.sh ofed MLNX_OFED_LINUX-24.10-4.1.4.0'
     } >"$name/mlnxofedinstall"
     chmod +x "$name/mlnxofedinstall"
+    mkdir -p "$name/DEBS" /tmp/ofed/DEBIAN
+    sh /stand-ins/payload.sh source /tmp/ofed/usr/src/mlnx-ofed-kernel-24.10 mlnx-ofed-kernel 24.10
+    printf 'Package: mlnx-ofed-kernel-dkms\nVersion: 24.10\nArchitecture: all\nMaintainer: none\nDescription: stand-in\n' \
+        >/tmp/ofed/DEBIAN/control
+    dpkg-deb --build -Znone /tmp/ofed "$name/DEBS" >/dev/null
     tar -czf "$name.tgz" "$name"
 done
 
 # An empty module with the layout of GDRCopy's source, whose Makefile also goes by PWD and KVER.
 mkdir -p gdrcopy-2.5/src/gdrdrv
 printf '#include <linux/module.h>\nMODULE_LICENSE("Dual MIT/GPL");\n' >gdrcopy-2.5/src/gdrdrv/gdrdrv.c
+printf '#if __has_include("/fail-build")\n#error this kernel is too new\n#endif\n' >>gdrcopy-2.5/src/gdrdrv/gdrdrv.c
 cat >gdrcopy-2.5/src/gdrdrv/Makefile <<'END'
 ifneq ($(KERNELRELEASE),)
 obj-m := gdrdrv.o

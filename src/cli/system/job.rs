@@ -43,6 +43,7 @@ impl Job {
         {
             let root = host.root.as_ref().map_or_else(Root::live, Root::at);
             job.setting.facts.node.setup.holders = Some(setup::holders(&root, &job.planner().daemons()));
+            job.setting.facts.node.setup.unread_process = root.problems().into_iter().next();
         }
         Ok(job)
     }

@@ -3,11 +3,16 @@
 use std::path::Path;
 
 use super::{commands, devices, display, mismatch};
-use crate::host::Facts;
+use crate::doctor::unread::rests_on;
+use crate::host::loader::LoadError;
 use crate::host::node::{Kernel, Node, PciDevice, Platform, driver_libraries};
+use crate::host::{Facts, Topic};
 use crate::matrix::Matrix;
 use crate::process::quote;
 use crate::stack::{Component, Finding, Status};
+
+const CUDA: &str = "libcuda.so.1";
+const NVML: &str = "libnvidia-ml.so.1";
 
 pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
     let node = &facts.node;
@@ -80,9 +85,10 @@ fn not_loaded(facts: &Facts, matrix: &Matrix, some_are_taken: bool) -> Finding {
     } else if node.os.container {
         not_loaded.fix("run gpuenv doctor on the host: a container cannot load it")
     } else if !has_modules && !has_libraries {
-        fail("driver.missing", "there is an NVIDIA GPU and no driver for it")
+        let missing = fail("driver.missing", "there is an NVIDIA GPU and no driver for it")
             .evidence("no kernel has an nvidia module, and the loader finds no libcuda.so.1 of a driver")
-            .fix(commands::install_driver(node, matrix))
+            .fix(commands::install_driver(node, matrix));
+        rests_on(missing, facts.unread(&[Topic::Driver, Topic::Kernels]).or(facts.unread_library(&[CUDA, NVML])))
     } else if node.module_file().is_none() && !node.kernels.is_empty() {
         let running = node.os.kernel.as_deref().unwrap_or("$(uname -r)");
         let finding = fail("driver.no-module", format!("the running kernel, {running}, has no NVIDIA module"));
@@ -179,7 +185,7 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
         let damaged = fail("driver.missing", "the driver's library is damaged, so no CUDA program can start")
             .evidence(format!("{} is empty, cut short or no library", library.real.display()))
             .fix("remove that file if it is a stray copy; otherwise reinstall the driver and run sudo ldconfig");
-        return library.damaged.then_some(damaged);
+        return library.damaged.then_some(damaged).or_else(|| lacks_needs(facts));
     }
     let fix = match node.os.platform {
         _ if let Some(folder) = &node.nvidia.kept_apart => search_first(folder),
@@ -198,11 +204,18 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
     } else {
         fail("driver.missing", "the driver's library is missing, so no CUDA program can start")
     };
-    Some(
-        finding
-            .evidence("libcuda.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default folders")
-            .fix(fix),
-    )
+    let seen = "libcuda.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default folders";
+    Some(rests_on(finding.evidence(seen).fix(fix), facts.unread_library(&[CUDA])))
+}
+
+/// The library is whole, and one that it needs is nowhere.
+fn lacks_needs(facts: &Facts) -> Option<Finding> {
+    let error = facts.software.load_error(Component::Driver)?;
+    let LoadError::NotFound { name, needed_by: Some(file) } = &error else { return None };
+    let finding = fail("driver.missing", "the driver's library does not load, so no CUDA program can start")
+        .evidence(error.to_string())
+        .fix("reinstall the driver's libraries, then run sudo ldconfig");
+    (*file == facts.software.libraries.get(CUDA)?.path).then(|| rests_on(finding, facts.unread_library(&[name])))
 }
 
 /// Such a host has neither the libraries nor the device nodes for programs of its own.
@@ -225,7 +238,14 @@ fn no_nvml(facts: &Facts) -> Option<Finding> {
     };
     let finding = Finding::new(status, "driver.nvml", "nvidia", "NVML is missing, so nvidia-smi and NCCL do not start");
     let seen = "libnvidia-ml.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default folders";
-    (!software.libraries.contains_key("libnvidia-ml.so.1")).then(|| finding.evidence(seen).fix(fix))
+    match software.libraries.get(NVML) {
+        None => Some(rests_on(finding.evidence(seen).fix(fix), facts.unread_library(&[NVML]))),
+        Some(library) => library.damaged.then(|| {
+            Finding { summary: "NVML is damaged, so nvidia-smi and NCCL do not start".to_owned(), ..finding }
+                .evidence(LoadError::Damaged { path: library.real.clone() }.to_string())
+                .fix(fix)
+        }),
+    }
 }
 
 fn search_first(folder: &Path) -> String {

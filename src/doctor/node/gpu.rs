@@ -1,9 +1,10 @@
 //! Whether the GPUs are there, answer, and are visible to programs.
 
 use super::display;
-use crate::host::Facts;
+use crate::doctor::unread::rests_on;
 use crate::host::node::nvml::Outcome;
 use crate::host::node::{Gpu, Node, Platform};
+use crate::host::{Facts, Topic};
 use crate::matrix::Matrix;
 use crate::stack::{Demand, Finding, Status};
 
@@ -22,7 +23,7 @@ pub fn findings(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Vec<Findi
     findings.extend(hidden(facts, if_absent));
     findings.extend(without_instances(node));
     findings.extend(nvml(node));
-    findings.extend(required.map(|required| count(node, required)));
+    findings.extend(required.map(|required| count(facts, required)));
     findings
 }
 
@@ -141,13 +142,16 @@ fn nvml(node: &Node) -> Option<Finding> {
     })
 }
 
-fn count(node: &Node, required: usize) -> Finding {
+fn count(facts: &Facts, required: usize) -> Finding {
+    let node = &facts.node;
     let usable = node.gpus.iter().filter(|gpu| gpu.is_usable() && gpu.mig_instances != Some(0)).count();
     let summary = format!("usable GPUs: {usable}, required: {required}");
     if usable >= required {
-        return Finding::new(Status::Ok, "gpu.count", "", summary);
+        // A GPU whose device node is not known counts as usable, unless the file that names the node was closed.
+        let unread = facts.unread(&[Topic::Driver]).filter(|_| node.gpus.iter().any(|gpu| gpu.access.is_none()));
+        return rests_on(Finding::new(Status::Ok, "gpu.count", "", summary), unread);
     }
-    Finding::new(Status::Fail, "gpu.count", "", summary)
+    rests_on(Finding::new(Status::Fail, "gpu.count", "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
         .evidence(format!("GPUs found: {}", node.gpus.len()))
         .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a sound node")
 }

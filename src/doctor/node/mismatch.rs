@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::doctor::unread::rests_on;
 use crate::host::Facts;
 use crate::host::node::nvml::Outcome;
 use crate::host::node::{ModuleFile, Node, Package, driver_libraries};
@@ -29,7 +30,8 @@ pub fn finding(facts: &Facts) -> Option<Finding> {
         let summary = format!("the libraries and the loaded module are both {loaded}");
         let equal =
             driver_libraries(&facts.software).next().map(|_| about(Status::Ok, "driver.library-mismatch", summary));
-        return equal.or_else(|| nameless(facts));
+        let unread = facts.unread_library(&["libcuda", "libnvidia-ml"]);
+        return equal.map(|equal| rests_on(equal, unread)).or_else(|| nameless(facts));
     };
     let mut finding = match driver_after_reboot(facts) {
         Some(new) => about(

@@ -1,8 +1,7 @@
 //! Shared memory, and the files that could not be read.
 
 use crate::host::node::Node;
-use crate::host::{Facts, Problem, Trouble};
-use crate::process::quote;
+use crate::host::{Facts, Problem, Topic, Trouble};
 use crate::stack::{Finding, Status};
 
 /// NCCL takes about 10 MB for each connection within a node; Docker gives 64 MB in all.
@@ -30,7 +29,11 @@ pub fn shm(node: &Node) -> Option<Finding> {
 
 /// One finding for each file that could not be read.
 pub fn unread(facts: &Facts) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = facts.problems.iter().map(of_problem).collect();
+    let is_closed = |problem: &Problem, topic| problem.trouble == Trouble::Denied && problem.hides.iter().eq([&topic]);
+    // Only `install --system` asks which keys are enrolled.
+    let problems = facts.problems.iter().filter(|problem| !is_closed(problem, Topic::SigningKeys));
+    let (private, others): (Vec<_>, Vec<_>) = problems.partition(|problem| is_closed(problem, Topic::OtherCopies));
+    let mut findings: Vec<Finding> = others.into_iter().map(of_problem).chain(not_searched(&private)).collect();
     // One dead mount stops each inspector that touches it.
     for later in findings.iter_mut().filter(|finding| finding.status == Status::Fail).skip(1) {
         *later = later.clone().follows_from("os.hang");
@@ -43,25 +46,19 @@ pub fn unread(facts: &Facts) -> Vec<Finding> {
 }
 
 fn of_problem(problem: &Problem) -> Finding {
+    if problem.trouble != Trouble::Hung {
+        return problem.finding();
+    }
     let path = problem.path.display().to_string();
-    let (status, fault) = match problem.trouble {
-        Trouble::Hung => {
-            return Finding::new(Status::Fail, "os.hang", &path, format!("reading {path} hangs, as on a dead mount"))
-                .evidence("the inspection did not get past it, so parts of this report are missing")
-                .fix("mend or unmount that file system, or take it off PATH and LD_LIBRARY_PATH")
-                .fix("if it is only slow: gpuenv doctor --timeout 60s");
-        }
-        Trouble::Denied => (Status::Skip, "is closed to this user"),
-        Trouble::NotAFile => (Status::Warn, "is a pipe, socket or device where a file should be"),
-        Trouble::LinkLoop => (Status::Warn, "is a link that leads in a circle"),
-        Trouble::OutOfRoot => (Status::Warn, "is a link that leads out of the root"),
-        Trouble::TooLarge => (Status::Warn, "is far too large for a file of its kind"),
-        Trouble::Damaged => (Status::Warn, "is cut short or damaged"),
-        Trouble::Failed => (Status::Warn, "gives an I/O error"),
-    };
-    let finding = Finding::new(status, "os.unreadable", &path, format!("{path} {fault}, so it was not checked"));
-    finding.fix(match problem.trouble {
-        Trouble::Denied => "run gpuenv as a user who may read it".to_owned(),
-        _ => format!("look at it with `ls -l {}`, then reinstall or remove it", quote(&path)),
-    })
+    Finding::new(Status::Fail, "os.hang", &path, format!("reading {path} hangs, as on a dead mount"))
+        .evidence("the inspection did not get past it, so parts of this report are missing")
+        .fix("mend or unmount that file system, or take it off PATH and LD_LIBRARY_PATH")
+        .fix("if it is only slow: gpuenv doctor --timeout 60s")
+}
+
+/// A shared `/opt` may have many private folders, and no job of this user depends on them.
+fn not_searched(folders: &[&Problem]) -> Option<Finding> {
+    let paths: Vec<String> = folders.iter().map(|problem| problem.path.display().to_string()).collect();
+    let summary = format!("not checked for further copies, as closed to this user: {}", paths.join(", "));
+    Some(Finding { summary, ..folders.first()?.finding() })
 }

@@ -1,9 +1,10 @@
 //! libibverbs, and its provider for each kind of adapter.
 
 use super::{Scene, listed};
+use crate::doctor::unread::rests_on;
 use crate::host::node::Os;
 use crate::host::rdma::{Provider, Verbs};
-use crate::stack::{Finding, Status};
+use crate::stack::{Component, Finding, Status};
 
 const LIBRARY: &str = "rdma.library";
 const PROVIDER: &str = "rdma.provider";
@@ -15,17 +16,24 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let os = &scene.facts.node.os;
     let status = if scene.rails.is_empty() { Status::Info } else { Status::Fail };
     let unusable = |summary: &str, evidence: String| {
-        vec![Finding::new(status, LIBRARY, "libibverbs.so.1", summary).evidence(evidence).fix(install(os))]
+        Finding::new(status, LIBRARY, "libibverbs.so.1", summary).evidence(evidence).fix(install(os))
     };
-    match &scene.rdma.verbs {
-        None => unusable(
-            "there is an RDMA adapter but no libibverbs, so NCCL and MPI fall back to TCP",
-            "the loader finds no libibverbs.so.1".into(),
-        ),
-        Some(verbs) if verbs.damaged => {
-            unusable("libibverbs can't be loaded", format!("{} is cut short or is no library", verbs.path.display()))
+    let error = scene.facts.software.load_errors.as_ref().and_then(|errors| errors.get(&Component::RdmaCore));
+    match (&scene.rdma.verbs, error) {
+        (None, _) => {
+            let summary = "there is an RDMA adapter but no libibverbs, so NCCL and MPI fall back to TCP";
+            let missing = unusable(summary, "the loader finds no libibverbs.so.1".into());
+            vec![rests_on(missing, scene.facts.unread_library(&["libibverbs"]))]
         }
-        Some(verbs) => with_providers(scene, verbs),
+        (Some(verbs), _) if verbs.damaged => {
+            let evidence = format!("{} is cut short or is no library", verbs.path.display());
+            vec![unusable("libibverbs can't be loaded", evidence)]
+        }
+        (Some(_), Some(error)) => {
+            let unloadable = unusable("libibverbs can't be loaded", error.to_string());
+            vec![rests_on(unloadable, scene.facts.unread_cause(error))]
+        }
+        (Some(verbs), _) => with_providers(scene, verbs),
     }
 }
 
@@ -34,7 +42,12 @@ fn with_providers(scene: &Scene, verbs: &Verbs) -> Vec<Finding> {
     for provider in &verbs.providers {
         let in_use = scene.rails.iter().any(|rail| rail.device.provider() == Some(&provider.name));
         match fault(&scene.facts.node.os, verbs, provider) {
-            Some(fault) => faults.push(Finding { status: if in_use { Status::Fail } else { Status::Info }, ..fault }),
+            Some(fault) => {
+                let names = [format!("lib{}", provider.name), provider.wanted.to_string_lossy().into_owned()];
+                let unread = scene.facts.unread_library(&[&names[0], &names[1]]).filter(|_| provider.found.is_none());
+                let status = if in_use { Status::Fail } else { Status::Info };
+                faults.push(rests_on(Finding { status, ..fault }, unread));
+            }
             None => working.push(&provider.name),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::gid::give_address;
 use super::{Scene, failed, listed, spelled, unless_caused_by};
+use crate::host::Topic;
 use crate::host::node::Os;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
 use crate::stack::{Demand, Finding, Status};
@@ -151,8 +152,11 @@ pub(super) fn apply_demands(scene: &Scene, demands: &[Demand], found: &mut Vec<F
     };
     let Some(wanted) = demands.iter().filter_map(count).max() else { return };
     let present: Vec<PortRef> = scene.rdma.ports().filter(|one| !one.device.manages_nvswitch).collect();
+    // A device whose file is not known counts as open, unless a path that could not be read may name that file.
+    let is_all_read = scene.facts.unread(&[Topic::Adapters]).is_none();
+    let is_open = |one: &PortRef| one.device.is_open() && (is_all_read || one.device.node.is_some());
     let (working, idle): (Vec<PortRef>, Vec<PortRef>) =
-        present.iter().partition(|one| one.port.is_active() && one.device.is_open());
+        present.iter().partition(|one| one.port.is_active() && is_open(one));
     if working.len() >= wanted {
         return found.extend(without_addresses(&working, wanted));
     }

@@ -1,6 +1,7 @@
 //! Whether nvcc has a host compiler, and accepts it.
 
 use super::{Scene, quoted};
+use crate::doctor::unread::rests_on;
 use crate::host::node::Family;
 use crate::host::software::{Compiler, Nvcc};
 use crate::matrix::Verdict;
@@ -36,7 +37,7 @@ fn of_host_compiler(scene: &Scene, nvcc: &Nvcc) -> Vec<Finding> {
     let cuda = &scene.software.cuda;
     let compiler = scene.software.compilers.iter().find(|compiler| compiler.default);
     let install = || scene.facts.node.os.install_command("g++", "gcc-c++");
-    vec![match (compiler, &cuda.host_compiler.program, &cuda.host_compiler.setting) {
+    let lacking = match (compiler, &cuda.host_compiler.program, &cuda.host_compiler.setting) {
         (Some(compiler), ..) => return judged(scene, nvcc, compiler),
         (None, Some(program), _) => {
             finding(Status::Skip, format!("not checked: the version of {} is not known", program.display()))
@@ -49,7 +50,8 @@ fn of_host_compiler(scene: &Scene, nvcc: &Nvcc) -> Vec<Finding> {
         (None, None, None) => finding(Status::Warn, "nvcc has no host compiler, so nothing can be built".into())
             .evidence(format!("no gcc on PATH={}", scene.variable("PATH").unwrap_or_default()))
             .fix(install()),
-    }]
+    };
+    vec![rests_on(lacking, scene.facts.unread_program())]
 }
 
 fn finding(status: Status, summary: String) -> Finding {
@@ -75,9 +77,10 @@ fn judged(scene: &Scene, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
     }
     vec![if compiler.cxx.is_none() {
         let own = format!("g++-{}", compiler.version.major());
-        finding(Status::Warn, format!("{name} has no C++ compiler, which nvcc needs"))
+        let lacking = finding(Status::Warn, format!("{name} has no C++ compiler, which nvcc needs"))
             .evidence(format!("{seen}, with no g++ of that release beside it"))
-            .fix(scene.facts.node.os.install_command(&format!("g++ {own}"), "gcc-c++"))
+            .fix(scene.facts.node.os.install_command(&format!("g++ {own}"), "gcc-c++"));
+        rests_on(lacking, scene.facts.unread_program())
     } else if newest(nvcc, compiler).is_some() || is_known_to_the_matrix(scene, nvcc, compiler) {
         finding(Status::Ok, format!("nvcc accepts its host compiler, {name}")).evidence(seen)
     } else {

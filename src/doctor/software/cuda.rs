@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use super::{Scene, loads, put_first, quoted, series};
+use crate::doctor::unread::{near, rests_on};
+use crate::host::Trouble;
 use crate::host::loader::Rule;
 use crate::host::software::{Install, Library, Pointer};
 use crate::stack::{Component, Finding, Status, Version};
@@ -61,7 +63,10 @@ fn broken_pointer(scene: &Scene, pointer: &Pointer) -> Option<Finding> {
         steps.join(" -> "),
         if pointer.exists { "has no nvcc and no libcudart" } else { "does not exist" }
     );
-    Some(Finding::new(status, LINK, subject, format!("{name} {state}")).evidence(evidence).fix(fix))
+    let finding = Finding::new(status, LINK, subject, format!("{name} {state}")).evidence(evidence).fix(fix);
+    // A link that leads in a circle was read, and is broken for every user.
+    let unread = near(scene.facts, &pointer.steps).filter(|problem| problem.trouble != Trouble::LinkLoop);
+    Some(rests_on(finding, unread))
 }
 
 fn home_differs(scene: &Scene) -> Option<Finding> {

@@ -1,6 +1,7 @@
 //! GDRCopy has three parts, and is silently not used unless all are there or the driver stands in for the module.
 
 use super::{Scene, put_first};
+use crate::doctor::unread::{near, rests_on};
 use crate::host::node::Flavour;
 use crate::stack::{Component, Finding, Status, Version};
 
@@ -14,8 +15,13 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
         return Vec::new();
     }
     let finding = |status, summary: &str| Finding::new(status, "gdrcopy.device", "gdrdrv", summary);
+    let unread = match (module, device) {
+        (Some(false), _) => None,
+        (_, false) => near(scene.facts, &["/dev/gdrdrv"]),
+        (_, true) => scene.facts.unread_library(&["libgdrapi"]),
+    };
     let (lack, fix) = match (module, device, library) {
-        (None | Some(true), true, Some(_)) => {
+        (None | Some(true), true, Some(library)) if !library.damaged => {
             return vec![finding(Status::Ok, "GDRCopy's library and /dev/gdrdrv are there")];
         }
         _ if library.is_some_and(|library| can_use_dmabuf(scene, library.version.as_ref())) => {
@@ -29,6 +35,7 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
             ("/dev/gdrdrv is missing", "start the container with --device=/dev/gdrdrv".into())
         }
         (_, false, _) => ("/dev/gdrdrv is missing", MAKE_DEVICE.into()),
+        (_, true, Some(_)) => ("libgdrapi.so.2 is damaged", "reinstall GDRCopy's library".into()),
         (_, true, None) => ("libgdrapi.so.2 is not on the library path", library_fix(scene)),
     };
     let library = library.map_or("not found".into(), |library| library.path.display().to_string());
@@ -37,7 +44,10 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
         "libgdrapi.so.2: {library}; gdrdrv: {module}; /dev/gdrdrv: {}",
         if device { "present" } else { "missing" }
     );
-    vec![finding(Status::Warn, &format!("GDRCopy cannot be used: {lack}")).evidence(evidence).fix(fix)]
+    vec![rests_on(
+        finding(Status::Warn, &format!("GDRCopy cannot be used: {lack}")).evidence(evidence).fix(fix),
+        unread,
+    )]
 }
 
 /// GDRCopy's README gives this fallback from 2.6, with a driver for CUDA 13.3. Only the open modules export DMA-BUF.

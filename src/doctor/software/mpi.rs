@@ -1,6 +1,7 @@
 //! Whether launcher, compiler wrapper and library are one MPI, and whether it can send from GPU memory.
 
 use super::{Scene, is_system_folder, put_first, series};
+use crate::doctor::unread::{near, rests_on};
 use crate::host::loader::Rule;
 use crate::host::software::{Install, MpiProgram};
 use crate::process::quote;
@@ -121,7 +122,8 @@ fn ucx_without_cuda(scene: &Scene) -> Option<Finding> {
     if let Some((name, folder)) = lacking {
         let finding = note(&format!("{name} was built without CUDA"));
         let evidence = format!("no ucx/libuct_cuda.so.0 in {}", folder.display());
-        return Some(finding.evidence(evidence).fix("use a UCX that was configured --with-cuda"));
+        let finding = finding.evidence(evidence).fix("use a UCX that was configured --with-cuda");
+        return Some(rests_on(finding, near(scene.facts, &[folder.join("ucx")])));
     }
     let transports = scene.variable("UCX_TLS")?;
     let (is_ban, names) = transports.strip_prefix('^').map_or((false, transports), |names| (true, names));

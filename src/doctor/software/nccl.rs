@@ -1,6 +1,7 @@
 //! Whether the NCCL that loads is the one that was meant.
 
 use super::{Scene, loads, put_first, series};
+use crate::doctor::unread::{near, rests_on};
 use crate::host::software::{Library, Wheel};
 use crate::process::{quote, quote_all};
 use crate::stack::{Component, Finding, Status, Version};
@@ -48,7 +49,8 @@ fn wheels(scene: &Scene) -> Option<Finding> {
     finding.evidence.extend(python.nccl_wheel_library.iter().map(loads));
     let lacking = python.torch.iter().filter(|torch| torch.lacks_nccl);
     finding.evidence.extend(lacking.map(|torch| format!("{} needs libnccl.so.2", torch.wheel.record.display())));
-    Some(finding)
+    let folders: Vec<_> = python.sites.iter().map(|site| site.join("nvidia/nccl/lib")).collect();
+    Some(rests_on(finding, near(scene.facts, &folders).filter(|_| python.nccl_wheels.len() < 2)))
 }
 
 /// The command that installs the wheel that PyTorch asks for, or else the newest of those that are there.

@@ -1,6 +1,7 @@
 //! Whether NVSHMEM's halves fit, and whether it can start as it is set up.
 
 use super::{Scene, loads, put_first, quoted, series};
+use crate::doctor::unread::{near, rests_on};
 use crate::host::software::Nvshmem;
 use crate::stack::{Component, Finding, Status, Version};
 
@@ -85,12 +86,10 @@ fn plugins(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
         "install NVSHMEM again with that plugin, or choose one that is there by NVSHMEM_BOOTSTRAP or NVSHMEM_REMOTE_TRANSPORT".into()
     };
     let there = if nvshmem.plugins.is_empty() { "none".into() } else { nvshmem.plugins.join(", ") };
-    Some(
-        finding
-            .evidence(loads(&nvshmem.host))
-            .evidence(format!("plugins beside it and on the library path: {there}"))
-            .fix(fix),
-    )
+    let finding =
+        finding.evidence(loads(&nvshmem.host)).evidence(format!("plugins beside it and on the library path: {there}"));
+    let unread = near(scene.facts, &[folder]).filter(|problem| problem.can_hide(&[]));
+    Some(rests_on(finding.fix(fix), unread))
 }
 
 /// The start of the name of the plugin that is asked for. With no setting, the program chooses among them itself.
@@ -117,7 +116,10 @@ fn bootstrap(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
                 Some(other) => finding(Status::Fail, format!("{needs}, but mpirun is {}'s", other.family.title()))
                     .evidence(format!("the launcher is {}", other.path.display())),
                 None if *is_found => return None,
-                None => finding(Status::Fail, format!("{needs}, which is not on the library path")),
+                None => {
+                    let missing = finding(Status::Fail, format!("{needs}, which is not on the library path"));
+                    rests_on(missing, scene.facts.unread_library(&[library]))
+                }
             };
             let installed = scene.software.all(family).max_by_key(|install| install.active).and_then(|install| install.lib.first());
             let fix = match (other, installed) {
@@ -155,7 +157,9 @@ fn ibgda(scene: &Scene, nvshmem: Option<&Nvshmem>) -> Option<Finding> {
         |one: &&Nvshmem| one.opens_transports && !one.plugins.iter().any(|name| name == "transport_ibgda");
     if let Some(nvshmem) = nvshmem.filter(lacks_plugin) {
         let lacking = finding(Status::Warn, "IBGDA is asked for, and this NVSHMEM has no plugin for it");
-        return Some(lacking.evidence(loads(&nvshmem.host)).fix("use an NVSHMEM built with NVSHMEM_IBGDA_SUPPORT=ON"));
+        let lacking = lacking.evidence(loads(&nvshmem.host)).fix("use an NVSHMEM built with NVSHMEM_IBGDA_SUPPORT=ON");
+        let unread = near(scene.facts, nvshmem.host.real.parent().as_slice()).filter(|problem| problem.can_hide(&[]));
+        return Some(rests_on(lacking, unread));
     }
     // The CPU then rings the adapter's doorbell, and the GPU need not map it.
     if setting(scene, "NVSHMEM_IBGDA_NIC_HANDLER").is_some_and(|handler| handler.starts_with("cpu")) {

@@ -1,6 +1,9 @@
-//! `--require mpi`, `--require nccl` and `--require nccl>=2.19`.
+//! `--require mpi`, `--require nccl` and `--require nccl>=2.19`: the copy in use must be of that version, and load.
 
-use super::Scene;
+use super::{Scene, put_first};
+use crate::doctor::unread::rests_on;
+use crate::host::Topic;
+use crate::host::loader::LoadError;
 use crate::process::quote;
 use crate::stack::{Component, Demand, Finding, Requirement, Status, Version};
 
@@ -26,7 +29,21 @@ pub(super) fn finding(scene: &Scene, demand: &Demand) -> Option<Finding> {
             bound.starts_with(version) && bound.fields().iter().skip(version.fields().len()).any(|field| *field > 0)
         })
     };
-    let state = match (version, unversioned.map(|(_, prefix)| prefix).or(launcher.map(|launcher| &launcher.path))) {
+    let place = unversioned.map(|(_, prefix)| prefix).or(launcher.map(|launcher| &launcher.path));
+    let is_met = match version {
+        Some(version) => !is_open(version) && wanted.matches(version),
+        None => is_any && place.is_some(),
+    };
+    // Without its own library, a launcher is of no use beside another MPI.
+    let mut in_use = [component].into_iter().chain(launcher.map(|launcher| launcher.family)).filter(|_| is_met);
+    if let Some(error) = in_use.find_map(|component| scene.software.load_error(component)) {
+        let failure = finding(Status::Fail, format!("but {title} would not load")).evidence(error.to_string());
+        let unread = scene.facts.unread_cause(&error);
+        let is_lost = matches!(error, LoadError::NotFound { needed_by: None, .. });
+        let unread = unread.or(scene.facts.unread_copy(component).filter(|_| is_lost));
+        return Some(rests_on(Finding { fix: repair(&error, component, &wanted), ..failure }, unread));
+    }
+    let state = match (version, place) {
         (Some(version), _) if is_open(version) => format!("and {title} is known here only as {version}"),
         (Some(version), _) if wanted.matches(version) => {
             return Some(match torchs_copy(scene, component).filter(|own| !wanted.matches(own)) {
@@ -46,7 +63,30 @@ pub(super) fn finding(scene: &Scene, demand: &Demand) -> Option<Finding> {
         .map(|one| format!("installed: {} {} in {}", component.title(), one.version, one.prefix.display()))
         .collect();
     failure.fix = cure(component, &wanted).into_iter().collect();
-    Some(failure)
+    let unread = match component {
+        Component::Driver => scene.facts.unread(&[Topic::Driver]),
+        Component::Ofed | Component::DocaOfed => scene.facts.unread(&[Topic::Setup, Topic::Packages]),
+        Component::Cmake => None,
+        _ => scene.facts.unread_copy(component),
+    };
+    Some(rests_on(failure, unread.filter(|_| version.is_none_or(is_open))))
+}
+
+fn repair(error: &LoadError, component: Component, wanted: &Requirement) -> Vec<String> {
+    let first = match error {
+        LoadError::NotSearched { path } => {
+            return Vec::from_iter(path.parent().map(|lib| put_first("LD_LIBRARY_PATH", lib)));
+        }
+        LoadError::NotFound { name, needed_by: Some(_) } => {
+            format!(
+                "install {name}, or put its folder on LD_LIBRARY_PATH; `gpuenv why {}` lists its copies",
+                quote(name)
+            )
+        }
+        LoadError::Stub { .. } => return vec!["take the stub's folder off the library path".to_owned()],
+        _ => "reinstall the package that owns that library".to_owned(),
+    };
+    [first].into_iter().chain(cure(component, wanted).map(|command| format!("or: {command}"))).collect()
 }
 
 fn torchs_copy<'a>(scene: &'a Scene, component: Component) -> Option<&'a Version> {

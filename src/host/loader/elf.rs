@@ -46,6 +46,8 @@ pub struct Elf {
     pub size: u64,
     /// `e_machine`.
     pub machine: u16,
+    /// It is a shared object with a dynamic section, which is all that the loader takes as a library.
+    pub is_shared: bool,
     pub dynamic: Dynamic,
 }
 
@@ -79,7 +81,9 @@ impl Elf {
             None => Dynamic::default(),
         };
         let machine = header.e_machine(LE).0;
-        Some(Self { file, size, machine, dynamic })
+        let is_shared =
+            header.e_type(LE) == elf::ET_DYN && segments.iter().any(|segment| segment.p_type(LE) == elf::PT_DYNAMIC);
+        Some(Self { file, size, machine, is_shared, dynamic })
     }
 
     /// The first answer of `read` for the text that follows an occurrence of `marker` in a section.

@@ -1,6 +1,7 @@
 //! A model of glibc's ld.so: which file a library's name leads to, and by which rule. Nothing is loaded.
 
 mod cache;
+mod check;
 mod elf;
 mod program;
 mod search;
@@ -13,9 +14,10 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Root, Variables};
+use super::{Root, Topic, Variables};
 use cache::Cache;
 
+pub use check::LoadError;
 pub use elf::{Dynamic, Elf, Refusal};
 pub use program::{Chain, Object};
 pub use system::System;
@@ -105,9 +107,10 @@ pub struct Loader {
 impl Loader {
     /// Relative entries of a search path count from the working folder of this process.
     pub fn of_process(root: &Root, variables: &Variables, pid: Option<u32>) -> Self {
+        let root = &root.about(Topic::Libraries);
         let variable = |name| variables.get(name).map_or("", String::as_str);
         let process = pid.map_or("self".to_owned(), |pid| pid.to_string());
-        let working_folder = root.read_link(format!("/proc/{process}/cwd"));
+        let working_folder = root.about(Topic::Process).read_link(format!("/proc/{process}/cwd"));
         let preload_file = root.text("/etc/ld.so.preload").unwrap_or_default();
         let listed = preload_file.lines().filter_map(|line| line.split('#').next());
         let listed = listed.flat_map(|line| line.split([' ', '\t', ':'])).map(|name| (name, Rule::PreloadFile));
@@ -160,9 +163,9 @@ impl Loader {
     }
 
     pub fn fit(&self, path: &Path) -> Fit {
-        match self.object(path) {
-            Ok(_) => Fit::Loads,
-            Err(Refusal::Damaged) => Fit::Damaged,
+        match self.open(path) {
+            Ok(elf) if elf.is_shared => Fit::Loads,
+            Ok(_) | Err(Refusal::Damaged) => Fit::Damaged,
             Err(Refusal::Foreign) => Fit::Foreign,
             Err(Refusal::Unreadable) => Fit::Unreadable,
         }

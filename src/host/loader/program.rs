@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Candidate, Dynamic, Elf, Fit, Loader, Refusal};
 
 /// Ends the walk through a tree of files that was made to have no end.
-const OBJECT_LIMIT: usize = 2048;
+pub(super) const OBJECT_LIMIT: usize = 2048;
 
 /// A loaded file.
 #[derive(Clone, Debug)]
@@ -33,11 +33,12 @@ impl Loader {
 
     /// A library as it is opened by its path: its `$ORIGIN` is the folder that was named.
     pub fn object(&self, path: &Path) -> Result<Object, Refusal> {
+        Ok(Object { path: path.to_owned(), dynamic: self.open(path)?.dynamic })
+    }
+
+    pub(super) fn open(&self, path: &Path) -> Result<Elf, Refusal> {
         let elf = Elf::open(&self.root, path)?;
-        if elf.machine != self.system.machine.elf {
-            return Err(Refusal::Foreign);
-        }
-        Ok(Object { path: path.to_owned(), dynamic: elf.dynamic })
+        if elf.machine == self.system.machine.elf { Ok(elf) } else { Err(Refusal::Foreign) }
     }
 
     /// The first file to ask for a name that `is_wanted` while `start` loads, and that name.

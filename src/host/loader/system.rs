@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use object::elf;
 
 use super::Elf;
-use crate::host::Root;
+use crate::host::{Root, Topic};
 use crate::stack::Version;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub struct System {
 
 impl System {
     pub fn read(root: &Root) -> Self {
-        let shell = Elf::open(root, "/bin/sh").ok().map(|shell| shell.machine);
+        let shell = Elf::open(&root.about(Topic::System), "/bin/sh").ok().map(|shell| shell.machine);
         let multiarch = MACHINES.iter().map(|machine| format!("lib/{}", machine.triple));
         let layouts: Vec<String> = multiarch.chain(["lib64".into(), "lib".into()]).collect();
         let libc_in = |lib: &String| {
@@ -67,7 +67,7 @@ impl System {
             default_folders.extend(["/lib".into(), "/usr/lib".into()]);
         }
         Self {
-            root: root.clone(),
+            root: root.about(Topic::System),
             machine: machine.unwrap_or(&MACHINES[0]),
             lib,
             default_folders,

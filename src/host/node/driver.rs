@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Process};
-use crate::host::Root;
+use crate::host::{Root, Topic};
 use crate::stack::{Version, word_enum};
 
 pub const DRIVER_BANNER: &str = "/proc/driver/nvidia/version";
@@ -64,6 +64,7 @@ impl Nvidia {
 }
 
 pub fn kept_apart(root: &Root) -> Option<PathBuf> {
+    let root = root.about(Topic::OtherCopies);
     APART.iter().map(Path::new).find(|folder| root.exists(folder.join("libcuda.so.1"))).map(Path::to_owned)
 }
 
@@ -72,14 +73,15 @@ pub fn inspect(root: &Root, process: &Process) -> (Option<Version>, Nvidia) {
     let banner = banner.lines().next().unwrap_or_default();
     let in_banner = banner.split_whitespace().filter(|word| word.contains('.')).find_map(|word| word.parse().ok());
     let flavour = if banner.contains("Open Kernel Module") { Flavour::Open } else { Flavour::Proprietary };
-    let helper = root.metadata("/usr/bin/nvidia-modprobe");
+    let helper = root.about(Topic::Setup).metadata("/usr/bin/nvidia-modprobe");
+    let settings = root.about(Topic::System).text("/proc/driver/nvidia/params");
     let nvidia = Nvidia {
         flavour: in_banner.is_some().then_some(flavour),
-        params: root.text("/proc/driver/nvidia/params").as_deref().map(params).unwrap_or_default(),
+        params: settings.as_deref().map(params).unwrap_or_default(),
         control: process.access(root, "/dev/nvidiactl"),
         uvm: process.access(root, "/dev/nvidia-uvm"),
         on_demand: helper.is_some_and(|helper| helper.mode() & libc::S_ISUID != 0 || process.uid == Some(0)),
-        stale_dkms: stale_dkms(root),
+        stale_dkms: stale_dkms(&root.about(Topic::Setup)),
         kept_apart: kept_apart(root),
     };
     (in_banner.or_else(|| root.text("/sys/module/nvidia/version")?.parse().ok()), nvidia)

@@ -66,13 +66,20 @@ fn may_be_bridged(gpu: &Gpu) -> bool {
 }
 
 fn is_running(root: &Root) -> Option<bool> {
+    let procfs = root.unrecorded();
     // The kernel cuts a process's name to 15 bytes.
     let is_manager =
-        |pid: &String| root.text(format!("/proc/{pid}/comm")).is_some_and(|name| name.starts_with("nv-fabricmanage"));
-    let all = || root.list("/proc").into_iter().filter(|name| name.parse::<u32>().is_ok());
-    let found = root.text(PID_FILE).iter().any(is_manager) || all().any(|pid| is_manager(&pid));
-    let hidden = root.is_running() && root.text("/proc/1/comm").is_none();
-    (found || !hidden).then_some(found)
+        |pid: &String| procfs.text(format!("/proc/{pid}/comm")).is_some_and(|name| name.starts_with("nv-fabricmanage"));
+    let all = || procfs.list("/proc").into_iter().filter(|name| name.parse::<u32>().is_ok());
+    if root.unrecorded().text(PID_FILE).iter().any(is_manager) || all().any(|pid| is_manager(&pid)) {
+        return Some(true);
+    }
+    // Where procfs hides other users' processes there are hundreds of them, and one stands for all.
+    if let Some(problem) = procfs.problems().first() {
+        root.report(&problem.path, problem.trouble);
+        return None;
+    }
+    (!root.is_running() || root.exists("/proc/1/comm")).then_some(false)
 }
 
 /// For a copy that no readable package database lists.
@@ -90,7 +97,7 @@ fn management_slots(root: &Root, pci: &[PciDevice], is_new_enough: bool) -> Vec<
         let is_like = |other: &&PciDevice| other.device == CONNECTX_7 && other.class.starts_with("0207");
         is_new_enough && adapters().filter(|other| other.card() == device.card()).filter(is_like).count() == 4
     };
-    let is_marked = |device: &&PciDevice| match root.bytes(device.folder().join("vpd"), 1024) {
+    let is_marked = |device: &&PciDevice| match root.unrecorded().bytes(device.folder().join("vpd"), 1024) {
         Some(data) => memchr::memmem::find(&data, b"SMDL=SW_MNG").is_some(),
         None => looks_like_it(device),
     };

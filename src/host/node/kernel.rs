@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Flavour;
 use crate::host::loader::{Elf, Refusal};
-use crate::host::{Root, Trouble};
+use crate::host::{Root, Topic, Trouble};
 use crate::stack::{Version, decompressed};
 
 /// Debian calls the module `nvidia-current`, `nvidia-current-open` or `nvidia-tesla-470`.
@@ -71,10 +71,10 @@ fn read(root: &Root, folder: &Path, release: String) -> Option<Kernel> {
     let index = root.bytes(folder.join("modules.dep"), 16 << 20)?;
     let on_disk = |role| module_in(&index, role).map(|path| folder.join(path)).filter(|path| root.exists(path));
     let module = on_disk(None);
+    let in_boot = |image: &&str| root.about(Topic::Boot).exists(format!("/boot/{image}-{release}"));
     Some(Kernel {
-        bootable: ["vmlinuz", "Image"].iter().any(|image| root.exists(format!("/boot/{image}-{release}")))
-            || root.exists(folder.join("vmlinuz")),
-        has_headers: root.exists(folder.join("build")),
+        bootable: root.exists(folder.join("vmlinuz")) || ["vmlinuz", "Image"].iter().any(in_boot),
+        has_headers: root.about(Topic::System).exists(folder.join("build")),
         lacks_uvm: module.is_some() && on_disk(Some("uvm")).is_none(),
         nvidia: module.map(|path| ModuleFile::at(root, path)),
         release,

@@ -14,8 +14,8 @@ pub mod setup;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Root;
 use super::software::{Library, Software};
+use super::{Root, Topic};
 use crate::stack::{GpuId, Key, Stack, Version};
 
 pub use driver::{DRIVER_BANNER, Flavour, Nvidia, kept_apart};
@@ -154,25 +154,25 @@ impl Node {
 }
 
 pub(super) fn inspect(root: &Root, pid: Option<u32>) -> Node {
-    let process = process::inspect(root, pid);
-    let os = os::inspect(root, &process);
-    let pci = pci::inspect(root);
-    let (driver, nvidia) = driver::inspect(root, &process);
-    let mut gpus = gpu::inspect(root, &os, &pci, &process);
+    let process = process::inspect(&root.about(Topic::Process), pid);
+    let os = os::inspect(&root.about(Topic::System), &process);
+    let pci = pci::inspect(&root.about(Topic::Bus));
+    let (driver, nvidia) = driver::inspect(&root.about(Topic::Driver), &process);
+    let mut gpus = gpu::inspect(&root.about(Topic::Driver), &os, &pci, &process);
     // Their device nodes are kept with that driver.
     if nvidia.kept_for_pods().is_some() && !os.container {
         gpus.iter_mut().for_each(|gpu| gpu.access = gpu.access.filter(|access| *access != Access::Missing));
     }
-    let packages = packages::inspect(root);
+    let packages = packages::inspect(&root.about(Topic::Packages));
     let has_hardware = !gpus.is_empty();
     Node {
         inspected: true,
-        setup: setup::inspect(root, &os),
+        setup: setup::inspect(&root.about(Topic::Setup), &os),
         nvml: None,
         hostname: hostname(root),
         modules: kernel::loaded_modules(root),
-        kernels: if has_hardware { kernel::installed(root) } else { Vec::new() },
-        fabric: fabric::inspect(root, &pci, &gpus, &packages),
+        kernels: if has_hardware { kernel::installed(&root.about(Topic::Kernels)) } else { Vec::new() },
+        fabric: fabric::inspect(&root.about(Topic::Fabric), &pci, &gpus, &packages),
         os,
         gpus,
         driver,

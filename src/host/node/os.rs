@@ -159,9 +159,11 @@ fn is_container(root: &Root, mounts: &str) -> bool {
         ["/.dockerenv", "/run/.containerenv", "/.singularity.d", "/run/secrets/kubernetes.io", "/dev/lxd"];
     // Diskless nodes have an overlay root too, but they run an init and have no file mounted over /etc/hosts.
     let mounted = |point: &str| mounts.lines().any(|line| line.split(' ').nth(1) == Some(point));
-    let groups = root.text("/proc/1/cgroup").unwrap_or_default();
+    // procfs may be mounted to hide other users' processes, and the other marks then decide.
+    let others = root.unrecorded();
+    let groups = others.text("/proc/1/cgroup").unwrap_or_default();
     // Their images may be made from a container's and keep its marks, but they see the kernel's threads.
-    let sees_the_kernel = || !mounts.is_empty() && root.text("/proc/2/comm").is_some_and(|name| name == "kthreadd");
+    let sees_the_kernel = || !mounts.is_empty() && others.text("/proc/2/comm").is_some_and(|name| name == "kthreadd");
     (MARKS.iter().any(|mark| root.exists(mark)) && !sees_the_kernel())
         || root.text("/run/systemd/container").is_some_and(|kind| kind != "wsl")
         || ["/etc/hosts", "/dev/nvidiactl", "/proc/driver/nvidia"].into_iter().any(mounted)

@@ -7,7 +7,7 @@ use memchr::memmem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::host::Root;
+use crate::host::{Root, Topic};
 
 /// Holds a file named after each part whose step was begun and not finished.
 pub const UNFINISHED: &str = "/var/lib/gpuenv/unfinished";
@@ -39,6 +39,9 @@ pub struct Setup {
     pub loaded: Vec<LoadedModule>,
     /// `None` where the processes were not looked at.
     pub holders: Option<Vec<Holder>>,
+    /// A process whose open files could not be read, so that `holders` may lack some.
+    #[serde(skip)]
+    pub unread_process: Option<crate::host::Problem>,
     pub own_files: BTreeMap<PathBuf, String>,
     pub unfinished: Vec<String>,
     pub reboot_due: bool,
@@ -61,7 +64,8 @@ pub struct Holder {
 }
 
 pub fn inspect(root: &Root, os: &super::Os) -> Setup {
-    let certificate = os.signatures_enforced.is_some().then(|| dkms_certificate(root, os));
+    let keys = root.about(Topic::SigningKeys);
+    let certificate = os.signatures_enforced.is_some().then(|| dkms_certificate(&keys, os));
     let own_files = OWN_FOLDERS.iter().flat_map(|folder| root.glob(folder, "*gpuenv*"));
     let builds = root.glob("/var/lib/dkms", "nvidia*/[0-9]*").into_iter();
     Setup {
@@ -71,10 +75,11 @@ pub fn inspect(root: &Root, os: &super::Os) -> Setup {
             .map(PathBuf::from),
         nvidia_repository: has_nvidia_repository(root),
         dkms: builds.filter_map(|build| Some(build.strip_prefix("/var/lib/dkms").ok()?.to_str()?.to_owned())).collect(),
-        dkms_certificate_enrolled: certificate.as_ref().is_some_and(|path| is_enrolled(root, path)),
+        dkms_certificate_enrolled: certificate.as_ref().is_some_and(|path| is_enrolled(&keys, path)),
         dkms_certificate: certificate,
         loaded: loaded(&root.text("/proc/modules").unwrap_or_default()),
         holders: None,
+        unread_process: None,
         own_files: own_files.filter_map(|path| Some((path.clone(), root.text(path)?))).collect(),
         unfinished: root.list(UNFINISHED),
         reboot_due: root.exists(REBOOT_DUE),

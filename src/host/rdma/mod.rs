@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loader::Loader;
 use super::node::{Access, Limit, Node};
-use super::{Inspection, Root, Variables};
+use super::{Inspection, Root, Topic, Variables};
 use crate::stack::{Key, Stack};
 
 pub use device::{Device, Fabric, NearGpu, Port};
@@ -95,28 +95,28 @@ pub(super) fn inspect(&Inspection { root, scope, variables, node }: &Inspection)
     let loader = Loader::of_process(root, variables, scope.pid);
     let mut rdma = Rdma {
         inspected: true,
-        interfaces: interfaces::read(root, scope.pid),
-        ofed: ofed::read(root, node),
+        interfaces: interfaces::read(&root.about(Topic::Interfaces), scope.pid),
+        ofed: ofed::read(&root.about(Topic::Setup), node),
         connection_manager: node.process.access(root, "/dev/infiniband/rdma_cm"),
         memory_peers: root.list("/sys/kernel/mm/memory_peers"),
-        nccl_conf: nccl_conf::read(root, variables),
+        nccl_conf: nccl_conf::read(&root.about(Topic::NcclSettings), variables),
         ..Rdma::default()
     };
     let wanted_gids = GID_SETTINGS.iter().filter_map(|name| rdma.setting(variables, name)?.value.trim().parse().ok());
     rdma.devices = device::read_all(root, node, &wanted_gids.collect());
-    interfaces::attach(root, &mut rdma.devices);
+    interfaces::attach(&root.about(Topic::Interfaces), &mut rdma.devices);
     for device in &mut rdma.devices {
         device.nearest_gpu = topology::nearest_gpu(node, device);
     }
-    rdma.verbs = verbs::read(root, &loader, &rdma.devices, variables);
+    rdma.verbs = verbs::read(&root.about(Topic::Libraries), &loader, &rdma.devices, variables);
     if !rdma.active_ports().is_empty() {
-        rdma.slurmd_memlock = slurmd_memlock(root);
+        rdma.slurmd_memlock = slurmd_memlock(&root.about(Topic::System));
         if rdma.memory_peers.is_empty() && node.has_module("nvidia_peermem") == Some(true) {
-            rdma.blind_to_peer_memory = libraries::needing_memory_peers(root, &loader);
+            rdma.blind_to_peer_memory = libraries::needing_memory_peers(&root.about(Topic::Libraries), &loader);
         }
     }
     if rdma.active_ports().iter().any(|one| one.port.fabric == Fabric::Roce) {
-        rdma.nccl_without_gid_search = libraries::nccl_without_gid_search(root, &loader);
+        rdma.nccl_without_gid_search = libraries::nccl_without_gid_search(&root.about(Topic::Libraries), &loader);
     }
     rdma
 }

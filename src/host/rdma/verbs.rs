@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Device;
 use crate::host::loader::{Fit, Loader};
-use crate::host::{Root, Variables};
+use crate::host::{Root, Topic, Variables};
 use crate::stack::Version;
 
 /// libibverbs is smaller than this, and a provider's symbol versions come within it.
@@ -74,8 +74,8 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
     let library = loader.find("libibverbs.so.1")?;
     let real = root.resolve(&library.path)?;
     let chain = Vec::from_iter(loader.object(&library.path));
-    let loads =
-        |name: &str| loader.find_for(name, &chain).filter(|found| found.fit == Fit::Loads).map(|found| found.path);
+    let is_whole = |path: &PathBuf| loader.check(path, &chain, &[]).is_ok();
+    let loads = |name: &str| loader.find_for(name, &chain).map(|found| found.path).filter(is_whole);
     let names: BTreeSet<&str> = devices.iter().filter_map(Device::provider).collect();
     let bytes = if names.is_empty() { Vec::new() } else { root.bytes(&real, READ_LIMIT).unwrap_or_default() };
     let patterns = strings_with(&bytes, "lib%s-rdmav");
@@ -84,7 +84,7 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
     let provider = |name: &str| {
         let wanted = PathBuf::from(patterns.iter().max_by_key(|pattern| pattern.len())?.replace("%s", name));
         // libibverbs tries its own folder of providers, then leaves the bare name to the loader.
-        let in_folder = Some(wanted.clone()).filter(|path| path.is_absolute() && loader.fit(path) == Fit::Loads);
+        let in_folder = Some(wanted.clone()).filter(|path| path.is_absolute() && is_whole(path));
         let found = in_folder.or_else(|| loads(wanted.file_name()?.to_str()?));
         let copies = found.iter().cloned().chain(loads(&format!("lib{name}.so.1")));
         let copies: BTreeSet<PathBuf> = copies.filter_map(|copy| root.resolve(copy)).collect();
@@ -92,7 +92,8 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
         Some(Provider {
             name: name.to_owned(),
             needs: copies.into_iter().filter_map(needs).collect(),
-            unlisted_in: (!is_listed(root, &listing, name, variables)).then(|| listing.clone()),
+            unlisted_in: (!is_listed(&root.about(Topic::Providers), &listing, name, variables))
+                .then(|| listing.clone()),
             wanted,
             found,
         })

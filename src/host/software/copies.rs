@@ -9,8 +9,8 @@ use super::library::{SONAMES, stem};
 use super::python::Environment;
 use super::survey::{Survey, distinct, file_name};
 use super::{Library, places};
-use crate::host::loader::{Candidate, Chain, Fit, Refusal, Rule};
-use crate::host::{self, Root, Scope};
+use crate::host::loader::{Candidate, Chain, Fit, LoadError, Refusal, Rule};
+use crate::host::{self, Problem, Root, Scope, Topic};
 use crate::stack::document::Format;
 use crate::stack::{Error, Result, Version};
 
@@ -28,6 +28,12 @@ pub struct Explanation {
     pub loads: Option<PathBuf>,
     /// In the order of the search, then those that it does not reach.
     pub copies: Vec<LibraryCopy>,
+    /// Why the copy that the search ends at cannot load all the same: a library that it needs does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_error: Option<LoadError>,
+    /// The paths that could not be read, and may hold further copies.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<Problem>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -61,6 +67,7 @@ pub enum Outcome {
 
 /// `library` is a file name, or a short form such as `nccl`.
 pub fn explain(root: &Root, scope: &Scope, library: &str, program: Option<&Path>) -> Result<Explanation> {
+    let root = &root.about(Topic::Software);
     let variables = host::variables(root, scope);
     let survey = Survey::new(root, scope, &variables);
     let start: Chain = program.map(|program| start(&survey, program)).transpose()?.unwrap_or_default();
@@ -77,11 +84,19 @@ pub fn explain(root: &Root, scope: &Scope, library: &str, program: Option<&Path>
         )
     });
     let copies = copies(&survey, &folders, &name, &chain);
+    let found = copies.iter().find(|copy| copy.outcome == Outcome::Loads).map(|copy| copy.path.clone());
+    // A program's other libraries may have brought in what this one needs, so it is judged only on its own.
+    let load_error =
+        found.as_ref().filter(|_| start.is_empty()).and_then(|path| survey.loader.check(path, &[], &[]).err());
+    let topics = [Topic::Variables, Topic::Libraries, Topic::Software, Topic::OtherCopies];
+    let matters = |problem: &Problem| problem.hides_any(&topics) && problem.can_hide(&[&name]);
     Ok(Explanation {
+        unreadable: root.problems().into_iter().filter(matters).collect(),
         format: Format,
         kind: "why",
         program: start.first().map(|program| program.path.clone()),
-        loads: copies.iter().find(|copy| copy.outcome == Outcome::Loads).map(|copy| copy.path.clone()),
+        loads: found.filter(|_| load_error.is_none()),
+        load_error,
         library: name,
         needed_by,
         copies,
@@ -93,8 +108,12 @@ fn start(survey: &Survey, program: &Path) -> Result<Chain> {
     let path =
         program.to_str().filter(|_| is_name).and_then(|name| survey.which(name)).unwrap_or_else(|| program.to_owned());
     let refuse = |cause: &str| Error::input("bad-program", format!("{} {cause}", path.display()));
+    let root = survey.root.unrecorded();
+    if let (None, Some(problem)) = (root.open(&path), root.problems().first()) {
+        return Err(refuse(&format!("cannot be read: {problem}")).hint(problem.advice()));
+    }
     survey.loader.program(&path).map(|program| vec![program]).map_err(|refusal| match refusal {
-        Refusal::Unreadable => refuse("does not exist, or may not be read")
+        Refusal::Unreadable => refuse("does not exist")
             .hint("--for takes a program or a library; with --root, by its path inside that folder"),
         Refusal::Foreign => {
             refuse("is for another kind of machine").hint("give a 64-bit program that can run on this system")

@@ -9,6 +9,7 @@ use super::survey::{Survey, file_name, folder_of};
 use super::{Install, Library, cuda, mpi, nvshmem, python};
 use crate::host::loader::Fit;
 use crate::host::node::Node;
+use crate::host::{Problem, Topic, Trouble};
 use crate::stack::{Component, CudaHeader, RECEIPT, Version};
 
 /// The files by which a component is known.
@@ -28,7 +29,7 @@ const RUNTIMES: &[&str] =
 const NVSHMEM_LIBRARIES: &[&str] =
     &["libnvshmem_host.so.3", "libnvshmem_host.so.2", "libnvshmem_host.so", "libnvshmem.a"];
 
-pub const MARKS: [Marks; 9] = [
+pub static MARKS: [Marks; 9] = [
     marks(Component::Cuda, [&["nvcc"], &["cuda_runtime_api.h", "cuda.h"], RUNTIMES]),
     marks(Component::Gdrcopy, [&[], &["gdrapi.h"], &["libgdrapi.so.2"]]),
     marks(Component::Ucx, [&["ucx_info"], &["ucp/api/ucp_version.h"], &["libucp.so.0"]]),
@@ -39,6 +40,28 @@ pub const MARKS: [Marks; 9] = [
     marks(Component::Perftest, [&["ib_write_bw"], &[], &[]]),
     marks(Component::NcclTests, [&["all_reduce_perf"], &[], &[]]),
 ];
+
+pub fn marks_of(component: Component) -> Option<&'static Marks> {
+    MARKS.iter().find(|marks| marks.component == component)
+}
+
+/// Whether a copy of `component`, or a part of one, may be behind a path that could not be read.
+pub fn may_hide(problem: &Problem, component: Component) -> bool {
+    let names: Vec<&str> = match component {
+        Component::Driver => vec!["libcuda", "libnvidia-ml"],
+        Component::RdmaCore | Component::Ofed | Component::DocaOfed => vec!["libibverbs"],
+        _ => marks_of(component).map(|marks| [marks.libraries, marks.headers].concat()).unwrap_or_default(),
+    };
+    let topics: &[Topic] = match marks_of(component) {
+        Some(_) => &[Topic::Variables, Topic::Libraries, Topic::Software],
+        None => &[Topic::Variables, Topic::Libraries],
+    };
+    // Most closed folders in /opt are other software's, and only one that is named after the component counts.
+    let is_named = problem.path.to_string_lossy().to_lowercase().contains(component.role());
+    let is_likely = problem.hides_any(&[Topic::OtherCopies]) && (is_named || problem.path == Path::new("/opt"));
+    let ended_the_search = problem.trouble == Trouble::Hung && problem.hides_any(&[Topic::Software]);
+    is_likely || ended_the_search || (problem.hides_any(topics) && problem.can_hide(&names))
+}
 
 /// A component's own folders in a place, and the first of its marks in each kind.
 pub struct Parts<'a> {

@@ -96,7 +96,8 @@ impl Library {
 
     pub(super) fn read(survey: &Survey, path: &Path) -> Self {
         let mut library = Self { path: path.to_owned(), real: survey.real(path), ..Self::default() };
-        let elf = match Elf::open(survey.root, path) {
+        let opened = Elf::open(survey.root, path);
+        let elf = match opened.and_then(|elf| if elf.is_shared { Ok(elf) } else { Err(Refusal::Damaged) }) {
             Ok(elf) => elf,
             Err(refusal) => {
                 library.damaged = refusal == Refusal::Damaged;

@@ -7,6 +7,7 @@ mod cuda;
 mod header;
 mod installs;
 mod library;
+mod loading;
 mod mpi;
 mod nvshmem;
 mod places;
@@ -21,12 +22,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Inspection;
+use super::loader::LoadError;
 use crate::stack::{Component, CudaHeader, Key, Stack, Version};
 use survey::Survey;
 
 pub use compilers::HostCompiler;
 pub use copies::{Explanation, LibraryCopy, Outcome, explain};
 pub use cuda::{Cuda, DEFAULT_LINK, Nvcc, Pointer};
+pub use installs::may_hide;
 pub use library::Library;
 pub use mpi::{Mpi, MpiProgram};
 pub use nvshmem::Nvshmem;
@@ -49,6 +52,9 @@ pub struct Software {
     pub python: Python,
     /// `/dev/gdrdrv` exists.
     pub gdrcopy_device: bool,
+    /// The components that are in use and would not load. Older snapshots lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_errors: Option<BTreeMap<Component, LoadError>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -111,6 +117,16 @@ impl Software {
         self.installs.iter().find(|install| install.component == component && install.active)
     }
 
+    /// Why the copy in use would not load. OFED's library is the libibverbs that it brings.
+    pub fn load_error(&self, component: Component) -> Option<LoadError> {
+        let is_ofed = matches!(component, Component::Ofed | Component::DocaOfed);
+        let component = if is_ofed { Component::RdmaCore } else { component };
+        match &self.load_errors {
+            Some(errors) => errors.get(&component).cloned(),
+            None => loading::in_older_snapshot(self, component),
+        }
+    }
+
     pub fn all(&self, component: Component) -> impl Iterator<Item = &Install> {
         self.installs.iter().filter(move |install| install.component == component)
     }
@@ -158,5 +174,13 @@ pub(super) fn inspect(host: &Inspection) -> Software {
     software.mpi = mpi::inspect(&survey, &software);
     software.nvshmem = nvshmem::inspect(&survey, &software);
     (software.compilers, software.cuda.host_compiler) = compilers::inspect(&survey, software.cuda.nvcc.as_ref());
+    let loading = loading::Loading {
+        survey: &survey,
+        software: &software,
+        places: &places,
+        python: &environment,
+        node: host.node,
+    };
+    software.load_errors = Some(loading.errors());
     software
 }

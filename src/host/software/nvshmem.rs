@@ -9,7 +9,7 @@ use super::header::Header;
 use super::installs::{Parts, Reading, cuda_of_package};
 use super::survey::{Survey, distinct, folder_of};
 use super::{Install, Library, Software};
-use crate::host::loader::{Elf, Object};
+use crate::host::loader::{Elf, Fit, Object};
 use crate::stack::{Component, Version};
 
 const VERSION_HEADERS: [&str; 4] =
@@ -110,7 +110,8 @@ fn plugin_files(survey: &Survey, host: &Library, chain: &[Object]) -> Vec<(Strin
         let name = super::library::stem(path.file_name()?.to_str()?).strip_prefix("nvshmem_")?;
         Some((name.to_owned(), path))
     };
-    listed.chain(cached.map(|found| found.path)).filter_map(named).collect()
+    let files = listed.chain(cached.map(|found| found.path));
+    files.filter(|path| survey.loader.fit(path) == Fit::Loads).filter_map(named).collect()
 }
 
 fn mpi_library(survey: &Survey, plugin: &Path, parents: &[Object], host: &Elf) -> Option<(String, bool)> {

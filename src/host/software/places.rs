@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::python::Environment;
 use super::survey::{Survey, distinct, file_name, folder_of};
+use crate::host::{Root, Topic};
 use crate::stack::{Component, RECEIPT};
 
 /// The variables by which builds find a component.
@@ -66,6 +67,7 @@ pub fn all<'a>(survey: &Survey, python: &Environment, loaded: impl Iterator<Item
     let cached = ["libcudart.", "libnccl.", "libnvshmem_host.", "libmpi."].into_iter();
     let cached = cached.flat_map(|name| survey.loader.cache_entries(name)).map(|(_, path)| folder_of(path).to_owned());
     let folders = survey.path.iter().chain(survey.loader.library_path()).cloned().chain(files).chain(cached);
+    let trees = survey.root.about(Topic::OtherCopies);
     let prefixes = homes
         .chain(distinct(folders))
         .chain(python.prefixes.iter().cloned())
@@ -73,8 +75,8 @@ pub fn all<'a>(survey: &Survey, python: &Environment, loaded: impl Iterator<Item
         .chain(python.wheel_folders(survey))
         .chain(survey.scope.store_prefixes.iter().cloned())
         .chain(["/usr/lib64/openmpi", "/usr/lib64/mpich"].map(PathBuf::from))
-        .chain(TREES.iter().flat_map(|(tree, depth)| walk(survey, Path::new(tree), *depth)))
-        .chain(hpc_sdk(survey));
+        .chain(TREES.iter().flat_map(|(tree, depth)| walk(&trees, Path::new(tree), *depth)))
+        .chain(hpc_sdk(&trees));
     let prefixes = distinct(prefixes.filter(|path| path.is_absolute()).map(|path| prefix_of(&path).to_owned()));
     let prefixes = distinct(prefixes.iter().filter_map(|prefix| survey.root.resolve(prefix)));
     // What a store package's links lead to is part of that package.
@@ -163,12 +165,12 @@ fn packaged(survey: &Survey) -> Vec<Place> {
 }
 
 /// The prefixes in a tree such as `/opt/apps/cuda/12.4`, nearest the top first.
-fn walk(survey: &Survey, tree: &Path, depth: usize) -> Vec<PathBuf> {
+fn walk(root: &Root, tree: &Path, depth: usize) -> Vec<PathBuf> {
     let is_promising = |path: &Path| WORDS.iter().any(|word| path.to_string_lossy().to_lowercase().contains(word));
     let (mut pending, mut found) = (VecDeque::from([(tree.to_owned(), 0)]), Vec::new());
     for _ in 0..LISTING_LIMIT {
         let Some((folder, level)) = pending.pop_front() else { break };
-        let names = survey.root.list(&folder);
+        let names = root.list(&folder);
         if level > 0 && names.iter().any(|name| matches!(name.as_str(), "bin" | "lib" | "lib64" | "targets" | "build"))
         {
             found.extend(is_promising(&folder).then_some(folder));
@@ -188,12 +190,9 @@ fn walk(survey: &Survey, tree: &Path, depth: usize) -> Vec<PathBuf> {
     found
 }
 
-fn hpc_sdk(survey: &Survey) -> Vec<PathBuf> {
-    let releases = survey.root.glob(HPC_SDK, "Linux_*/*.*");
-    releases
-        .iter()
-        .flat_map(|release| HPC_SDK_PARTS.iter().flat_map(move |part| survey.root.glob(release, part)))
-        .collect()
+fn hpc_sdk(root: &Root) -> Vec<PathBuf> {
+    let releases = root.glob(HPC_SDK, "Linux_*/*.*");
+    releases.iter().flat_map(|release| HPC_SDK_PARTS.iter().flat_map(move |part| root.glob(release, part))).collect()
 }
 
 #[cfg(test)]

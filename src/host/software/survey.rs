@@ -4,9 +4,11 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Access;
+
 use crate::host::loader::Loader;
 use crate::host::node::process_folder;
-use crate::host::{Root, Scope, Variables};
+use crate::host::{Root, Scope, Topic, Variables};
 
 const MAPS_LIMIT: u64 = 64 << 20;
 
@@ -37,7 +39,7 @@ impl<'a> Survey<'a> {
             variables,
             loader: Loader::of_process(root, variables, scope.pid),
             path: distinct(folders.filter(|folder| folder.is_absolute() && root.exists(folder))),
-            mapped: scope.pid.map(|pid| mapped(root, pid)).unwrap_or_default(),
+            mapped: scope.pid.map(|pid| mapped(&root.about(Topic::Variables), pid)).unwrap_or_default(),
         }
     }
 
@@ -52,7 +54,10 @@ impl<'a> Survey<'a> {
     }
 
     pub fn is_program(&self, path: &Path) -> bool {
-        self.root.metadata(path).is_some_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        let Some(file) = self.root.metadata(path).filter(|file| file.is_file()) else { return false };
+        let may_run = self.root.real(path).is_some_and(|real| rustix::fs::access(real, Access::EXEC_OK).is_ok());
+        // An image may be mounted noexec. A file that can be neither run nor read is recorded as closed.
+        (may_run || self.root.open(path).is_some()) && file.permissions().mode() & 0o111 != 0
     }
 
     /// The first of the folders to hold `name`, joined with it.

@@ -1,5 +1,6 @@
 //! Carries out a system plan on this machine, as root.
 
+mod aftermath;
 mod offers;
 mod record;
 mod shell;
@@ -15,7 +16,7 @@ use crate::host::{Facts, Variables};
 use crate::plan::system::{CACHE, Deed, SystemDownload, SystemPlan, SystemPlanner, SystemStep, Wishes};
 use crate::process::quote_all;
 use crate::recipe::system::Part;
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, Result, Version, lookup};
 use record::{Journal, Replaced};
 use shell::Shell;
 
@@ -36,6 +37,14 @@ enum Undo {
     Restore(Replaced),
 }
 
+#[derive(Default)]
+struct Undoes {
+    /// Of the deeds since the last `commit`.
+    open: Vec<Undo>,
+    /// Of those that the last `commit` closed.
+    committed: Vec<Undo>,
+}
+
 impl SystemInstaller<'_> {
     /// Refuses a plan whose files have no checksum, before anyone is asked to agree to it.
     pub fn check(&self, plan: &SystemPlan) -> Result<()> {
@@ -50,10 +59,18 @@ impl SystemInstaller<'_> {
         downloads(plan).try_for_each(|download| self.fetch(download))?;
         let mut journal = Journal::begin()?;
         let due: Vec<Part> = plan.due().filter_map(|step| step.part).collect();
-        let outcome = due.into_iter().try_for_each(|part| self.step(part, plan, &mut journal));
-        let folder =
-            journal.end(&self.planner.facts.node.packages, &(self.inspect)().node.packages, outcome.as_ref().err());
+        let mut latest = self.planner.facts.clone();
+        let outcome = due.into_iter().try_for_each(|part| {
+            let outcome = self.step(part, plan, &mut journal);
+            let before = std::mem::replace(&mut latest, (self.inspect)());
+            outcome.map_err(|error| aftermath::describe(error, part, &self.on(&before), &self.on(&latest)))
+        });
+        let folder = journal.end(&self.planner.facts.node.packages, &latest.node.packages, outcome.as_ref().err());
         outcome.and(folder)
+    }
+
+    fn on<'a>(&'a self, facts: &'a Facts) -> SystemPlanner<'a> {
+        SystemPlanner { facts, ..self.planner }
     }
 
     fn fetch(&self, download: &SystemDownload) -> Result<()> {
@@ -72,10 +89,15 @@ impl SystemInstaller<'_> {
         // If this run is cut off, what builds on this step must still be done again by the next.
         let dependents = plan.due().filter_map(|step| step.part).filter(|other| other.needs().contains(&part));
         let marks = dependents.chain([part]).map(|part| Path::new(UNFINISHED).join(part.name()));
-        let new_marks: Vec<PathBuf> = marks.filter(|mark| !mark.exists()).collect();
-        new_marks.iter().try_for_each(|mark| touch(mark))?;
+        let mut new_marks = Vec::new();
+        for mark in marks {
+            if !lookup::exists(&mark)? {
+                touch(&mark)?;
+                new_marks.push(mark);
+            }
+        }
         let task = self.progress.task(&step_of(plan, part)?.title());
-        let (mut undoes, mut done) = (Vec::new(), 0);
+        let (mut undoes, mut done) = (Undoes::default(), 0);
         while let Some(deed) = step_of(plan, part)?.deeds.get(done).cloned() {
             match self.deed(&deed, &*task, journal, &mut undoes) {
                 Ok(Some(release)) if part == Part::Driver => *plan = self.settled_on(release)?,
@@ -84,8 +106,10 @@ impl SystemInstaller<'_> {
                     let is_harmless =
                         step_of(plan, part)?.deeds.iter().skip(done).any(|deed| matches!(deed, Deed::Commit));
                     if is_harmless {
-                        self.undo(undoes, journal)?;
+                        self.undo(undoes.open, journal)?;
                         new_marks.iter().try_for_each(|mark| remove(mark))?;
+                    } else if part == Part::Driver && self.has_earlier_driver() {
+                        self.undo(undoes.committed, journal)?;
                     }
                     return Err(error);
                 }
@@ -95,13 +119,19 @@ impl SystemInstaller<'_> {
         self.finish(part, plan, journal)
     }
 
+    /// An installer can fail before it has touched the driver, which was unloaded for it and can then come back.
+    fn has_earlier_driver(&self) -> bool {
+        let earlier = self.planner.driver_on_disk();
+        earlier.is_some() && earlier == self.on(&(self.inspect)()).driver_on_disk()
+    }
+
     /// A `settle` gives the release that it found.
     fn deed(
         &self,
         deed: &Deed,
         task: &dyn Task,
         journal: &mut Journal,
-        undoes: &mut Vec<Undo>,
+        undoes: &mut Undoes,
     ) -> Result<Option<Version>> {
         deed.command().into_iter().for_each(|command| task.stage(&quote_all(command)));
         let shell = Shell(self.variables);
@@ -118,23 +148,26 @@ impl SystemInstaller<'_> {
             }
             Deed::Run { command, undo, .. } => {
                 shell.run(command, journal)?;
-                undoes.extend((!undo.is_empty()).then(|| Undo::Run(undo.clone())));
+                undoes.open.extend((!undo.is_empty()).then(|| Undo::Run(undo.clone())));
             }
             Deed::Write(file) => {
                 task.stage(&format!("writing {}", file.path.display()));
-                undoes.extend(journal.write(file)?.map(Undo::Restore));
+                undoes.open.extend(journal.write(file)?.map(Undo::Restore));
             }
             Deed::Keep { path, copy } => {
                 if let Some(kept) = journal.place_for(path)? {
                     let program = if *copy { ["cp", "-a"] } else { ["mv", "-T"] };
                     let paths = [path, &kept].map(|path| path.display().to_string());
                     shell.run(&[program.map(str::to_owned), paths].concat(), journal)?;
+                    if *copy && fs_err::symlink_metadata(&kept)?.is_file() {
+                        undoes.open.push(Undo::Restore(Replaced::kept_at(path, kept)));
+                    }
                 }
             }
             Deed::Settle(question) => {
                 return offers::newest_shared(question, &shell.ask(&question.command, journal)?).map(Some);
             }
-            Deed::Commit => undoes.clear(),
+            Deed::Commit => undoes.committed = std::mem::take(&mut undoes.open),
         }
         Ok(None)
     }
@@ -162,7 +195,8 @@ impl SystemInstaller<'_> {
 
     /// An installer's exit code is not taken as proof: the part must be there, whole.
     fn finish(&self, part: Part, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
-        let now = SystemPlanner { facts: &(self.inspect)(), ..self.planner };
+        let facts = (self.inspect)();
+        let now = self.on(&facts);
         plan.add_findings(now.unserved_kernel().filter(|_| part == Part::Driver));
         let step = plan.steps.iter_mut().find(|step| step.part == Some(part)).ok_or_else(lost_step)?;
         if part.component().is_some() || part == Part::FabricManager {
@@ -207,8 +241,6 @@ fn touch(path: &Path) -> Result<()> {
 }
 
 fn remove(path: &Path) -> Result<()> {
-    match fs_err::remove_file(path) {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(()),
-    }
+    lookup::unless_absent(fs_err::remove_file(path))?;
+    Ok(())
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::node::Package;
 use crate::plan::system::{SystemFile, SystemStep};
 use crate::stack::document::Format;
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, Result, Version, lookup};
 use crate::store::{write_json, write_whole};
 
 /// Holds a folder for each run, with `record.json`, `log` and `kept/`.
@@ -49,6 +49,12 @@ pub struct Replaced {
     kept: Option<PathBuf>,
     /// The step failed, and the earlier state was put back.
     restored: bool,
+}
+
+impl Replaced {
+    pub fn kept_at(path: &Path, kept: PathBuf) -> Self {
+        Self { path: path.to_owned(), kept: Some(kept), restored: false }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -105,10 +111,11 @@ impl Journal {
 
     /// `None` where the file is so already.
     pub fn write(&mut self, file: &SystemFile) -> Result<Option<Replaced>> {
-        if fs_err::read(&file.path).is_ok_and(|bytes| bytes == file.content.as_bytes()) {
+        let earlier = lookup::unless_absent(fs_err::read(&file.path))?;
+        if earlier.as_deref() == Some(file.content.as_bytes()) {
             return Ok(None);
         }
-        let kept = file.path.exists().then(|| self.free_place(&file.path)).transpose()?;
+        let kept = earlier.map(|_| self.free_place(&file.path)).transpose()?;
         kept.iter().try_for_each(|kept| fs_err::copy(&file.path, kept).map(drop))?;
         let replaced = self.note(&file.path, kept)?;
         file.path.parent().into_iter().try_for_each(fs_err::create_dir_all)?;
@@ -118,7 +125,7 @@ impl Journal {
 
     /// Where to keep what is at `path`; `None` where nothing is.
     pub fn place_for(&mut self, path: &Path) -> Result<Option<PathBuf>> {
-        let kept = path.symlink_metadata().is_ok().then(|| self.free_place(path)).transpose()?;
+        let kept = lookup::unless_absent(fs_err::symlink_metadata(path))?.map(|_| self.free_place(path)).transpose()?;
         kept.map_or(Ok(None), |kept| Ok(self.note(path, Some(kept))?.kept))
     }
 
@@ -153,7 +160,7 @@ impl Journal {
     fn free_place(&self, path: &Path) -> Result<PathBuf> {
         let mut place = self.folder.join("kept").join(path.strip_prefix("/").unwrap_or(path));
         place.parent().into_iter().try_for_each(fs_err::create_dir_all)?;
-        while place.symlink_metadata().is_ok() {
+        while lookup::unless_absent(fs_err::symlink_metadata(&place))?.is_some() {
             place.add_extension("later");
         }
         Ok(place)

@@ -3,6 +3,7 @@
 use super::choose::Chosen;
 use super::offer::Offer;
 use super::{SystemPlanner, SystemStep};
+use crate::host::Topic;
 use crate::host::node::Platform;
 use crate::recipe::Source;
 use crate::recipe::system::{Part, Signing};
@@ -84,6 +85,10 @@ impl SystemPlanner<'_> {
             |signing| signing == Signing::Nobody || (signing == Signing::Dkms && !setup.dkms_certificate_enrolled);
         let way =
             chosen.offers.values().filter_map(|offer| offer.way).find(|way| way.modules.is_some_and(is_rejected))?;
+        if let Some(problem) = self.facts.unread(&[Topic::SigningKeys]).filter(|_| way.modules == Some(Signing::Dkms)) {
+            let summary = format!("not checked: whether Secure Boot accepts DKMS's key: {problem}");
+            return Some(refusal("driver.secure-boot", way.part, summary).evidence(evidence).fix(problem.advice()));
+        }
         let why = match way.modules {
             Some(Signing::Dkms) => "DKMS's key is not enrolled",
             _ => "this way leaves them unsigned",
@@ -117,13 +122,17 @@ impl SystemPlanner<'_> {
         let (services, jobs): (Vec<_>, Vec<_>) =
             setup.holders.iter().flatten().partition(|holder| daemons.contains(&holder.name));
         // Only programs that use CUDA open nvidia_uvm, so its count tells even where their processes are hidden.
+        let saw_all = setup.holders.is_some() && setup.unread_process.is_none();
         let is_telling = |name: &str| name == "nvidia_uvm" || (setup.holders.is_some() && services.is_empty());
         let mut busy: Vec<_> = setup.loaded.iter().filter(|module| module.users > 0).collect();
         let is_sure = !jobs.is_empty() || busy.iter().any(|module| is_telling(&module.name));
-        busy.retain(|_| is_sure || setup.holders.is_none());
-        let (status, summary) = match is_sure {
-            true => (Status::Fail, "the loaded driver is in use, so gpuenv will not unload it"),
-            false => (Status::Warn, "the loaded driver may be in use: a snapshot does not tell by whom"),
+        busy.retain(|_| is_sure || !saw_all);
+        let (status, summary) = match (is_sure, &setup.unread_process) {
+            (true, _) => (Status::Fail, "the loaded driver is in use, so gpuenv will not unload it".to_owned()),
+            (false, Some(problem)) => (Status::Warn, format!("the loaded driver may be in use: {problem}")),
+            (false, None) => {
+                (Status::Warn, "the loaded driver may be in use: a snapshot does not tell by whom".to_owned())
+            }
         };
         let mut finding = Finding::new(status, "system.driver-in-use", Part::Driver.name(), summary);
         finding

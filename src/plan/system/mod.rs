@@ -18,7 +18,8 @@ use serde::Serialize;
 
 use super::{Sources, Target, TargetSpec};
 use crate::host::node::Flavour;
-use crate::host::{Facts, Trouble};
+use crate::host::software::may_hide;
+use crate::host::{Facts, Problem, Topic, Trouble};
 use crate::matrix::Matrix;
 use crate::recipe::system::{Part, Repository, SystemRecipes};
 use crate::stack::document::Format;
@@ -108,6 +109,8 @@ impl SystemPlanner<'_> {
             findings: Vec::new(),
         };
         plan.add_findings(self.wrong_machine());
+        let unread = self.facts.problems.iter().filter(|problem| problem.hides_any(&[Topic::Boot, Topic::System]));
+        plan.add_findings(unread.map(Problem::finding));
         if !plan.fits() {
             return Ok(plan);
         }
@@ -128,12 +131,27 @@ impl SystemPlanner<'_> {
         Ok(plan)
     }
 
+    /// Whether the path may hide a part that the plan would install again, or would fail to respect.
+    fn depends_on(&self, problem: &Problem) -> bool {
+        let node = &self.facts.node;
+        let asked = self.wishes.versions.keys().filter_map(|part| part.component());
+        // The parts that a system plan looks after are all in the system's own folders.
+        let is_systems = ["/usr", "/lib", "/lib64", "/etc"].iter().any(|top| problem.touches(top.as_ref()));
+        let hides_part = |component| is_systems && may_hide(problem, component);
+        problem.hides_any(&[Topic::Bus, Topic::Driver, Topic::Kernels, Topic::Packages, Topic::Setup])
+            || (problem.hides_any(&[Topic::System]) && node.os.id.is_none())
+            || asked.chain([crate::stack::Component::Driver]).any(hides_part)
+    }
+
     /// Nothing may be taken for absent on a node that could not be read.
     fn check_known(&self) -> Result<()> {
         let hung = self.facts.problems.iter().any(|problem| problem.trouble == Trouble::Hung);
         if hung || !self.facts.node.inspected {
             return Err(Error::broken("hang", "the node could not be read whole, so no change to it is planned")
                 .hint("`gpuenv doctor` names what does not answer"));
+        }
+        if let Some(problem) = self.facts.problems.iter().find(|problem| self.depends_on(problem)) {
+            return Err(problem.error("what the node has is not known, and no change to it is planned"));
         }
         if !self.machine_words(&self.base_stack()).has("install") {
             let name = self.facts.node.os.name.as_deref().unwrap_or("a system with no /etc/os-release");

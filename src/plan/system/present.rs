@@ -29,6 +29,23 @@ impl<'a> SystemPlanner<'a> {
         }
     }
 
+    /// Whether the node has kernel modules of this part to lose, whole or not.
+    pub(super) fn has_modules_of(&self, part: Part) -> bool {
+        let node = &self.facts.node;
+        match part {
+            Part::Driver => {
+                let is_on_disk = node.kernels.iter().any(|kernel| kernel.nvidia.is_some());
+                is_on_disk || node.is_driver_loaded() || self.whole_driver().is_some()
+            }
+            _ => part.is_ofed() && self.facts.rdma.ofed.is_some(),
+        }
+    }
+
+    /// The driver that the next boot would load.
+    pub fn driver_on_disk(&self) -> Option<(&'a Version, Option<Flavour>)> {
+        Some((self.whole_driver()?, self.current_flavour()))
+    }
+
     pub(super) fn system_copies(&self, part: Part) -> impl Iterator<Item = &'a Install> + use<'a> {
         let is_in_place = |install: &Install| match install.component {
             Component::Cuda => install.prefix.starts_with("/usr/local"),

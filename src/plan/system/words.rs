@@ -5,7 +5,7 @@ use super::offer::Offer;
 use super::present::{branch_in, is_like};
 use super::{CACHE, SystemPlanner};
 use crate::host::node::Package;
-use crate::recipe::system::{Part, Repository, Way, Words};
+use crate::recipe::system::{Part, Repository, Signing, Way, Words};
 use crate::stack::{Component, Error, Key, Result, Stack, Version};
 
 /// The entry of `NVreg_RegistryDwords` that IBGDA needs.
@@ -49,6 +49,8 @@ impl SystemPlanner<'_> {
         offer.built_for.iter().for_each(|toolkit| words.set("built-for", toolkit));
         self.describe_kernels(&mut words, way)?;
         self.describe_node(&mut words, chosen);
+        let builds_modules = way.modules.is_some_and(|signing| signing != Signing::Distribution);
+        words.set_flag("replaces-modules", builds_modules && self.has_modules_of(offer.part));
         self.recipes.define(&mut words, &chosen.stack);
         words.define_all(&way.set);
         self.describe_headers(&mut words);

@@ -7,7 +7,7 @@ use crate::host::software::Install;
 use crate::process;
 use crate::stack::{Component, Finding, GpuKind, Version};
 use crate::verify::cache::{Build, Program};
-use crate::verify::session::{file_in, title};
+use crate::verify::session::{file_in, may_be_file, placed, title};
 use crate::verify::{Probe, Session, mpi};
 
 const SOURCES: [(&str, &str); 2] = [("stack.cu", include_str!("../programs/stack.cu")), mpi::RANK_HEADER];
@@ -25,12 +25,12 @@ pub struct Toolchain<'a> {
 impl<'a> Toolchain<'a> {
     /// Fails with the reason why nothing can be compiled.
     pub fn find(session: &'a Session<'a>) -> Result<Self, String> {
-        let cuda = session.install(Component::Cuda).ok_or_else(|| session.lacks("CUDA toolkit"))?;
-        let nvcc = file_in(&cuda.bin, "nvcc").ok_or_else(|| format!("{} has no nvcc", placed(cuda)))?;
+        let cuda = session.install(Component::Cuda).ok_or_else(|| session.lacks(Component::Cuda))?;
+        let nvcc = file_in(&cuda.bin, "nvcc").ok_or_else(|| session.incomplete(cuda, "has no nvcc"))?;
         let usable = |component: Component| match session.install(component) {
             Some(install) if install.complete || install.in_store => Ok(install),
-            Some(install) => Err(format!("{} lacks the files to build with", placed(install))),
-            None => Err(session.lacks(component.title())),
+            Some(install) => Err(session.incomplete(install, "lacks the files to build with")),
+            None => Err(session.lacks(component)),
         };
         // A framework's wheel may bring an NVSHMEM for another CUDA than the host's toolkit, and never meet its nvcc.
         let nvshmem = usable(Component::Nvshmem).and_then(|install| match &install.built_for {
@@ -166,16 +166,12 @@ pub fn nvshmem_command(nvshmem: &Version, archs: &[u32]) -> String {
     format!("nvcc -rdc=true {targets} hello.cu {}", libraries.collect::<Vec<_>>().join(" "))
 }
 
-fn placed(install: &Install) -> String {
-    format!("{} in {}", title(install), install.prefix.display())
-}
-
 /// The folder and name of `libNAME.so`, or else of its shortest versioned file.
 fn shared_library<'a>(install: &'a Install, name: &str) -> Option<(&'a Path, String)> {
     let stem = format!("lib{name}.so");
     install.lib.iter().find_map(|folder| {
         let names = std::fs::read_dir(folder).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let file = names.filter(|file| file.starts_with(&stem) && folder.join(file).is_file()).min()?;
+        let file = names.filter(|file| file.starts_with(&stem) && may_be_file(&folder.join(file))).min()?;
         Some((folder.as_path(), file))
     })
 }

@@ -16,9 +16,11 @@ pub fn verify(session: &Session, layout: Layout) -> Finding {
     let finding = match program(session, layout).map(|program| run(session, &program, layout)) {
         Some(Ok(output)) => judge(session, &output, layout.gpus),
         Some(Err(error)) => failure::to_start(Probe::Nccl, &error),
-        None => {
-            Probe::Nccl.finding(Status::Skip, "", format!("{SUBJECT} was not run: {}", session.lacks("nccl-tests")))
-        }
+        None => Probe::Nccl.finding(
+            Status::Skip,
+            "",
+            format!("{SUBJECT} was not run: {}", session.lacks(Component::NcclTests)),
+        ),
     };
     Finding { subject: SUBJECT.to_owned(), ..finding }
 }

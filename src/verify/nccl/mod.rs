@@ -50,7 +50,7 @@ pub fn library(session: &Session) -> Result<PathBuf, String> {
     let loads =
         session.facts.software.libraries.contains_key(SONAME) && (install.is_some() || session.environment.is_none());
     let path = if loads { Some(SONAME.into()) } else { install.and_then(|install| file_in(&install.lib, SONAME)) };
-    path.ok_or_else(|| session.lacks("NCCL"))
+    path.ok_or_else(|| session.lacks(Component::Nccl))
 }
 
 pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Finding, Box<Finding>> {

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::host::Facts;
 use crate::host::rdma::{Fabric, NearGpu, PortRef, widest_group};
-use crate::stack::Result;
+use crate::host::{Facts, Problem, Topic};
 use crate::stack::document::Format;
+use crate::stack::{Component, Result};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Map {
@@ -19,6 +19,9 @@ pub struct Map {
     pub ports: Vec<Row>,
     /// The variables that select the recommended ports.
     pub settings: BTreeMap<&'static str, String>,
+    /// The paths that could not be read, so that ports or their details may be left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<Problem>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -56,17 +59,37 @@ impl Map {
         let usable: Vec<PortRef> = facts.rdma.ports().filter(|one| obstacle(facts, *one).is_none()).collect();
         let best = widest_group(&usable);
         let ports = facts.rdma.ports().map(|port| Row::of(facts, port, best.contains(&port))).collect();
-        Ok(Self { format: Format, kind: "rdma", host: facts.node.hostname.clone(), ports, settings: settings(&best) })
+        let (host, unreadable) = (facts.node.hostname.clone(), unreadable(facts).cloned().collect());
+        Ok(Self { format: Format, kind: "rdma", host, ports, settings: settings(&best), unreadable })
     }
+}
+
+fn unreadable(facts: &Facts) -> impl Iterator<Item = &Problem> {
+    let providers = facts.rdma.devices.iter().filter_map(|device| Some(format!("lib{}", device.provider()?)));
+    let libraries: Vec<String> = providers.chain(["libibverbs".to_owned()]).collect();
+    facts.problems.iter().filter(move |problem| {
+        let hides_library = problem.hides_any(&[Topic::Libraries, Topic::Variables])
+            && libraries.iter().any(|name| problem.can_hide(&[name]));
+        hides_library || problem.hides_any(&[Topic::Adapters, Topic::Providers, Topic::Interfaces, Topic::Bus])
+    })
 }
 
 /// A port that is up is still of no use without the software between it and a program.
 fn obstacle(facts: &Facts, one: PortRef) -> Option<&'static str> {
-    one.obstacle().or(match facts.rdma.verbs.as_ref().filter(|verbs| !verbs.damaged) {
+    let unless = |is_unread: bool, obstacle| if is_unread { "not checked" } else { obstacle };
+    let is_unread = facts.unread(&[Topic::Adapters]).is_some();
+    if let Some(obstacle) = one.obstacle() {
+        let is_seen_down = one.port.state.is_some() && !one.port.is_active();
+        return Some(unless(is_unread && !is_seen_down && !one.device.manages_nvswitch, obstacle));
+    }
+    let loads = facts.software.load_errors.as_ref().is_none_or(|errors| !errors.contains_key(&Component::RdmaCore));
+    let hides_software = unreadable(facts).any(|problem| problem.hides_any(&[Topic::Libraries, Topic::Providers]));
+    match facts.rdma.verbs.as_ref().filter(|verbs| !verbs.damaged && loads) {
+        _ if one.device.node.is_none() && is_unread => Some("not checked"),
         _ if one.device.node.is_none() && facts.node.has_module("ib_uverbs") == Some(false) => Some("no ib_uverbs"),
-        None => Some("no libibverbs"),
-        Some(verbs) => verbs.lacks_provider_for(one.device).then_some("no provider"),
-    })
+        None => Some(unless(hides_software, "no libibverbs")),
+        Some(verbs) => verbs.lacks_provider_for(one.device).then_some(unless(hides_software, "no provider")),
+    }
 }
 
 /// EFA is reached through libfabric, which reads none of these.

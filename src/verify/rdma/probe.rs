@@ -8,6 +8,10 @@ use crate::verify::{Probe, Session, child};
 
 pub fn run(session: &Session, probe: Probe) -> Vec<Finding> {
     let rdma = &session.facts.rdma;
+    if let Some(problem) = super::hiding_ports(session.facts).filter(|_| rdma.inspected) {
+        let status = if session.options.probes.contains(&probe) { Status::Fail } else { Status::Skip };
+        return vec![probe.finding(status, "", format!("{probe} was not tested: {problem}")).fix(problem.advice())];
+    }
     if let Err(error) = super::check_inspected(session.facts) {
         return vec![probe.finding(Status::Fail, "", error.message)];
     }

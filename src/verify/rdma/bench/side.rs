@@ -24,6 +24,9 @@ pub(super) struct Side<'a> {
 
 pub(super) fn find_program(test: &Test, facts: &Facts, variables: &Variables) -> Result<PathBuf> {
     which::which_in(test.program(), variables.get("PATH"), ".").map_err(|_| {
+        if let Some(problem) = facts.unread_copy(crate::stack::Component::Perftest) {
+            return problem.error(&format!("whether {} is on PATH is not known", test.program()));
+        }
         let install = facts.node.os.install_command("perftest", "perftest");
         Error::input("no-perftest", format!("{} is not on PATH", test.program()))
             .hint(format!("{install}, on both hosts"))

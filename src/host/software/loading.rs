@@ -1,0 +1,241 @@
+//! Whether the library of each component in use would load.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::installs::marks_of;
+use super::places::{Place, prefix_of};
+use super::python::Environment;
+use super::survey::{Survey, folder_of};
+use super::{Library, Software};
+use crate::host::loader::{Candidate, LoadError, Rule};
+use crate::host::node::{Node, Platform};
+use crate::stack::{Component, Version};
+
+/// The libraries of the MPIs that are known only by their launcher, such as Intel MPI and Spectrum MPI.
+const OTHER_MPIS: [&str; 4] = ["libmpi.so.*", "release/libmpi.so.*", "libmpich.so.*", "libmpi_ibm.so.*"];
+
+/// The copy of a component that a requirement is about.
+struct Copy<'a> {
+    component: Component,
+    version: Option<&'a Version>,
+    prefix: &'a Path,
+    bin: &'a [PathBuf],
+    lib: &'a [PathBuf],
+}
+
+pub struct Loading<'a> {
+    pub survey: &'a Survey<'a>,
+    pub software: &'a Software,
+    pub places: &'a [Place],
+    pub python: &'a Environment,
+    pub node: &'a Node,
+}
+
+impl<'a> Loading<'a> {
+    /// The components that are in use and would not load. NVML counts as the driver's, and libibverbs as rdma-core's.
+    pub fn errors(&self) -> BTreeMap<Component, LoadError> {
+        let check = |component| match component {
+            Component::Driver => self.driver(),
+            Component::RdmaCore => self.by_name("libibverbs.so.1", None),
+            _ => self.in_use(component).and_then(|()| self.in_torch(component)),
+        };
+        Component::ALL.iter().filter_map(|component| Some((*component, check(*component).err()?))).collect()
+    }
+
+    fn driver(&self) -> Result<(), LoadError> {
+        // Pods and the programs that Nix built find the driver in its own folder.
+        let nvidia = &self.node.nvidia;
+        let apart =
+            nvidia.kept_apart.as_ref().filter(|_| nvidia.kept_for_pods().is_some() || nvidia.is_kept_by_nixos());
+        self.by_name("libcuda.so.1", apart)?;
+        if self.node.os.platform == Platform::Jetson { Ok(()) } else { self.by_name("libnvidia-ml.so.1", apart) }
+    }
+
+    fn by_name(&self, name: &str, folder: Option<&PathBuf>) -> Result<(), LoadError> {
+        let folders = Vec::from_iter(folder.cloned());
+        match self.software.libraries.get(name) {
+            Some(library) if library.stub => Err(LoadError::Stub { path: library.path.clone() }),
+            Some(library) => self.library(library, &[]),
+            None => {
+                let path = self.survey.first_in(&folders, name).ok_or_else(|| self.not_found(name))?;
+                self.survey.loader.check(&path, &[], &folders)
+            }
+        }
+    }
+
+    /// What a running process has in its memory has loaded.
+    fn library(&self, library: &Library, folders: &[PathBuf]) -> Result<(), LoadError> {
+        if library.rule == Some(Rule::Mapped) { Ok(()) } else { self.survey.loader.check(&library.path, &[], folders) }
+    }
+
+    /// A file that the search passed over says more than that none was found.
+    fn not_found(&self, name: &str) -> LoadError {
+        let loader = &self.survey.loader;
+        let passed_over = loader.candidates(name, &[]).find_map(|found| loader.check(&found.path, &[], &[]).err());
+        passed_over.unwrap_or_else(|| LoadError::NotFound { name: name.to_owned(), needed_by: None })
+    }
+
+    fn in_use(&self, component: Component) -> Result<(), LoadError> {
+        let active = self.software.active(component).map(|one| Copy {
+            component,
+            version: Some(&one.version),
+            prefix: &one.prefix,
+            bin: &one.bin,
+            lib: &one.lib,
+        });
+        let unversioned = || {
+            let (_, prefix) = self.software.unversioned.iter().find(|(one, _)| *one == component)?;
+            let is_its = |place: &&Place| place.prefix == *prefix && place.only.is_none_or(|only| only == component);
+            let place = self.places.iter().find(is_its)?;
+            Some(Copy { component, version: None, prefix, bin: &place.bin, lib: &place.lib })
+        };
+        match (active.or_else(unversioned), &self.software.mpi.launcher) {
+            (Some(copy), _) if marks_of(component).is_some_and(|marks| marks.libraries.is_empty()) => {
+                self.program(&copy)
+            }
+            (Some(copy), _) => self.shared_library(&copy),
+            (None, Some(launcher)) if launcher.family == component => self.of_launcher(&launcher.path, component),
+            (None, _) => Ok(()),
+        }
+    }
+
+    fn program(&self, copy: &Copy) -> Result<(), LoadError> {
+        let names = marks_of(copy.component).map(|marks| marks.programs).unwrap_or_default();
+        let program = names.iter().find_map(|name| self.survey.first_in(copy.bin, name));
+        program.map_or(Ok(()), |program| self.survey.loader.check_program(&program))
+    }
+
+    fn shared_library(&self, copy: &Copy) -> Result<(), LoadError> {
+        let (survey, names) = (self.survey, sonames(copy));
+        let is_mapped =
+            |name: &String| self.software.libraries.get(name).is_some_and(|one| one.rule == Some(Rule::Mapped));
+        if names.iter().any(is_mapped) {
+            return Ok(());
+        }
+        let own = names.iter().find_map(|name| Some((name, survey.first_in(copy.lib, name)?)));
+        let found = match &own {
+            Some((name, _)) => survey.loader.find(name),
+            None => names.iter().find_map(|name| survey.loader.find(name)),
+        };
+        let wheels = self.wheel_folders(copy.prefix);
+        let in_environment = !wheels.is_empty() || self.software.python.conda.as_deref() == Some(copy.prefix);
+        // A program that carries the copy's folder as its own search path gets that copy before the system's.
+        let has_own_path = in_environment || copy.component.is_mpi();
+        let is_chosen = |found: &Candidate| !matches!(found.rule, Rule::Cache | Rule::Default);
+        match (found.filter(|found| own.is_none() || !has_own_path || is_chosen(found)), own) {
+            (Some(found), None) if self.is_older(&found.path, copy) => Err(self.lost(copy, &names)),
+            (Some(found), _) => survey.loader.check(&found.path, &[], &wheels),
+            (None, Some((_, own))) => {
+                survey.loader.check(&own, &[], &[copy.lib, &wheels].concat())?;
+                // nvcc links the runtime in, and UCX is reached through its own programs or an MPI's search path.
+                let is_reached = has_own_path || matches!(copy.component, Component::Cuda | Component::Ucx);
+                if is_reached { Ok(()) } else { Err(LoadError::NotSearched { path: own }) }
+            }
+            (None, None) => self.static_nvshmem(copy).unwrap_or_else(|| Err(self.lost(copy, &names))),
+        }
+    }
+
+    fn lost(&self, copy: &Copy, names: &[String]) -> LoadError {
+        let name = names.first().cloned().unwrap_or_default();
+        match self.survey.loader.find(&name) {
+            Some(_) => LoadError::NotFound { name: format!("{name} of {}", copy.prefix.display()), needed_by: None },
+            None => self.not_found(&name),
+        }
+    }
+
+    /// The library of an earlier release does not stand in for a copy's own.
+    fn is_older(&self, library: &Path, copy: &Copy) -> bool {
+        let found = Library::read(self.survey, library).version;
+        found.zip(copy.version).is_some_and(|(found, wanted)| found.truncated(2) < wanted.truncated(2))
+    }
+
+    /// NVSHMEM 2 may be built as an archive alone. `None` where this copy is not such a build.
+    fn static_nvshmem(&self, copy: &Copy) -> Option<Result<(), LoadError>> {
+        let had_shared = self.has_entry(copy.lib, "libnvshmem_host.so");
+        let may_be_static = copy.component == Component::Nvshmem && copy.version.is_none_or(|one| one.major() < 3);
+        Some(self.archive(self.survey.first_in(copy.lib, "libnvshmem.a").filter(|_| may_be_static && !had_shared)?))
+    }
+
+    /// A build with a shared library leaves its links behind when the file is lost.
+    fn has_entry(&self, folders: &[PathBuf], start: &str) -> bool {
+        folders.iter().flat_map(|folder| self.survey.root.list(folder)).any(|name| name.starts_with(start))
+    }
+
+    fn archive(&self, path: PathBuf) -> Result<(), LoadError> {
+        match self.survey.root.bytes(&path, 7) {
+            Some(start) if start == b"!<arch>" || start == b"!<thin>" => Ok(()),
+            Some(_) => Err(LoadError::Damaged { path }),
+            None => Err(LoadError::Unreadable { path }),
+        }
+    }
+
+    /// A launcher whose installation was not found has lost its library, or belongs to an MPI of another make.
+    fn of_launcher(&self, launcher: &Path, family: Component) -> Result<(), LoadError> {
+        let (survey, real) = (self.survey, self.survey.real(launcher));
+        let prefix = prefix_of(folder_of(&real));
+        let lib = ["lib", "lib64"].map(|name| prefix.join(name));
+        let copy = Copy { component: family, version: None, prefix, bin: &[], lib: &lib };
+        let beside = |pattern: &&str| lib.iter().find_map(|folder| survey.root.glob(folder, pattern).pop());
+        // In /usr, such a file is the other family's.
+        let is_own = prefix != Path::new("/usr");
+        self.shared_library(&copy).or_else(|error| {
+            match (OTHER_MPIS.iter().find_map(beside), ["libmpi.a", "libmpich.a"].iter().find_map(beside)) {
+                (Some(library), _) if is_own => survey.loader.check(&library, &[], &lib),
+                (None, Some(archive)) if is_own && !self.has_entry(&lib, "libmpi.so") => self.archive(archive),
+                _ => Err(error),
+            }
+        })
+    }
+
+    /// PyTorch loads the copy of its own wheels, whichever one is in use outside Python.
+    fn in_torch(&self, component: Component) -> Result<(), LoadError> {
+        let own = self.software.python.torch.as_ref().and_then(|torch| match component {
+            Component::Nccl => torch.nccl.as_ref(),
+            Component::Nvshmem => torch.nvshmem.as_ref(),
+            _ => None,
+        });
+        own.map_or(Ok(()), |library| self.library(library, &self.python.library_folders(self.survey)))
+    }
+
+    /// Python loads the libraries of the other wheels first. Empty where `prefix` is no wheel's.
+    fn wheel_folders(&self, prefix: &Path) -> Vec<PathBuf> {
+        self.software.python.rank_of(prefix).map(|_| self.python.library_folders(self.survey)).unwrap_or_default()
+    }
+}
+
+/// The names by which programs that were built with this copy ask for its library.
+fn sonames(copy: &Copy) -> Vec<String> {
+    match (copy.component, copy.version) {
+        (Component::Cuda, Some(cuda)) if cuda.major() >= 12 => vec![format!("libcudart.so.{}", cuda.major())],
+        (Component::Cuda, Some(cuda)) if cuda.major() == 11 => vec!["libcudart.so.11.0".to_owned()],
+        (Component::Cuda, Some(cuda)) => vec![format!("libcudart.so.{}", cuda.truncated(2))],
+        (Component::Nvshmem, Some(nvshmem)) => vec![format!("libnvshmem_host.so.{}", nvshmem.major())],
+        (component, _) => {
+            let names = marks_of(component).into_iter().flat_map(|marks| marks.libraries);
+            names.filter(|name| name.contains(".so.")).map(|name| (*name).to_owned()).collect()
+        }
+    }
+}
+
+/// What the other facts tell where they were gathered without this check: a library that is damaged or gone.
+pub fn in_older_snapshot(software: &Software, component: Component) -> Option<LoadError> {
+    let names = match component {
+        Component::Driver => &["libcuda.so.1", "libnvidia-ml.so.1"],
+        Component::RdmaCore => &["libibverbs.so.1"][..],
+        _ => marks_of(component)?.libraries,
+    };
+    let mut loaded = names.iter().filter_map(|name| software.libraries.get(*name)).peekable();
+    let is_gone = loaded.peek().is_none()
+        && match software.active(component) {
+            Some(install) => install.lib.is_empty(),
+            None => software.unversioned.iter().all(|(one, _)| *one != component),
+        };
+    let name = names.iter().find(|name| name.contains(".so."))?;
+    let damaged =
+        loaded.find(|library| library.damaged).map(|library| LoadError::Damaged { path: library.real.clone() });
+    let launches = software.mpi.launcher.as_ref().is_some_and(|launcher| launcher.family == component);
+    let is_expected = launches || software.active(component).is_some() || marks_of(component).is_none();
+    damaged
+        .or_else(|| (is_gone && is_expected).then(|| LoadError::NotFound { name: (*name).to_owned(), needed_by: None }))
+}
