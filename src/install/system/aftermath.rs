@@ -10,9 +10,12 @@ type Driver<'a> = Option<(&'a Version, Option<Flavour>)>;
 /// Adds the node's state to the error of a step that builds kernel modules.
 pub fn describe(mut error: Error, part: Part, before: &SystemPlanner, now: &SystemPlanner) -> Error {
     let state = match part {
-        Part::Driver | Part::Peermem | Part::Gdrdrv => {
-            of_driver(before.driver_on_disk(), now.driver_on_disk(), now.facts.node.driver.as_ref())
-        }
+        Part::Driver | Part::Peermem | Part::Gdrdrv => of_driver(
+            before.driver_on_disk(),
+            now.driver_on_disk(),
+            now.facts.node.driver.as_ref(),
+            &before.driver_flags(),
+        ),
         _ if part.is_ofed() => of_ofed(part, before.installed(part).first(), now.installed(part).first()),
         _ => return error,
     };
@@ -20,16 +23,15 @@ pub fn describe(mut error: Error, part: Part, before: &SystemPlanner, now: &Syst
     error
 }
 
-fn of_driver(before: Driver, now: Driver, loaded: Option<&Version>) -> String {
+fn of_driver(before: Driver, now: Driver, loaded: Option<&Version>, flags: &str) -> String {
     let loaded = loaded.map_or("no driver is loaded".to_owned(), |loaded| format!("driver {loaded} is loaded"));
     match (before, now) {
         (_, Some((kept, _))) if before == now => format!("The node still has driver {kept}, and {loaded}."),
         (_, Some((new, _))) => format!("Driver {new} is on the disk, but the step is not finished, and {loaded}."),
-        (Some((lost, flavour)), None) => {
-            let modules = flavour.map(|flavour| format!(" --modules {flavour}")).unwrap_or_default();
+        (Some((lost, _)), None) => {
             format!(
                 "Driver {lost} is no longer whole on the disk, nor is any other, and {loaded}. Do not reboot. \
-                 `gpuenv install --system --install-driver {lost}{modules}` puts it back."
+                 `gpuenv install --system --install-driver {lost}{flags}` puts it back, if it is still on offer."
             )
         }
         (None, None) => format!("The node had no whole driver and has none now, and {loaded}."),
@@ -55,11 +57,16 @@ mod tests {
         let (old, new) = (Version::from_fields(&[550, 90]), Version::from_fields(&[580, 82]));
         let before = Some((&old, Some(Flavour::Open)));
         assert_eq!(
-            of_driver(before, before, Some(&old)),
+            of_driver(before, before, Some(&old), ""),
             "The node still has driver 550.90, and driver 550.90 is loaded."
         );
-        assert!(of_driver(before, Some((&old, Some(Flavour::Proprietary))), None).contains("not finished"));
-        assert!(of_driver(before, Some((&new, Some(Flavour::Open))), None).starts_with("Driver 580.82 is on the disk"));
-        assert!(of_driver(before, None, None).contains("--install-driver 550.90 --modules open` puts it back"));
+        assert!(of_driver(before, Some((&old, Some(Flavour::Proprietary))), None, "").contains("not finished"));
+        assert!(
+            of_driver(before, Some((&new, Some(Flavour::Open))), None, "").starts_with("Driver 580.82 is on the disk")
+        );
+        assert!(
+            of_driver(before, None, None, " --modules open")
+                .contains("--install-driver 550.90 --modules open` puts it back")
+        );
     }
 }

@@ -46,6 +46,14 @@ impl<'a> SystemPlanner<'a> {
         Some((self.whole_driver()?, self.current_flavour()))
     }
 
+    /// The flags that choose the present driver's flavour and source.
+    pub fn driver_flags(&self) -> String {
+        let modules = self.current_flavour().map(|flavour| format!(" --modules {flavour}"));
+        let from = self.driver_origin().map(|source| format!(" --from driver={source}"));
+        let repository = self.driver_repository().map(|whose| format!(" --repository {whose}"));
+        [modules, from, repository].into_iter().flatten().collect()
+    }
+
     pub(super) fn system_copies(&self, part: Part) -> impl Iterator<Item = &'a Install> + use<'a> {
         let is_in_place = |install: &Install| match install.component {
             Component::Cuda => install.prefix.starts_with("/usr/local"),

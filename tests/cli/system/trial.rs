@@ -67,7 +67,7 @@ fn apt_keeps_the_old_branch_and_says_when_it_could_not() {
     chroot.sh("cat /etc/apt/preferences.d/gpuenv-driver").says(&old);
 
     chroot.write("/fail-second-build", "");
-    let way_back = format!("--install-driver {old} --modules open");
+    let way_back = format!("--install-driver {old} --modules open --from driver=distro --repository distribution");
     chroot.install("--install-driver 595 --yes").exits(3).says("Do not reboot").says(&way_back);
     chroot.output("rm /fail-second-build");
     assert_eq!(driver(chroot.install(&format!("{way_back} --yes"))), old);
