@@ -54,6 +54,9 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
         let Some(problem) = marked(finding, facts).or_else(|| by_tables(finding, facts)) else { continue };
         let is_demanded = is_demanded(finding);
         let summary = match is_demanded {
+            true if finding.id == "software.required" => {
+                format!("{} is required, and was not checked: {problem}", finding.subject)
+            }
             true => format!("what is required was not checked: {problem}"),
             false => format!("this was not checked: {problem}"),
         };
@@ -61,6 +64,7 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
         // A requirement that could not be checked is not met, whatever becomes of the finding about the path.
         if is_demanded {
             replaced = replaced.evidence(problem.to_string()).fix(problem.advice());
+            replaced.fix.extend(finding.fix.first().map(|fix| format!("if that is not the cause: {fix}")));
         } else {
             withheld.push((problem, finding.id.clone(), finding.status));
             replaced = replaced.follows_from(if problem.trouble == Trouble::Hung { "os.hang" } else { ID });

@@ -86,7 +86,8 @@ fn a_library_or_a_requirement_behind_a_closed_path_still_fails() {
         ("/proc/self/environ", "nccl"),
     ] {
         let ran = closed(&tree, path, &format!("doctor --ignore os.unreadable --require {demand}")).exits(1);
-        ran.says(&format!("[FAIL] what is required was not checked: {path} is closed to this user"));
+        let said = format!(" was not checked: {path} is closed to this user");
+        assert!(ran.stdout.lines().any(|line| line.starts_with("[FAIL]") && line.contains(&said)), "{}", ran.stdout);
     }
 }
 
@@ -125,6 +126,7 @@ fn the_other_commands_name_the_path() {
         (LIB, "plan --system --install-driver", 2),
         (TOOLKIT, "plan --system --cuda 12.4", 2),
         ("/var/lib/dpkg/status", "plan --system --rdma-core", 2),
+        ("/proc/sys/kernel/osrelease", "plan --system --install-driver", 2),
         ("/boot", "plan --system --install-driver", 0),
         ("/", "doctor", 2),
     ] {

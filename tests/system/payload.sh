@@ -8,7 +8,7 @@ kernel=$(cat /proc/sys/kernel/osrelease)
 # library PATH SONAME TEXT
 library() {
     mkdir -p "$(dirname "$1")"
-    rm -f "$(dirname "$1")/$2"*
+    rm -f "$(dirname "$1")/${2%.*}"*
     echo "const char text[] = \"$3\";" | gcc -xc - -shared -nostdlib -Wl,-soname,"$2" -o "$1"
     ln -s "$(basename "$1")" "$(dirname "$1")/$2"
     ln -sf "$2" "$(dirname "$1")/${2%.*}"

@@ -39,7 +39,7 @@ pub(super) fn finding(scene: &Scene, demand: &Demand) -> Option<Finding> {
     if let Some(error) = in_use.find_map(|component| scene.software.load_error(component)) {
         let failure = finding(Status::Fail, format!("but {title} would not load")).evidence(error.to_string());
         let unread = scene.facts.unread_cause(&error);
-        let is_lost = matches!(error, LoadError::NotFound { needed_by: None, .. });
+        let is_lost = matches!(error, LoadError::NotFound { needed_by: None, .. } | LoadError::Lost { .. });
         let unread = unread.or(scene.facts.unread_copy(component).filter(|_| is_lost));
         return Some(rests_on(Finding { fix: repair(&error, component, &wanted), ..failure }, unread));
     }

@@ -32,6 +32,11 @@ pub enum LoadError {
         name: String,
         needed_by: Option<PathBuf>,
     },
+    /// The copy in this prefix has lost its library, and the one that loads instead is of an earlier release.
+    Lost {
+        name: String,
+        path: PathBuf,
+    },
     /// The file is there, and no search path leads to it.
     NotSearched {
         path: PathBuf,
@@ -60,6 +65,7 @@ impl fmt::Display for LoadError {
             Self::NotFound { name, needed_by: Some(file) } => {
                 write!(f, "{} needs {name}, which the loader does not find", file.display())
             }
+            Self::Lost { name, path } => write!(f, "{} has no {name}, and an older one loads instead", path.display()),
             Self::NotSearched { path } => write!(f, "{} is not on the library path", path.display()),
             Self::Damaged { path } => write!(f, "{} is empty, cut short or no library", path.display()),
             Self::Foreign { path } => write!(f, "{} is for another kind of machine", path.display()),

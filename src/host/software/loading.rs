@@ -118,13 +118,16 @@ impl<'a> Loading<'a> {
             Some((name, _)) => survey.loader.find(name),
             None => names.iter().find_map(|name| survey.loader.find(name)),
         };
+        let name = names.first().map_or("", String::as_str);
         let wheels = self.wheel_folders(copy.prefix);
         let in_environment = !wheels.is_empty() || self.software.python.conda.as_deref() == Some(copy.prefix);
         // A program that carries the copy's folder as its own search path gets that copy before the system's.
         let has_own_path = in_environment || copy.component.is_mpi();
         let is_chosen = |found: &Candidate| !matches!(found.rule, Rule::Cache | Rule::Default);
         match (found.filter(|found| own.is_none() || !has_own_path || is_chosen(found)), own) {
-            (Some(found), None) if self.is_older(&found.path, copy) => Err(self.lost(copy, &names)),
+            (Some(found), None) if self.is_older(&found.path, copy) => {
+                Err(LoadError::Lost { name: name.to_owned(), path: copy.prefix.to_owned() })
+            }
             (Some(found), _) => survey.loader.check(&found.path, &[], &wheels),
             (None, Some((_, own))) => {
                 survey.loader.check(&own, &[], &[copy.lib, &wheels].concat())?;
@@ -132,15 +135,7 @@ impl<'a> Loading<'a> {
                 let is_reached = has_own_path || matches!(copy.component, Component::Cuda | Component::Ucx);
                 if is_reached { Ok(()) } else { Err(LoadError::NotSearched { path: own }) }
             }
-            (None, None) => self.static_nvshmem(copy).unwrap_or_else(|| Err(self.lost(copy, &names))),
-        }
-    }
-
-    fn lost(&self, copy: &Copy, names: &[String]) -> LoadError {
-        let name = names.first().cloned().unwrap_or_default();
-        match self.survey.loader.find(&name) {
-            Some(_) => LoadError::NotFound { name: format!("{name} of {}", copy.prefix.display()), needed_by: None },
-            None => self.not_found(&name),
+            (None, None) => self.static_nvshmem(copy).unwrap_or_else(|| Err(self.not_found(name))),
         }
     }
 

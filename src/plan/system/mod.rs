@@ -109,7 +109,11 @@ impl SystemPlanner<'_> {
             findings: Vec::new(),
         };
         plan.add_findings(self.wrong_machine());
-        let unread = self.facts.problems.iter().filter(|problem| problem.hides_any(&[Topic::Boot, Topic::System]));
+        let unread = self
+            .facts
+            .problems
+            .iter()
+            .filter(|problem| problem.hides_any(&[Topic::Boot, Topic::System, Topic::Libraries]));
         plan.add_findings(unread.map(Problem::finding));
         if !plan.fits() {
             return Ok(plan);
@@ -139,7 +143,7 @@ impl SystemPlanner<'_> {
         let is_systems = ["/usr", "/lib", "/lib64", "/etc"].iter().any(|top| problem.touches(top.as_ref()));
         let hides_part = |component| is_systems && may_hide(problem, component);
         problem.hides_any(&[Topic::Bus, Topic::Driver, Topic::Kernels, Topic::Packages, Topic::Setup])
-            || (problem.hides_any(&[Topic::System]) && node.os.id.is_none())
+            || (problem.hides_any(&[Topic::System]) && (node.os.id.is_none() || node.os.kernel.is_none()))
             || asked.chain([crate::stack::Component::Driver]).any(hides_part)
     }
 
