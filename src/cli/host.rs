@@ -67,10 +67,11 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
         (None, Some(pid)) => (Root::of_process(pid).map_err(|cause| unseen(pid, cause.kind()))?, context.scope()),
         (None, None) => (Root::live(), context.scope()),
     };
+    let probe = root.unrecorded();
     match pid {
-        Some(pid) if root.open(format!("/proc/{pid}/environ")).is_none() => {
-            let is_there = root.exists(format!("/proc/{pid}/environ")) || !root.problems().is_empty();
-            Err(unseen(pid, if is_there { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound }))
+        Some(pid) if probe.open(format!("/proc/{pid}/environ")).is_none() => {
+            let is_absent = probe.problems().is_empty();
+            Err(unseen(pid, if is_absent { io::ErrorKind::NotFound } else { io::ErrorKind::PermissionDenied }))
         }
         _ => Ok((root, Scope { pid, ..scope })),
     }
@@ -78,14 +79,16 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
 
 fn system_in(folder: &Path) -> Result<Root> {
     let root = Root::at(folder);
-    let unreadable =
-        |cause: io::Error| Error::input("bad-root", cause.to_string()).hint("check the path's permissions");
-    // Through `.`, which fails for a directory that this user may not enter.
-    let fault = match lookup::is_dir(&folder.join(".")).map_err(unreadable)? {
-        true if host::is_system(&root) => return Ok(root),
-        true if let Some(problem) = root.problems().first() => {
-            &format!("holds no system that can be read: {} cannot be opened", problem.path.display())
-        }
+    let unreadable = |cause: String| Error::input("bad-root", cause).hint("check the path's permissions");
+    let (is_folder, probe) =
+        (lookup::is_dir(folder).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
+    if is_folder && host::is_system(&probe) {
+        return Ok(root);
+    }
+    if let Some(problem) = probe.problems().first().filter(|_| is_folder) {
+        return Err(unreadable(format!("{} cannot be read as a system: in it, {problem}", folder.display())));
+    }
+    let fault = match is_folder {
         true => "holds no system: it has no etc/os-release, usr, proc or sys",
         false => "is not a folder",
     };
@@ -96,10 +99,10 @@ fn system_in(folder: &Path) -> Result<Root> {
 fn unseen(pid: u32, cause: io::ErrorKind) -> Error {
     match cause {
         io::ErrorKind::PermissionDenied => {
-            Error::input("bad-pid", format!("process {pid} is closed to this user, who may not read /proc/{pid}"))
+            Error::input("bad-pid", format!("process {pid} is closed to this user: /proc/{pid} cannot be read"))
                 .hint("run gpuenv as the user who owns it, or as root")
         }
         _ => Error::input("bad-pid", format!("there is no running process {pid}"))
-            .hint("`ps -e` lists them; from outside a container, use the host's number"),
+            .hint("`ps -e` lists those that this user may see; from outside a container, use the host's number"),
     }
 }

@@ -36,7 +36,7 @@ pub struct MonitoredOutput {
 
 impl MonitoredOutput {
     pub fn ignores(&self, id: &str) -> bool {
-        self.ignore.iter().any(|ignored| ignored.trim().eq_ignore_ascii_case(id))
+        Finding::is_listed(id, &self.ignore)
     }
 
     pub fn finish(&self, mut report: Report, text: impl FnOnce(&Report) -> String) -> Result<ExitCode> {

@@ -109,7 +109,7 @@ impl<'a> Redactor<'a> {
 
     /// `value` stands in this field of the type `owner`.
     fn walk(&mut self, value: &mut Value, schema: &'a Value, owner: &'a str, field: &str) {
-        let forms = self.forms(schema, owner);
+        let mut forms = self.forms(schema, owner);
         match value {
             Value::String(text) => {
                 let is_word = |form: &Value| {
@@ -129,6 +129,11 @@ impl<'a> Redactor<'a> {
                 }
             }
             Value::Object(fields) => {
+                // Of the variants of an enum, the one whose tag this is.
+                forms.retain(|(form, _)| {
+                    let mut known = form["properties"].as_object().into_iter().flatten();
+                    known.all(|(key, schema)| schema.get("const").is_none_or(|tag| fields.get(key) == Some(tag)))
+                });
                 for (key, mut value) in std::mem::take(fields) {
                     let key = match forms.iter().find_map(|(form, name)| Some((form["properties"].get(&key)?, *name))) {
                         Some((schema, owner)) => {

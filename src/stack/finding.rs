@@ -84,9 +84,9 @@ impl Finding {
         }
     }
 
-    /// Whether its id is one of these, as a user typed them.
-    pub fn is_among(&self, ids: &[String]) -> bool {
-        ids.iter().any(|id| id.trim().eq_ignore_ascii_case(&self.id))
+    /// Whether a finding's id is among those that a user has typed.
+    pub fn is_listed(id: &str, typed: &[String]) -> bool {
+        typed.iter().any(|one| one.trim().eq_ignore_ascii_case(id))
     }
 
     /// One cause gives one `fail`: this turns a mere consequence into a `skip` that points to it.

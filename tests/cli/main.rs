@@ -1,5 +1,7 @@
 //! Tests through the binary, a file a feature. They are one program so that it is linked once.
 
+#![allow(clippy::disallowed_methods, reason = "a test can read all that it has made")]
+
 mod activate;
 mod ansible;
 mod builds;
@@ -25,6 +27,7 @@ mod store;
 mod support;
 mod switch;
 mod system;
+mod unreadable;
 mod usage;
 mod verify;
 mod why;

@@ -27,7 +27,7 @@ use crate::plan::{Pick, Step, TargetSpec};
 use crate::process::{self, Output};
 use crate::recipe::Source;
 use crate::stack::{Error, Result, hide_secrets_in_output, lookup};
-use crate::store::{Artifact, Store};
+use crate::store::{Artifact, Store, Temporary};
 
 pub use local::{Mirror, sha256_of};
 pub use proxy::with_encoded_credentials;
@@ -63,7 +63,7 @@ pub struct Fetcher<'a> {
     pip_cas: OnceLock<Result<Option<TempDir>>>,
     conda_cas: OnceLock<Result<Option<TempDir>>>,
     /// Holds the files that the cache could not take, for as long as the install runs.
-    uncached: Mutex<Vec<TempDir>>,
+    uncached: Mutex<Vec<Temporary>>,
     /// The files that conda chose for each list of specs.
     solved: Mutex<BTreeMap<Vec<String>, Vec<String>>>,
 }
