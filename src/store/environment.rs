@@ -188,6 +188,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_project_keeps_the_name_that_its_environment_was_stored_under() {
+        let name = |path: &str| EnvName::of_project(Path::new(path)).to_string();
+        assert_eq!(name("/srv/My App (2)/gpuenv.toml"), "My-App-2-adf9c4c9");
+        assert_eq!(name("/srv/日本/gpuenv.toml"), "project-1d2291bd");
+    }
+
+    #[test]
     fn a_reader_never_finds_current_missing_during_a_thousand_switches() {
         let folder = tempfile::tempdir().unwrap();
         let (store, done) = (Store::open(folder.path().to_owned()).unwrap(), AtomicBool::new(false));

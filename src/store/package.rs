@@ -91,7 +91,7 @@ impl Store {
         Ok(ids)
     }
 
-    /// The published packages that this user can run, by a quick look at their files.
+    /// The published packages in which this user finds what their recipes promise. Their other files are not checked.
     pub fn usable_packages(&self) -> Result<Vec<Package>> {
         let mut usable = Vec::new();
         for link in entries(&self.folder.join("pkgs"))? {
@@ -102,7 +102,7 @@ impl Store {
                 found => usable.extend(found?),
             }
         }
-        usable.retain(|one| matches!(one.receipt.damage(&one.prefix, Depth::KeyFiles), Ok(None)));
+        usable.retain(|one| one.receipt.provides.iter().all(|file| one.prefix.join(file).metadata().is_ok()));
         Ok(usable)
     }
 

@@ -2,16 +2,15 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::process::CommandExt;
 
 use serde_json::Value;
 
 use crate::rdma::node::infiniband;
 use crate::support::tree::{LIB, Tree};
-use crate::support::{GPUENV, Ran, Sandbox};
+use crate::support::users::ALICE;
+use crate::support::{Ran, Sandbox};
 
 const TOOLKIT: &str = "/usr/local/cuda-12.4";
-const NOBODY: u32 = 65534;
 
 fn node() -> Tree {
     let tree = infiniband();
@@ -25,20 +24,11 @@ fn node() -> Tree {
     tree
 }
 
-/// Runs gpuenv as a user whom modes bind, with `path` closed. The build folder may be out of that user's reach.
+/// Runs gpuenv as a user whom modes bind, with `path` closed.
 fn with_closed(sandbox: &Sandbox, path: &std::path::Path, args: &str) -> Ran {
-    let is_root = rustix::process::geteuid().is_root();
-    let program = if is_root { sandbox.path("gpuenv") } else { GPUENV.into() };
-    if is_root && fs::metadata(&program).is_err() {
-        Ran::of(sandbox.program("cp").arg(GPUENV).arg(&program)).exits(0);
-    }
-    let mut command = sandbox.program(program);
-    if is_root {
-        command.uid(NOBODY).gid(NOBODY);
-    }
     let before = fs::metadata(path).unwrap().permissions();
     fs::set_permissions(path, PermissionsExt::from_mode(0o000)).unwrap();
-    let ran = Ran::of(command.args(args.split(' ')));
+    let ran = sandbox.run_as(ALICE, args);
     fs::set_permissions(path, before).unwrap();
     ran
 }

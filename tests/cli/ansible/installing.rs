@@ -76,9 +76,22 @@ fn a_rollout_writes_nothing_under_check_changes_once_and_stops_at_a_bad_batch() 
     assert_eq!(recap(&roll(&["--limit", "healthy"]).exits(0), "healthy"), "changed=0 unreachable=0 failed=0");
 
     variables["gpuenv_require"] = json!(["gpus=99"]);
-    let stopped = cluster.play("gpuenv.cluster.rollout", variables, &[]).exits(2).says("verify.gpu: ");
+    let stopped = cluster.play("gpuenv.cluster.rollout", variables.clone(), &[]).exits(2).says("verify.gpu: ");
     assert_eq!(recap(&stopped, "healthy"), "changed=0 unreachable=0 failed=1");
     assert_eq!(cluster.files("broken"), [Path::new("tmp")]);
+
+    // Another lock, which fails its verification too, leaves the node with the stack that it had.
+    let generation = || fs::canonicalize(cluster.sandbox.path("healthy/store/current")).unwrap();
+    let before = generation();
+    cluster
+        .sandbox
+        .run(&["lock", "--gdrcopy", "2.4.4", "--from", "vendor", "--mirror", "mirror", "--offline"])
+        .exits(0);
+    cluster.play("gpuenv.cluster.rollout", variables.clone(), &[]).exits(2).says("verify.gpu: ");
+    assert_eq!(generation(), before);
+    variables["gpuenv_force"] = json!(true);
+    cluster.play("gpuenv.cluster.rollout", variables, &[]).exits(2);
+    assert_ne!(generation(), before);
 }
 
 #[test]

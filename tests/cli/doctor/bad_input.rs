@@ -2,6 +2,7 @@ use std::process::Command;
 
 use super::{DRIVER, NOTHING, healthy};
 use crate::support::tree::{LIB, Tree};
+use crate::support::users::ALICE;
 use crate::support::{GPUENV, Ran, Sandbox};
 
 const PARAMS: &str = "/proc/driver/nvidia/params";
@@ -104,10 +105,10 @@ fn a_root_that_is_no_system_is_refused() {
 fn a_file_closed_to_the_user_is_a_skip() {
     let tree = healthy(1);
     tree.package("dkms", "3.0").mode("/var/lib/dpkg/status", 0o600).mode("..", 0o755);
-    std::fs::copy(GPUENV, tree.sandbox.path("gpuenv")).unwrap();
-    let mut command = tree.sandbox.program(tree.sandbox.path("gpuenv"));
-    std::os::unix::process::CommandExt::uid(command.args(["doctor", "--root", "root"]), 65534);
-    Ran::of(&mut command).exits(0).says("[SKIP] /var/lib/dpkg/status is closed to this user");
+    tree.sandbox
+        .run_as(ALICE, "doctor --root root")
+        .exits(0)
+        .says("[SKIP] /var/lib/dpkg/status is closed to this user");
 }
 
 #[test]

@@ -124,5 +124,5 @@ fn a_sites_signatures_that_cannot_be_reached_are_not_left_out_in_silence() {
     sandbox.write("job.log", "step 1\n");
     fs::create_dir_all(sandbox.path("site/matrix")).unwrap();
     symlink("signatures", sandbox.path("site/matrix/signatures")).unwrap();
-    sandbox.run(&["explain", "job.log"]).exits(3).says("site/matrix/signatures");
+    sandbox.run(&["explain", "job.log"]).exits(2).says("site/matrix/signatures");
 }

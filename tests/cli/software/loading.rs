@@ -33,13 +33,15 @@ fn whole_stack() -> Tree {
     tree
 }
 
-/// The requirement's own status, which a snapshot must give too.
+/// The requirement's own status, which a snapshot must give too, redacted or not.
 #[track_caller]
 fn is_met(tree: &Tree, demand: &str) -> bool {
     tree.run(&["snapshot", "--output", "node.json"]).exits(0);
-    let from_snapshot = tree.sandbox.run(&["doctor", "--json", "--snapshot", "node.json", "--require", demand]);
+    tree.run(&["snapshot", "--redact", "--output", "public.json"]).exits(0);
+    let from = |snapshot| tree.sandbox.run(&["doctor", "--json", "--snapshot", snapshot, "--require", demand]);
     let ran = tree.run(&["doctor", "--json", "--require", demand]);
-    assert_eq!(ran.stdout, from_snapshot.stdout);
+    assert_eq!(ran.json()["findings"], from("node.json").json()["findings"]);
+    assert_eq!(ran.ids("fail"), from("public.json").ids("fail"));
     !ran.ids("fail").contains(&"software.required".to_owned())
 }
 

@@ -98,6 +98,19 @@ fn a_released_package_has_its_main_files_checked_and_the_rest_shown_as_not_check
 }
 
 #[test]
+fn the_frozen_store_with_a_file_list_and_a_pin_opens_whole() {
+    let sandbox = Sandbox::new();
+    Ran::of(sandbox.program("cp").arg("-a").arg(repository("tests/samples/store-1-listed")).arg("store")).exits(0);
+    sandbox.run(&["gc", "--older-than", "0s"]).exits(0);
+    assert_eq!((sandbox.names("store/generations").len(), verify(&sandbox, "sample")), (3, vec![]));
+    sandbox.write(
+        "store/envs/sample/cuda/bin/nvcc",
+        fs::read_to_string(sandbox.path("store/envs/sample/cuda/bin/nvcc")).unwrap().to_uppercase(),
+    );
+    assert_eq!(verify(&sandbox, "sample"), ["use.stale"]);
+}
+
+#[test]
 fn run_refuses_a_host_copy_that_has_become_another_version_and_takes_a_reinstall_of_the_same() {
     let sandbox = Sandbox::new();
     let toolkit = |minor| crate::switch::toolkit(&sandbox.path("cuda"), 11, minor);

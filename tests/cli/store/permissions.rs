@@ -7,10 +7,6 @@ use super::{let_two_months_pass, packages};
 use crate::support::users::{ALICE, BOB, User, chmod};
 use crate::support::{Ran, Sandbox};
 
-fn run(sandbox: &Sandbox, user: User, words: &str) -> Ran {
-    Ran::of(&mut sandbox.by(user, &sandbox.command(&words.split(' ').collect::<Vec<_>>())))
-}
-
 fn install(sandbox: &Sandbox, user: User, name: &str, cuda: &str) -> Ran {
     Ran::of(&mut sandbox.by(user, &sandbox.offline("install", &["--name", name, "--cuda", cuda])))
 }
@@ -31,15 +27,15 @@ fn what_cannot_be_read_is_named_and_is_never_taken_for_missing() {
         let mode = fs::metadata(&path).unwrap().permissions();
         chmod(&path, 0);
         let commands = ["run --env dev true", "run true", "env dev", "verify gpu --env dev", "use dev --force", "list"];
-        let answers = commands.map(|words| (words, run(&sandbox, ALICE, words)));
-        run(&sandbox, ALICE, "gc --older-than 0s");
+        let answers = commands.map(|words| (words, sandbox.run_as(ALICE, words)));
+        sandbox.run_as(ALICE, "gc --older-than 0s");
         fs::set_permissions(&path, mode).unwrap();
         for (words, ran) in answers {
             let text = ran.stdout + &ran.stderr;
             let is_named = text.contains("Permission denied") && text.contains("/store");
             assert!(is_named && (ran.code != 0 || words == "list"), "{words} without {path:?}: {text}");
         }
-        assert_eq!(run(&sandbox, ALICE, "run --env dev nvcc").exits(0).stdout, "12.2.2\n", "{path:?}");
+        assert_eq!(sandbox.run_as(ALICE, "run --env dev nvcc").exits(0).stdout, "12.2.2\n", "{path:?}");
     }
 }
 
@@ -64,8 +60,8 @@ fn gc_goes_on_past_a_package_that_it_may_not_delete_and_leaves_that_one_whole() 
     install(&sandbox, ALICE, "b", "12.4").exits(0);
     let locked = fs::canonicalize(sandbox.path("store/envs/a/cuda")).unwrap();
     chmod(&locked, 0o555);
-    ["remove a", "remove b"].iter().for_each(|words| drop(run(&sandbox, ALICE, words).exits(0)));
-    let left = run(&sandbox, ALICE, "gc --older-than 0s --json").exits(0).json()["left"].clone();
+    ["remove a", "remove b"].iter().for_each(|words| drop(sandbox.run_as(ALICE, words).exits(0)));
+    let left = sandbox.run_as(ALICE, "gc --older-than 0s --json").exits(0).json()["left"].clone();
     chmod(&locked, 0o755);
     assert_eq!((left[0]["path"].as_str(), left.get(1)), (locked.to_str(), None));
     assert!(packages(&sandbox) == ["cuda-12.2.2"] && locked.join("bin/nvcc").exists());
@@ -84,12 +80,14 @@ fn two_users_with_different_umasks_share_a_store() {
     install(&sandbox, ALICE, "shared", "12.4").exits(0);
     install(&sandbox, BOB, "reuser", "12.4").exits(0);
     install(&sandbox, BOB, "old", "13.0").exits(0);
-    ["remove alice", "remove shared", "remove old"].iter().for_each(|words| drop(run(&sandbox, ALICE, words).exits(0)));
+    ["remove alice", "remove shared", "remove old"]
+        .iter()
+        .for_each(|words| drop(sandbox.run_as(ALICE, words).exits(0)));
     let_two_months_pass(&sandbox);
-    run(&sandbox, ALICE, "gc").exits(0).says("Left ");
+    sandbox.run_as(ALICE, "gc").exits(0).says("Left ");
     assert_eq!(packages(&sandbox), ["cuda-12.4.1", "cuda-13.0.2"]);
-    run(&sandbox, BOB, "gc").exits(0);
+    sandbox.run_as(BOB, "gc").exits(0);
     assert_eq!(packages(&sandbox), ["cuda-12.4.1"]);
-    assert_eq!(run(&sandbox, BOB, "run --env reuser nvcc").exits(0).stdout, "12.4.1\n");
-    assert_eq!(run(&sandbox, BOB, "run --env bob nvcc").exits(0).stdout, "12.2.2\n");
+    assert_eq!(sandbox.run_as(BOB, "run --env reuser nvcc").exits(0).stdout, "12.4.1\n");
+    assert_eq!(sandbox.run_as(BOB, "run --env bob nvcc").exits(0).stdout, "12.2.2\n");
 }

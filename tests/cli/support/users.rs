@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{GPUENV, Sandbox};
+use super::{GPUENV, Ran, Sandbox};
 
 const GROUP: u32 = 5000;
 
@@ -29,19 +29,31 @@ fn is_root() -> bool {
 }
 
 impl Sandbox {
-    /// Opens the sandbox to other users, and makes `store` a group's.
+    /// Makes `store` a group's.
     pub fn shared(self) -> Self {
-        chmod(self.path(""), 0o755);
-        // The build directory may be closed to them.
-        assert!(Command::new("cp").arg(GPUENV).arg(self.path("gpuenv")).status().unwrap().success());
+        self.open();
         fs::create_dir(self.path("store")).unwrap();
         std::os::unix::fs::chown(self.path("store"), None, is_root().then_some(GROUP)).unwrap();
         chmod(self.path("store"), 0o2775);
         self
     }
 
-    /// The same call of gpuenv by that user. The sandbox must be shared.
+    /// Lets other users in, and gives them a copy of gpuenv, since the build directory may be closed to them.
+    fn open(&self) {
+        if !self.path("gpuenv").exists() {
+            chmod(self.path(""), 0o755);
+            assert!(Command::new("cp").arg(GPUENV).arg(self.path("gpuenv")).status().unwrap().success());
+        }
+    }
+
+    /// Runs gpuenv as that user, with these words as its arguments.
+    pub fn run_as(&self, user: User, words: &str) -> Ran {
+        Ran::of(&mut self.by(user, self.command(&[]).args(words.split(' '))))
+    }
+
+    /// The same call of gpuenv by that user.
     pub fn by(&self, user: User, gpuenv: &Command) -> Command {
+        self.open();
         let mut command = self.program("/bin/sh");
         command.args(["-c", "umask $0 && exec \"$@\"", user.umask]).arg(self.path("gpuenv")).args(gpuenv.get_args());
         command.env("HOME", self.path("")).env("PATH", "/usr/bin:/bin");

@@ -1,25 +1,13 @@
 //! What `--system` refuses.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-
 use super::{assert_in_order, bare, commands, order, plan, step};
 use crate::support::tree::{H100, Tree};
-use crate::support::{GPUENV, Ran, Sandbox};
-
-const NOBODY: u32 = 65534;
+use crate::support::users::ALICE;
+use crate::support::{Ran, Sandbox};
 
 /// `install --system` on this machine, never as root and never with `--yes`.
 fn unprivileged(flags: &str) -> Ran {
-    let sandbox = Sandbox::new();
-    let mut command = sandbox.program(GPUENV);
-    if rustix::process::geteuid().is_root() {
-        std::fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o755)).unwrap();
-        Ran::of(sandbox.program("cp").args([GPUENV, "gpuenv"])).exits(0);
-        command = sandbox.program(sandbox.path("gpuenv"));
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    Ran::of(command.args(["install", "--system"]).args(flags.split(' ')))
+    Sandbox::new().run_as(ALICE, &format!("install --system {flags}"))
 }
 
 #[test]
