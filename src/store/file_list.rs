@@ -63,17 +63,21 @@ impl FileList {
             } else if kind.is_file() {
                 let file = fs_err::File::open(path)?;
                 let content = Content::of(&file)?;
-                file.sync_all()?;
                 Some(Entry::File { content, changed: ctime(&file.metadata()?) })
             } else {
-                kind.is_dir().then(|| sync_directory(path)).transpose()?;
                 None
             };
             // Python writes its byte code anew whenever it sees fit.
             let name = path.strip_prefix(prefix).ok().and_then(Path::to_str).filter(|name| !name.ends_with(".pyc"));
             Ok(name.map(str::to_owned).zip(entry))
         });
-        let list = Self { format: Format, files: listed.filter_map(Result::transpose).collect::<Result<_>>()? };
+        let files = std::thread::scope(|scope| {
+            let syncing = scope.spawn(|| sync_entries(&found));
+            let files = listed.filter_map(Result::transpose).collect::<Result<_>>();
+            syncing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            files
+        })?;
+        let list = Self { format: Format, files };
         write_whole(&prefix.join(FILE_LIST), &serde_json::to_vec(&list)?)?;
         Ok(list)
     }
@@ -132,6 +136,17 @@ impl FileList {
         }
         Ok(true)
     }
+}
+
+/// The disk takes one flush for all the threads that wait for it, so there are many more of them than cores.
+fn sync_entries(found: &[walkdir::DirEntry]) -> io::Result<()> {
+    let sync = |entry: &walkdir::DirEntry| match entry.file_type() {
+        kind if kind.is_dir() => sync_directory(entry.path()),
+        kind if kind.is_file() => fs_err::File::open(entry.path())?.sync_all(),
+        _ => Ok(()),
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(found.len().min(16)).build().map_err(io::Error::other)?;
+    pool.install(|| found.par_iter().try_for_each(sync))
 }
 
 impl Content {
