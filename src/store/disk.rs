@@ -57,6 +57,9 @@ fn replace(path: &Path, make: impl Fn(&Path) -> io::Result<tempfile::TempPath>) 
 }
 
 pub(super) fn add_bits(path: &Path, bits: u32) -> io::Result<()> {
+    if bits == 0 {
+        return Ok(());
+    }
     let mode = fs_err::metadata(path)?.mode();
     if mode | bits == mode { Ok(()) } else { fs_err::set_permissions(path, PermissionsExt::from_mode(mode | bits)) }
 }

@@ -125,7 +125,8 @@ impl Store {
     }
 
     pub fn point(&self, name: &EnvName, generation: &Generation) -> Result<()> {
-        let area = self.area("envs")?;
+        // `retired/` is made now, since a full disk may have no room for it by the time of `remove`.
+        let (area, _) = (self.area("envs")?, self.area("retired")?);
         self.generation_id(name)?.map(|id| self.retire(&id)).transpose()?;
         relink(&self.link_of(name), &Path::new("../generations").join(generation.id()))?;
         Ok(sync_directory(&area)?)
