@@ -9,7 +9,7 @@ use super::output::{Output, json, note, print_raw};
 use super::project::{ProjectArgs, usable_environment};
 use super::{Context, rc_file};
 use crate::host::Variables;
-use crate::report::activation::{self, Activation, Change, Outcome};
+use crate::report::activation::{self, Activation, Change, Module, Outcome};
 use crate::stack::{Error, Result};
 use crate::store::{Contents, EnvName, SearchPaths, Store};
 use crate::switch;
@@ -65,8 +65,11 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let chosen = if args.deactivate { Choice::default() } else { choose(&args, shell, context)? };
-    let then =
-        if args.deactivate { switch::deactivate(&now) } else { context.activated(&chosen.name, &chosen.paths)? };
+    let then = if args.deactivate {
+        switch::deactivate(&now)
+    } else {
+        context.activated(chosen.name.as_ref().map_or(switch::FOLLOWING, EnvName::as_str), &chosen.paths)?
+    };
     // Even what is set already is printed, so that the output also serves another shell.
     let plain = switch::deactivate(&now);
     let names: BTreeSet<&String> = now
@@ -89,8 +92,11 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
                 .hint("a module is taken back by `module unload`"));
         }
         Shell::Dotenv => activation::dotenv(&values),
-        Shell::Lmod => activation::lmod(chosen.module_name(), &chosen.link),
-        Shell::Tcl => activation::tcl(chosen.module_name(), &chosen.link),
+        Shell::Lmod | Shell::Tcl => {
+            let module =
+                Module { store: &context.store()?, name: chosen.name.as_ref(), gpuenv: &std::env::current_exe()? };
+            if shell == Shell::Lmod { module.lmod() } else { module.tcl() }
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -98,19 +104,11 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 /// What to activate.
 #[derive(Default)]
 struct Choice {
-    name: String,
+    /// `None` for a shell that follows `gpuenv use`.
+    name: Option<EnvName>,
     paths: SearchPaths,
-    /// The link that leads to its generation, now and later.
-    link: PathBuf,
     /// What `gc` may one day remove from under `paths`.
     needed: Vec<PathBuf>,
-}
-
-impl Choice {
-    /// A loaded module keeps its generation, so it must not pass for a shell that follows `gpuenv use`.
-    fn module_name(&self) -> &str {
-        if self.name == switch::FOLLOWING { "(module)" } else { &self.name }
-    }
 }
 
 fn choose(args: &Args, shell: Shell, context: &Context) -> Result<Choice> {
@@ -138,7 +136,7 @@ fn choose(args: &Args, shell: Shell, context: &Context) -> Result<Choice> {
         _ => &generation.folder,
     };
     let needed = generation.contents.receipts().map(|receipt| generation.prefix_of(receipt)).collect();
-    Ok(Choice { name: name.to_string(), paths: SearchPaths::of(folder, &generation.contents), link, needed })
+    Ok(Choice { paths: SearchPaths::of(folder, &generation.contents), name: Some(name), needed })
 }
 
 fn following(args: &Args, store: &Store) -> Result<Choice> {
@@ -154,13 +152,7 @@ fn following(args: &Args, store: &Store) -> Result<Choice> {
         }
         Err(error) => return Err(error),
     };
-    let link = store.current_link();
-    Ok(Choice {
-        name: switch::FOLLOWING.to_owned(),
-        paths: SearchPaths::following(&link, &contents),
-        link,
-        needed: Vec::new(),
-    })
+    Ok(Choice { paths: SearchPaths::following(&store.current_link(), &contents), ..Choice::default() })
 }
 
 fn login_shell() -> Shell {

@@ -49,7 +49,7 @@ impl FetchArgs {
         let progress = Bars::default();
         work(&Installer {
             store: &store,
-            stock: Stock::new(&store, setting.name.as_ref(), &progress),
+            stock: Stock::new(&store, setting.name.as_ref(), &progress).fresh(setting.fresh),
             recipes: &setting.recipes,
             fetcher: &fetcher,
             progress: &progress,

@@ -6,6 +6,7 @@ use super::output::{exit_code, note};
 use super::setting::Setting;
 use super::{Context, plan, system, verify};
 use crate::install::{Installer, Purpose};
+use crate::plan::Plan;
 use crate::report::plan::Installed;
 use crate::stack::lookup::exists;
 use crate::stack::{Demand, Finding, Report, Result, Status};
@@ -78,19 +79,32 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 pub fn environment(args: &Args, setting: &Setting, name: EnvName, context: &Context) -> Result<Installed> {
     args.fetch.with_installer(setting, context, |installer| {
         let (store, dry_run) = (installer.store, args.change.dry_run);
-        let purpose = if dry_run { Purpose::Preview } else { Purpose::Install };
-        let plan = installer.settle(&setting.planner(), setting.pins(), purpose)?;
-        let before = store.intact(&name)?.unwrap_or_default().contents;
-        let mut installed = Installed::new(plan, name, before.versions(), dry_run);
+        let settle = |purpose| installer.settle(&setting.planner(), setting.pins(), purpose);
+        let before = store.intact(&name)?;
+        let is_up_to_date = |plan: &Plan| match installer.ready(plan)? {
+            Some(contents) => has_already(before.as_ref(), &contents),
+            None => Ok(false),
+        };
+        let mut plan = settle(if dry_run { Purpose::Preview } else { Purpose::Install })?;
+        // The real upgrade passes over releases that are out of reach, so this asks the sources too.
+        if dry_run && args.plan.request.upgrade && before.is_some() && plan.fits() && !is_up_to_date(&plan)? {
+            plan = settle(Purpose::Install).unwrap_or(plan);
+        }
+        let versions = before.as_ref().map(|before| before.contents.versions()).unwrap_or_default();
+        let mut installed = Installed::new(plan, name, versions, dry_run);
         if installed.plan.fits() && dry_run {
-            let is_same = installer.ready(&installed.plan)?.is_some_and(|contents| contents.is_same_stack(&before));
-            installed.changed = !is_same || store.current()?.is_none();
+            installed.changed = !is_up_to_date(&installed.plan)? || store.current()?.is_none();
         } else if installed.plan.fits() {
             carry_out(args, installer, setting, &mut installed, context)?;
         }
         installed.current = store.current()?.as_ref() == Some(&installed.name);
         Ok(installed)
     })
+}
+
+fn has_already(generation: Option<&Generation>, contents: &Contents) -> Result<bool> {
+    let same = generation.filter(|generation| generation.contents.is_same_stack(contents));
+    same.map_or(Ok(false), |generation| Ok(generation.damaged_file()?.is_none()))
 }
 
 fn carry_out(
@@ -104,16 +118,17 @@ fn carry_out(
     let contents = Contents { manifest: setting.manifest_settings.clone(), ..installer.install(&mut installed.plan)? };
     installed.repaired = installer.stock.repaired();
     installed.changed = !installed.repaired.is_empty();
+    let lock = setting.lock_path.display();
     if args.plan.request.upgrade && exists(&setting.lock_path)? {
+        note(&format!("{lock} keeps its picks for the next install; `gpuenv lock --upgrade` renews them"));
+    } else if setting.lock.as_ref().is_some_and(|lock| !lock.unmet(&contents).is_empty()) {
         note(&format!(
-            "{} keeps its picks for the next install; `gpuenv lock --upgrade` renews them",
-            setting.lock_path.display()
+            "warning: {lock} does not pin this stack, which `run` and `env` require; `gpuenv lock` renews it"
         ));
     }
 
     let before = store.intact(&name)?;
-    let is_same = before.as_ref().is_some_and(|before| before.contents.is_same_stack(&contents));
-    let staged = (!is_same).then(|| store.stage(&name, contents)).transpose()?;
+    let staged = (!has_already(before.as_ref(), &contents)?).then(|| store.stage(&name, contents)).transpose()?;
     let has_passed = match staged.as_ref().map(|staged| &staged.generation).or(before.as_ref()) {
         Some(generation) if !args.no_verify => args.verify.passes(generation, installed, context)?,
         _ => true,

@@ -1,5 +1,6 @@
 //! The project that a command is run in: the nearest manifest, the lock beside it, and their environment.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::Context;
@@ -144,15 +145,28 @@ pub fn usable_environment(
 }
 
 /// In the working folder or the nearest above it.
+///
+/// Under `sudo -u`, the working folder may lie in another user's closed home. That gets a warning, unless the file can
+/// be seen to be there.
 pub fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
+    let mut has_warned = false;
     for folder in unless_absent(std::env::current_dir())?.iter().flat_map(|folder| folder.ancestors()) {
         let path = folder.join(name);
-        let is_there = is_file(&path).map_err(|cause| {
-            Error::input("unreadable-file", format!("cannot tell whether there is a {name}: {cause}"))
-                .hint("run this in a directory that you can read")
-        })?;
-        if is_there {
-            return Ok(Some(path));
+        match is_file(&path) {
+            Ok(true) => return Ok(Some(path)),
+            Err(cause)
+                if cause.kind() != ErrorKind::PermissionDenied
+                    || fs_err::symlink_metadata(name).is_ok()
+                    || path.is_symlink() =>
+            {
+                return Err(
+                    Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
+                );
+            }
+            Err(cause) if !std::mem::replace(&mut has_warned, true) => {
+                note(&format!("warning: cannot tell whether there is a {name}: {cause}"));
+            }
+            _ => {}
         }
     }
     Ok(None)

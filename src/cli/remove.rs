@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use super::Context;
 use super::change::ChangeArgs;
-use super::output::Output;
+use super::output::{Output, note};
 use crate::report;
 use crate::stack::Result;
 use crate::store::EnvName;
@@ -26,6 +26,12 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         store.existing(&args.name)?;
     }
     let removed = Switched::new("remove", Some(args.name.to_string()), None, Vec::new(), args.change.dry_run);
+    if store.is_pinned(&args.name)? {
+        note(&format!(
+            "warning: dotenv files were written for {}; they stop working once `gc` has removed its files",
+            args.name
+        ));
+    }
     if removed.goes_ahead() {
         store.remove(&args.name)?;
     }

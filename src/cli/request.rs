@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::Context;
 use super::host::HostArgs;
-use super::output::note;
 use super::project::{Project, nearest_file};
 use super::versions::{MachineArgs, VersionArgs, gcc, parser};
 use crate::host::Facts;
@@ -25,7 +24,7 @@ pub struct RequestArgs {
     /// Turn off a recipe's option
     #[arg(long, value_name = "OPTION")]
     without: Vec<String>,
-    /// Ignore what is installed on the host
+    /// Ignore what is installed on the host, and packages of the store that have no list of their files
     #[arg(long)]
     pub fresh: bool,
     /// Pick anew, instead of keeping earlier picks that still fit
@@ -57,9 +56,7 @@ impl RequestArgs {
         let path = match &self.manifest {
             Some(path) => Some(path.clone()),
             None if locked && self.lock_file.is_some() => None,
-            None if self.uses_manifest() => nearest_file(MANIFEST_FILE)?,
-            // The flags say what is wanted, as under `sudo -u` in another user's home.
-            None => nearest_file(MANIFEST_FILE).inspect_err(|error| note(&format!("warning: {error}"))).ok().flatten(),
+            None => nearest_file(MANIFEST_FILE)?,
         };
         path.map(Project::read).transpose()
     }

@@ -24,6 +24,7 @@ pub struct Setting {
     pub name: Option<EnvName>,
     /// What the manifest asks for apart from versions, where the request is the manifest's.
     pub manifest_settings: Vec<String>,
+    pub fresh: bool,
     pub lock: Option<Lock>,
     pub lock_path: PathBuf,
     receipts: Vec<Receipt>,
@@ -62,6 +63,7 @@ impl Setting {
             history,
             name,
             manifest_settings,
+            fresh: args.fresh,
             lock,
             lock_path,
             receipts: Vec::new(),
@@ -86,6 +88,7 @@ impl Setting {
             history,
             name: None,
             manifest_settings: Vec::new(),
+            fresh: false,
             lock: Some(lock),
             lock_path,
             receipts: Vec::new(),

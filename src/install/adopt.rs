@@ -20,6 +20,15 @@ pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Packag
     if let Some(package) = stock.find(&key, &[], Reuse::Claim)? {
         return Ok(package);
     }
+    for id in store.package_ids(&key, None, Reuse::Look)? {
+        let Ok(Some(earlier)) = store.package(&id) else { continue };
+        if let Some(file) = earlier.receipt.cut_short_on_host(&earlier.prefix)? {
+            let message = format!("the host's {} has a damaged file, {}", earlier.receipt.title(), file.display());
+            return Err(
+                Error::broken("incomplete", message).hint("reinstall it on the host, or add --fresh to do without it")
+            );
+        }
+    }
     if let Some(character) = recipe.refused_in(store.path()) {
         let message =
             format!("{} does not work under a path with `{character}`, as the store's is", recipe.component.title());

@@ -12,6 +12,8 @@ pub struct Stock<'a> {
     /// The environment being installed, whose own packages are looked at first.
     environment: Option<&'a EnvName>,
     progress: &'a dyn Progress,
+    /// Whether a package with no list of its files, which can't be checked, may go into another environment.
+    shares_unlisted: bool,
     seen: Mutex<Seen>,
 }
 
@@ -27,7 +29,12 @@ struct Seen {
 
 impl<'a> Stock<'a> {
     pub fn new(store: &'a Store, environment: Option<&'a EnvName>, progress: &'a dyn Progress) -> Self {
-        Self { store, environment, progress, seen: Mutex::default() }
+        Self { store, environment, progress, shares_unlisted: true, seen: Mutex::default() }
+    }
+
+    /// Under `--fresh`, a package that can't be checked is made again.
+    pub fn fresh(self, is_fresh: bool) -> Self {
+        Self { shares_unlisted: !is_fresh, ..self }
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -65,6 +72,13 @@ impl<'a> Stock<'a> {
         if let Some(damage) = package.damage()? {
             return Ok(Err(format!("{title} {damage}")));
         }
+        if !package.receipt.has_file_list
+            && package.receipt.origin.is_none()
+            && !self.shares_unlisted
+            && !self.is_own(id)?
+        {
+            return Ok(Err(format!("{title} has no list of its files to check")));
+        }
         // A build loads the very copy that it was linked with, even where another of that key has taken its place.
         for linked in &package.receipt.dependencies {
             let is_replaced = needs.iter().any(|need| need.key() == Package::key_in(linked) && need.id() != *linked);
@@ -73,6 +87,15 @@ impl<'a> Stock<'a> {
             }
         }
         Ok(Ok(package))
+    }
+
+    fn is_own(&self, id: &str) -> Result<bool> {
+        let own = self.environment.map(|name| self.store.intact(name)).transpose()?.flatten().unwrap_or_default();
+        Ok(own
+            .contents
+            .members
+            .iter()
+            .any(|member| member.package == id || member.receipt.dependencies.iter().any(|one| one == id)))
     }
 
     pub fn publish(&self, draft: Draft, receipt: Receipt) -> Result<Package> {

@@ -9,7 +9,7 @@ use super::text::escaped;
 use crate::host::Variables;
 use crate::process::quote;
 use crate::stack::document::Format;
-use crate::store::{LAUNCHER, SearchPaths};
+use crate::store::{EnvName, LAUNCHER, SearchPaths, Store};
 
 /// What `env` prints as JSON.
 #[derive(Serialize, JsonSchema)]
@@ -76,31 +76,47 @@ pub fn dotenv(variables: &Variables) -> String {
 /// What the shell that runs a generation's launcher sets by itself.
 const OF_THE_SHELL: &str = "PWD OLDPWD SHLVL _";
 
-/// A modulefile that loads whichever generation `link` leads to at that time.
-pub fn lmod(name: &str, link: &Path) -> String {
-    let text = |value: &str| format!("\"{}\"", escaped(value, "\\\"\n"));
-    let launcher = quote(&link.join(LAUNCHER).display().to_string());
-    let values =
-        module_values(name, launcher).map(|(variable, value)| format!("local {variable} = {}\n", text(&value)));
-    let title = text(&format!("gpuenv environment {name}"));
-    format!("whatis({title})\n{}{}", values.concat(), include_str!("activation/module.lua"))
+/// What a modulefile is made from. It looks its environment up each time that it is loaded.
+pub struct Module<'a> {
+    pub store: &'a Store,
+    /// `None` for whichever environment is current.
+    pub name: Option<&'a EnvName>,
+    /// Where a node has this gpuenv, a load is checked as `gpuenv run` is. Elsewhere the launcher's own checks serve.
+    pub gpuenv: &'a Path,
 }
 
-/// Like [`lmod`], for Environment Modules, which has `family` from 5.1.
-pub fn tcl(name: &str, link: &Path) -> String {
-    let text = |value: &str| format!("\"{}\"", escaped(value, "\\\"$[]{}"));
-    let launcher = link.join(LAUNCHER).display().to_string();
-    let values = module_values(name, launcher).map(|(variable, value)| format!("set {variable} {}\n", text(&value)));
-    let title = text(&format!("gpuenv environment {name}"));
-    format!("#%Module1.0\nmodule-whatis {title}\n{}{}", values.concat(), include_str!("activation/module.tcl"))
-}
+impl Module<'_> {
+    pub fn lmod(&self) -> String {
+        let text = |value: &str| format!("\"{}\"", escaped(value, "\\\"\n"));
+        let values = self.values().map(|(variable, value)| format!("local {variable} = {}\n", text(&value)));
+        values.concat() + include_str!("activation/module.lua")
+    }
 
-/// The variables that the fixed part of a modulefile reads.
-fn module_values(name: &str, launcher: String) -> [(&'static str, String); 4] {
-    [
-        ("name", name.into()),
-        ("launcher", launcher),
-        ("lists", SearchPaths::LISTS.join(" ")),
-        ("ignored", OF_THE_SHELL.into()),
-    ]
+    pub fn tcl(&self) -> String {
+        let text = |value: &str| format!("\"{}\"", escaped(value, "\\\"$[]{}"));
+        let values = self.values().map(|(variable, value)| format!("set {variable} {}\n", text(&value)));
+        format!("#%Module1.0\n{}{}", values.concat(), include_str!("activation/module.tcl"))
+    }
+
+    /// The variables that the fixed part of a modulefile reads.
+    fn values(&self) -> [(&'static str, String); 5] {
+        let link = self.name.map_or_else(|| self.store.current_link(), |name| self.store.link_of(name));
+        let [gpuenv, store, launcher] =
+            [self.gpuenv, self.store.path(), &link.join(LAUNCHER)].map(|path| quote(&path.display().to_string()));
+        let choice = self.name.map(|name| format!(" --env {}", quote(name.as_str()))).unwrap_or_default();
+        let command = format!(
+            "exec 2>&1; /usr/bin/env -i GPUENV_HOME={store} {gpuenv} run --ignore-manifest{choice} /bin/sh -c :; \
+             [ $? = 125 ] || /usr/bin/env -i PATH= /bin/sh {launcher} /usr/bin/env GPUENV_ENV=; :"
+        );
+        // Lmod loads a module before it unloads the one that this replaces, so each has a record of its own.
+        let record = format!("GPUENV_MODULE_{:08X}", crc32fast::hash(link.as_os_str().as_encoded_bytes()));
+        [
+            // A loaded module keeps its generation, so it must not pass for a shell that follows `gpuenv use`.
+            ("name", self.name.map_or("(module)", EnvName::as_str).to_owned()),
+            ("command", command),
+            ("record", record),
+            ("lists", SearchPaths::LISTS.join(" ")),
+            ("ignored", OF_THE_SHELL.to_owned()),
+        ]
+    }
 }

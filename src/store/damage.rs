@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use object::LittleEndian as LE;
+use object::elf::FileHeader64;
+use object::read::elf::FileHeader;
 
 use super::disk::{entries, file_name, link_target};
 use super::file_list::{FILE_LIST, FileList, ctime, mtime};
 use super::receipt::Stamp;
+use super::search_paths::library_folder;
 use super::{Receipt, read_record, unless_damaged};
 use crate::stack::lookup::{exists, unless_absent};
 use crate::stack::{RECEIPT, Result, count};
@@ -25,30 +31,44 @@ impl Receipt {
         if !exists(prefix)? {
             return Ok(Some("is gone from the store".to_owned()));
         }
-        for (file, stamp) in self.checked_files() {
+        // With no record of its sizes, a package can still have a library that no release has.
+        let unrecorded = if self.has_file_list { BTreeMap::new() } else { self.find_key_files(prefix)? };
+        for (file, stamp) in self.checked_files().chain(unrecorded.keys().map(|file| (file, None))) {
             let path = prefix.join(file);
             let Some(found) = unless_absent(fs_err::metadata(&path))? else {
                 return Ok(Some(format!("has lost {}", shown(path)?.display())));
             };
             let is_damaged = match stamp {
-                Some(stamp) if self.origin.is_none() => found.len() != stamp.size,
-                Some(stamp) => found.len() == 0 && stamp.size > 0,
-                None => found.len() == 0 && found.is_file() && (file.starts_with("bin") || is_library(file)),
+                Some(stamp) if stamp.size == found.len() => false,
+                Some(_) => self.origin.is_none() || is_cut_short(&path)?,
+                None => found.is_file() && (is_library(file) || self.is_program(file)) && is_cut_short(&path)?,
             };
             if is_damaged {
                 return Ok(Some(format!("has a damaged file, {}", shown(path)?.display())));
-            }
-        }
-        if !self.has_file_list {
-            let mut found = self.find_key_files(prefix)?.into_iter();
-            if let Some((file, _)) = found.find(|(file, stamp)| stamp.size == 0 && is_library(file)) {
-                return Ok(Some(format!("has a damaged file, {}", shown(prefix.join(file))?.display())));
             }
         }
         match depth {
             Depth::KeyFiles => Ok(None),
             Depth::AllFiles => self.damage_to_other_files(prefix),
         }
+    }
+
+    /// A wheel's `bin/` may hold an empty `__init__.py` too.
+    fn is_program(&self, file: &PathBuf) -> bool {
+        file.starts_with("bin") && self.provides.contains(file)
+    }
+
+    /// A file of the host's that was whole when the package was made and is cut short now, which no install can repair.
+    pub fn cut_short_on_host(&self, prefix: &Path) -> Result<Option<PathBuf>> {
+        for (file, stamp) in &self.key_files {
+            let path = prefix.join(file);
+            if unless_absent(fs_err::metadata(&path))?.is_some_and(|found| found.len() < stamp.size)
+                && is_cut_short(&path)?
+            {
+                return Ok(Some(shown(path)?));
+            }
+        }
+        Ok(None)
     }
 
     fn damage_to_other_files(&self, prefix: &Path) -> Result<Option<String>> {
@@ -111,12 +131,11 @@ impl Receipt {
     /// promises.
     pub(super) fn find_key_files(&self, prefix: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
         let mut files = self.provides.clone();
-        for folder in ["bin", "lib"] {
+        for folder in ["bin", library_folder(self.component)] {
             for path in entries(&prefix.join(folder))? {
-                // The loader opens `libx.so.1`. The longer names are what that leads to, and `libx.so` serves builds.
+                // A `libx.so` that is a link serves only builds.
                 let is_opened = match file_name(&path).split_once(".so") {
-                    Some((_, "")) => link_target(&path)?.is_none(),
-                    Some((_, version)) => version.matches('.').count() == 1,
+                    Some((_, version)) => !version.is_empty() || link_target(&path)?.is_none(),
                     None => folder == "bin",
                 };
                 files.extend(is_opened.then(|| Path::new(folder).join(file_name(&path))));
@@ -138,6 +157,17 @@ impl Receipt {
 /// A shared library is never empty, unlike a header or a marker.
 fn is_library(file: &Path) -> bool {
     file_name(file).contains(".so")
+}
+
+/// Whether a file is empty, or is an ELF file that ends before its section table does.
+fn is_cut_short(path: &Path) -> Result<bool> {
+    let (file, mut start) = (fs_err::File::open(path)?, Vec::new());
+    let size = file.metadata()?.len();
+    file.take(size_of::<FileHeader64<LE>>() as u64).read_to_end(&mut start)?;
+    let end = |header: &FileHeader64<LE>| {
+        header.e_shoff(LE).saturating_add(u64::from(header.e_shnum(LE)) * u64::from(header.e_shentsize(LE)))
+    };
+    Ok(size == 0 || FileHeader64::<LE>::parse(&*start).is_ok_and(|header| end(header) > size))
 }
 
 /// The host's own name for a file that a package links to.

@@ -64,7 +64,7 @@ pub(super) fn add_bits(path: &Path, bits: u32) -> io::Result<()> {
     if mode | bits == mode { Ok(()) } else { fs_err::set_permissions(path, PermissionsExt::from_mode(mode | bits)) }
 }
 
-pub(super) fn cannot_write(path: &Path) -> impl Fn(io::Error) -> io::Error {
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("cannot write {}: {cause}", path.display()))
 }
 

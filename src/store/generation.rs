@@ -6,7 +6,7 @@ use fs_err::os::unix::fs::symlink;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::disk::{add_bits, file_name, sync_directory, write_with_bits};
+use super::disk::{add_bits, file_name, link_target, sync_directory, write_with_bits};
 use super::{EnvName, LAUNCHER, Package, Receipt, Store, Temporary, launcher, read_record};
 use crate::stack::document::Format;
 use crate::stack::{Component, Key, Result, Stack, Version};
@@ -98,6 +98,18 @@ pub struct Generation {
 impl Generation {
     pub fn id(&self) -> String {
         file_name(&self.folder)
+    }
+
+    /// One of its own links, or its launcher, that is gone or damaged.
+    pub fn damaged_file(&self) -> Result<Option<PathBuf>> {
+        for member in &self.contents.members {
+            let link = self.prefix_of(&member.receipt);
+            if link_target(&link)?.is_none_or(|target| file_name(&target) != member.package) {
+                return Ok(Some(link));
+            }
+        }
+        let path = self.folder.join(LAUNCHER);
+        Ok((!launcher::is_whole(&path)?).then_some(path))
     }
 
     /// The link to a member's package.

@@ -6,11 +6,18 @@ use std::path::Path;
 
 use super::{Contents, SearchPaths};
 use crate::process::quote;
+use crate::stack::lookup::unless_absent;
 
 pub const LAUNCHER: &str = "launch";
 
 const NEED: &str =
     "need() { [ \"$@\" ] || { echo \"gpuenv: $2 is gone, empty or unreadable; install it again\" >&2; exit 125; }; }\n";
+
+const LAST_LINE: &str = "exec \"$@\"\n";
+
+pub(super) fn is_whole(launcher: &Path) -> std::io::Result<bool> {
+    Ok(unless_absent(fs_err::read(launcher))?.is_some_and(|script| script.ends_with(LAST_LINE.as_bytes())))
+}
 
 pub(super) fn script(folder: &Path, contents: &Contents) -> String {
     let needs = contents.receipts().flat_map(|receipt| {
@@ -28,5 +35,5 @@ pub(super) fn script(folder: &Path, contents: &Contents) -> String {
     let values = paths.set.iter().map(|(name, value)| format!("export {name}={}\n", quote(value)));
     let defaults =
         paths.defaults.iter().map(|(name, value)| format!("[ -n \"${name}\" ] || export {name}={}\n", quote(value)));
-    format!("#!/bin/sh\n{NEED}{}exec \"$@\"\n", needs.chain(lists).chain(values).chain(defaults).collect::<String>())
+    format!("#!/bin/sh\n{NEED}{}{LAST_LINE}", needs.chain(lists).chain(values).chain(defaults).collect::<String>())
 }

@@ -1,11 +1,10 @@
 //! What keeps a generation after its environment has moved on: the time since then, and pins.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-use super::disk::{cannot_write, entries, file_name, link_target, relink, unlink, write_whole};
+use super::disk::{entries, file_name, link_target, relink, unlink, write_whole};
 use super::{EnvName, Generation, Store};
 use crate::stack::Result;
 use crate::stack::lookup::exists;
@@ -21,8 +20,8 @@ impl Store {
             return Ok(());
         }
         match self.area("retired").and_then(|_| write_whole(&self.retirement_mark(id), b"")) {
-            // `gc` also goes by the generation's own time, and setting that takes no space.
-            Err(error) if error.code == "disk-full" => Ok(touch(&self.generation_folder(id))?),
+            // The disk is full, or the mark is another user's. `gc` also goes by the generation's own time.
+            Err(_) if touch(&self.generation_folder(id)).is_ok() => Ok(()),
             outcome => outcome,
         }
     }
@@ -54,6 +53,10 @@ impl Store {
         Ok(pins)
     }
 
+    pub fn is_pinned(&self, name: &EnvName) -> Result<bool> {
+        Ok(self.pins()?.iter().any(|(_, of)| of == name.as_str()))
+    }
+
     /// Lets go of one environment's pins, or of all. Their generations count as retired now.
     pub(super) fn unpin(&self, only: Option<&EnvName>) -> Result<()> {
         for (id, _) in self.pins()?.iter().filter(|(_, name)| only.is_none_or(|only| only.as_str() == name)) {
@@ -65,8 +68,8 @@ impl Store {
 }
 
 /// Whoever may write to the path may do this. Setting any other time is for its owner alone.
-fn touch(path: &Path) -> io::Result<()> {
+fn touch(path: &Path) -> rustix::io::Result<()> {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     let times = Timestamps { last_access: now, last_modification: now };
-    rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).map_err(|cause| cannot_write(path)(cause.into()))
+    rustix::fs::utimensat(CWD, path, &times, AtFlags::empty())
 }

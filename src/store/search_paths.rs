@@ -52,7 +52,7 @@ impl SearchPaths {
 
     /// Never `stubs/` or `compat/`: either would hide the driver's own libcuda.
     fn add_folders(&mut self, prefix: &Path, component: Component, wanted: fn(&Path) -> bool) {
-        let lib = prefix.join(if component == Component::Cuda { "lib64" } else { "lib" });
+        let lib = prefix.join(library_folder(component));
         let folders = [
             prefix.join("bin"),
             prefix.join("include"),
@@ -121,6 +121,11 @@ impl SearchPaths {
         }
         changed
     }
+}
+
+/// The directory of a package that goes on the loader's path.
+pub(super) fn library_folder(component: Component) -> &'static str {
+    if component == Component::Cuda { "lib64" } else { "lib" }
 }
 
 /// One that can't be read stays on the path, where the shell or the loader names it.

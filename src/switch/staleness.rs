@@ -18,13 +18,16 @@ impl Switchboard<'_> {
 
 /// One finding for each member whose package or host copy has gone or changed.
 pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
+    let finding =
+        |subject: &str, summary| Finding::new(Status::Fail, "use.stale", subject, summary).fix(format!("Run {REPAIR}"));
     let mut findings = Vec::new();
     for receipt in generation.contents.receipts() {
-        let Some(fault) = fault(generation, receipt, depth)? else { continue };
-        let summary = format!("{} {fault}", receipt.title());
-        findings.push(
-            Finding::new(Status::Fail, "use.stale", receipt.component.name(), summary).fix(format!("Run {REPAIR}")),
-        );
+        let fault = fault(generation, receipt, depth)?;
+        findings.extend(fault.map(|fault| finding(receipt.component.name(), format!("{} {fault}", receipt.title()))));
+    }
+    if findings.is_empty() && depth == Depth::AllFiles {
+        let lost = generation.damaged_file()?;
+        findings.extend(lost.map(|file| finding("", format!("{} is gone or damaged", file.display()))));
     }
     Ok(findings)
 }
@@ -45,6 +48,7 @@ pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
         let summary =
             format!("{} was installed with no list of its files, so only the main ones were checked", receipt.title());
         Finding::new(Status::Skip, "use.stale", receipt.component.name(), summary)
+            .fix("To have it made anew with a list, `gpuenv remove` the environment and install it with --fresh")
     })
 }
 

@@ -76,6 +76,11 @@ impl Awkward {
         assert_eq!(lines[..3], [self.cuda_home("a"), "12.2.2".to_owned(), "12.4.1".to_owned()]);
         assert!(!lines[3].contains("generations"), "{}", lines[3]);
 
+        // Lmod replaces one module of a family by itself, and Environment Modules refuses the second.
+        let script =
+            format!(". {init}; module use $PWD/modules; module load a; module load b; module purge; echo $PATH");
+        assert!(!self.lines("bash", &script)[0].contains("generations"));
+
         // The saved file follows an upgrade, while the shell that has loaded it keeps its stack and can still unload it.
         let (start, state) =
             (format!(". {init}; module use $PWD/modules"), "env | grep -c 'generations\\|GPUENV_[EM]'");
@@ -86,9 +91,13 @@ impl Awkward {
         );
         assert_eq!(self.lines("bash", &script), ["12.2.2", "0", "12.4.1", "a.h", "0"]);
 
-        let damage = ": >\"$GPUENV_HOME/envs/b/cuda/bin/nvcc\"";
-        let script = format!("{start}; {damage}; for e in a b; do module load $e || echo refused; {state}; done; true");
+        // gpuenv sees a file that is cut short. On a node that lacks it, only one that is emptied is seen.
+        let nvcc = "\"$GPUENV_HOME/envs/b/cuda/bin/nvcc\"";
+        let try_both = format!("for e in a b; do module load $e || echo refused; {state}; done; module purge");
+        let script = format!("{start}; truncate -s 5 {nvcc}; {try_both}; sed -i 's|{GPUENV}|/absent|' modules/*");
         assert_eq!(self.lines("bash", &script), ["refused", "0", "refused", "0"]);
+        let script = format!("{start}; module load b && echo loaded; module purge; : >{nvcc}; {try_both}");
+        assert_eq!(self.lines("bash", &script), ["loaded", "refused", "0", "refused", "0"]);
     }
 
     fn check_saved_script(&self, shell: &str) {

@@ -8,7 +8,7 @@ use super::places::{Place, prefix_of};
 use super::python::Environment;
 use super::survey::{Survey, folder_of};
 use super::{Library, Software};
-use crate::host::loader::{Candidate, LoadError, Rule};
+use crate::host::loader::{Candidate, Elf, LoadError, Rule};
 use crate::host::node::{Node, Platform};
 use crate::stack::{Component, Version};
 
@@ -176,7 +176,14 @@ impl<'a> Loading<'a> {
         let is_own = prefix != Path::new("/usr");
         self.shared_library(&copy).or_else(|error| {
             match (OTHER_MPIS.iter().find_map(beside), ["libmpi.a", "libmpich.a"].iter().find_map(beside)) {
-                (Some(library), _) if is_own => survey.loader.check(&library, &[], &lib),
+                (Some(library), _) if is_own => {
+                    // Programs ask for it by its soname, which is a link of its own.
+                    let soname = Elf::open(survey.root, &library).ok().and_then(|elf| elf.dynamic.soname);
+                    match soname.filter(|name| !survey.root.exists(library.with_file_name(name))) {
+                        Some(name) => Err(LoadError::NotFound { name, needed_by: None }),
+                        None => survey.loader.check(&library, &[], &lib),
+                    }
+                }
                 (None, Some(archive)) if is_own && !self.has_entry(&lib, "libmpi.so") => self.archive(archive),
                 _ => Err(error),
             }

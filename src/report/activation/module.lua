@@ -1,16 +1,17 @@
+whatis("gpuenv environment " .. name)
 family("gpuenv")
 
--- The link is followed at each load. The paths that it gives are those of one generation, so a job keeps its stack.
--- GPUENV_MODULE says what a load has set, so that an unload takes back the same after the link has moved.
+-- The command prints the variables of the environment's present generation, so a job keeps its stack.
+-- The record says what a load has set, so that an unload takes back the same after an upgrade.
 if mode() == "unload" then
-    for change in (os.getenv("GPUENV_MODULE") or ""):gmatch("[^:]+") do
+    for change in (os.getenv(record) or ""):gmatch("[^:]+") do
         local variable, folder = change:match("^([%w_]+)=(.*)$")
         if variable then prepend_path(variable, folder) else setenv(change, "") end
     end
-    setenv("GPUENV_MODULE", "")
+    setenv(record, "")
     setenv("GPUENV_ENV", name)
 elseif mode() == "load" or mode() == "show" then
-    local answer = capture("/usr/bin/env -i PATH= /bin/sh " .. launcher .. " /usr/bin/env GPUENV_ENV= 2>&1")
+    local answer = capture(command)
     if not answer:find("GPUENV_ENV=", 1, true) then
         LmodError("gpuenv cannot load the environment " .. name .. ": " .. answer)
     end
@@ -22,9 +23,6 @@ elseif mode() == "load" or mode() == "show" then
             local folders = {}
             for folder in value:gmatch("[^:]+") do table.insert(folders, 1, folder) end
             for _, folder in ipairs(folders) do
-                if not isDir(folder) then
-                    LmodError("gpuenv cannot load the environment " .. name .. ": " .. folder .. " is gone or unreadable")
-                end
                 prepend_path(variable, folder)
                 table.insert(changes, variable .. "=" .. folder)
             end
@@ -33,6 +31,6 @@ elseif mode() == "load" or mode() == "show" then
             table.insert(changes, variable)
         end
     end
-    setenv("GPUENV_MODULE", table.concat(changes, ":"))
+    setenv(record, table.concat(changes, ":"))
     setenv("GPUENV_ENV", name)
 end

@@ -1,10 +1,12 @@
+module-whatis "gpuenv environment $name"
+# Environment Modules has `family` from 5.1.
 if {[llength [info commands family]]} { family gpuenv }
 
-# The link is followed at each load. The paths that it gives are those of one generation, so a job keeps its stack.
-# GPUENV_MODULE says what a load has set, so that an unload takes back the same after the link has moved.
+# The command prints the variables of the environment's present generation, so a job keeps its stack.
+# The record says what a load has set, so that an unload takes back the same after an upgrade.
 if {[module-info mode remove]} {
-    if {[info exists env(GPUENV_MODULE)]} {
-        foreach change [split $env(GPUENV_MODULE) :] {
+    if {[info exists env($record)]} {
+        foreach change [split $env($record) :] {
             if {[regexp {^(\w+)=(.*)$} $change -> variable folder]} {
                 prepend-path $variable $folder
             } else {
@@ -12,10 +14,11 @@ if {[module-info mode remove]} {
             }
         }
     }
-    setenv GPUENV_MODULE ""
+    setenv $record ""
     setenv GPUENV_ENV $name
 } elseif {![module-info mode whatis] && ![module-info mode help]} {
-    if {[catch {exec /usr/bin/env -i PATH= /bin/sh $launcher /usr/bin/env} answer]} {
+    set answer [exec /bin/sh -c $command]
+    if {[string first GPUENV_ENV= $answer] < 0} {
         error "gpuenv cannot load the environment $name: $answer"
     }
     set changes {}
@@ -29,13 +32,10 @@ if {[module-info mode remove]} {
             continue
         }
         foreach folder [lreverse [split $value :]] {
-            if {![file isdirectory $folder]} {
-                error "gpuenv cannot load the environment $name: $folder is gone or unreadable"
-            }
             prepend-path $variable $folder
             lappend changes $variable=$folder
         }
     }
-    setenv GPUENV_MODULE [join $changes :]
+    setenv $record [join $changes :]
     setenv GPUENV_ENV $name
 }

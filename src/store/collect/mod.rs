@@ -13,6 +13,7 @@ use std::time::Duration;
 use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::Serialize;
+use walkdir::WalkDir;
 
 use super::disk::{file_name, size_on_disk, unlink};
 use super::{Store, age};
@@ -80,7 +81,10 @@ impl Store {
         }
         let leave_if_unreadable = |area: &str, outcome: Result<()>, done: &mut Collection| match outcome {
             Err(error) if error.is_unreadable() => {
-                done.leave(self.folder.join(area), format!("what is still needed there cannot be told: {error}"));
+                done.leave(
+                    self.folder.join(area),
+                    format!("what is still needed there cannot be told until the owner makes this readable: {error}"),
+                );
                 Ok(())
             }
             outcome => outcome,
@@ -158,8 +162,10 @@ fn is_directory(path: &Path) -> io::Result<bool> {
 
 /// Asked beforehand, so that another user's package is left whole and published.
 fn may_delete(path: &Path) -> io::Result<()> {
-    for folder in path.parent().into_iter().chain(is_directory(path)?.then_some(path)) {
-        let allowed = rustix::fs::access(folder, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK);
+    let tree = WalkDir::new(path).follow_root_links(false).into_iter().flatten();
+    let inside = tree.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path);
+    for folder in path.parent().map(Path::to_owned).into_iter().chain(inside) {
+        let allowed = rustix::fs::access(&folder, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK);
         unless_absent(allowed.map_err(io::Error::from))?;
     }
     Ok(())

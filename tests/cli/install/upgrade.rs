@@ -54,6 +54,20 @@ fn the_flags_of_verify_decide_whether_an_upgrade_goes_ahead() {
 }
 
 #[test]
+fn a_dry_run_of_an_upgrade_passes_over_what_is_out_of_reach() {
+    let sandbox = Sandbox::with_stand_ins();
+    let changes = |flags: &[&str]| {
+        sandbox.install(&[&["--cuda", "12", "--upgrade"], flags].concat()).exits(0).json()["changed"].clone()
+    };
+    sandbox.install(&["--cuda", "12.2"]).exits(0);
+    assert_eq!(
+        [changes(&["--dry-run"]), changes(&[]), changes(&["--dry-run"]), changes(&[])],
+        [true, true, false, false]
+    );
+    assert_eq!(sandbox.nvcc("default"), "12.4.1");
+}
+
+#[test]
 fn a_dry_run_of_an_upgrade_predicts_the_real_run() {
     let sandbox = Sandbox::new();
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);

@@ -68,6 +68,11 @@ fn no_kind_of_damage_to_any_library_passes() {
 }
 
 #[test]
+fn a_library_that_has_lost_the_link_by_which_programs_ask_for_it_does_not_hold() {
+    assert!(!is_met(whole_stack().remove("/opt/ompi/lib/libmpi.so.40"), "mpi"));
+}
+
+#[test]
 fn what_a_library_needs_is_followed_to_its_end() {
     let tree = whole_stack();
     needing(&tree, "/opt/ompi/lib/libmpi.so.40.30.6", "libopen-pal.so.40", &[]);

@@ -74,6 +74,67 @@ fn a_package_that_has_lost_its_records_is_made_anew() {
 }
 
 #[test]
+fn a_generation_that_has_lost_a_link_or_its_launcher_is_made_anew() {
+    let sandbox = Sandbox::with_stand_ins();
+    install(&sandbox, &[]);
+    for file in ["nccl", "launch"] {
+        fs::remove_file(sandbox.path("store/envs/default").join(file)).unwrap();
+        assert_eq!(verify(&sandbox, "default"), ["use.stale"]);
+        assert_eq!(install(&sandbox, &["--dry-run"])["changed"], true);
+        assert_eq!((&install(&sandbox, &[])["changed"], verify(&sandbox, "default")), (&true.into(), vec![]));
+    }
+}
+
+#[test]
+fn run_notices_that_the_link_on_the_loader_s_path_is_gone() {
+    let sandbox = Sandbox::with_stand_ins();
+    sandbox.stand_in("cuda", "lib/libcudart.so.12", &["12.2.2"], "");
+    install(&sandbox, &[]);
+    fs::remove_file(sandbox.path("store/envs/default/cuda/lib64")).unwrap();
+    sandbox.run(&["run", "true"]).exits(125).says("lib64/libcudart.so.12");
+}
+
+#[test]
+fn a_package_with_no_list_of_its_files_is_made_again_under_fresh_unless_the_environment_has_it() {
+    let sandbox = Sandbox::with_stand_ins();
+    install(&sandbox, &[]);
+    for record in ["generation.json", "nccl/.gpuenv-receipt.json", "cuda/.gpuenv-receipt.json"] {
+        let path = sandbox.path("store/envs/default").join(record);
+        fs::write(
+            &path,
+            fs::read_to_string(&path).unwrap().replace("\"has_file_list\": true", "\"has_file_list\": false"),
+        )
+        .unwrap();
+    }
+    let package = |name: &str| fs::canonicalize(sandbox.path(&format!("store/envs/{name}/nccl"))).unwrap();
+    assert_eq!(install(&sandbox, &["--fresh"])["changed"], false);
+    install(&sandbox, &["--name", "shared"]);
+    install(&sandbox, &["--name", "fresh", "--fresh"]);
+    assert!(package("shared") == package("default") && package("fresh") != package("default"));
+}
+
+#[test]
+fn a_host_library_that_is_cut_short_stops_run_and_install() {
+    let sandbox = Sandbox::new();
+    crate::switch::toolkit(&sandbox.path("cuda"), 11, 3);
+    let library = crate::support::tree::compile("int one;", &["-shared"]);
+    let adopt = || {
+        Ran::of(
+            sandbox
+                .command(&["install", "--cuda", "11.3", "--from", "host", "--no-verify", "--gcc", "10"])
+                .env("CUDA_HOME", sandbox.path("cuda")),
+        )
+    };
+    sandbox.write("cuda/lib64/libcudart.so.11.0", &library);
+    adopt().exits(0);
+    for length in [0, 500] {
+        sandbox.write("cuda/lib64/libcudart.so.11.0", &library[..length]);
+        sandbox.run(&["run", "true"]).exits(125).says("has a damaged file");
+        adopt().exits(3).says("reinstall it on the host");
+    }
+}
+
+#[test]
 fn a_file_that_holds_its_prefix_takes_a_new_package_and_a_new_build_of_what_is_linked_with_it() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.stand_in("cuda", "bin/nvcc", &["12.2.2"], "steps = [['sh', '-c', 'echo {prefix} >{prefix}/home']]");

@@ -44,7 +44,7 @@ fn a_path_that_cannot_be_written_is_named() {
     let sandbox = Sandbox::with_stand_ins().shared();
     install(&sandbox, ALICE, "dev", "12.2").exits(0);
     install(&sandbox, ALICE, "dev", "13.0").exits(0);
-    for area in ["pkgs", "tmp", "generations", "retired", "envs"] {
+    for area in ["pkgs", "tmp", "generations", "envs"] {
         chmod(sandbox.path("store").join(area), 0o555);
         let (unchanged, upgrade) = (install(&sandbox, ALICE, "dev", "13.0"), install(&sandbox, ALICE, "dev", "12.4"));
         chmod(sandbox.path("store").join(area), 0o2775);
@@ -54,15 +54,32 @@ fn a_path_that_cannot_be_written_is_named() {
 }
 
 #[test]
+#[ignore = "needs root, to start another user in a closed directory"]
+fn a_working_directory_in_a_closed_home_gets_a_warning_and_a_manifest_there_an_error() {
+    let sandbox = Sandbox::with_stand_ins().shared();
+    install(&sandbox, ALICE, "dev", "12.2").exits(0);
+    fs::create_dir_all(sandbox.path("home/work")).unwrap();
+    chmod(sandbox.path("home"), 0o700);
+    let run = || {
+        let mut command = sandbox.program("setpriv");
+        command.args(["--reuid=5001", "--regid=5000", "--clear-groups"]).arg(sandbox.path("gpuenv"));
+        Ran::of(command.args(["run", "nvcc"]).current_dir(sandbox.path("home/work")))
+    };
+    run().exits(0).says("cannot tell whether there is a gpuenv.toml").says("12.2.2");
+    sandbox.write("home/work/gpuenv.toml", "cuda = '12.4'");
+    run().exits(125).says("home/work/gpuenv.toml").says("Permission denied");
+}
+
+#[test]
 fn gc_goes_on_past_a_package_that_it_may_not_delete_and_leaves_that_one_whole() {
     let sandbox = Sandbox::with_stand_ins().shared();
     install(&sandbox, ALICE, "a", "12.2").exits(0);
     install(&sandbox, ALICE, "b", "12.4").exits(0);
     let locked = fs::canonicalize(sandbox.path("store/envs/a/cuda")).unwrap();
-    chmod(&locked, 0o555);
+    chmod(locked.join("bin"), 0o555);
     ["remove a", "remove b"].iter().for_each(|words| drop(sandbox.run_as(ALICE, words).exits(0)));
     let left = sandbox.run_as(ALICE, "gc --older-than 0s --json").exits(0).json()["left"].clone();
-    chmod(&locked, 0o755);
+    chmod(locked.join("bin"), 0o755);
     assert_eq!((left[0]["path"].as_str(), left.get(1)), (locked.to_str(), None));
     assert!(packages(&sandbox) == ["cuda-12.2.2"] && locked.join("bin/nvcc").exists());
 }
