@@ -26,7 +26,9 @@ fn preflight_from_a_checkout_names_the_bad_nodes_and_leaves_nothing_behind() {
     assert!(
         last_task.starts_with("Fleet summary") && last_task.contains("Verdict: FAIL (3 nodes: 1 failed, 1 without")
     );
-    ran.says("cuda.broken-link: ").says("[fix: ").says("Connection refused");
+    // Ansible reports a broken pipe where ssh has given up before it was sent anything.
+    assert!(["refused", "pipe"].iter().any(|cause| last_task.contains(cause)), "{last_task}");
+    ran.says("cuda.broken-link: ").says("[fix: ");
 
     let nodes = roll_call(&cluster.sandbox.run(&["fleet", "--json", "gpuenv-preflight/reports.jsonl"]).json());
     assert!(nodes[0].starts_with("broken fail cuda.broken-link") && !nodes[1].contains("fail"), "{nodes:?}");
