@@ -106,10 +106,11 @@ impl Receipt {
         Ok(None)
     }
 
-    /// Whether the host's files that it links to have been written since it was made. Their version may be the same.
+    /// Whether the host's files that it links to were written or removed since it was made. Their version may be
+    /// the same.
     pub fn host_files_changed(&self, prefix: &Path) -> Result<bool> {
         for (file, stamp) in self.checked_files().filter(|_| self.origin.is_some()) {
-            let found = fs_err::metadata(prefix.join(file))?;
+            let Some(found) = unless_absent(fs_err::metadata(prefix.join(file)))? else { return Ok(true) };
             let has_changed = match stamp {
                 Some(stamp) => *stamp != self.stamp(&found),
                 None => ctime(&found) > mtime(&fs_err::metadata(prefix)?),

@@ -54,8 +54,13 @@ pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
 
 fn fault(generation: &Generation, receipt: &Receipt, depth: Depth) -> Result<Option<String>> {
     let prefix = generation.prefix_of(receipt);
+    let has_changed = receipt.host_files_changed(&prefix)?;
+    // A host's toolkit has hundreds of key files, and `run` has time to look at each only once.
+    if !has_changed && receipt.origin.is_some() && receipt.has_file_list && depth == Depth::KeyFiles {
+        return Ok(None);
+    }
     match (receipt.damage(&prefix, depth)?, &receipt.origin) {
-        (None, Some(origin)) if receipt.host_files_changed(&prefix)? => {
+        (None, Some(origin)) if has_changed => {
             Ok(replacement(receipt, origin).map(|what| format!("in {} has become {what}", origin.display())))
         }
         (damage, _) => Ok(damage),
