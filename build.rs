@@ -1,5 +1,5 @@
 fn main() {
-    // These folders are compiled in, and cargo does not notice a new file in them by itself.
+    // These directories are compiled in, and cargo does not notice a new file in them by itself.
     println!("cargo::rerun-if-changed=matrix");
     println!("cargo::rerun-if-changed=recipes");
 }

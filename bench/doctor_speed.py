@@ -27,11 +27,11 @@ def library(root: Path, path: str, soname: str, text: str = "") -> None:
 
 
 def device(root: Path, slot: str, vendor: str, model: str, kind: str, driver: str) -> Path:
-    folder = root / "sys/bus/pci/devices" / slot
-    write(folder, {"vendor": vendor, "device": model, "class": kind, "numa_node": "0"})
-    write(folder, {f"{when}_link_width": "16" for when in ("current", "max")})
-    (folder / "driver").symlink_to(f"../../drivers/{driver}")
-    return folder
+    directory = root / "sys/bus/pci/devices" / slot
+    write(directory, {"vendor": vendor, "device": model, "class": kind, "numa_node": "0"})
+    write(directory, {f"{when}_link_width": "16" for when in ("current", "max")})
+    (directory / "driver").symlink_to(f"../../drivers/{driver}")
+    return directory
 
 
 def gpu_and_adapter(root: Path, number: int) -> None:

@@ -57,23 +57,23 @@ def reports(size: int) -> Iterator[tuple[str, str]]:
         yield host, report(number % PERIOD).replace("NAME", host)
 
 
-def write_inputs(folder: Path, size: int) -> None:
+def write_inputs(directory: Path, size: int) -> None:
     """Writes the same reports as a file a node and as one stream of interleaved lines."""
-    (folder / "folder").mkdir()
+    (directory / "directory").mkdir()
     waiting = reports(size)
-    with (folder / "stream").open("w") as stream:
+    with (directory / "stream").open("w") as stream:
         while batch := list(islice(waiting, PDSH_FANOUT)):
             for host, text in batch:
-                (folder / "folder" / f"{host}.json").write_text(text)
+                (directory / "directory" / f"{host}.json").write_text(text)
             outputs = [[f"{host}: {line}\n" for line in (text or "timed out").splitlines()] for host, text in batch]
             stream.writelines("".join(lines) for lines in zip_longest(*outputs, fillvalue=""))
 
 
 def run(gpuenv: str, size: int) -> Iterator[tuple[str, Cost]]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_inputs(Path(folder), size)
-        for source, form in [("folder", "text"), ("stream", "text"), ("folder", "json"), ("folder", "html")]:
-            command = [gpuenv, "fleet", f"{folder}/{source}", "--format", form]
+    with tempfile.TemporaryDirectory() as directory:
+        write_inputs(Path(directory), size)
+        for source, form in [("directory", "text"), ("stream", "text"), ("directory", "json"), ("directory", "html")]:
+            command = [gpuenv, "fleet", f"{directory}/{source}", "--format", form]
             yield f"{source} to {form}", measure(command, exits=[1])
 
 

@@ -22,13 +22,13 @@ class Cost:
 
 
 def measure(
-    command: Command, exits: Collection[int] = (0,), folder: Path | None = None, env: Mapping[str, str] | None = None
+    command: Command, exits: Collection[int] = (0,), directory: Path | None = None, env: Mapping[str, str] | None = None
 ) -> Cost:
     """Ends the benchmark if the command's exit code is not one of `exits`."""
     # grep stops at its first match when it writes to /dev/null, so output goes to a file.
     with open(os.memfd_create("output"), "rb") as output:
         started = time.perf_counter()
-        child = subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=output)
+        child = subprocess.Popen(command, cwd=directory, env=env, stdout=output, stderr=output)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
         child.returncode = os.waitstatus_to_exitcode(status)

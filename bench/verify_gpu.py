@@ -37,9 +37,9 @@ int main(void) {
 """
 
 
-def build_one_kernel(folder: Path) -> str:
+def build_one_kernel(directory: Path) -> str:
     cuda = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    source, program = folder / "one.c", folder / "one"
+    source, program = directory / "one.c", directory / "one"
     source.write_text(ONE_KERNEL)
     flags = [f"-I{cuda}/include", f"-L{cuda}/lib64/stubs", "-lcuda"]
     subprocess.run(["cc", "-O2", str(source), "-o", str(program), *flags], check=True)
@@ -85,8 +85,8 @@ def main() -> int:
     # The C program and PyTorch use one GPU, so gpuenv must too.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     verify = [gpuenv, "verify", "--require", "gpu"]
-    with tempfile.TemporaryDirectory() as folder:
-        commands = {"one kernel in C": [build_one_kernel(Path(folder))], "verify gpu": [*verify, "gpu"]}
+    with tempfile.TemporaryDirectory() as directory:
+        commands = {"one kernel in C": [build_one_kernel(Path(directory))], "verify gpu": [*verify, "gpu"]}
         floor, gpu = compare(commands, RUNS, exits=[0]).values()
     met = [verdict("verify gpu takes at most 1.5 times the C program", gpu.seconds <= 1.5 * floor.seconds)]
     probes = [*verify, "gpu", "bandwidth", "rdma", "gpudirect", "nccl"]

@@ -9,11 +9,11 @@ use tempfile::TempDir;
 
 static PARSER: LazyLock<String> =
     LazyLock::new(|| std::env::var("GPUENV_FUZZ_PARSER").expect("GPUENV_FUZZ_PARSER names the parser"));
-static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+static DIR: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
 
-/// Puts the bytes at this path of an otherwise empty folder.
+/// Puts the bytes at this path of an otherwise empty directory.
 fn placed(path: &str, bytes: &[u8]) -> std::path::PathBuf {
-    let file = FOLDER.path().join(path);
+    let file = DIR.path().join(path);
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     fs::write(&file, bytes).unwrap();
     file
@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "fleet" => fuzzing::reports(&placed("file", bytes)),
         file_of_a_node => {
             placed(file_of_a_node, bytes);
-            fuzzing::node(FOLDER.path())
+            fuzzing::node(DIR.path())
         }
     };
 });

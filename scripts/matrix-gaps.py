@@ -125,9 +125,9 @@ def number(text: str, fields: int) -> Number | None:
     return tuple((parts + [0] * fields)[:fields])
 
 
-def known_releases(folder: Path) -> dict[str, list[str]]:
+def known_releases(directory: Path) -> dict[str, list[str]]:
     known: dict[str, list[str]] = defaultdict(list)
-    for path in sorted(folder.glob("*.toml")):
+    for path in sorted(directory.glob("*.toml")):
         try:
             tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             for release in tables.get("release", []):
@@ -137,7 +137,7 @@ def known_releases(folder: Path) -> dict[str, list[str]]:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a matrix file: {error}") from error
     if not known:
-        raise ValueError(f"{folder} lists no releases; name the matrix folder with --matrix")
+        raise ValueError(f"{directory} lists no releases; name the matrix directory with --matrix")
     return known
 
 

@@ -31,7 +31,7 @@
         - name: Move real data
           gpuenv.cluster.verify:
             executable: "{{ gpuenv_executable }}"
-            # Compiled probes are kept in the store, so this one goes with the temporary folder.
+            # Compiled probes are kept in the store, so this one goes with the temporary directory.
             store: "{{ gpuenv_borrowed.path }}/store"
             probes: "{{ gpuenv_probes }}"
             require: "{{ gpuenv_require | default([]) }}"
@@ -54,7 +54,7 @@
           vars:
             ansible_become: false
           block:
-            - name: Make the output folder
+            - name: Make the output directory
               ansible.builtin.file:
                 path: "{{ output }}"
                 state: directory

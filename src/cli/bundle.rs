@@ -11,12 +11,12 @@ use crate::report;
 use crate::report::store::Written;
 use crate::stack::Result;
 
-/// Copy every file of gpuenv.lock into a folder, for `install --locked --offline --mirror`
+/// Copy every file of gpuenv.lock into a directory, for `install --locked --offline --mirror`
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuenv bundle /media/usb/gpu-stack")]
 pub struct Args {
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    dir: PathBuf,
     /// Use this lock instead of the nearest gpuenv.lock
     #[arg(long, value_name = "FILE")]
     lock_file: Option<PathBuf>,
@@ -35,9 +35,9 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let mut plan = setting.planner().files_of(&lock)?;
     let changed = args
         .fetch
-        .with_installer(&setting, context, |installer| installer.bundle(&lock, &mut plan, &args.folder, dry_run))?;
+        .with_installer(&setting, context, |installer| installer.bundle(&lock, &mut plan, &args.dir, dry_run))?;
     plan.kind = "bundle";
-    let written = Written { plan, path: args.folder, changed, dry_run };
+    let written = Written { plan, path: args.dir, changed, dry_run };
     args.output.show(&written, report::store::written)?;
     Ok(exit_code(written.plan.status, false))
 }

@@ -15,7 +15,7 @@ use crate::store::{EnvName, Generation, SearchPaths, Store};
 use crate::switch;
 
 pub struct Context {
-    /// The site's configuration folder, then the user's.
+    /// The site's configuration directory, then the user's.
     configuration: Vec<PathBuf>,
     /// `None` where there is no home.
     store: Option<PathBuf>,
@@ -23,20 +23,17 @@ pub struct Context {
 
 impl Context {
     pub fn from_environment() -> Self {
-        let site = folder_in("GPUENV_SITE").unwrap_or_else(|| "/etc/gpuenv".into());
+        let site = dir_in("GPUENV_SITE").unwrap_or_else(|| "/etc/gpuenv".into());
         Self {
-            configuration: std::iter::once(site).chain(xdg_folder("XDG_CONFIG_HOME", ".config")).collect(),
-            store: folder_in("GPUENV_HOME").or_else(|| xdg_folder("XDG_DATA_HOME", ".local/share")),
+            configuration: std::iter::once(site).chain(xdg_dir("XDG_CONFIG_HOME", ".config")).collect(),
+            store: dir_in("GPUENV_HOME").or_else(|| xdg_dir("XDG_DATA_HOME", ".local/share")),
         }
     }
 
-    /// The folders that overlay the built-in `matrix`, `matrix/signatures` or `recipes`.
+    /// The directories that overlay the built-in `matrix`, `matrix/signatures` or `recipes`.
     pub fn overlays(&self, kind: &str) -> Vec<PathBuf> {
         let (site, user) = self.configuration.split_at(1);
-        site.iter()
-            .chain(user.iter().filter(|folder| is_within_reach(folder)))
-            .map(|folder| folder.join(kind))
-            .collect()
+        site.iter().chain(user.iter().filter(|dir| is_within_reach(dir))).map(|dir| dir.join(kind)).collect()
     }
 
     pub fn matrix(&self) -> Result<Matrix> {
@@ -47,7 +44,7 @@ impl Context {
     }
 
     fn warn_of_stray_overlays(&self) {
-        let files = self.configuration.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+        let files = self.configuration.iter().filter_map(|dir| dir.read_dir().ok()).flatten().flatten();
         for file in files.map(|file| file.path()).filter(|file| is_toml(file) && !file.ends_with(MANIFEST_FILE)) {
             note(&format!("warning: {} is not read; it belongs in matrix/ or recipes/ beside it", file.display()));
         }
@@ -64,7 +61,7 @@ impl Context {
     pub fn store(&self) -> Result<Store> {
         let missing = || {
             Error::input("no-home", "there is no place for the store: neither HOME nor GPUENV_HOME is set")
-                .hint("set GPUENV_HOME to a folder")
+                .hint("set GPUENV_HOME to a directory")
         };
         Store::open(self.store.clone().ok_or_else(missing)?)
     }
@@ -96,7 +93,7 @@ impl Context {
 
     /// This process's variables, as they would be with this generation of the environment `name` active.
     pub fn variables_in(&self, name: &EnvName, generation: &Generation) -> Result<Variables> {
-        self.activated(name.as_str(), &SearchPaths::of(&generation.folder, &generation.contents))
+        self.activated(name.as_str(), &SearchPaths::of(&generation.dir, &generation.contents))
     }
 
     pub fn activated(&self, name: &str, paths: &SearchPaths) -> Result<Variables> {
@@ -138,10 +135,10 @@ fn own_variables() -> Variables {
     env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
 }
 
-fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
-    Some(folder_in(variable).or_else(|| Some(folder_in("HOME")?.join(under_home)))?.join("gpuenv"))
+fn xdg_dir(variable: &str, under_home: &str) -> Option<PathBuf> {
+    Some(dir_in(variable).or_else(|| Some(dir_in("HOME")?.join(under_home)))?.join("gpuenv"))
 }
 
-fn folder_in(variable: &str) -> Option<PathBuf> {
+fn dir_in(variable: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(variable)?).ok()
 }

@@ -25,7 +25,7 @@ impl Destination {
         let Some(file) = self.file() else { return print_raw(text) };
         replace(file, text).map_err(|cause| {
             Error::broken("io", format!("could not write {}: {}", file.display(), cause.message))
-                .hint("--output needs a file in a folder that exists and that you may write to")
+                .hint("--output needs a file in a directory that exists and that you may write to")
         })
     }
 

@@ -126,17 +126,17 @@ fn choose(args: &Args, shell: Shell, context: &Context) -> Result<Choice> {
     }
     let link = store.link_of(&name);
     // A dotenv file can't check its paths, so they have to last.
-    let folder = match (shell == Shell::Dotenv).then(|| store.pin(&name, &generation)) {
+    let dir = match (shell == Shell::Dotenv).then(|| store.pin(&name, &generation)) {
         Some(Err(error)) => {
             note(&format!(
                 "warning: {error}\nSo these paths follow the environment, instead of staying with its present state."
             ));
             &link
         }
-        _ => &generation.folder,
+        _ => &generation.dir,
     };
     let needed = generation.contents.receipts().map(|receipt| generation.prefix_of(receipt)).collect();
-    Ok(Choice { paths: SearchPaths::of(folder, &generation.contents), name: Some(name), needed })
+    Ok(Choice { paths: SearchPaths::of(dir, &generation.contents), name: Some(name), needed })
 }
 
 fn following(args: &Args, store: &Store) -> Result<Choice> {

@@ -52,7 +52,7 @@ fn pages(context: &Context) -> Result<Pages> {
     Pages::load(&context.overlays("matrix/findings"))
 }
 
-/// An id means its page even in a folder that this user may not search.
+/// An id means its page even in a directory that this user may not search.
 fn is_path(input: &Path, context: &Context) -> Result<bool> {
     match lookup::exists(input) {
         Err(_) if pages(context)?.get(&input.to_string_lossy()).is_some() => Ok(false),
@@ -117,7 +117,7 @@ fn read(scan: &mut Scan, path: &Path) -> Result<()> {
     if is_standard_input(path) {
         scan.read_file("stdin", &File::from(io::stdin().as_fd().try_clone_to_owned()?));
     } else if lookup::is_dir(path).map_err(unreadable)? {
-        return Err(Error::input("unreadable-file", format!("{} is a folder", path.display()))
+        return Err(Error::input("unreadable-file", format!("{} is a directory", path.display()))
             .hint(format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display())));
     } else {
         scan.read_file(&path.to_string_lossy(), fs_err::File::open(path).map_err(unreadable)?.file());

@@ -12,7 +12,7 @@ use crate::stack::{Result, is_sha256};
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Fetching")]
 pub struct FetchArgs {
-    /// Look for each file here first: a folder such as `gpuenv bundle` writes, or a server that has one
+    /// Look for each file here first: a directory such as `gpuenv bundle` writes, or a server that has one
     #[arg(long, value_name = "URL|DIR")]
     mirror: Option<Mirror>,
     /// Use only the cache and the mirror

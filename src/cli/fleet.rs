@@ -33,7 +33,7 @@ impl Forms for Format {
   pdsh -w 'gpu[001-064]' gpuenv doctor --json | gpuenv fleet --expect 'gpu[001-064]'
   gpuenv fleet reports/ --baseline gpu001 --format html --output fleet.html")]
 pub struct Args {
-    /// Folders or files of JSON reports, also with the prefixes of pdsh, clush or srun --label; - is standard input
+    /// Directories or files of JSON reports, also with the prefixes of pdsh, clush or srun --label; - is standard input
     #[arg(value_name = "PATH", default_value = "-")]
     paths: Vec<PathBuf>,
     /// Fail each of these nodes that sent nothing, as in 'gpu[001-064]'
@@ -78,7 +78,7 @@ fn max_age(text: &str) -> Result<MaxAge, String> {
 
 pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
     if args.paths == [PathBuf::from("-")] && io::stdin().is_terminal() {
-        return Err(Error::input("usage", "no reports were given").hint("name a folder of reports, or pipe them in"));
+        return Err(Error::input("usage", "no reports were given").hint("name a directory of reports, or pipe them in"));
     }
     let locked =
         if args.locked || args.lock_file.is_some() { locked_versions(args.lock_file)? } else { BTreeMap::new() };

@@ -9,14 +9,14 @@ use super::{Command, Context};
 use crate::report::{reference, schemas};
 use crate::stack::Result;
 
-/// Write shell completions, man pages, JSON Schemas or the command reference into a folder
+/// Write shell completions, man pages, JSON Schemas or the command reference into a directory
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuenv generate completions ~/.local/share/bash-completion/completions")]
 pub struct Args {
     #[arg(value_enum)]
     what: What,
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -30,23 +30,23 @@ enum What {
 }
 
 pub fn run(args: Args, _: &Context) -> Result<ExitCode> {
-    fs_err::create_dir_all(&args.folder)?;
+    fs_err::create_dir_all(&args.dir)?;
     match args.what {
-        What::Completions => completions(&args.folder)?,
-        What::Man => clap_mangen::generate_to(Command::command(), &args.folder)?,
-        What::Reference => fs_err::write(args.folder.join("reference.md"), reference::markdown(Command::command()))?,
+        What::Completions => completions(&args.dir)?,
+        What::Man => clap_mangen::generate_to(Command::command(), &args.dir)?,
+        What::Reference => fs_err::write(args.dir.join("reference.md"), reference::markdown(Command::command()))?,
         What::Schemas => {
             for (name, schema) in schemas::all() {
-                fs_err::write(args.folder.join(format!("{name}.json")), json(&schema)?)?;
+                fs_err::write(args.dir.join(format!("{name}.json")), json(&schema)?)?;
             }
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn completions(folder: &Path) -> Result<()> {
+fn completions(dir: &Path) -> Result<()> {
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-        clap_complete::generate_to(shell, &mut Command::command(), "gpuenv", folder)?;
+        clap_complete::generate_to(shell, &mut Command::command(), "gpuenv", dir)?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::stack::{Error, Result, Timestamp, lookup};
 
 #[derive(Default, clap::Args)]
 pub struct HostArgs {
-    /// Read the system in this folder (an image or a chroot) instead of this one
+    /// Read the system in this directory (an image or a chroot) instead of this one
     #[arg(long, value_name = "DIR", conflicts_with = "snapshot")]
     pub root: Option<PathBuf>,
     /// Read a file from `gpuenv snapshot` instead of this system
@@ -47,8 +47,8 @@ pub struct ExamineArgs {
 }
 
 impl ExamineArgs {
-    pub fn facts(&self, folder: Option<&Path>, context: &Context) -> Result<Facts> {
-        let (root, scope) = target(folder, self.pid, context)?;
+    pub fn facts(&self, dir: Option<&Path>, context: &Context) -> Result<Facts> {
+        let (root, scope) = target(dir, self.pid, context)?;
         Ok(host::examine(&root, &scope, self.timeout))
     }
 }
@@ -61,9 +61,9 @@ pub fn read_snapshot(file: &Path) -> Result<Facts> {
     Ok(Facts { time: facts.time.or(Timestamp::of_file(&fs_err::metadata(file)?)), ..facts })
 }
 
-pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Result<(Root, Scope)> {
-    let (root, scope) = match (folder, pid) {
-        (Some(folder), _) => (system_in(folder)?, Scope::default()),
+pub fn target(dir: Option<&Path>, pid: Option<u32>, context: &Context) -> Result<(Root, Scope)> {
+    let (root, scope) = match (dir, pid) {
+        (Some(dir), _) => (system_in(dir)?, Scope::default()),
         (None, Some(pid)) => (Root::of_process(pid).map_err(|cause| unseen(pid, cause.kind()))?, context.scope()),
         (None, None) => (Root::live(), context.scope()),
     };
@@ -77,23 +77,22 @@ pub fn target(folder: Option<&Path>, pid: Option<u32>, context: &Context) -> Res
     }
 }
 
-fn system_in(folder: &Path) -> Result<Root> {
-    let root = Root::at(folder);
+fn system_in(dir: &Path) -> Result<Root> {
+    let root = Root::at(dir);
     let unreadable = |cause: String| Error::input("bad-root", cause).hint("check the path's permissions");
-    let (is_folder, probe) =
-        (lookup::is_dir(folder).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
-    if is_folder && host::is_system(&probe) {
+    let (is_dir, probe) = (lookup::is_dir(dir).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
+    if is_dir && host::is_system(&probe) {
         return Ok(root);
     }
-    if let Some(problem) = probe.problems().first().filter(|_| is_folder) {
-        return Err(unreadable(format!("{} cannot be read as a system: in it, {problem}", folder.display())));
+    if let Some(problem) = probe.problems().first().filter(|_| is_dir) {
+        return Err(unreadable(format!("{} cannot be read as a system: in it, {problem}", dir.display())));
     }
-    let fault = match is_folder {
+    let fault = match is_dir {
         true => "holds no system: it has no etc/os-release, usr, proc or sys",
-        false => "is not a folder",
+        false => "is not a directory",
     };
-    Err(Error::input("bad-root", format!("{} {fault}", folder.display()))
-        .hint("--root takes the top folder of an image or a chroot"))
+    Err(Error::input("bad-root", format!("{} {fault}", dir.display()))
+        .hint("--root takes the top directory of an image or a chroot"))
 }
 
 fn unseen(pid: u32, cause: io::ErrorKind) -> Error {

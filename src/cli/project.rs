@@ -144,14 +144,14 @@ pub fn usable_environment(
     Ok((name, generation))
 }
 
-/// In the working folder or the nearest above it.
+/// In the working directory or the nearest above it.
 ///
-/// Under `sudo -u`, the working folder may lie in another user's closed home. That gets a warning, unless the file can
+/// Under `sudo -u`, the working directory may lie in another user's closed home. That gets a warning, unless the file can
 /// be seen to be there.
 pub fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
     let mut has_warned = false;
-    for folder in unless_absent(std::env::current_dir())?.iter().flat_map(|folder| folder.ancestors()) {
-        let path = folder.join(name);
+    for dir in unless_absent(std::env::current_dir())?.iter().flat_map(|dir| dir.ancestors()) {
+        let path = dir.join(name);
         match is_file(&path) {
             Ok(true) => return Ok(Some(path)),
             Err(cause)

@@ -66,7 +66,7 @@ impl RequestArgs {
         self.manifest.is_some() || self.versions.0.is_empty()
     }
 
-    /// Beside the manifest; with none, in the working folder or, to be followed, the nearest above it.
+    /// Beside the manifest; with none, in the working directory or, to be followed, the nearest above it.
     pub fn lock_path(&self, manifest: Option<&Path>, must_exist: bool) -> Result<PathBuf> {
         let path = match self.lock_file.clone().or(manifest.map(|path| path.with_file_name(LOCK_FILE))) {
             None if must_exist => nearest_file(LOCK_FILE)?,

@@ -14,7 +14,7 @@ use crate::stack::{Result, Timestamp};
     after_help = "Example:\n  gpuenv snapshot --redact --output node01.json\n  gpuenv doctor --snapshot node01.json"
 )]
 pub struct Args {
-    /// Read the system in this folder (an image or a chroot) instead of this one
+    /// Read the system in this directory (an image or a chroot) instead of this one
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     #[command(flatten)]

@@ -98,7 +98,7 @@ fn refuse_to_start(args: &install::Args) -> Result<()> {
     Ok(())
 }
 
-/// Shows every command, asks, and runs them. Returns the folder of the record.
+/// Shows every command, asks, and runs them. Returns the directory of the record.
 fn carry_out(args: &install::Args, job: &Job, plan: &mut SystemPlan, context: &Context) -> Result<PathBuf> {
     args.fetch.with_installer(&job.setting, context, |installer| {
         let mut wishes = job.wishes.clone();

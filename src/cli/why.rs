@@ -17,7 +17,7 @@ pub struct Args {
     /// Search as this program or library would, with its own search paths
     #[arg(long = "for", value_name = "PROGRAM")]
     program: Option<PathBuf>,
-    /// Read the system in this folder (an image or a chroot) instead of this one
+    /// Read the system in this directory (an image or a chroot) instead of this one
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     #[command(flatten)]
@@ -28,12 +28,13 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let library = args.library.trim().to_owned();
     if library.is_empty() || library.contains('/') {
         return Err(Error::input("usage", format!("`{library}` is not the name of a library"))
-            .hint("give it without a folder, as in `gpuenv why libnccl.so.2`; a program goes after --for"));
+            .hint("give it without a directory, as in `gpuenv why libnccl.so.2`; a program goes after --for"));
     }
     let (root, scope) = super::host::target(args.root.as_deref(), None, context)?;
     let search = Background::start(move || software::explain(&root, &scope, &library, args.program.as_deref()));
     let explanation = search.wait(host::DEADLINE).ok_or_else(|| {
-        Error::broken("hung", "a folder on the search path does not answer").hint("`gpuenv doctor` names the folder")
+        Error::broken("hung", "a directory on the search path does not answer")
+            .hint("`gpuenv doctor` names the directory")
     })??;
     args.output.show(&explanation, report::why::text)?;
     Ok(ExitCode::from(u8::from(explanation.loads.is_none())))

@@ -38,7 +38,7 @@ pub fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
     }
 }
 
-/// Adds what a cuda-compat offers: by its release or, where the matrix lacks that, by its folder or the toolkit.
+/// Adds what a cuda-compat offers: by its release or, where the matrix lacks that, by its directory or the toolkit.
 fn stack_of(facts: &Facts, matrix: &Matrix) -> Stack {
     let mut stack = facts.stack();
     if let Some(compat) = facts.software.compat_over(stack.version(Key::Driver)) {

@@ -73,7 +73,7 @@ impl Scan<'_> {
         let mut archive = tar::Archive::new(stream);
         for entry in archive.entries()? {
             let mut entry = entry?;
-            // Links and folders have no content.
+            // Links and directories have no content.
             if entry.size() > 0 && !entry.header().entry_type().is_pax_global_extensions() {
                 let member =
                     format!("{name}/{}", String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./"));

@@ -1,4 +1,4 @@
-//! Finds and opens the files, folders and standard input that hold reports.
+//! Finds and opens the files, directories and standard input that hold reports.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,7 +17,7 @@ const ENDINGS: [&str; 10] = ["json", "jsonl", "ndjson", "txt", "out", "log", "st
 pub fn read(paths: &[PathBuf], skip: Option<&Path>, deliver: Deliver) -> Result<()> {
     let refusal = |cause: io::Error| {
         Error::input("unreadable-file", cause.to_string())
-            .hint("give a folder or files of reports that you may read, or - for a pipe")
+            .hint("give a directory or files of reports that you may read, or - for a pipe")
     };
     for path in paths {
         if path == Path::new("-") {
@@ -25,7 +25,7 @@ pub fn read(paths: &[PathBuf], skip: Option<&Path>, deliver: Deliver) -> Result<
             Source::new("standard input".to_owned(), None, deliver).read(stdin)?;
         } else if lookup::is_dir(path).map_err(refusal)? {
             fs_err::read_dir(path).map_err(refusal)?;
-            read_folder(path, skip, deliver)?;
+            read_dir(path, skip, deliver)?;
         } else {
             let is_one_nodes = fs_err::metadata(path).map_err(refusal)?.is_file()
                 && (paths.len() > 1 || path.extension().is_some_and(|end| end == "json"));
@@ -35,18 +35,18 @@ pub fn read(paths: &[PathBuf], skip: Option<&Path>, deliver: Deliver) -> Result<
     Ok(())
 }
 
-fn read_folder(folder: &Path, skip: Option<&Path>, deliver: Deliver) -> Result<()> {
+fn read_dir(dir: &Path, skip: Option<&Path>, deliver: Deliver) -> Result<()> {
     let identity = |file: fs::Metadata| (file.dev(), file.ino());
     // The shell makes the file of `> reports/fleet.html` before gpuenv starts.
     let own_output = [skip, Some(Path::new("/dev/stdout"))].map(|file| fs::metadata(file?).ok().map(identity));
     let is_own_output = |file: &Path| fs::metadata(file).is_ok_and(|file| own_output.contains(&Some(identity(file))));
     let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible) {
+    for entry in WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible) {
         match entry {
             Ok(entry) if !entry.file_type().is_file() || is_own_output(entry.path()) => {}
             Ok(entry) => source(entry.path(), true, deliver).read(File::open(entry.path()))?,
             Err(error) => {
-                let path = error.path().unwrap_or(folder).to_owned();
+                let path = error.path().unwrap_or(dir).to_owned();
                 let cause = error.into_io_error().unwrap_or_else(|| rustix::io::Errno::LOOP.into());
                 source(&path, true, deliver).read(Err(cause))?;
             }
@@ -68,7 +68,7 @@ fn node_of(file: &Path) -> String {
         name = stem;
     }
     match file.parent().and_then(Path::file_name) {
-        Some(folder) if is_ending(name) => folder.to_string_lossy().into_owned(),
+        Some(dir) if is_ending(name) => dir.to_string_lossy().into_owned(),
         _ => name.to_owned(),
     }
 }

@@ -23,7 +23,7 @@ pub enum Message {
     Fault(Box<Finding>),
     /// JSON that shows no sign of being gpuenv's.
     Foreign(Box<Finding>),
-    /// A file or folder that was not read to its end.
+    /// A file or directory that was not read to its end.
     Unread(Error),
     /// The launcher's word on how the node's command ended.
     Ended(String),

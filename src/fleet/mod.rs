@@ -28,7 +28,7 @@ use reference::Baseline;
 use roster::Roster;
 
 pub struct Request<'a> {
-    /// Folders and files; `-` is standard input.
+    /// Directories and files; `-` is standard input.
     pub paths: &'a [PathBuf],
     /// A file among them that is no node's, such as the page of the last run.
     pub skip: Option<&'a Path>,
@@ -47,7 +47,7 @@ pub fn survey(request: &Request) -> Result<Fleet> {
     roster.add_stale_reports();
     if roster.is_empty() && request.expected.is_empty() {
         return Err(Error::input("no-reports", "the input holds no reports")
-            .hint("save each node's `gpuenv doctor --json` in a folder, or pipe them in"));
+            .hint("save each node's `gpuenv doctor --json` in a directory, or pipe them in"));
     }
     let baseline = request.baseline.map(|baseline| Baseline::find(baseline, &roster)).transpose()?;
     let expected = request.expected.iter().map(String::as_str).chain(baseline.iter().flat_map(Baseline::members));

@@ -122,8 +122,9 @@ impl Baseline {
 }
 
 fn refusal(message: String) -> Error {
-    Error::input("bad-baseline", message)
-        .hint("--baseline takes a node's name, its report, a folder of earlier reports, or an earlier `fleet --json`")
+    Error::input("bad-baseline", message).hint(
+        "--baseline takes a node's name, its report, a directory of earlier reports, or an earlier `fleet --json`",
+    )
 }
 
 fn unreadable(cause: &str) -> Error {

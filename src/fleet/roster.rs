@@ -23,7 +23,7 @@ pub struct Roster {
     repeats: HashMap<(usize, Kind), usize>,
     /// The time, status and place of each node's newest report of a kind among those that are too old.
     stale: BTreeMap<(usize, Kind), (Timestamp, Status, String)>,
-    /// The files and folders that were not read, each with the node that it is listed as.
+    /// The files and directories that were not read, each with the node that it is listed as.
     unread: Vec<(usize, String)>,
     asides: Vec<Delivery>,
 }

@@ -1,4 +1,4 @@
-//! Turns a root folder into [`Facts`]. The only code that inspects the host; it never judges.
+//! Turns a root directory into [`Facts`]. The only code that inspects the host; it never judges.
 
 mod facts;
 pub mod loader;
@@ -95,7 +95,7 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     Facts { node, software, rdma, variables, ..blank() }
 }
 
-/// Whether a folder holds a system, or at least a part of one.
+/// Whether a directory holds a system, or at least a part of one.
 pub fn is_system(root: &Root) -> bool {
     let marks = [
         "/etc/os-release",

@@ -27,7 +27,7 @@ pub enum Trouble {
     /// A FIFO, socket or device where a file should be.
     NotAFile,
     LinkLoop,
-    /// A link that climbs out of the root folder.
+    /// A link that climbs out of the root directory.
     OutOfRoot,
     TooLarge,
     /// Its content is cut short or is not of its kind.
@@ -83,7 +83,7 @@ impl Problem {
         topics.iter().any(|topic| self.hides.contains(topic))
     }
 
-    /// Whether it can hide a file whose name starts like one of these. A folder can hide anything, and a library or
+    /// Whether it can hide a file whose name starts like one of these. A directory can hide anything, and a library or
     /// a header only itself.
     pub fn can_hide(&self, names: &[&str]) -> bool {
         let own = self.path.file_name().unwrap_or_default().to_string_lossy();

@@ -1,4 +1,4 @@
-//! The one folder that all reads go through. Paths given and returned are as the host itself sees them.
+//! The one directory that all reads go through. Paths given and returned are as the host itself sees them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -18,13 +18,13 @@ const TEXT_LIMIT: u64 = 4 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Root {
     /// `None` on the live host.
-    folder: Option<PathBuf>,
-    /// The folder is a running process's root, and `/proc` stays this machine's, where that process has its number.
+    dir: Option<PathBuf>,
+    /// The directory is a running process's root, and `/proc` stays this machine's, where that process has its number.
     of_process: bool,
     problems: Arc<Mutex<BTreeMap<PathBuf, Problem>>>,
     /// What the reads through this clone are for.
     topic: Option<Topic>,
-    /// Folders that were resolved before.
+    /// Directories that were resolved before.
     resolved: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
     last_path: Arc<Mutex<PathBuf>>,
 }
@@ -34,8 +34,8 @@ impl Root {
         Self::default()
     }
 
-    pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..Self::default() }
+    pub fn at(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(dir.into()), ..Self::default() }
     }
 
     /// The files as a running process sees them, which in a container or chroot are not ours.
@@ -50,7 +50,7 @@ impl Root {
 
     /// Only on the live host may anything be executed or loaded.
     pub fn is_live(&self) -> bool {
-        self.folder.is_none()
+        self.dir.is_none()
     }
 
     /// Its devices and free space are those of a running system.
@@ -93,9 +93,9 @@ impl Root {
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = path.as_ref();
         path.clone_into(&mut lock(&self.last_path));
-        let Some(folder) = self.folder_of(path) else { return self.noting(path, fs::canonicalize(path)) };
+        let Some(dir) = self.dir_of(path) else { return self.noting(path, fs::canonicalize(path)) };
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return self.walk(folder, "/".into(), path);
+            return self.walk(dir, "/".into(), path);
         };
         let known = lock(&self.resolved).get(parent).cloned();
         let start = known.or_else(|| {
@@ -103,7 +103,7 @@ impl Root {
             lock(&self.resolved).insert(parent.to_owned(), start.clone());
             Some(start)
         })?;
-        self.walk(folder, start, Path::new(name))
+        self.walk(dir, start, Path::new(name))
     }
 
     pub fn metadata(&self, path: impl AsRef<Path>) -> Option<Metadata> {
@@ -155,19 +155,19 @@ impl Root {
         Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
     }
 
-    /// The names in a folder, sorted. Where it can't be read there are none, and a problem is recorded.
-    pub fn list(&self, folder: impl AsRef<Path>) -> Vec<String> {
-        let folder = folder.as_ref();
-        let entries = self.real(folder).and_then(|real| self.noting(folder, fs::read_dir(real))).into_iter().flatten();
-        let entries = entries.map_while(|entry| self.noting(folder, entry));
+    /// The names in a directory, sorted. Where it can't be read there are none, and a problem is recorded.
+    pub fn list(&self, dir: impl AsRef<Path>) -> Vec<String> {
+        let dir = dir.as_ref();
+        let entries = self.real(dir).and_then(|real| self.noting(dir, fs::read_dir(real))).into_iter().flatten();
+        let entries = entries.map_while(|entry| self.noting(dir, entry));
         let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
         names
     }
 
-    /// The existing paths below `folder` that match `pattern`, such as `cuda-*/bin/nvcc`.
-    pub fn glob(&self, folder: impl AsRef<Path>, pattern: &str) -> Vec<PathBuf> {
-        let mut paths = vec![folder.as_ref().to_owned()];
+    /// The existing paths below `dir` that match `pattern`, such as `cuda-*/bin/nvcc`.
+    pub fn glob(&self, dir: impl AsRef<Path>, pattern: &str) -> Vec<PathBuf> {
+        let mut paths = vec![dir.as_ref().to_owned()];
         for part in pattern.split('/').filter(|part| !part.is_empty()) {
             let wildcard = glob::Pattern::new(part).ok().filter(|_| part.contains(['*', '?', '[']));
             let below = |path: &PathBuf| match &wildcard {
@@ -184,21 +184,21 @@ impl Root {
 
     /// The path to hand to this machine's kernel.
     pub(super) fn real(&self, path: &Path) -> Option<PathBuf> {
-        match self.folder_of(path) {
+        match self.dir_of(path) {
             None => {
                 path.clone_into(&mut lock(&self.last_path));
                 Some(path.to_owned())
             }
-            Some(folder) => Some(below(folder, &self.resolve(path)?)),
+            Some(dir) => Some(below(dir, &self.resolve(path)?)),
         }
     }
 
-    fn folder_of(&self, path: &Path) -> Option<&Path> {
-        self.folder.as_deref().filter(|_| !(self.of_process && path.starts_with("/proc")))
+    fn dir_of(&self, path: &Path) -> Option<&Path> {
+        self.dir.as_deref().filter(|_| !(self.of_process && path.starts_with("/proc")))
     }
 
     /// Follows `rest` from `inside`, which holds no links.
-    fn walk(&self, folder: &Path, mut inside: PathBuf, rest: &Path) -> Option<PathBuf> {
+    fn walk(&self, dir: &Path, mut inside: PathBuf, rest: &Path) -> Option<PathBuf> {
         let asked = inside.join(rest);
         asked.clone_into(&mut lock(&self.last_path));
         let (mut pending, mut links, mut climbed_out) = (reversed_parts(rest), 0, false);
@@ -208,7 +208,7 @@ impl Root {
                 continue;
             }
             inside.push(part);
-            let target = match fs::read_link(below(folder, &inside)) {
+            let target = match fs::read_link(below(dir, &inside)) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => continue,
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     return self.refuse(inside.parent()?, Trouble::Denied);
@@ -236,10 +236,10 @@ impl Root {
                 let looping = path.ancestors().filter(|part| part.is_symlink() && part.metadata().is_err()).last();
                 self.refuse(looping.unwrap_or(path), Trouble::LinkLoop)
             }
-            // The walk names the folder that bars the way. If it gets through, the path itself is closed.
+            // The walk names the directory that bars the way. If it gets through, the path itself is closed.
             Some(libc::EACCES | libc::EPERM) => {
                 let whole = if self.is_live() { std::path::absolute(path).ok()? } else { path.to_owned() };
-                let closed = self.walk(self.folder_of(path).unwrap_or(Path::new("/")), "/".into(), &whole)?;
+                let closed = self.walk(self.dir_of(path).unwrap_or(Path::new("/")), "/".into(), &whole)?;
                 self.refuse(&closed, Trouble::Denied)
             }
             Some(libc::EIO | libc::ESTALE | libc::ENOTCONN) if !is_kernels(path) => self.refuse(path, Trouble::Failed),
@@ -262,8 +262,8 @@ fn is_kernels(path: &Path) -> bool {
     path.starts_with("/proc") || path.starts_with("/sys")
 }
 
-fn below(folder: &Path, inside: &Path) -> PathBuf {
-    folder.join(inside.strip_prefix("/").unwrap_or(inside))
+fn below(dir: &Path, inside: &Path) -> PathBuf {
+    dir.join(inside.strip_prefix("/").unwrap_or(inside))
 }
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::node::process_folder;
+use super::node::process_dir;
 use super::software::ccbin_in;
 use super::{Root, Variables};
 use crate::process::quote_all;
@@ -42,7 +42,7 @@ impl Judged {
 }
 
 pub fn of_process(root: &Root, pid: Option<u32>) -> Variables {
-    let environ = root.text(process_folder(pid).join("environ")).unwrap_or_default();
+    let environ = root.text(process_dir(pid).join("environ")).unwrap_or_default();
     let entries = environ.split('\0').filter_map(|entry| entry.split_once('='));
     // getenv returns the first of two entries with one name.
     entries.rev().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()

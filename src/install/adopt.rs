@@ -32,7 +32,7 @@ pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Packag
     if let Some(character) = recipe.refused_in(store.path()) {
         let message =
             format!("{} does not work under a path with `{character}`, as the store's is", recipe.component.title());
-        return Err(Error::input("store-path", message).hint("GPUENV_HOME chooses another folder for the store"));
+        return Err(Error::input("store-path", message).hint("GPUENV_HOME chooses another directory for the store"));
     }
     let draft = store.draft(&key)?;
     make::link_host(recipe, install, draft.prefix())?;

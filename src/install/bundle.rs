@@ -1,4 +1,4 @@
-//! Pins a plan's files for a lock, and copies them into a folder that serves as a mirror.
+//! Pins a plan's files for a lock, and copies them into a directory that serves as a mirror.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -18,23 +18,23 @@ impl Installer<'_> {
         Ok(Lock { micromamba, ..Lock::of(request, plan, self.recipes) })
     }
 
-    /// True where `folder` lacked any of the lock's files.
-    pub fn bundle(&self, lock: &Lock, plan: &mut Plan, folder: &Path, dry_run: bool) -> Result<bool> {
+    /// True where `dir` lacked any of the lock's files.
+    pub fn bundle(&self, lock: &Lock, plan: &mut Plan, dir: &Path, dry_run: bool) -> Result<bool> {
         let is_there =
-            |artifact: &&Artifact| sha256_of(&folder.join(&artifact.file)).is_ok_and(|hash| hash == artifact.sha256);
+            |artifact: &&Artifact| sha256_of(&dir.join(&artifact.file)).is_ok_and(|hash| hash == artifact.sha256);
         let pinned = lock.fetched().flat_map(|locked| &locked.artifacts).chain(&lock.micromamba);
         let lacking: BTreeSet<&Artifact> = pinned.filter(|artifact| !is_there(artifact)).collect();
         if dry_run || lacking.is_empty() {
             return Ok(!lacking.is_empty());
         }
         let files = self.fetch(plan, |step| step.artifacts.iter().any(|artifact| lacking.contains(artifact)))?;
-        fs_err::create_dir_all(folder)?;
+        fs_err::create_dir_all(dir)?;
         for file in
             files.into_values().flatten().chain(self.micromamba(plan)?).filter(|file| lacking.contains(&file.artifact))
         {
-            let partial = tempfile::NamedTempFile::new_in(folder)?;
+            let partial = tempfile::NamedTempFile::new_in(dir)?;
             fs_err::copy(&file.path, partial.path())?;
-            partial.persist(folder.join(&file.artifact.file)).map_err(std::io::Error::from)?;
+            partial.persist(dir.join(&file.artifact.file)).map_err(std::io::Error::from)?;
         }
         Ok(true)
     }

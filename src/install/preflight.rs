@@ -38,7 +38,7 @@ impl Installer<'_> {
             (!programs.is_empty()).then_some(
                 "install those programs with the distribution's package manager, or choose binaries with --from",
             ),
-            (!paths.is_empty() || space.is_some()).then_some("GPUENV_HOME chooses another folder for the store"),
+            (!paths.is_empty() || space.is_some()).then_some("GPUENV_HOME chooses another directory for the store"),
             space.is_some().then_some("`gpuenv gc --older-than 0s` frees the space of what no environment needs"),
         ];
         let lines: String = paths.into_iter().chain(programs).chain(space).map(|line| format!("\n  {line}")).collect();
@@ -91,14 +91,14 @@ impl Installer<'_> {
         let of_step =
             |step: &&Step| Some(self.recipes.get(step.component)?.disk_mb(self.build_of(step)?, &step.options));
         let needed_mb = steps.iter().filter_map(of_step).fold(0, u64::saturating_add);
-        let Some(folder) = self.store.path().ancestors().find(|folder| folder.metadata().is_ok()) else {
+        let Some(dir) = self.store.path().ancestors().find(|dir| dir.metadata().is_ok()) else {
             return Ok(None);
         };
-        let disk = rustix::fs::statvfs(folder).map_err(std::io::Error::from)?;
+        let disk = rustix::fs::statvfs(dir).map_err(std::io::Error::from)?;
         let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) >> 20;
         // Some network file systems report no size at all.
         let is_short = disk.f_blocks > 0 && free_mb < needed_mb;
-        Ok(is_short.then(|| format!("about {needed_mb} MB are needed, and {} has {free_mb} MB free", folder.display())))
+        Ok(is_short.then(|| format!("about {needed_mb} MB are needed, and {} has {free_mb} MB free", dir.display())))
     }
 
     /// Keeps a tool only for a build that is still to be made, on a host whose own will not do.

@@ -132,7 +132,7 @@ impl Installer<'_> {
             obstacles.iter().flat_map(|obstacle| &obstacle.lacks).map(|lack| format!("\n  {lack}")).collect();
         let mut hints = vec![format!(
             "fetch them on another machine, drop them into {}, and run the same command again",
-            self.fetcher.drop_folder().display()
+            self.fetcher.drop_dir().display()
         )];
         if !planner.history.frozen && obstacles.iter().any(|obstacle| obstacle.closes == Some(Source::Conda)) {
             hints.push("conda packages are taken from there only with --locked; `gpuenv bundle` gathers them".into());

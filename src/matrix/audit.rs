@@ -12,9 +12,9 @@ fn built_in() -> Matrix {
 }
 
 fn built_in_with(entries: &str) -> Matrix {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("site.toml"), format!("format = 1\n{entries}")).unwrap();
-    Matrix::load(&[folder.path().to_owned()]).unwrap()
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("site.toml"), format!("format = 1\n{entries}")).unwrap();
+    Matrix::load(&[dir.path().to_owned()]).unwrap()
 }
 
 fn with_rule(conditions: &str, cite: &str) -> Matrix {

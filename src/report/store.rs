@@ -21,7 +21,7 @@ use crate::switch::{ListedEnvironment, ListedToolkit, Listing, Switched};
 pub struct Written {
     #[serde(flatten)]
     pub plan: Plan,
-    /// The lock file, or the bundle's folder.
+    /// The lock file, or the bundle's directory.
     pub path: PathBuf,
     pub changed: bool,
     pub dry_run: bool,

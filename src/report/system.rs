@@ -24,7 +24,7 @@ pub struct SystemInstalled {
     /// The environment that holds the steps which went into the store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<EnvName>,
-    /// The folder with this run's record, its log and the files that it replaced.
+    /// The directory with this run's record, its log and the files that it replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<PathBuf>,
 }
@@ -60,10 +60,7 @@ pub fn installed(installed: &SystemInstalled) -> String {
     let mut text: String = plan.steps.iter().map(|step| format!("{}: {}\n", step.title(), state(step))).collect();
     text += &notes(plan);
     text.extend(
-        installed
-            .record
-            .iter()
-            .map(|folder| format!("The record and the replaced files are in {}\n", folder.display())),
+        installed.record.iter().map(|dir| format!("The record and the replaced files are in {}\n", dir.display())),
     );
     text += if installed.changed { "" } else { "Nothing was changed.\n" };
     let waiting = plan.steps.iter().filter(|step| step.after_reboot).count();

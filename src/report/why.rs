@@ -34,7 +34,10 @@ fn verdict(why: &Explanation) -> String {
         }
         _ if !why.unreadable.is_empty() => format!("{name} does not load from any place that could be read."),
         (.., Some(copy)) => {
-            format!("{name} is not found. Add the folder of a copy such as {} to LD_LIBRARY_PATH.", copy.path.display())
+            format!(
+                "{name} is not found. Add the directory of a copy such as {} to LD_LIBRARY_PATH.",
+                copy.path.display()
+            )
         }
         _ => format!("{name} is not found, and no usable copy is in the usual places."),
     }

@@ -83,7 +83,7 @@ impl Document {
         Ok(Self::new(name, text))
     }
 
-    /// The `*.toml` files compiled in from `built_in`, then those of each overlay folder by name.
+    /// The `*.toml` files compiled in from `built_in`, then those of each overlay directory by name.
     pub fn layers(built_in: &'static Dir, overlays: &[PathBuf]) -> Result<Vec<Self>> {
         let compiled = built_in.files().filter(|file| is_toml(file.path()));
         let mut layers: Vec<Self> = compiled
@@ -91,8 +91,8 @@ impl Document {
                 Self::new(format!("built-in {}", file.path().display()), String::from_utf8_lossy(file.contents()))
             })
             .collect();
-        for folder in overlays {
-            for path in toml_files(folder).map_err(unreadable)? {
+        for dir in overlays {
+            for path in toml_files(dir).map_err(unreadable)? {
                 layers.push(Self::read(&path)?);
             }
         }
@@ -188,10 +188,10 @@ fn unreadable(cause: std::io::Error) -> Error {
     Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
 }
 
-/// By name. A folder that is absent has none, and one that cannot be read is an error.
-fn toml_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+/// By name. A directory that is absent has none, and one that cannot be read is an error.
+fn toml_files(dir: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for entry in lookup::unless_absent(fs_err::read_dir(folder))?.into_iter().flatten() {
+    for entry in lookup::unless_absent(fs_err::read_dir(dir))?.into_iter().flatten() {
         let path = entry?.path();
         if is_toml(&path) && lookup::is_file(&path)? {
             files.push(path);

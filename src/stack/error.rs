@@ -54,7 +54,7 @@ impl From<io::Error> for Error {
         match error.kind() {
             StorageFull | QuotaExceeded => Self::broken("disk-full", error.to_string()).hint(
                 "`gpuenv remove ENV` and then `gpuenv gc --older-than 0s` free the space of an environment that no job \
-                 uses; GPUENV_HOME chooses a folder on a larger disk",
+                 uses; GPUENV_HOME chooses a directory on a larger disk",
             ),
             PermissionDenied | ReadOnlyFilesystem => Self::broken("io", error.to_string())
                 .hint("check the path's permissions; GPUENV_HOME chooses where gpuenv keeps its own files"),

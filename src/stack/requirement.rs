@@ -132,7 +132,7 @@ fn dashed(component: Component, text: &str) -> Option<String> {
     }
 }
 
-/// `cu124` is 12.4 and `cu12` is 12, as in the names of wheels; `cuda-12.4` is the toolkit's folder.
+/// `cu124` is 12.4 and `cu12` is 12, as in the names of wheels; `cuda-12.4` is the toolkit's directory.
 fn cuda_tag(text: &str) -> Option<String> {
     let number = text.strip_prefix("cuda").or_else(|| text.strip_prefix("cu"))?.trim_start_matches(['-', ' ']);
     Some(match number.split_at_checked(2) {

@@ -49,7 +49,7 @@ impl Store {
         if own.contains_key(path) {
             return Ok(());
         }
-        let target = Path::new("..").join(path.strip_prefix(&self.folder).unwrap_or(path));
+        let target = Path::new("..").join(path.strip_prefix(&self.dir).unwrap_or(path));
         let stem = format!("{STEM}{}-{}-", NEIGHBOURS.as_deref().unwrap_or("unknown"), std::process::id());
         let make = |link: &Path| fs_err::os::unix::fs::symlink(&target, link);
         match self.make_area("tmp").and_then(|area| tempfile::Builder::new().prefix(&stem).make_in(area, make)) {
@@ -65,7 +65,7 @@ impl Store {
     /// The claims of every process.
     pub(super) fn all_claims(&self) -> Result<Vec<Claim>> {
         let mut claims = Vec::new();
-        for link in entries(&self.folder.join("tmp"))? {
+        for link in entries(&self.dir.join("tmp"))? {
             let name = file_name(&link);
             let Some(owner) = name.strip_prefix(STEM) else { continue };
             let Some(target) = link_target(&link)? else { continue };
@@ -75,7 +75,7 @@ impl Store {
                 Some(pid) if is_neighbour => test_kill_process(pid) != Err(Errno::SRCH),
                 _ => age(&link)?.is_some_and(|age| age < REMOTE_LIFE),
             };
-            claims.push(Claim { target: self.folder.join(target.strip_prefix("..").unwrap_or(&target)), link, holds });
+            claims.push(Claim { target: self.dir.join(target.strip_prefix("..").unwrap_or(&target)), link, holds });
         }
         Ok(claims)
     }

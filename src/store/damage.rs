@@ -12,7 +12,7 @@ use object::read::elf::FileHeader;
 use super::disk::{entries, file_name, link_target};
 use super::file_list::{FILE_LIST, FileList, ctime, mtime};
 use super::receipt::Stamp;
-use super::search_paths::library_folder;
+use super::search_paths::library_dir;
 use super::{Receipt, read_record, unless_damaged};
 use crate::stack::lookup::{exists, unless_absent};
 use crate::stack::{RECEIPT, Result, count};
@@ -95,8 +95,8 @@ impl Receipt {
 
     /// A file of the host's that the package links to, and that is gone.
     fn lost_on_host(&self, prefix: &Path) -> Result<Option<PathBuf>> {
-        for folder in ["bin", "include", "lib"].iter().filter(|_| self.origin.is_some()) {
-            for link in entries(&prefix.join(folder))? {
+        for dir in ["bin", "include", "lib"].iter().filter(|_| self.origin.is_some()) {
+            for link in entries(&prefix.join(dir))? {
                 let Some(target) = link_target(&link)?.filter(|target| target.is_absolute()) else { continue };
                 if unless_absent(fs_err::symlink_metadata(&target))?.is_none() {
                     return Ok(Some(target));
@@ -132,14 +132,14 @@ impl Receipt {
     /// promises.
     pub(super) fn find_key_files(&self, prefix: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
         let mut files = self.provides.clone();
-        for folder in ["bin", library_folder(self.component)] {
-            for path in entries(&prefix.join(folder))? {
+        for dir in ["bin", library_dir(self.component)] {
+            for path in entries(&prefix.join(dir))? {
                 // A `libx.so` that is a link serves only builds.
                 let is_opened = match file_name(&path).split_once(".so") {
                     Some((_, version)) => !version.is_empty() || link_target(&path)?.is_none(),
-                    None => folder == "bin",
+                    None => dir == "bin",
                 };
-                files.extend(is_opened.then(|| Path::new(folder).join(file_name(&path))));
+                files.extend(is_opened.then(|| Path::new(dir).join(file_name(&path))));
             }
         }
         let mut stamps = BTreeMap::new();

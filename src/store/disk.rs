@@ -24,8 +24,8 @@ pub fn write_json(path: &Path, data: &impl Serialize) -> Result<()> {
 
 /// Like [`write_whole`]. The file has these permission bits whatever the umask is.
 pub(super) fn write_with_bits(path: &Path, bytes: &[u8], bits: u32) -> Result<()> {
-    replace(path, |folder| {
-        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+    replace(path, |dir| {
+        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(dir)?;
         file.write_all(bytes)?;
         if let Some(earlier) = unless_absent(path.metadata())? {
             file.as_file().set_permissions(earlier.permissions())?;
@@ -39,15 +39,15 @@ pub(super) fn write_with_bits(path: &Path, bytes: &[u8], bits: u32) -> Result<()
 /// Points a link elsewhere in one rename, so that it is never missing.
 pub fn relink(link: &Path, target: &Path) -> Result<()> {
     let make = |path: &Path| std::os::unix::fs::symlink(target, path);
-    replace(link, |folder| Ok(tempfile::Builder::new().make_in(folder, make)?.into_temp_path()))
+    replace(link, |dir| Ok(tempfile::Builder::new().make_in(dir, make)?.into_temp_path()))
 }
 
 /// Renames what `make` leaves in the directory of `path` to `path`.
 fn replace(path: &Path, make: impl Fn(&Path) -> io::Result<tempfile::TempPath>) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs_err::metadata(folder)?;
+    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs_err::metadata(dir)?;
     loop {
-        match make(folder).map_err(cannot_write(path))?.persist(path) {
+        match make(dir).map_err(cannot_write(path))?.persist(path) {
             // `gc` took it for a leftover.
             Err(failure) if failure.error.kind() == ErrorKind::NotFound => {}
             Err(failure) => return Err(cannot_write(path)(failure.error).into()),
@@ -91,8 +91,8 @@ pub(super) fn link_target(path: &Path) -> io::Result<Option<PathBuf>> {
 }
 
 /// The entries of a directory, sorted; none where it is absent.
-pub(super) fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let listing = unless_absent(fs_err::read_dir(folder))?.into_iter().flatten();
+pub(super) fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let listing = unless_absent(fs_err::read_dir(dir))?.into_iter().flatten();
     let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     Ok(paths)

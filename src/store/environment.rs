@@ -63,12 +63,12 @@ spelled_as_text!(EnvName, { "type": "string" });
 
 impl Store {
     pub fn link_of(&self, name: &EnvName) -> PathBuf {
-        self.folder.join("envs").join(name.as_str())
+        self.dir.join("envs").join(name.as_str())
     }
 
     pub fn names(&self) -> Result<Vec<EnvName>> {
         let mut names = Vec::new();
-        for name in entries(&self.folder.join("envs"))?.iter().filter_map(|link| file_name(link).parse().ok()) {
+        for name in entries(&self.dir.join("envs"))?.iter().filter_map(|link| file_name(link).parse().ok()) {
             names.extend(self.has(&name)?.then_some(name));
         }
         Ok(names)
@@ -106,18 +106,15 @@ impl Store {
             Some(near) => format!("did you mean `{near}`? `gpuenv list` shows them all"),
             None => format!("`gpuenv list` shows the environments, and `gpuenv install --name {name}` makes this one"),
         };
-        Err(Error::input(
-            "unknown-environment",
-            format!("there is no environment `{name}` in {}", self.folder.display()),
-        )
-        .hint(hint))
+        Err(Error::input("unknown-environment", format!("there is no environment `{name}` in {}", self.dir.display()))
+            .hint(hint))
     }
 
     /// Like [`Self::existing`], for a command that goes on to use the environment's packages in another.
     pub fn claimed(&self, name: &EnvName) -> Result<Generation> {
         loop {
             let generation = self.existing(name)?;
-            self.claim(&generation.folder)?;
+            self.claim(&generation.dir)?;
             if self.generation_id(name)? == Some(generation.id()) {
                 return Ok(generation);
             }
@@ -143,7 +140,7 @@ impl Store {
     }
 
     pub fn current_link(&self) -> PathBuf {
-        self.folder.join("current")
+        self.dir.join("current")
     }
 
     pub fn current(&self) -> Result<Option<EnvName>> {
@@ -163,7 +160,7 @@ impl Store {
     }
 
     fn chosen(&self, link: &str) -> Result<Option<EnvName>> {
-        match link_target(&self.folder.join(link))?.and_then(|target| file_name(&target).parse().ok()) {
+        match link_target(&self.dir.join(link))?.and_then(|target| file_name(&target).parse().ok()) {
             Some(name) if self.has(&name)? => Ok(Some(name)),
             _ => Ok(None),
         }
@@ -174,7 +171,7 @@ impl Store {
         let target = |name: &EnvName| Path::new("envs").join(name.as_str());
         match self.current()? {
             Some(current) if current == *name => return Ok(false),
-            Some(current) => relink(&self.folder.join("previous"), &target(&current))?,
+            Some(current) => relink(&self.dir.join("previous"), &target(&current))?,
             None => {}
         }
         relink(&self.current_link(), &target(name))?;
@@ -197,8 +194,8 @@ mod tests {
 
     #[test]
     fn a_reader_never_finds_current_missing_during_a_thousand_switches() {
-        let folder = tempfile::tempdir().unwrap();
-        let (store, done) = (Store::open(folder.path().to_owned()).unwrap(), AtomicBool::new(false));
+        let dir = tempfile::tempdir().unwrap();
+        let (store, done) = (Store::open(dir.path().to_owned()).unwrap(), AtomicBool::new(false));
         let names: [EnvName; 2] = ["a", "b"].map(|name| name.parse().unwrap());
         for name in &names {
             store.stage(name, Default::default()).unwrap().commit().unwrap();

@@ -120,19 +120,19 @@ impl FileList {
         }
         for Damaged { file, .. } in damaged {
             let path = prefix.join(file);
-            let folder = path.parent().unwrap_or(prefix);
-            fs_err::create_dir_all(folder)?;
+            let dir = path.parent().unwrap_or(prefix);
+            fs_err::create_dir_all(dir)?;
             match &self.files[file] {
                 Entry::Link(target) => relink(&path, target)?,
                 // The fresh copy stays whole, since it is published instead if the repair fails.
                 Entry::File { .. } => {
-                    let copy = tempfile::NamedTempFile::new_in(folder)?;
+                    let copy = tempfile::NamedTempFile::new_in(dir)?;
                     fs_err::copy(fresh_prefix.join(file), copy.path())?;
                     copy.as_file().sync_all()?;
                     fs_err::rename(copy.path(), &path)?;
                 }
             }
-            sync_directory(folder)?;
+            sync_directory(dir)?;
         }
         Ok(true)
     }

@@ -1,4 +1,4 @@
-//! An immutable set of packages: a folder with one link for each role, such as `cuda` and `mpi`.
+//! An immutable set of packages: a directory with one link for each role, such as `cuda` and `mpi`.
 
 use std::path::{Path, PathBuf};
 
@@ -34,7 +34,7 @@ pub struct Contents {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
-    /// Its folder under `pkgs/`.
+    /// Its directory under `pkgs/`.
     pub package: String,
     pub receipt: Receipt,
 }
@@ -49,10 +49,10 @@ pub struct HostCompiler {
 }
 
 impl HostCompiler {
-    /// Makes this the compiler that nvcc and mpicc find by name, once `folder` is first on `PATH`.
-    pub fn link_into(&self, folder: &Path) -> Result<()> {
+    /// Makes this the compiler that nvcc and mpicc find by name, once `dir` is first on `PATH`.
+    pub fn link_into(&self, dir: &Path) -> Result<()> {
         for (name, program) in [("cc", &self.cc), ("gcc", &self.cc), ("c++", &self.cxx), ("g++", &self.cxx)] {
-            symlink(program, folder.join(name))?;
+            symlink(program, dir.join(name))?;
         }
         Ok(())
     }
@@ -91,13 +91,13 @@ impl Contents {
 
 #[derive(Clone, Debug, Default)]
 pub struct Generation {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub contents: Contents,
 }
 
 impl Generation {
     pub fn id(&self) -> String {
-        file_name(&self.folder)
+        file_name(&self.dir)
     }
 
     /// One of its own links, or its launcher, that is gone or damaged.
@@ -108,13 +108,13 @@ impl Generation {
                 return Ok(Some(link));
             }
         }
-        let path = self.folder.join(LAUNCHER);
+        let path = self.dir.join(LAUNCHER);
         Ok((!launcher::is_whole(&path)?).then_some(path))
     }
 
     /// The link to a member's package.
     pub fn prefix_of(&self, receipt: &Receipt) -> PathBuf {
-        self.folder.join(receipt.component.role())
+        self.dir.join(receipt.component.role())
     }
 }
 
@@ -122,7 +122,7 @@ impl Generation {
 pub struct Staged {
     pub generation: Generation,
     name: EnvName,
-    folder: Temporary,
+    dir: Temporary,
     /// It holds the claims on the generation and its packages.
     store: Store,
 }
@@ -130,29 +130,29 @@ pub struct Staged {
 impl Staged {
     /// Makes it the environment's generation.
     pub fn commit(self) -> Result<()> {
-        self.folder.keep();
+        self.dir.keep();
         self.store.point(&self.name, &self.generation)
     }
 }
 
 impl Store {
-    pub(super) fn generation_folder(&self, id: &str) -> PathBuf {
-        self.folder.join("generations").join(id)
+    pub(super) fn generation_dir(&self, id: &str) -> PathBuf {
+        self.dir.join("generations").join(id)
     }
 
     pub fn generation(&self, id: &str) -> Result<Option<Generation>> {
-        let folder = self.generation_folder(id);
-        Ok(read_record(&folder.join(RECORD))?.map(|contents| Generation { contents, folder }))
+        let dir = self.generation_dir(id);
+        Ok(read_record(&dir.join(RECORD))?.map(|contents| Generation { contents, dir }))
     }
 
     /// The environment's next generation, whole and on the disk. The packages must have been claimed.
     pub fn stage(&self, name: &EnvName, contents: Contents) -> Result<Staged> {
         let contents = Contents { previous: self.intact(name)?.map(|before| before.id()), ..contents };
-        // The folder's name ends up in search paths and in MPI's launch command, so it is kept plain.
+        // The directory's name ends up in search paths and in MPI's launch command, so it is kept plain.
         let stem = name.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-        let folder = self.unique_folder("generations", &stem)?;
+        let dir = self.unique_dir("generations", &stem)?;
         // Whoever runs `gc` in a shared store must be able to see which packages it needs.
-        let (path, shared) = (folder.path(), self.shared_bits()?);
+        let (path, shared) = (dir.path(), self.shared_bits()?);
         add_bits(path, shared & 0o555)?;
         for member in &contents.members {
             symlink(Path::new("../../pkgs").join(&member.package), path.join(member.receipt.component.role()))?;
@@ -166,8 +166,8 @@ impl Store {
         write_with_bits(&path.join(LAUNCHER), launcher::script(path, &contents).as_bytes(), 0o755)?;
         write_with_bits(&path.join(RECORD), &serde_json::to_vec_pretty(&contents)?, shared & 0o444)?;
         sync_directory(path)?;
-        sync_directory(&self.folder.join("generations"))?;
-        let generation = Generation { folder: path.to_owned(), contents };
-        Ok(Staged { generation, name: name.clone(), folder, store: self.clone() })
+        sync_directory(&self.dir.join("generations"))?;
+        let generation = Generation { dir: path.to_owned(), contents };
+        Ok(Staged { generation, name: name.clone(), dir, store: self.clone() })
     }
 }

@@ -19,19 +19,19 @@ pub(super) fn is_whole(launcher: &Path) -> std::io::Result<bool> {
     Ok(unless_absent(fs_err::read(launcher))?.is_some_and(|script| script.ends_with(LAST_LINE.as_bytes())))
 }
 
-pub(super) fn script(folder: &Path, contents: &Contents) -> String {
+pub(super) fn script(dir: &Path, contents: &Contents) -> String {
     let needs = contents.receipts().flat_map(|receipt| {
-        let prefix = folder.join(receipt.component.role());
+        let prefix = dir.join(receipt.component.role());
         receipt.checked_files().map(move |(file, stamp)| {
             let test = if stamp.is_some_and(|stamp| stamp.size > 0) { "-s" } else { "-e" };
             format!("need {test} {}\n", quote(&prefix.join(file).display().to_string()))
         })
     });
-    let paths = SearchPaths::of(folder, contents);
+    let paths = SearchPaths::of(dir, contents);
     let lists = paths
         .prepend
         .iter()
-        .map(|(name, folders)| format!("export {name}={}\"${{{name}:+:${name}}}\"\n", quote(&folders.join(":"))));
+        .map(|(name, dirs)| format!("export {name}={}\"${{{name}:+:${name}}}\"\n", quote(&dirs.join(":"))));
     let values = paths.set.iter().map(|(name, value)| format!("export {name}={}\n", quote(value)));
     let defaults =
         paths.defaults.iter().map(|(name, value)| format!("[ -n \"${name}\" ] || export {name}={}\n", quote(value)));

@@ -40,7 +40,7 @@ pub use search_paths::SearchPaths;
 const MARKER: &str = "store.json";
 const RANDOM_LETTERS: usize = 8;
 
-/// Marks a folder as a store, so that `gc` never runs in one that gpuenv did not make.
+/// Marks a directory as a store, so that `gc` never runs in one that gpuenv did not make.
 #[derive(Serialize, Deserialize)]
 struct Marker {
     format: Format,
@@ -48,55 +48,52 @@ struct Marker {
 
 #[derive(Clone, Debug)]
 pub struct Store {
-    folder: PathBuf,
+    dir: PathBuf,
     claims: claim::OwnClaims,
 }
 
 impl Store {
     /// Creates nothing. A store of a newer format is refused.
-    pub fn open(folder: PathBuf) -> Result<Self> {
-        if folder.to_str().is_none_or(|path| path.contains([':', '\n'])) {
-            return Err(Error::input(
-                "store-path",
-                format!("the store's path {folder:?} cannot stand in a search path"),
-            )
-            .hint("set GPUENV_HOME to a folder whose path is UTF-8 and has no colon"));
+    pub fn open(dir: PathBuf) -> Result<Self> {
+        if dir.to_str().is_none_or(|path| path.contains([':', '\n'])) {
+            return Err(Error::input("store-path", format!("the store's path {dir:?} cannot stand in a search path"))
+                .hint("set GPUENV_HOME to a directory whose path is UTF-8 and has no colon"));
         }
-        let store = Self { folder, claims: Default::default() };
+        let store = Self { dir, claims: Default::default() };
         if store.is_made()? {
-            Document::read(&store.folder.join(MARKER))?.json::<Marker>()?;
+            Document::read(&store.dir.join(MARKER))?.json::<Marker>()?;
         }
         Ok(store)
     }
 
     pub fn path(&self) -> &Path {
-        &self.folder
+        &self.dir
     }
 
     fn is_made(&self) -> io::Result<bool> {
-        exists(&self.folder.join(MARKER))
+        exists(&self.dir.join(MARKER))
     }
 
     /// The permission bits of the store's directory where others may write to it, and otherwise none.
     ///
     /// What all users of such a store must write or read gets these bits, whatever the umask of the user who makes it.
     fn shared_bits(&self) -> io::Result<u32> {
-        let mode = fs_err::metadata(&self.folder)?.mode() & 0o7777;
+        let mode = fs_err::metadata(&self.dir)?.mode() & 0o7777;
         Ok(if mode & 0o022 == 0 { 0 } else { mode })
     }
 
-    /// A folder of the store, made with the store itself where they are missing.
+    /// A directory of the store, made with the store itself where they are missing.
     fn area(&self, name: &str) -> Result<PathBuf> {
-        fs_err::create_dir_all(&self.folder)?;
+        fs_err::create_dir_all(&self.dir)?;
         if !self.is_made()? {
             let marker = serde_json::to_vec_pretty(&Marker { format: Format })?;
-            disk::write_with_bits(&self.folder.join(MARKER), &marker, self.shared_bits()? & 0o444)?;
+            disk::write_with_bits(&self.dir.join(MARKER), &marker, self.shared_bits()? & 0o444)?;
         }
         Ok(self.make_area(name)?)
     }
 
     fn make_area(&self, name: &str) -> io::Result<PathBuf> {
-        let mut area = self.folder.clone();
+        let mut area = self.dir.clone();
         for part in name.split('/') {
             area.push(part);
             match fs_err::create_dir(&area) {
@@ -117,22 +114,22 @@ impl Store {
 
     /// Where the cache has, or would have, the file with this hash.
     pub fn cached(&self, sha256: &str, file: &str) -> PathBuf {
-        let folder = self.folder.join("cache/files").join(sha256);
-        if exists(&folder).unwrap_or(false) {
+        let dir = self.dir.join("cache/files").join(sha256);
+        if exists(&dir).unwrap_or(false) {
             // Without the claim the file is still read, and at worst the install has to be run again.
-            let _ = self.claim(&folder);
+            let _ = self.claim(&dir);
         }
-        folder.join(file)
+        dir.join(file)
     }
 
     /// Files dropped here are used as those of a mirror are. gpuenv never makes or cleans it.
-    pub fn drop_folder(&self) -> PathBuf {
-        self.folder.join("mirror")
+    pub fn drop_dir(&self) -> PathBuf {
+        self.dir.join("mirror")
     }
 
-    /// A folder on the store's disk, removed when dropped.
+    /// A directory on the store's disk, removed when dropped.
     pub fn scratch(&self) -> Result<Temporary> {
-        self.unique_folder("tmp", "gpuenv")
+        self.unique_dir("tmp", "gpuenv")
     }
 
     /// A new log file that is kept.
@@ -149,7 +146,7 @@ impl Store {
     }
 
     /// `<area>/<stem>-<random>`. It is claimed before it exists, so that `gc` never finds it unclaimed.
-    fn unique_folder(&self, area: &str, stem: &str) -> Result<Temporary> {
+    fn unique_dir(&self, area: &str, stem: &str) -> Result<Temporary> {
         let make = |path: &Path| self.claim(path).and_then(|()| fs_err::create_dir(path));
         let made = tempfile::Builder::new()
             .prefix(&format!("{stem}-"))

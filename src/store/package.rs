@@ -14,7 +14,7 @@ pub struct Package {
 }
 
 impl Package {
-    /// Its folder's name, `<key>-<random>`.
+    /// Its directory's name, `<key>-<random>`.
     pub fn id(&self) -> String {
         file_name(&self.prefix)
     }
@@ -43,13 +43,13 @@ pub enum Reuse {
 
 /// A package being made. Dropping it removes it.
 pub struct Draft {
-    folder: Temporary,
+    dir: Temporary,
     key: String,
 }
 
 impl Draft {
     pub fn prefix(&self) -> &Path {
-        self.folder.path()
+        self.dir.path()
     }
 
     pub fn key(&self) -> &str {
@@ -59,7 +59,7 @@ impl Draft {
 
 impl Store {
     fn in_pkgs(&self, name: &str) -> PathBuf {
-        self.folder.join("pkgs").join(name)
+        self.dir.join("pkgs").join(name)
     }
 
     /// By its id, whatever state its files are in. `None` where it has no receipt.
@@ -94,7 +94,7 @@ impl Store {
     /// The published packages in which this user finds what their recipes promise. Their other files are not checked.
     pub fn usable_packages(&self) -> Result<Vec<Package>> {
         let mut usable = Vec::new();
-        for link in entries(&self.folder.join("pkgs"))? {
+        for link in entries(&self.dir.join("pkgs"))? {
             let Some(id) = self.published_id(&file_name(&link))? else { continue };
             match self.package(&id) {
                 // An install that needs another user's private package says so.
@@ -107,7 +107,7 @@ impl Store {
     }
 
     pub fn draft(&self, key: &str) -> Result<Draft> {
-        Ok(Draft { folder: self.unique_folder("pkgs", key)?, key: key.to_owned() })
+        Ok(Draft { dir: self.unique_dir("pkgs", key)?, key: key.to_owned() })
     }
 
     /// Makes the draft the package of its key, once all its files are on the disk. The loser of a race gets the
@@ -139,8 +139,8 @@ impl Store {
             }
             other => other?,
         }
-        let package = Package { prefix: draft.folder.keep(), receipt };
-        sync_directory(&self.folder.join("pkgs"))?;
+        let package = Package { prefix: draft.dir.keep(), receipt };
+        sync_directory(&self.dir.join("pkgs"))?;
         Ok(package)
     }
 

@@ -39,7 +39,7 @@ pub struct Receipt {
     pub packages: Vec<String>,
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
-    /// The folders under `pkgs/` that its files refer to.
+    /// The directories under `pkgs/` that its files refer to.
     #[serde(default)]
     pub dependencies: Vec<String>,
     /// The files that its recipe promises, below its prefix. It is damaged once one is gone.

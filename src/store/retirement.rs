@@ -11,17 +11,17 @@ use crate::stack::lookup::exists;
 
 impl Store {
     pub(super) fn retirement_mark(&self, id: &str) -> PathBuf {
-        self.folder.join("retired").join(id)
+        self.dir.join("retired").join(id)
     }
 
     /// Notes for `gc` that jobs may have started in this generation until now.
     pub(super) fn retire(&self, id: &str) -> Result<()> {
-        if !exists(&self.generation_folder(id))? {
+        if !exists(&self.generation_dir(id))? {
             return Ok(());
         }
         match self.area("retired").and_then(|_| write_whole(&self.retirement_mark(id), b"")) {
             // The disk is full, or the mark is another user's. `gc` also goes by the generation's own time.
-            Err(_) if touch(&self.generation_folder(id)).is_ok() => Ok(()),
+            Err(_) if touch(&self.generation_dir(id)).is_ok() => Ok(()),
             outcome => outcome,
         }
     }
@@ -29,13 +29,13 @@ impl Store {
     /// The generation before `now`, claimed where it is going to be used. `None` once `gc` has begun to remove it.
     pub fn earlier_generation(&self, now: &Generation, claim: bool) -> Result<Option<Generation>> {
         let Some(id) = &now.contents.previous else { return Ok(None) };
-        claim.then(|| self.claim(&self.generation_folder(id))).transpose()?;
+        claim.then(|| self.claim(&self.generation_dir(id))).transpose()?;
         if exists(&self.retirement_mark(id))? { self.generation(id) } else { Ok(None) }
     }
 
     /// Keeps a generation for as long as its environment exists, for a saved file that can't tell when it is gone.
     pub fn pin(&self, name: &EnvName, generation: &Generation) -> Result<()> {
-        let (pin, target) = (self.folder.join("pins").join(generation.id()), Path::new("../envs").join(name.as_str()));
+        let (pin, target) = (self.dir.join("pins").join(generation.id()), Path::new("../envs").join(name.as_str()));
         if link_target(&pin)?.is_none() {
             self.area("pins")?;
             relink(&pin, &target)?;
@@ -46,7 +46,7 @@ impl Store {
     /// The id of each pinned generation, with the name of its environment.
     pub(super) fn pins(&self) -> Result<Vec<(String, String)>> {
         let mut pins = Vec::new();
-        for pin in entries(&self.folder.join("pins"))?.iter().filter(|pin| !file_name(pin).starts_with('.')) {
+        for pin in entries(&self.dir.join("pins"))?.iter().filter(|pin| !file_name(pin).starts_with('.')) {
             let target = link_target(pin)?.filter(|target| target.starts_with("../envs"));
             pins.extend(target.map(|target| (file_name(pin), file_name(&target))));
         }
@@ -61,7 +61,7 @@ impl Store {
     pub(super) fn unpin(&self, only: Option<&EnvName>) -> Result<()> {
         for (id, _) in self.pins()?.iter().filter(|(_, name)| only.is_none_or(|only| only.as_str() == name)) {
             self.retire(id)?;
-            unlink(&self.folder.join("pins").join(id))?;
+            unlink(&self.dir.join("pins").join(id))?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::stack::lookup::is_dir;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SearchPaths {
-    /// Folders that go in front of each list, such as `PATH`.
+    /// Directories that go in front of each list, such as `PATH`.
     pub prepend: BTreeMap<&'static str, Vec<String>>,
     pub set: BTreeMap<String, String>,
     /// Set only where the user has not.
@@ -18,27 +18,27 @@ pub struct SearchPaths {
 }
 
 impl SearchPaths {
-    /// The variables that are lists of folders.
+    /// The variables that are lists of directories.
     pub const LISTS: [&str; 6] =
         ["PATH", "CPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"];
 
     /// Those of one generation, which never change.
-    pub fn of(folder: &Path, contents: &Contents) -> Self {
+    pub fn of(dir: &Path, contents: &Contents) -> Self {
         let mut paths = Self::default();
-        paths.add_folder("PATH", &folder.join("bin"), may_exist);
+        paths.add_dir("PATH", &dir.join("bin"), may_exist);
         for receipt in contents.receipts() {
-            paths.add_package(&folder.join(receipt.component.role()), receipt);
+            paths.add_package(&dir.join(receipt.component.role()), receipt);
         }
-        paths.add_settings(folder, contents);
+        paths.add_settings(dir, contents);
         paths
     }
 
     /// Those of a link that may later lead to any generation, so they have a place for every role.
     pub fn following(link: &Path, contents: &Contents) -> Self {
         let mut paths = Self::default();
-        paths.add_folder("PATH", &link.join("bin"), |_| true);
+        paths.add_dir("PATH", &link.join("bin"), |_| true);
         for component in Component::ALL.iter().filter(|one| **one >= Component::Cuda && **one != Component::Mpich) {
-            paths.add_folders(&link.join(component.role()), *component, |_| true);
+            paths.add_dirs(&link.join(component.role()), *component, |_| true);
         }
         contents.receipts().for_each(|receipt| paths.add_variables(&link.join(receipt.component.role()), receipt));
         paths.add_settings(link, contents);
@@ -46,14 +46,14 @@ impl SearchPaths {
     }
 
     pub fn add_package(&mut self, prefix: &Path, receipt: &Receipt) {
-        self.add_folders(prefix, receipt.component, may_exist);
+        self.add_dirs(prefix, receipt.component, may_exist);
         self.add_variables(prefix, receipt);
     }
 
     /// Never `stubs/` or `compat/`: either would hide the driver's own libcuda.
-    fn add_folders(&mut self, prefix: &Path, component: Component, wanted: fn(&Path) -> bool) {
-        let lib = prefix.join(library_folder(component));
-        let folders = [
+    fn add_dirs(&mut self, prefix: &Path, component: Component, wanted: fn(&Path) -> bool) {
+        let lib = prefix.join(library_dir(component));
+        let dirs = [
             prefix.join("bin"),
             prefix.join("include"),
             lib.clone(),
@@ -61,14 +61,14 @@ impl SearchPaths {
             lib.join("pkgconfig"),
             prefix.into(),
         ];
-        for (variable, folder) in Self::LISTS.into_iter().zip(folders) {
-            self.add_folder(variable, &folder, wanted);
+        for (variable, dir) in Self::LISTS.into_iter().zip(dirs) {
+            self.add_dir(variable, &dir, wanted);
         }
     }
 
-    pub fn add_folder(&mut self, variable: &'static str, folder: &Path, wanted: fn(&Path) -> bool) {
-        if wanted(folder) {
-            self.prepend.entry(variable).or_default().push(folder.display().to_string());
+    pub fn add_dir(&mut self, variable: &'static str, dir: &Path, wanted: fn(&Path) -> bool) {
+        if wanted(dir) {
+            self.prepend.entry(variable).or_default().push(dir.display().to_string());
         }
     }
 
@@ -78,7 +78,7 @@ impl SearchPaths {
             .extend(receipt.env.iter().map(|(name, value)| (name.clone(), value.replace(Receipt::PREFIX, &prefix))));
     }
 
-    fn add_settings(&mut self, folder: &Path, contents: &Contents) {
+    fn add_settings(&mut self, dir: &Path, contents: &Contents) {
         if let Some(compiler) = &contents.compiler {
             self.set_compiler(&compiler.cxx);
         }
@@ -94,7 +94,7 @@ impl SearchPaths {
                 ..5 => ("OMPI_MCA_orte_launch_agent", "orted"),
                 _ => ("PRTE_MCA_prte_launch_agent", "prted"),
             };
-            let launcher = quote(&folder.join(LAUNCHER).display().to_string());
+            let launcher = quote(&dir.join(LAUNCHER).display().to_string());
             self.defaults.insert(variable.into(), format!("{launcher} {daemon}"));
         }
     }
@@ -103,32 +103,32 @@ impl SearchPaths {
         self.set.extend(["NVCC_CCBIN", "CUDAHOSTCXX"].map(|name| (name.to_owned(), cxx.display().to_string())));
     }
 
-    /// `old` with this variable's folders in front, each once, and no empty entry, which would mean the working folder.
-    pub fn joined(folders: &[String], old: Option<&str>) -> String {
+    /// `old` with this variable's directories in front, each once, and no empty entry, which would mean the working directory.
+    pub fn joined(dirs: &[String], old: Option<&str>) -> String {
         let kept = old
             .unwrap_or_default()
             .split(':')
-            .filter(|entry| !entry.is_empty() && !folders.iter().any(|folder| folder == entry));
-        folders.iter().map(String::as_str).chain(kept).collect::<Vec<_>>().join(":")
+            .filter(|entry| !entry.is_empty() && !dirs.iter().any(|dir| dir == entry));
+        dirs.iter().map(String::as_str).chain(kept).collect::<Vec<_>>().join(":")
     }
 
     /// The variables that change, given the `old` ones.
     pub fn over(&self, old: &BTreeMap<String, String>) -> BTreeMap<String, String> {
         let mut changed = self.set.clone();
         changed.extend(self.defaults.clone().into_iter().filter(|(name, _)| !old.contains_key(name)));
-        for (name, folders) in &self.prepend {
-            changed.insert((*name).to_owned(), Self::joined(folders, old.get(*name).map(String::as_str)));
+        for (name, dirs) in &self.prepend {
+            changed.insert((*name).to_owned(), Self::joined(dirs, old.get(*name).map(String::as_str)));
         }
         changed
     }
 }
 
 /// The directory of a package that goes on the loader's path.
-pub(super) fn library_folder(component: Component) -> &'static str {
+pub(super) fn library_dir(component: Component) -> &'static str {
     if component == Component::Cuda { "lib64" } else { "lib" }
 }
 
 /// One that can't be read stays on the path, where the shell or the loader names it.
-fn may_exist(folder: &Path) -> bool {
-    is_dir(folder).unwrap_or(true)
+fn may_exist(dir: &Path) -> bool {
+    is_dir(dir).unwrap_or(true)
 }

@@ -17,7 +17,7 @@ pub const SAVED: &str = "GPUENV_SAVED";
 #[derive(Serialize, Deserialize)]
 struct Change {
     old: Option<String>,
-    /// The folders put in front, where the variable is a search path.
+    /// The directories put in front, where the variable is a search path.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     added: Vec<String>,
     /// The value given, where it is not.
@@ -57,7 +57,7 @@ pub fn deactivate(variables: &Variables) -> Variables {
             let was_there = |entry: &str| old.iter().flat_map(|old| old.split(':')).any(|earlier| earlier == entry);
             let kept = now
                 .split(':')
-                .filter(|entry| !entry.is_empty() && (was_there(entry) || !added.iter().any(|folder| folder == entry)));
+                .filter(|entry| !entry.is_empty() && (was_there(entry) || !added.iter().any(|dir| dir == entry)));
             Some(kept.collect::<Vec<_>>().join(":")).filter(|list| !list.is_empty())
         };
         variables.extend(restored.map(|value| (name, value)));

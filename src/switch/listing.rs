@@ -59,7 +59,7 @@ impl Switchboard<'_> {
     /// `path` is the shell's `PATH`, which shows the active environment.
     pub fn environments(&self, store: &Store, path: &str) -> Result<Vec<ListedEnvironment>> {
         let is_on_path =
-            |folder: &Path| folder.is_absolute() && std::env::split_paths(path).any(|entry| entry.starts_with(folder));
+            |dir: &Path| dir.is_absolute() && std::env::split_paths(path).any(|entry| entry.starts_with(dir));
         let mut listed = Vec::new();
         for name in store.names()? {
             let mut generation = Generation::default();
@@ -80,7 +80,7 @@ impl Switchboard<'_> {
                 current,
                 whole,
                 unreadable,
-                active: is_on_path(&generation.folder) || (current && is_on_path(&store.current_link())),
+                active: is_on_path(&generation.dir) || (current && is_on_path(&store.current_link())),
                 stack: contents.versions(),
                 bytes: prefixes.map(|prefix| size_on_disk(&prefix)).sum(),
                 driver: if whole {
@@ -88,14 +88,14 @@ impl Switchboard<'_> {
                 } else {
                     Status::Skip
                 },
-                path: generation.folder,
+                path: generation.dir,
                 name,
             });
         }
         Ok(listed)
     }
 
-    /// `image` is the folder that the installs' paths are inside; sizes need it.
+    /// `image` is the directory that the installs' paths are inside; sizes need it.
     pub fn toolkits(&self, installs: &[Install], image: Option<&Path>) -> Vec<ListedToolkit> {
         let size = |install: &Install| Some(size_on_disk(&image?.join(install.prefix.strip_prefix("/").ok()?)));
         let listed = |install: &Install| ListedToolkit {

@@ -32,7 +32,7 @@ pub struct Switched {
     /// Under `--dry-run`, whether it would change anything.
     pub changed: bool,
     pub dry_run: bool,
-    /// An environment's name, a toolkit's folder under `--system`, or for `rollback` the versions.
+    /// An environment's name, a toolkit's directory under `--system`, or for `rollback` the versions.
     pub before: Option<String>,
     pub after: Option<String>,
     /// What `--system` runs, as argument lists.

@@ -49,8 +49,8 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
 }
 
 pub fn after_system_switch(variables: &Variables) -> Vec<Finding> {
-    let shadow = |(name, folder): (&str, &str)| {
-        let ours = format!("{}/{folder}", super::system::LINK);
+    let shadow = |(name, dir): (&str, &str)| {
+        let ours = format!("{}/{dir}", super::system::LINK);
         Some(shadowed(name, std::slice::from_ref(&ours), variables)?.fix(format!("Put {ours} before it on {name}")))
     };
     [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib64")].into_iter().filter_map(shadow).collect()
@@ -60,17 +60,17 @@ fn entries(name: &str, variables: &Variables) -> impl Iterator<Item = PathBuf> {
     variables.get(name).into_iter().flat_map(std::env::split_paths)
 }
 
-/// The first of our files that a folder earlier in the list also has, or else why that could not be checked.
+/// The first of our files that a directory earlier in the list also has, or else why that could not be checked.
 fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Finding> {
     let mut unread = None;
-    let rival = ours.iter().map(Path::new).find_map(|folder| {
+    let rival = ours.iter().map(Path::new).find_map(|dir| {
         let earlier: Vec<PathBuf> = entries(variable, variables)
-            .take_while(|entry| entry != folder)
+            .take_while(|entry| entry != dir)
             .filter(|entry| !ours.iter().any(|own| entry == Path::new(own)))
             .collect();
-        let names = noting(&mut unread, names_in(folder))?;
+        let names = noting(&mut unread, names_in(dir))?;
         let wins = |rival: &PathBuf| {
-            rival.canonicalize().ok() != rival.file_name().and_then(|name| folder.join(name).canonicalize().ok())
+            rival.canonicalize().ok() != rival.file_name().and_then(|name| dir.join(name).canonicalize().ok())
         };
         let mut is_there = |copy: &PathBuf| noting(&mut unread, lookup::is_file(copy)) == Some(true);
         let first_copy = |name| earlier.iter().map(|entry| entry.join(name)).find(&mut is_there);
@@ -78,13 +78,15 @@ fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Fi
     });
     let (status, summary) = match rival {
         Some(rival) => (Status::Warn, format!("{} is earlier on {variable}, and still wins", rival.display())),
-        None => (Status::Skip, format!("not checked: whether a folder earlier on {variable} still wins: {}", unread?)),
+        None => {
+            (Status::Skip, format!("not checked: whether a directory earlier on {variable} still wins: {}", unread?))
+        }
     };
     Some(Finding::new(status, "use.shadowed", variable, summary))
 }
 
-fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
-    let listing = lookup::unless_absent(fs_err::read_dir(folder))?;
+fn names_in(dir: &Path) -> io::Result<BTreeSet<OsString>> {
+    let listing = lookup::unless_absent(fs_err::read_dir(dir))?;
     listing.into_iter().flatten().map(|entry| Ok(entry?.file_name())).collect()
 }
 
@@ -98,9 +100,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_earlier_folder_that_cannot_be_read_is_named() {
-        let folder = tempfile::tempdir().unwrap();
-        let [ours, earlier] = ["ours", "earlier"].map(|name| folder.path().join(name).display().to_string());
+    fn an_earlier_directory_that_cannot_be_read_is_named() {
+        let dir = tempfile::tempdir().unwrap();
+        let [ours, earlier] = ["ours", "earlier"].map(|name| dir.path().join(name).display().to_string());
         std::fs::create_dir(&ours).unwrap();
         std::fs::write(format!("{ours}/nvcc"), "").unwrap();
         std::os::unix::fs::symlink(&earlier, &earlier).unwrap();

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct SystemLink {
     root: Root,
-    /// The image's folder; `None` on this machine.
+    /// The image's directory; `None` on this machine.
     image: Option<PathBuf>,
 }
 
@@ -31,7 +31,7 @@ impl SystemLink {
         if link.root.exists(LINK) && link.root.read_link(LINK).is_none() {
             return Err(Error::input(
                 "not-a-link",
-                format!("{} is a real folder, and is never replaced", link.outside(LINK)?.display()),
+                format!("{} is a real directory, and is never replaced", link.outside(LINK)?.display()),
             )
             .hint("rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again"));
         }
@@ -84,9 +84,9 @@ impl SystemLink {
     }
 
     pub fn check_access(&self) -> Result<()> {
-        let folder = self.outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
-        rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).map_err(|_| {
-            Error::input("needs-root", format!("--system must write to {}, and this user may not", folder.display()))
+        let dir = self.outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
+        rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).map_err(|_| {
+            Error::input("needs-root", format!("--system must write to {}, and this user may not", dir.display()))
                 .hint("run it with sudo, or leave out --system to switch for this user alone")
         })
     }
@@ -115,13 +115,13 @@ impl SystemLink {
         [DPKG_RECORD, RPM_RECORD].into_iter().find_map(|record| Some((record, self.root.text(record)?)))
     }
 
-    /// A path of the image as this machine sees it. Its folder is resolved inside the image, so no link leads out.
+    /// A path of the image as this machine sees it. Its directory is resolved inside the image, so no link leads out.
     fn outside(&self, path: &str) -> Result<PathBuf> {
-        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        let (dir, name) = path.rsplit_once('/').unwrap_or_default();
         let inside = self
             .root
-            .resolve(folder)
-            .ok_or_else(|| Error::input("bad-root", format!("there is no {folder} in this system")))?
+            .resolve(dir)
+            .ok_or_else(|| Error::input("bad-root", format!("there is no {dir} in this system")))?
             .join(name);
         Ok(self
             .image
@@ -132,7 +132,7 @@ impl SystemLink {
 
 fn run(words: &[String]) -> Result<()> {
     let Some((program, arguments)) = words.split_first() else { return Ok(()) };
-    // An ordinary user's PATH lacks the administrator's folders.
+    // An ordinary user's PATH lacks the administrator's directories.
     let path =
         format!("{}:/usr/sbin:/sbin:/usr/bin:/bin", std::env::var("PATH").unwrap_or_else(|_| "/usr/sbin".to_owned()));
     let output = process::run(Command::new(program).args(arguments).env("PATH", path), PATIENCE)?;

@@ -49,12 +49,12 @@ pub struct Build<'a> {
 impl Build<'_> {
     /// The program from the cache, or newly built. Where there is none, `probe`'s finding says why.
     pub fn program(&self, session: &Session, probe: Probe) -> Result<Program, Box<Finding>> {
-        let build = |folder: &Path| {
-            self.sources.iter().try_for_each(|(name, text)| fs_err::write(folder.join(name), text))?;
+        let build = |dir: &Path| {
+            self.sources.iter().try_for_each(|(name, text)| fs_err::write(dir.join(name), text))?;
             let mut command = session.command(&self.compiler);
-            command.args(&self.arguments).args(["-o", OUTPUT]).current_dir(folder);
+            command.args(&self.arguments).args(["-o", OUTPUT]).current_dir(dir);
             let output = process::run(&mut command, session.options.timeout)?;
-            if output.end.success() && lookup::is_file(&folder.join(OUTPUT))? {
+            if output.end.success() && lookup::is_file(&dir.join(OUTPUT))? {
                 return Ok(());
             }
             let compiler = self.compiler.file_name().unwrap_or_default().display();
@@ -83,10 +83,10 @@ impl Build<'_> {
         hash.update(format!("{:?}", session.facts.software.glibc));
         stamp(&mut hash, &self.compiler, 0);
         for install in &self.against {
-            // Below the top of a shared folder such as /usr/lib lies the whole system.
+            // Below the top of a shared directory such as /usr/lib lies the whole system.
             let depth = if install.shared { 1 } else { usize::MAX };
             let parts = [&install.bin, &install.include, &install.lib];
-            parts.into_iter().flatten().for_each(|folder| stamp(&mut hash, folder, depth));
+            parts.into_iter().flatten().for_each(|dir| stamp(&mut hash, dir, depth));
             stamp(&mut hash, &install.prefix.join("nvvm"), 2);
         }
         hex::encode(&hash.finalize()[..8])
@@ -106,16 +106,16 @@ pub fn own_program(session: &Session) -> io::Result<Program> {
     let (own, mut hash) = (std::env::current_exe()?, Sha256::new());
     stamp(&mut hash, &own, 0);
     let name = format!("gpuenv-{}", hex::encode(&hash.finalize()[..8]));
-    kept(session, &name, |folder| fs_err::copy(&own, folder.join(OUTPUT)).map(drop))
+    kept(session, &name, |dir| fs_err::copy(&own, dir.join(OUTPUT)).map(drop))
 }
 
-/// A new folder beside the programs, or in the temporary folder where the cache cannot be written.
+/// A new directory beside the programs, or in the temporary directory where the cache cannot be written.
 pub fn scratch(session: &Session) -> io::Result<TempDir> {
-    let beside = folder(session).and_then(|folder| fs_err::create_dir_all(&folder).and(TempDir::new_in(folder)).ok());
+    let beside = dir(session).and_then(|dir| fs_err::create_dir_all(&dir).and(TempDir::new_in(dir)).ok());
     beside.map_or_else(TempDir::new, Ok)
 }
 
-fn folder(session: &Session) -> Option<PathBuf> {
+fn dir(session: &Session) -> Option<PathBuf> {
     Some(session.cache.as_ref()?.join("probes"))
 }
 
@@ -125,7 +125,7 @@ fn kept<E: From<io::Error>>(
     name: &str,
     make: impl FnOnce(&Path) -> Result<(), E>,
 ) -> Result<Program, E> {
-    let place = folder(session).map(|folder| folder.join(name));
+    let place = dir(session).map(|dir| dir.join(name));
     // A cache that cannot be read only costs a new build.
     let is_kept = |path: &PathBuf| lookup::is_file(path).unwrap_or(false);
     if let Some(path) = place.clone().filter(is_kept) {

@@ -82,8 +82,8 @@ impl Session<'_> {
     }
 }
 
-pub(super) fn file_in(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(name)).find(|path| may_be_file(path))
+pub(super) fn file_in(dirs: &[PathBuf], name: &str) -> Option<PathBuf> {
+    dirs.iter().map(|dir| dir.join(name)).find(|path| may_be_file(path))
 }
 
 /// A path that cannot be looked at is taken as it is, so that its use fails with its name and the cause.

@@ -106,7 +106,7 @@ fn a_wrong_argument_names_the_next_step() {
     let sandbox = Sandbox::new();
     sandbox.write("logs/a.log", "");
     sandbox.run(&["explain", "driver.stubb"]).exits(2).says("did you mean `driver.stub`");
-    sandbox.run(&["explain", "logs"]).exits(2).says("logs is a folder");
+    sandbox.run(&["explain", "logs"]).exits(2).says("logs is a directory");
     sandbox.run(&["explain", "logs/a.log", "logs/b.log"]).exits(2).says("logs/b.log");
 }
 
@@ -159,10 +159,10 @@ fn the_findings_manual_is_current() {
     assert!(is_current, "run `cargo run -- explain --list --markdown > docs/findings.md`");
 }
 
-/// What `pattern` captures in the files under `folder`, leaving out unit tests.
-fn captured(folder: &str, pattern: &str) -> BTreeSet<String> {
+/// What `pattern` captures in the files under `dir`, leaving out unit tests.
+fn captured(dir: &str, pattern: &str) -> BTreeSet<String> {
     let pattern = Regex::new(pattern).unwrap();
-    let files = walkdir::WalkDir::new(repository(folder)).into_iter().map(Result::unwrap);
+    let files = walkdir::WalkDir::new(repository(dir)).into_iter().map(Result::unwrap);
     let texts =
         files.filter(|file| file.file_name() != "tests.rs").filter_map(|file| fs::read_to_string(file.path()).ok());
     let found = |text: String| {

@@ -17,9 +17,9 @@ fn names_in(place: &str, pattern: &str, text: &str) -> Names {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| (place.to_owned(), found[1].to_owned())).collect()
 }
 
-/// The stem and text of each file in a folder.
-fn files(folder: &str) -> impl Iterator<Item = (String, String)> {
-    let paths = fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+/// The stem and text of each file in a directory.
+fn files(dir: &str) -> impl Iterator<Item = (String, String)> {
+    let paths = fs::read_dir(repository(dir)).unwrap().map(|entry| entry.unwrap().path());
     paths
         .filter(|path| path.is_file())
         .map(|path| (path.file_stem().unwrap().to_str().unwrap().to_owned(), fs::read_to_string(path).unwrap()))
@@ -43,8 +43,7 @@ fn ansible_arguments() -> Names {
     let modules = files("ansible/plugins/modules").chain(files("ansible/plugins/doc_fragments"));
     let documented = modules
         .flat_map(|(name, text)| names_in(&format!("ansible {name}"), r"(?m)^(?:  )?(\w+):\n +description", &text));
-    let variables =
-        |folder, pattern| files(folder).flat_map(move |(_, text)| names_in("ansible variables", pattern, &text));
+    let variables = |dir, pattern| files(dir).flat_map(move |(_, text)| names_in("ansible variables", pattern, &text));
     let of_playbooks = variables("ansible/playbooks", r"(gpuenv_\w+) \| default");
     documented.chain(of_playbooks).chain(variables("ansible/roles/gpuenv/meta", r"(gpuenv_\w+):")).collect()
 }

@@ -15,8 +15,8 @@ const LAYERS: [&[&str]; 7] = [
     &["stack"],
 ];
 
-fn files(folder: &str, end: &str) -> Vec<(PathBuf, String)> {
-    let paths = walkdir::WalkDir::new(repository(folder)).into_iter().map(|entry| entry.unwrap().into_path());
+fn files(dir: &str, end: &str) -> Vec<(PathBuf, String)> {
+    let paths = walkdir::WalkDir::new(repository(dir)).into_iter().map(|entry| entry.unwrap().into_path());
     paths
         .filter(|path| path.extension().is_some_and(|found| found == end))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
@@ -34,14 +34,14 @@ fn captures<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
 #[test]
 fn the_reference_and_the_schemas_are_current() {
     let sandbox = Sandbox::new();
-    for (what, folder) in [("reference", "docs"), ("schemas", "docs/schemas")] {
+    for (what, dir) in [("reference", "docs"), ("schemas", "docs/schemas")] {
         sandbox.run(&["generate", what, what]).exits(0);
         for name in sandbox.names(what) {
             let (made, kept) = (
                 fs::read(sandbox.path(what).join(&name)).unwrap(),
-                fs::read(repository(folder).join(&name)).unwrap_or_default(),
+                fs::read(repository(dir).join(&name)).unwrap_or_default(),
             );
-            assert!(made == kept, "{folder}/{name} is out of date: run `cargo run -- generate {what} {folder}`");
+            assert!(made == kept, "{dir}/{name} is out of date: run `cargo run -- generate {what} {dir}`");
         }
     }
 }
@@ -66,9 +66,9 @@ fn the_commands_in_the_docs_work() {
                 || (words[0] == "plan" && line.contains("--driver") && !line.contains("--locked"));
             let own: Vec<&str> = words.iter().map(String::as_str).take_while(|word| *word != "--").collect();
             let ran = Ran::of(sandbox.command(&own).args((!reads_only).then_some("--help")));
-            // A folder that the reader would have is the one thing that may be missing.
+            // A directory that the reader would have is the one thing that may be missing.
             assert!(
-                ran.code <= 1 || ran.stderr.contains("neither a folder"),
+                ran.code <= 1 || ran.stderr.contains("neither a directory"),
                 "{}: gpuenv {line}\n{}",
                 path.display(),
                 ran.stderr
@@ -147,11 +147,11 @@ for path in sys.argv[2:]:
     ] {
         printed(schema, sandbox.run(&command.split(' ').collect::<Vec<_>>()));
     }
-    let direct = |folder: &str| {
-        files(folder, "toml")
+    let direct = |dir: &str| {
+        files(dir, "toml")
             .into_iter()
             .map(|(path, _)| path)
-            .filter(|path| path.parent() == Some(&repository(folder)))
+            .filter(|path| path.parent() == Some(&repository(dir)))
             .collect()
     };
     validate("rules", direct("matrix"));
@@ -226,7 +226,7 @@ fn the_guide_to_adding_a_release_works() {
     {
         sandbox.write(file, text);
     }
-    // A folder of dropped files stands in for pip, which this machine may lack.
+    // A directory of dropped files stands in for pip, which this machine may lack.
     fs::create_dir_all(sandbox.path("store/mirror")).unwrap();
     sandbox
         .run(&["plan", "--nccl", "2.99", "--gpu", "a100", "--driver", "580", "--gcc", "12"])

@@ -147,7 +147,7 @@ fn a_rule_reads_versions_as_the_command_line_does() {
 }
 
 #[test]
-fn an_overlay_outside_its_folder_is_named() {
+fn an_overlay_outside_its_directory_is_named() {
     let sandbox = Sandbox::new();
     sandbox.write("site/rules.toml", SAMPLE);
     sandbox.run(&["matrix"]).exits(0).says("site/rules.toml is not read");

@@ -97,11 +97,11 @@ fn a_name_in_any_input_that_a_site_words_is_redacted() {
     tree.write("/etc/os-release", "ID=zebra\nPRETTY_NAME=\"Zebra Linux 9\"\n")
         .write("/proc/sys/kernel/hostname", "zebra");
     tree.write("/proc/sys/kernel/osrelease", "6.8.0-zebra").kernel("6.8.0-zebra", Some(("550.90.07", "NVIDIA")));
-    tree.modules(&["zebra_audit"]).package("nccl-zebra", "1.0-1zebra2").folder("/var/lib/dkms/nvidia-zebra/1.0");
+    tree.modules(&["zebra_audit"]).package("nccl-zebra", "1.0-1zebra2").dir("/var/lib/dkms/nvidia-zebra/1.0");
     tree.write("/etc/modprobe.d/gpuenv-zebra.conf", "# zebra").write("/var/lib/gpuenv/unfinished/zebra", "");
     tree.write("/proc/driver/nvidia/params", "RegistryDwords: \"zebra=1\"\n").bind("0000:18:00.0", "zebra");
     tree.write("/proc/self/status", "Name:\tzebra\nUid:\t73519\t73519\nGid:\t73519\nGroups:\t73519\n");
-    tree.write("/sys/class/net/zebra0/operstate", "up\n").folder("/sys/kernel/mm/memory_peers/zebra");
+    tree.write("/sys/class/net/zebra0/operstate", "up\n").dir("/sys/kernel/mm/memory_peers/zebra");
     tree.write("/sys/class/infiniband/zebra_0/ports/1/state", "4: ACTIVE\n");
     tree.write("/sys/class/infiniband/rxe0/ports/1/gid_attrs/ndevs/1", "zebra0\n");
     let (plain, redacted) = (tree.run(&["snapshot"]).stdout, tree.run(&["snapshot", "--redact"]).exits(0).stdout);

@@ -93,7 +93,7 @@ fn needing(tree: &Tree, path: &str, soname: &str, flags: &[&str]) {
 
 /// A virtual environment that is first on PATH, and was never activated.
 fn venv(tree: &Tree) {
-    tree.write("/opt/venv/pyvenv.cfg", "").executable("/opt/venv/bin/python3").folder(SITE);
+    tree.write("/opt/venv/pyvenv.cfg", "").executable("/opt/venv/bin/python3").dir(SITE);
     tree.env("PATH", "/opt/venv/bin:/usr/local/cuda/bin:/usr/bin");
 }
 

@@ -26,8 +26,8 @@ fn current_nvcc(sandbox: &Sandbox) -> String {
 
 /// A toolkit as NVIDIA's installers leave it, as far as gpuenv reads it.
 pub fn toolkit(prefix: &Path, major: u32, minor: u32) {
-    for folder in ["bin", "include", "lib64"] {
-        fs::create_dir_all(prefix.join(folder)).unwrap();
+    for dir in ["bin", "include", "lib64"] {
+        fs::create_dir_all(prefix.join(dir)).unwrap();
     }
     fs::write(prefix.join("bin/nvcc"), format!("#!/bin/sh\necho {major}.{minor}\n")).unwrap();
     fs::set_permissions(prefix.join("bin/nvcc"), PermissionsExt::from_mode(0o755)).unwrap();
@@ -212,10 +212,10 @@ fn the_system_link_is_switched_in_an_image_and_back() {
 }
 
 #[test]
-fn a_real_folder_at_the_system_link_is_never_deleted() {
+fn a_real_directory_at_the_system_link_is_never_deleted() {
     let tree = image();
     toolkit(&tree.path("/usr/local/cuda"), 11, 8);
-    tree.run(&["use", "--cuda", "12.2", "--system", "--force"]).exits(2).says("is a real folder");
+    tree.run(&["use", "--cuda", "12.2", "--system", "--force"]).exits(2).says("is a real directory");
     assert!(tree.path("/usr/local/cuda/bin/nvcc").exists());
 }
 
@@ -223,8 +223,8 @@ fn a_real_folder_at_the_system_link_is_never_deleted() {
 #[ignore = "needs Debian's update-alternatives"]
 fn update_alternatives_is_used_where_it_manages_the_link() {
     let (tree, sandbox) = (image(), Sandbox::new());
-    for folder in ["var/lib/dpkg/alternatives", "var/log"] {
-        fs::create_dir_all(tree.path(folder)).unwrap();
+    for dir in ["var/lib/dpkg/alternatives", "var/log"] {
+        fs::create_dir_all(tree.path(dir)).unwrap();
     }
     let alternatives = |args: &[&str]| {
         Ran::of(sandbox.program("update-alternatives").arg("--root").arg(tree.path("/")).args(args)).exits(0)

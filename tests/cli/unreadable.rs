@@ -82,9 +82,9 @@ fn a_library_or_a_requirement_behind_a_closed_path_still_fails() {
 }
 
 #[test]
-fn a_closed_folder_elsewhere_raises_no_alarm_and_hides_no_fault() {
+fn a_closed_directory_elsewhere_raises_no_alarm_and_hides_no_fault() {
     let tree = node();
-    tree.folder("/opt/containerd/bin").folder("/root/bin").env("PATH", "/root/bin:/usr/local/cuda/bin:/usr/bin");
+    tree.dir("/opt/containerd/bin").dir("/root/bin").env("PATH", "/root/bin:/usr/local/cuda/bin:/usr/bin");
     for path in ["/opt/containerd", "/root"] {
         closed(&tree, path, "doctor --require nccl --require cuda --require gpus=2").exits(0).says(path);
     }

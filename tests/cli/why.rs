@@ -14,8 +14,8 @@ fn copies(report: &Value) -> Vec<String> {
 
 fn three_nccls() -> Tree {
     let tree = Tree::new();
-    for (folder, version) in [(LIB, "2.22.3"), ("/opt/old/lib", "2.18.5"), ("/opt/nccl/2.27/lib", "2.27.7")] {
-        tree.library(&format!("{folder}/libnccl.so.2"), "libnccl.so.2", &format!("NCCL version {version}+cuda12.4"));
+    for (dir, version) in [(LIB, "2.22.3"), ("/opt/old/lib", "2.18.5"), ("/opt/nccl/2.27/lib", "2.27.7")] {
+        tree.library(&format!("{dir}/libnccl.so.2"), "libnccl.so.2", &format!("NCCL version {version}+cuda12.4"));
     }
     tree.env("LD_LIBRARY_PATH", "/opt/old/lib:/opt/old/lib/");
     tree
@@ -67,7 +67,7 @@ fn exits_1_where_no_copy_would_load() {
     tree.write("/opt/old/lib/libnccl.so.2", "");
     tree.run(&["why", "nccl"]).exits(1).says("LD_LIBRARY_PATH leads to /opt/old/lib/libnccl.so.2, which is damaged");
     tree.remove("/opt/old").remove(&format!("{LIB}/libnccl.so.2"));
-    tree.run(&["why", "nccl"]).exits(1).says("Add the folder").says("/opt/nccl/2.27/lib/libnccl.so.2");
+    tree.run(&["why", "nccl"]).exits(1).says("Add the directory").says("/opt/nccl/2.27/lib/libnccl.so.2");
 }
 
 #[test]

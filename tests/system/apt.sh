@@ -5,7 +5,7 @@ url=$1
 gpg --batch --quiet --passphrase '' --quick-generate-key stand-in ed25519
 gpg --export >/usr/share/keyrings/stand-in.gpg
 
-# package NAME VERSION DEPENDS [PAYLOAD...]: builds it in the working folder, with the files in /tmp/package.
+# package NAME VERSION DEPENDS [PAYLOAD...]: builds it in the working directory, with the files in /tmp/package.
 package() {
     name=$1 version=$2 depends=$3
     shift 3

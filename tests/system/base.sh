@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes the Debian 12 that the system tests start from: base.sh FOLDER
+# Makes the Debian 12 that the system tests start from: base.sh DIR
 set -eu
 base=$1
 packages=build-essential,dkms,kmod,xz-utils,patch,perl,pciutils,lsof,libxml2,ca-certificates,linux-headers-amd64

@@ -1,18 +1,18 @@
 #!/bin/sh
-# Runs a command in the test system: enter.sh BASE FOLDER inside|beside COMMAND...
+# Runs a command in the test system: enter.sh BASE DIR inside|beside COMMAND...
 #
-# The system is FOLDER/upper laid over BASE. It has mount and process namespaces of its own, and no right to load modules,
-# mount or reboot. Its /dev, /sys and /proc are plain folders; only a read-only procfs is mounted, below the last.
-# `beside` runs the command outside the chroot, with the system at FOLDER/root.
+# The system is DIR/upper laid over BASE. It has mount and process namespaces of its own, and no right to load modules,
+# mount or reboot. Its /dev, /sys and /proc are plain directories; only a read-only procfs is mounted, below the last.
+# `beside` runs the command outside the chroot, with the system at DIR/root.
 set -eu
 if [ $$ != 1 ]; then
     exec unshare --mount --pid --ipc --uts --fork --kill-child sh "$0" "$@"
 fi
-base=$1 folder=$2 where=$3
+base=$1 directory=$2 where=$3
 shift 3
-root=$folder/root
-mkdir -p "$root" "$folder/work" "$folder/upper/proc/.real"
-mount -t overlay overlay -o "lowerdir=$base,upperdir=$folder/upper,workdir=$folder/work" "$root"
+root=$directory/root
+mkdir -p "$root" "$directory/work" "$directory/upper/proc/.real"
+mount -t overlay overlay -o "lowerdir=$base,upperdir=$directory/upper,workdir=$directory/work" "$root"
 if [ "$where" = beside ]; then
     exec "$@"
 fi

@@ -23,7 +23,7 @@ for version in 535.261.03 580.196.07; do
         cat <<END
 if [ "\$1 \$2" = '--extract-only --target' ]; then
     mkdir "\$3" || exit 1
-    for folder in kernel kernel-open; do sh /stand-ins/payload.sh source "\$3/\$folder" nvidia $version; done
+    for directory in kernel kernel-open; do sh /stand-ins/payload.sh source "\$3/\$directory" nvidia $version; done
     exit
 fi
 END

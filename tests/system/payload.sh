@@ -34,7 +34,7 @@ modules)
     depmod "$kernel"
     ;;
 source)
-    # source FOLDER NAME RELEASE: a module that make, DKMS and OFED's configure build, unless /fail-build exists.
+    # source DIR NAME RELEASE: a module that make, DKMS and OFED's configure build, unless /fail-build exists.
     mkdir -p "$2"
     printf 'PACKAGE_NAME=%s\nPACKAGE_VERSION=%s\nBUILT_MODULE_NAME=nvidia\nDEST_MODULE_LOCATION=/updates\nMAKE=make\nCLEAN=true\n' \
         "$3" "$4" >"$2/dkms.conf"

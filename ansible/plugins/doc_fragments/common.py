@@ -9,7 +9,7 @@ options:
     type: path
     default: gpuenv
   store:
-    description: The folder of gpuenv's store. By default C(GPUENV_HOME), or else C(~/.local/share/gpuenv).
+    description: The directory of gpuenv's store. By default C(GPUENV_HOME), or else C(~/.local/share/gpuenv).
     type: path
 """
 

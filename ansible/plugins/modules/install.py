@@ -44,7 +44,7 @@ options:
     elements: str
     default: []
   mirror:
-    description: A URL, or a folder on the node, that holds the files from C(gpuenv bundle).
+    description: A URL, or a directory on the node, that holds the files from C(gpuenv bundle).
     type: str
   offline:
     description: Use no network.
@@ -99,7 +99,7 @@ EXAMPLES = r"""
       cuda: "12.9"
       nccl: ">=2.27"
 
-- name: Install the controller's lock file from a shared folder
+- name: Install the controller's lock file from a shared directory
   gpuenv.cluster.install:
     lock: "{{ lookup('ansible.builtin.file', 'gpuenv.lock') }}"
     mirror: /shared/gpuenv-bundle

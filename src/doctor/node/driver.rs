@@ -50,7 +50,7 @@ fn taken(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
     let owner = worst.driver.as_deref()?;
     let mut finding = fail("driver.nouveau", format!("{owner} owns the GPU, so NVIDIA's driver cannot take it"));
     finding.evidence.extend(
-        taken.iter().filter_map(|gpu| Some(format!("{}/driver: {}", gpu.folder().display(), gpu.driver.as_ref()?))),
+        taken.iter().filter_map(|gpu| Some(format!("{}/driver: {}", gpu.dir().display(), gpu.driver.as_ref()?))),
     );
     Some(if !worst.is_passed_through() {
         let file = quote(&format!("/etc/modprobe.d/blacklist-{owner}.conf"));
@@ -188,7 +188,7 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
         return library.damaged.then_some(damaged).or_else(|| lacks_needs(facts));
     }
     let fix = match node.os.platform {
-        _ if let Some(folder) = &node.nvidia.kept_apart => search_first(folder),
+        _ if let Some(dir) = &node.nvidia.kept_apart => search_first(dir),
         _ if node.os.container => {
             "start the container with --gpus all, and `compute` in NVIDIA_DRIVER_CAPABILITIES".to_owned()
         }
@@ -204,7 +204,7 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
     } else {
         fail("driver.missing", "the driver's library is missing, so no CUDA program can start")
     };
-    let seen = "libcuda.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default folders";
+    let seen = "libcuda.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default directories";
     Some(rests_on(finding.evidence(seen).fix(fix), facts.unread_library(&[CUDA])))
 }
 
@@ -220,11 +220,11 @@ fn lacks_needs(facts: &Facts) -> Option<Finding> {
 
 /// Such a host has neither the libraries nor the device nodes for programs of its own.
 fn only_for_pods(facts: &Facts) -> Option<Finding> {
-    let folder = facts.node.nvidia.kept_for_pods()?;
+    let dir = facts.node.nvidia.kept_for_pods()?;
     let summary = "not checked: Kubernetes keeps this node's driver for its pods, so run doctor in one of them";
     let finding = Finding::new(Status::Skip, "driver.missing", "nvidia", summary);
     let is_for_pods = !facts.node.os.container && !facts.software.libraries.contains_key("libcuda.so.1");
-    is_for_pods.then(|| finding.evidence(format!("libcuda.so.1 is in {}", folder.display())))
+    is_for_pods.then(|| finding.evidence(format!("libcuda.so.1 is in {}", dir.display())))
 }
 
 fn no_nvml(facts: &Facts) -> Option<Finding> {
@@ -232,12 +232,12 @@ fn no_nvml(facts: &Facts) -> Option<Finding> {
     software.libraries.get("libcuda.so.1").filter(|library| !library.stub && !library.damaged)?;
     let status = if software.active(Component::Nccl).is_some() { Status::Fail } else { Status::Warn };
     let fix = match (&facts.node.nvidia.kept_apart, facts.node.os.container) {
-        (Some(folder), _) => search_first(folder),
+        (Some(dir), _) => search_first(dir),
         (None, true) => "start the container with `utility` in NVIDIA_DRIVER_CAPABILITIES".to_owned(),
         (None, false) => "reinstall the driver's libraries, then run sudo ldconfig".to_owned(),
     };
     let finding = Finding::new(status, "driver.nvml", "nvidia", "NVML is missing, so nvidia-smi and NCCL do not start");
-    let seen = "libnvidia-ml.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default folders";
+    let seen = "libnvidia-ml.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default directories";
     match software.libraries.get(NVML) {
         None => Some(rests_on(finding.evidence(seen).fix(fix), facts.unread_library(&[NVML]))),
         Some(library) => library.damaged.then(|| {
@@ -248,8 +248,8 @@ fn no_nvml(facts: &Facts) -> Option<Finding> {
     }
 }
 
-fn search_first(folder: &Path) -> String {
-    format!("export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}", folder.display())
+fn search_first(dir: &Path) -> String {
+    format!("export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}", dir.display())
 }
 
 fn linux_driver_in_wsl(facts: &Facts) -> Option<Finding> {

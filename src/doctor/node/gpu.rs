@@ -49,7 +49,7 @@ fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
     let finding = |fault: &str| Finding::new(Status::Fail, "gpu.lost", slot, format!("the GPU at {slot} {fault}"));
     let finding = if gpu.lost && !device.is_some_and(|device| device.is_passed_through()) {
         finding("has fallen off the bus").evidence(match device.filter(|device| device.off_the_bus) {
-            Some(device) => format!("{}/config reads all ff", device.folder().display()),
+            Some(device) => format!("{}/config reads all ff", device.dir().display()),
             None => "NVML says that it is lost".to_owned(),
         })
     } else if !gpu.in_driver && is_ours && node.is_driver_loaded() && !node.os.container {

@@ -99,22 +99,22 @@ fn releases(node: &Node) -> BTreeMap<Version, Vec<&Package>> {
 
 fn with_remedy(mut finding: Finding, facts: &Facts) -> Finding {
     let node = &facts.node;
-    let on_search_path = |folder: &std::path::Path| {
-        let folders = facts.variables.get("LD_LIBRARY_PATH").map_or("", String::as_str).split(':');
-        !folder.starts_with("/usr/lib") && folders.map(std::path::Path::new).any(|one| one == folder)
+    let on_search_path = |dir: &std::path::Path| {
+        let dirs = facts.variables.get("LD_LIBRARY_PATH").map_or("", String::as_str).split(':');
+        !dir.starts_with("/usr/lib") && dirs.map(std::path::Path::new).any(|one| one == dir)
     };
     let stray = node
         .mismatched(&facts.software)
         .filter_map(|(library, _)| library.path.parent())
-        .find(|folder| on_search_path(folder));
+        .find(|dir| on_search_path(dir));
     if node.os.container {
         return finding.fix(
             "restart the container; if it stays, take the driver's libraries out of the image and check the host",
         );
     }
     finding.summary.push_str(", and a reboot will not mend that");
-    if let Some(folder) = stray {
-        return finding.fix(format!("take {} off LD_LIBRARY_PATH", folder.display()));
+    if let Some(dir) = stray {
+        return finding.fix(format!("take {} off LD_LIBRARY_PATH", dir.display()));
     }
     let releases = releases(node);
     for (release, packages) in releases.iter().filter(|_| releases.len() > 1) {

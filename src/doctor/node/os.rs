@@ -56,9 +56,9 @@ fn of_problem(problem: &Problem) -> Finding {
         .fix("if it is only slow: gpuenv doctor --timeout 60s")
 }
 
-/// A shared `/opt` may have many private folders, and no job of this user depends on them.
-fn not_searched(folders: &[&Problem]) -> Option<Finding> {
-    let paths: Vec<String> = folders.iter().map(|problem| problem.path.display().to_string()).collect();
+/// A shared `/opt` may have many private directories, and no job of this user depends on them.
+fn not_searched(dirs: &[&Problem]) -> Option<Finding> {
+    let paths: Vec<String> = dirs.iter().map(|problem| problem.path.display().to_string()).collect();
     let summary = format!("not checked for further copies, as closed to this user: {}", paths.join(", "));
-    Some(Finding { summary, ..folders.first()?.finding() })
+    Some(Finding { summary, ..dirs.first()?.finding() })
 }

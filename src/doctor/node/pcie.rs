@@ -94,7 +94,7 @@ fn narrow_above(node: &Node, end: &Endpoint) -> Option<Finding> {
 }
 
 fn widths(device: &PciDevice, width: u32, most: u32) -> String {
-    format!("{}/current_link_width: {width}, max_link_width: {most}", device.folder().display())
+    format!("{}/current_link_width: {width}, max_link_width: {most}", device.dir().display())
 }
 
 /// Only an adapter's speed tells: an idle GPU slows its link by design.
@@ -105,7 +105,7 @@ fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let summary = format!("the adapter at {} runs at {speed} of {most} GT/s", device.slot);
     Some(
         Finding::new(Status::Warn, "pcie.width", &device.slot, summary)
-            .evidence(format!("{}/current_link_speed: {speed} GT/s", device.folder().display()))
+            .evidence(format!("{}/current_link_speed: {speed} GT/s", device.dir().display()))
             .fix("reseat the card, and check the slot's PCIe generation in the firmware's setup"),
     )
 }
@@ -153,7 +153,7 @@ fn iommu(node: &Node, gpus: &[Endpoint], has_adapters: bool) -> Option<Finding> 
             "",
             "the IOMMU translates the GPUs' traffic, which can hang peer-to-peer copies",
         )
-        .evidence(format!("{}/iommu_group/type: {kind}", device.folder().display()))
+        .evidence(format!("{}/iommu_group/type: {kind}", device.dir().display()))
         .fix("add iommu=pt to the kernel's command line (or intel_iommu=off, amd_iommu=off) and reboot"),
     )
 }

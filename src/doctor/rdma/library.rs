@@ -75,9 +75,9 @@ fn fault(os: &Os, verbs: &Verbs, provider: &Provider) -> Option<Finding> {
         fail(format!("libibverbs has no {name} provider, so it shows no such adapter"))
             .evidence(format!("{library} asks for {}, which is missing or can't be loaded", provider.wanted.display()))
     } else {
-        let folder = provider.unlisted_in.as_ref()?.display();
+        let dir = provider.unlisted_in.as_ref()?.display();
         fail(format!("libibverbs is not told to load its {name} provider, so it shows no such adapter"))
-            .evidence(format!("no file in {folder} says `driver {name}`"))
+            .evidence(format!("no file in {dir} says `driver {name}`"))
             .fix(format!("export RDMAV_DRIVERS={name}"))
     };
     Some(finding.fix(install(os)))

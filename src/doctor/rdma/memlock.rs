@@ -64,7 +64,7 @@ fn of_slurmd(limit: Limit) -> Option<Finding> {
 }
 
 fn evidence(pid: Option<u32>, limit: Limit) -> String {
-    let file = crate::host::node::process_folder(pid).join("limits");
+    let file = crate::host::node::process_dir(pid).join("limits");
     format!("{}: Max locked memory is {} (hard {})", file.display(), size(limit.soft), size(limit.hard))
 }
 

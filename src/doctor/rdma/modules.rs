@@ -44,7 +44,7 @@ fn unbound(scene: &Scene, adapters: &[&PciDevice]) -> Option<Finding> {
     let status = if scene.rdma.devices.is_empty() { Status::Fail } else { Status::Warn };
     let finding =
         Finding::new(status, ID, &slots, format!("the driver is loaded, and has not taken the adapter at {slots}"))
-            .evidence(format!("{} has no driver link", first.folder().display()))
+            .evidence(format!("{} has no driver link", first.dir().display()))
             .fix(format!("read the kernel's reason: sudo dmesg | grep -F {}", crate::process::quote(&first.slot)));
     Some(finding.fix("power-cycle the node; if it stays, check the adapter's firmware and seating"))
 }

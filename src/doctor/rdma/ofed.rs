@@ -28,7 +28,7 @@ pub(super) fn findings(scene: &Scene) -> Option<Finding> {
             .evidence("/sys/module/mlx5_core/version holds no OFED version")
             .fix(match ofed.is_doca {
                 true => "build DOCA's modules for this kernel (sudo dkms autoinstall), then reboot",
-                false => "sudo ./mlnxofedinstall --add-kernel-support   # in MLNX_OFED's folder; then reboot",
+                false => "sudo ./mlnxofedinstall --add-kernel-support   # in MLNX_OFED's directory; then reboot",
             }),
     };
     Some(finding.evidence(format!("/usr/bin/ofed_info says {installed}")))

@@ -91,7 +91,7 @@ fn runtime_differs(scene: &Scene) -> Option<Finding> {
     let (prefix, version) = nvcc.toolkit.as_ref()?;
     let runtimes = scene.software.libraries.iter().filter(|(name, _)| name.starts_with("libcudart.so."));
     let runtimes: Vec<_> = runtimes.filter_map(|(_, library)| Some((library, release_of(scene, library)?))).collect();
-    // A lone runtime of another major is there for an older program; a whole toolkit's folder is a half-made switch.
+    // A lone runtime of another major is there for an older program; a whole toolkit's directory is a half-made switch.
     let of_whole_toolkit =
         |library: &Library| toolkit_of(scene, library).is_some_and(|one| one.complete && !one.shared);
     let other_toolkits = || runtimes.iter().find(|(library, _)| is_chosen(library) && of_whole_toolkit(library));

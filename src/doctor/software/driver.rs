@@ -1,6 +1,6 @@
 //! Stand-ins for the driver's libraries that win the loader's search.
 
-use super::{Scene, is_system_folder, loads};
+use super::{Scene, is_system_dir, loads};
 use crate::host::software::Library;
 use crate::stack::{Finding, Key, Status};
 
@@ -61,7 +61,7 @@ fn compat(scene: &Scene) -> Option<Vec<Finding>> {
 }
 
 fn cure(scene: &Scene, library: &Library) -> String {
-    match library.path.parent().filter(|folder| is_system_folder(folder)) {
+    match library.path.parent().filter(|dir| is_system_dir(dir)) {
         Some(_) if scene.facts.node.os.container => {
             "remove /usr/local/cuda/compat from the image, and start the container again".into()
         }

@@ -66,15 +66,15 @@ impl Scene<'_> {
 
     /// The change that stops the loader from choosing this copy.
     fn removal(&self, library: &Library) -> String {
-        let folder = library.path.parent().unwrap_or(&library.path);
+        let dir = library.path.parent().unwrap_or(&library.path);
         match library.rule {
-            Some(Rule::LibraryPath) => self.without("LD_LIBRARY_PATH", &[':', ';'], folder),
+            Some(Rule::LibraryPath) => self.without("LD_LIBRARY_PATH", &[':', ';'], dir),
             Some(Rule::Preload) => self.without("LD_PRELOAD", &[':', ' '], &library.path),
             Some(Rule::PreloadFile) => format!("take {} out of /etc/ld.so.preload", library.path.display()),
-            Some(Rule::Cache) if !is_system_folder(folder) => {
-                format!("take {} out of the files in /etc/ld.so.conf.d, then run: sudo ldconfig", folder.display())
+            Some(Rule::Cache) if !is_system_dir(dir) => {
+                format!("take {} out of the files in /etc/ld.so.conf.d, then run: sudo ldconfig", dir.display())
             }
-            Some(Rule::Mapped) => format!("restart the job without {} on its library path", folder.display()),
+            Some(Rule::Mapped) => format!("restart the job without {} on its library path", dir.display()),
             Some(Rule::Rpath | Rule::Runpath) => format!("remove or replace {}", library.path.display()),
             _ => format!("remove {}, then run: sudo ldconfig", library.path.display()),
         }
@@ -92,9 +92,9 @@ impl Scene<'_> {
     }
 }
 
-/// The command that puts a folder first in a list of paths.
-fn put_first(name: &str, folder: &Path) -> String {
-    format!("export {name}={}${{{name}:+:${name}}}", quoted(folder))
+/// The command that puts a directory first in a list of paths.
+fn put_first(name: &str, dir: &Path) -> String {
+    format!("export {name}={}${{{name}:+:${name}}}", quoted(dir))
 }
 
 fn quoted(path: &Path) -> String {
@@ -113,7 +113,7 @@ fn series(version: &Version) -> Version {
     version.truncated(2)
 }
 
-fn is_system_folder(folder: &Path) -> bool {
-    let folder = folder.parent().filter(|_| folder.to_string_lossy().ends_with("-linux-gnu")).unwrap_or(folder);
-    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|system| folder == Path::new(system))
+fn is_system_dir(dir: &Path) -> bool {
+    let dir = dir.parent().filter(|_| dir.to_string_lossy().ends_with("-linux-gnu")).unwrap_or(dir);
+    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|system| dir == Path::new(system))
 }

@@ -1,6 +1,6 @@
 //! Whether launcher, compiler wrapper and library are one MPI, and whether it can send from GPU memory.
 
-use super::{Scene, is_system_folder, put_first, series};
+use super::{Scene, is_system_dir, put_first, series};
 use crate::doctor::unread::{near, rests_on};
 use crate::host::loader::Rule;
 use crate::host::software::{Install, MpiProgram};
@@ -73,7 +73,7 @@ fn cure(scene: &Scene, launcher: &MpiProgram, other: &MpiProgram, is_compiler: b
     let library = scene.software.libraries.values().find(|library| !is_compiler && library.path == other.path);
     let chosen = library.filter(|library| !matches!(library.rule, Some(Rule::Cache | Rule::Default)));
     let own = scene.software.all(launcher.family).filter(|install| Some(&install.version) == launcher.version.as_ref());
-    let own_lib = own.filter_map(|install| install.lib.first()).find(|lib| !is_system_folder(lib));
+    let own_lib = own.filter_map(|install| install.lib.first()).find(|lib| !is_system_dir(lib));
     let to_launcher = match (chosen, own_lib) {
         (Some(library), Some(lib)) if library.rule == Some(Rule::LibraryPath) => put_first("LD_LIBRARY_PATH", lib),
         (Some(library), _) => scene.removal(library),
@@ -119,11 +119,11 @@ fn ucx_without_cuda(scene: &Scene) -> Option<Finding> {
             .map(|lib| (format!("UCX {}", ucx.version), lib.as_path())),
         None => scene.software.mpi.uct_without_cuda.as_ref().and_then(|uct| Some(("UCX".to_owned(), uct.parent()?))),
     };
-    if let Some((name, folder)) = lacking {
+    if let Some((name, dir)) = lacking {
         let finding = note(&format!("{name} was built without CUDA"));
-        let evidence = format!("no ucx/libuct_cuda.so.0 in {}", folder.display());
+        let evidence = format!("no ucx/libuct_cuda.so.0 in {}", dir.display());
         let finding = finding.evidence(evidence).fix("use a UCX that was configured --with-cuda");
-        return Some(rests_on(finding, near(scene.facts, &[folder.join("ucx")])));
+        return Some(rests_on(finding, near(scene.facts, &[dir.join("ucx")])));
     }
     let transports = scene.variable("UCX_TLS")?;
     let (is_ban, names) = transports.strip_prefix('^').map_or((false, transports), |names| (true, names));

@@ -49,8 +49,8 @@ fn wheels(scene: &Scene) -> Option<Finding> {
     finding.evidence.extend(python.nccl_wheel_library.iter().map(loads));
     let lacking = python.torch.iter().filter(|torch| torch.lacks_nccl);
     finding.evidence.extend(lacking.map(|torch| format!("{} needs libnccl.so.2", torch.wheel.record.display())));
-    let folders: Vec<_> = python.sites.iter().map(|site| site.join("nvidia/nccl/lib")).collect();
-    Some(rests_on(finding, near(scene.facts, &folders).filter(|_| python.nccl_wheels.len() < 2)))
+    let dirs: Vec<_> = python.sites.iter().map(|site| site.join("nvidia/nccl/lib")).collect();
+    Some(rests_on(finding, near(scene.facts, &dirs).filter(|_| python.nccl_wheels.len() < 2)))
 }
 
 /// The command that installs the wheel that PyTorch asks for, or else the newest of those that are there.

@@ -34,8 +34,8 @@ fn mismatch(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
     let summary = format!("The host library {host} loads, which does not serve programs built with NVSHMEM {device}");
     let fix = match (nvshmem.host.rule, path.parent()) {
         (Some(rule), _) if rule.is_preload() => scene.removal(&nvshmem.host),
-        (_, folder) if folder == nvshmem.host.real.parent() => "install NVSHMEM again, into an empty folder".into(),
-        (_, folder) => put_first("LD_LIBRARY_PATH", folder?),
+        (_, dir) if dir == nvshmem.host.real.parent() => "install NVSHMEM again, into an empty directory".into(),
+        (_, dir) => put_first("LD_LIBRARY_PATH", dir?),
     };
     let finding =
         Finding::new(Status::Fail, "nvshmem.mismatch", "libnvshmem_host", summary).evidence(loads(&nvshmem.host));
@@ -73,7 +73,7 @@ fn plugins(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
     }
     missing.retain(|name| lacks(name));
     let files: Vec<String> = missing.iter().map(|name| format!("nvshmem_{name}*.so")).collect();
-    let folder = nvshmem.host.real.parent().filter(|_| !files.is_empty())?;
+    let dir = nvshmem.host.real.parent().filter(|_| !files.is_empty())?;
     let finding = Finding::new(
         Status::Fail,
         "nvshmem.plugins",
@@ -81,14 +81,14 @@ fn plugins(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
         format!("NVSHMEM cannot start without {}", files.join(" and ")),
     );
     let fix = if nvshmem.plugins.is_empty() {
-        format!("copy NVSHMEM's whole lib folder to {}, not only libnvshmem_host", folder.display())
+        format!("copy NVSHMEM's whole lib directory to {}, not only libnvshmem_host", dir.display())
     } else {
         "install NVSHMEM again with that plugin, or choose one that is there by NVSHMEM_BOOTSTRAP or NVSHMEM_REMOTE_TRANSPORT".into()
     };
     let there = if nvshmem.plugins.is_empty() { "none".into() } else { nvshmem.plugins.join(", ") };
     let finding =
         finding.evidence(loads(&nvshmem.host)).evidence(format!("plugins beside it and on the library path: {there}"));
-    let unread = near(scene.facts, &[folder]).filter(|problem| problem.can_hide(&[]));
+    let unread = near(scene.facts, &[dir]).filter(|problem| problem.can_hide(&[]));
     Some(rests_on(finding.fix(fix), unread))
 }
 

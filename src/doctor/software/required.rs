@@ -79,11 +79,11 @@ fn repair(error: &LoadError, component: Component, wanted: &Requirement) -> Vec<
         }
         LoadError::NotFound { name, needed_by: Some(_) } => {
             format!(
-                "install {name}, or put its folder on LD_LIBRARY_PATH; `gpuenv why {}` lists its copies",
+                "install {name}, or put its directory on LD_LIBRARY_PATH; `gpuenv why {}` lists its copies",
                 quote(name)
             )
         }
-        LoadError::Stub { .. } => return vec!["take the stub's folder off the library path".to_owned()],
+        LoadError::Stub { .. } => return vec!["take the stub's directory off the library path".to_owned()],
         _ => "reinstall the package that owns that library".to_owned(),
     };
     [first].into_iter().chain(cure(component, wanted).map(|command| format!("or: {command}"))).collect()

@@ -34,9 +34,9 @@ struct Table {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hwcaps<'a> {
     Any,
-    /// A subfolder of `glibc-hwcaps`, such as `x86-64-v3`.
+    /// A subdirectory of `glibc-hwcaps`, such as `x86-64-v3`.
     Named(&'a str),
-    /// A subfolder such as `tls` or `haswell`.
+    /// A subdirectory such as `tls` or `haswell`.
     Legacy,
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::program::OBJECT_LIMIT;
 use super::{Chain, Fit, Loader, Object, Refusal};
 
-/// glibc's own libraries come with the loader, which knows where they are even on a system without default folders.
+/// glibc's own libraries come with the loader, which knows where they are even on a system without default directories.
 const GLIBC: [&str; 9] = [
     "ld-linux",
     "ld64.so",
@@ -76,10 +76,10 @@ impl fmt::Display for LoadError {
 }
 
 impl Loader {
-    /// For a library that the first file of `parents` asks for. What it needs may also be in `folders`, which stand
+    /// For a library that the first file of `parents` asks for. What it needs may also be in `dirs`, which stand
     /// for the search path of a program that is not known.
-    pub fn check(&self, library: &Path, parents: &[Object], folders: &[PathBuf]) -> Result<(), LoadError> {
-        self.check_needs(self.chain_of(library, parents)?, folders)
+    pub fn check(&self, library: &Path, parents: &[Object], dirs: &[PathBuf]) -> Result<(), LoadError> {
+        self.check_needs(self.chain_of(library, parents)?, dirs)
     }
 
     /// A script passes, since what it runs is not known.
@@ -91,7 +91,7 @@ impl Loader {
     }
 
     /// The loader works breadth first, and looks for each name only once.
-    fn check_needs(&self, start: Chain, folders: &[PathBuf]) -> Result<(), LoadError> {
+    fn check_needs(&self, start: Chain, dirs: &[PathBuf]) -> Result<(), LoadError> {
         let mut seen: BTreeSet<String> = start.iter().filter_map(|object| object.dynamic.soname.clone()).collect();
         let mut pending = VecDeque::from([start]);
         while let Some(chain) = pending.pop_front().filter(|_| seen.len() < OBJECT_LIMIT) {
@@ -100,7 +100,7 @@ impl Loader {
                 if GLIBC.iter().any(|own| name.starts_with(own)) || !seen.insert(name.clone()) {
                     continue;
                 }
-                let elsewhere = || folders.iter().map(|folder| folder.join(name)).find(|path| self.root.exists(path));
+                let elsewhere = || dirs.iter().map(|dir| dir.join(name)).find(|path| self.root.exists(path));
                 let passed_over = || self.candidates(name, &chain).next().map(|found| found.path);
                 let path = self.find_for(name, &chain).map(|found| found.path).or_else(elsewhere).or_else(passed_over);
                 let not_found = || LoadError::NotFound { name: name.clone(), needed_by: Some(asker.path.clone()) };

@@ -38,7 +38,7 @@ pub struct Dynamic {
     pub rpath: Option<String>,
     pub runpath: Option<String>,
     /// Linked with `-z nodefaultlib`.
-    pub no_default_folders: bool,
+    pub no_default_dirs: bool,
 }
 
 pub struct Elf {
@@ -139,7 +139,7 @@ fn read_dynamic(file: &File, segments: &[elf::ProgramHeader64<LE>], entries: &[e
         needed: texts(elf::DT_NEEDED).take(1024).collect(),
         rpath: texts(elf::DT_RPATH).next(),
         runpath: texts(elf::DT_RUNPATH).next(),
-        no_default_folders: values(elf::DT_FLAGS_1).any(|flags| flags & elf::DF_1_NODEFLIB.0 != 0),
+        no_default_dirs: values(elf::DT_FLAGS_1).any(|flags| flags & elf::DF_1_NODEFLIB.0 != 0),
     })
 }
 

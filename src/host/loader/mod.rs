@@ -58,7 +58,7 @@ impl Rule {
             Self::LibraryPath => "LD_LIBRARY_PATH",
             Self::Runpath => "DT_RUNPATH",
             Self::Cache => CACHE,
-            Self::Default => "a default folder",
+            Self::Default => "a default directory",
         }
     }
 }
@@ -97,20 +97,20 @@ pub struct Loader {
     root: Root,
     pub system: System,
     cache: Cache,
-    working_folder: PathBuf,
+    working_dir: PathBuf,
     preload: Vec<(String, Rule)>,
     library_path: Vec<String>,
-    library_folders: search::Folders,
-    default_folders: search::Folders,
+    library_dirs: search::Dirs,
+    default_dirs: search::Dirs,
 }
 
 impl Loader {
-    /// Relative entries of a search path count from the working folder of this process.
+    /// Relative entries of a search path count from the working directory of this process.
     pub fn of_process(root: &Root, variables: &Variables, pid: Option<u32>) -> Self {
         let root = &root.about(Topic::Libraries);
         let variable = |name| variables.get(name).map_or("", String::as_str);
         let process = pid.map_or("self".to_owned(), |pid| pid.to_string());
-        let working_folder = root.about(Topic::Process).read_link(format!("/proc/{process}/cwd"));
+        let working_dir = root.about(Topic::Process).read_link(format!("/proc/{process}/cwd"));
         let preload_file = root.text("/etc/ld.so.preload").unwrap_or_default();
         let listed = preload_file.lines().filter_map(|line| line.split('#').next());
         let listed = listed.flat_map(|line| line.split([' ', '\t', ':'])).map(|name| (name, Rule::PreloadFile));
@@ -120,18 +120,17 @@ impl Loader {
             root: root.clone(),
             system: System::read(root),
             cache: Cache::parse(root.bytes(CACHE, CACHE_LIMIT).unwrap_or_default()),
-            working_folder: working_folder.unwrap_or_else(|| Path::new("/").join(variable("PWD"))),
+            working_dir: working_dir.unwrap_or_else(|| Path::new("/").join(variable("PWD"))),
             preload: preload.filter(|(name, _)| !name.is_empty()).map(|(name, rule)| (name.to_owned(), rule)).collect(),
             library_path: library_path.iter().flat_map(|list| list.split([':', ';'])).map(str::to_owned).collect(),
-            library_folders: Vec::new(),
-            default_folders: Vec::new(),
+            library_dirs: Vec::new(),
+            default_dirs: Vec::new(),
         };
         if loader.cache.is_damaged() {
             root.report(CACHE, crate::host::Trouble::Damaged);
         }
-        loader.library_folders = loader.folders(loader.library_path.iter().map(String::as_str), None);
-        loader.default_folders =
-            loader.folders(loader.system.default_folders.iter().filter_map(|path| path.to_str()), None);
+        loader.library_dirs = loader.dirs(loader.library_path.iter().map(String::as_str), None);
+        loader.default_dirs = loader.dirs(loader.system.default_dirs.iter().filter_map(|path| path.to_str()), None);
         loader
     }
 
@@ -157,9 +156,9 @@ impl Loader {
         entries.map(|entry| (entry.name, entry.path))
     }
 
-    /// The existing folders of `LD_LIBRARY_PATH`.
+    /// The existing directories of `LD_LIBRARY_PATH`.
     pub fn library_path(&self) -> &[PathBuf] {
-        &self.library_folders
+        &self.library_dirs
     }
 
     pub fn fit(&self, path: &Path) -> Fit {

@@ -31,7 +31,7 @@ impl Loader {
         self.object(&self.root.resolve(path).ok_or(Refusal::Unreadable)?)
     }
 
-    /// A library as it is opened by its path: its `$ORIGIN` is the folder that was named.
+    /// A library as it is opened by its path: its `$ORIGIN` is the directory that was named.
     pub fn object(&self, path: &Path) -> Result<Object, Refusal> {
         Ok(Object { path: path.to_owned(), dynamic: self.open(path)?.dynamic })
     }

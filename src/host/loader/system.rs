@@ -13,7 +13,7 @@ use crate::stack::Version;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Machine {
     pub name: &'static str,
-    /// Debian's name for its library folders.
+    /// Debian's name for its library directories.
     pub triple: &'static str,
     pub(super) elf: u16,
     /// The flags of its libraries in `ld.so.cache`.
@@ -38,7 +38,7 @@ pub struct System {
     pub machine: &'static Machine,
     /// What `$LIB` stands for: `lib64`, `lib` or `lib/x86_64-linux-gnu`.
     pub lib: String,
-    pub default_folders: Vec<PathBuf>,
+    pub default_dirs: Vec<PathBuf>,
     pub glibc: Option<Version>,
     /// Read only where a search needs it: the kernel is slow to write this file on a large node.
     cpu: OnceLock<BTreeSet<String>>,
@@ -62,21 +62,21 @@ impl System {
             Some(number) => machine.elf == number,
             None => machine.name == std::env::consts::ARCH,
         });
-        let mut default_folders = vec![format!("/{lib}").into(), format!("/usr/{lib}").into()];
+        let mut default_dirs = vec![format!("/{lib}").into(), format!("/usr/{lib}").into()];
         if lib.contains('/') {
-            default_folders.extend(["/lib".into(), "/usr/lib".into()]);
+            default_dirs.extend(["/lib".into(), "/usr/lib".into()]);
         }
         Self {
             root: root.about(Topic::System),
             machine: machine.unwrap_or(&MACHINES[0]),
             lib,
-            default_folders,
+            default_dirs,
             glibc: libc.and_then(|libc| libc.find(".rodata", " release version ", Version::leading)),
             cpu: OnceLock::new(),
         }
     }
 
-    /// The subfolders of `glibc-hwcaps` that this processor can use, best first.
+    /// The subdirectories of `glibc-hwcaps` that this processor can use, best first.
     pub(super) fn hwcaps(&self) -> Vec<&'static str> {
         if !self.glibc_from(33) {
             return Vec::new();
@@ -86,22 +86,21 @@ impl System {
         levels
     }
 
-    /// The subfolders that glibc searched before 2.37, best first. Those for single features are left out.
-    pub(super) fn legacy_subfolders(&self) -> Vec<String> {
+    /// The subdirectories that glibc searched before 2.37, best first. Those for single features are left out.
+    pub(super) fn legacy_subdirs(&self) -> Vec<String> {
         if self.glibc_from(37) {
             return Vec::new();
         }
         let (platform, machine) = (self.platform(), self.machine.name);
-        let mut folders = vec![format!("tls/{platform}"), format!("tls/{machine}"), "tls".into()];
-        folders.extend([platform.into(), machine.into()]);
-        folders.dedup();
-        folders
+        let mut dirs = vec![format!("tls/{platform}"), format!("tls/{machine}"), "tls".into()];
+        dirs.extend([platform.into(), machine.into()]);
+        dirs.dedup();
+        dirs
     }
 
-    /// Whether `folder` has any of the legacy subfolders, told without asking for the processor.
-    pub(super) fn has_legacy_subfolders(&self, folder: &Path) -> bool {
-        !self.glibc_from(37)
-            && ["tls", "haswell", self.machine.name].iter().any(|sub| self.root.exists(folder.join(sub)))
+    /// Whether `dir` has any of the legacy subdirectories, told without asking for the processor.
+    pub(super) fn has_legacy_subdirs(&self, dir: &Path) -> bool {
+        !self.glibc_from(37) && ["tls", "haswell", self.machine.name].iter().any(|sub| self.root.exists(dir.join(sub)))
     }
 
     /// What `$PLATFORM` stands for.

@@ -19,9 +19,9 @@ fn cache_in_format(format: &str) -> (tempfile::TempDir, PathBuf) {
     let root = tempfile::tempdir().unwrap();
     // ldconfig itself cannot read these names back from the other formats.
     let hwcaps = (format == "new").then_some("opt/b/glibc-hwcaps/x86-64-v3");
-    for folder in ["opt/a", "opt/b", "etc"].into_iter().chain(hwcaps) {
-        fs::create_dir_all(root.path().join(folder)).unwrap();
-        fs::write(root.path().join(folder).join("libresolv.so.2"), sample()).unwrap();
+    for dir in ["opt/a", "opt/b", "etc"].into_iter().chain(hwcaps) {
+        fs::create_dir_all(root.path().join(dir)).unwrap();
+        fs::write(root.path().join(dir).join("libresolv.so.2"), sample()).unwrap();
     }
     fs::write(root.path().join("etc/ld.so.conf"), "/opt/a\n/opt/b\n").unwrap();
     ldconfig(&["-X", "-c", format, "-r", root.path().to_str().unwrap()]);
@@ -81,11 +81,11 @@ fn spoiled_caches_never_panic() {
 
 #[test]
 fn spoiled_libraries_never_panic() {
-    let (folder, whole, mut random) = (tempfile::tempdir().unwrap(), sample(), fastrand::Rng::with_seed(2));
+    let (dir, whole, mut random) = (tempfile::tempdir().unwrap(), sample(), fastrand::Rng::with_seed(2));
     let mut refused = 0;
     for _ in 0..1500 {
-        fs::write(folder.path().join("lib.so"), spoiled(&whole, &mut random)).unwrap();
-        match Elf::open(&Root::at(folder.path()), "/lib.so") {
+        fs::write(dir.path().join("lib.so"), spoiled(&whole, &mut random)).unwrap();
+        match Elf::open(&Root::at(dir.path()), "/lib.so") {
             Ok(elf) => assert!(!elf.contains(".rodata", "no such text")),
             Err(_) => refused += 1,
         }
@@ -95,9 +95,9 @@ fn spoiled_libraries_never_panic() {
 
 #[test]
 fn a_library_that_is_cut_short_is_damaged() {
-    let (folder, whole) = (tempfile::tempdir().unwrap(), sample());
+    let (dir, whole) = (tempfile::tempdir().unwrap(), sample());
     for length in [0, 3, 40, 700, whole.len() / 2] {
-        fs::write(folder.path().join("lib.so"), &whole[..length]).unwrap();
-        assert_eq!(Elf::open(&Root::at(folder.path()), "/lib.so").err(), Some(Refusal::Damaged), "{length}");
+        fs::write(dir.path().join("lib.so"), &whole[..length]).unwrap();
+        assert_eq!(Elf::open(&Root::at(dir.path()), "/lib.so").err(), Some(Refusal::Damaged), "{length}");
     }
 }

@@ -13,7 +13,7 @@ use crate::stack::{Version, word_enum};
 
 pub const DRIVER_BANNER: &str = "/proc/driver/nvidia/version";
 
-/// NixOS writes this folder into the programs that it builds.
+/// NixOS writes this directory into the programs that it builds.
 const IN_NIXOS: &str = "/run/opengl-driver/lib";
 
 /// Where NixOS keeps a driver, and Kubernetes for its pods: inside one, then on hosts of the GPU Operator and of GKE.
@@ -48,14 +48,14 @@ pub struct Nvidia {
     pub on_demand: bool,
     /// `source` links of DKMS that lead nowhere, which stop it from building.
     pub stale_dkms: Vec<String>,
-    /// The folder of the libraries that Kubernetes or NixOS keeps apart, which the loader may not search.
+    /// The directory of the libraries that Kubernetes or NixOS keeps apart, which the loader may not search.
     pub kept_apart: Option<PathBuf>,
 }
 
 impl Nvidia {
-    /// The driver's folder, where it lies outside the system of a Kubernetes host.
+    /// The driver's directory, where it lies outside the system of a Kubernetes host.
     pub fn kept_for_pods(&self) -> Option<&Path> {
-        self.kept_apart.as_deref().filter(|folder| !folder.starts_with("/usr") && !self.is_kept_by_nixos())
+        self.kept_apart.as_deref().filter(|dir| !dir.starts_with("/usr") && !self.is_kept_by_nixos())
     }
 
     pub fn is_kept_by_nixos(&self) -> bool {
@@ -65,7 +65,7 @@ impl Nvidia {
 
 pub fn kept_apart(root: &Root) -> Option<PathBuf> {
     let root = root.about(Topic::OtherCopies);
-    APART.iter().map(Path::new).find(|folder| root.exists(folder.join("libcuda.so.1"))).map(Path::to_owned)
+    APART.iter().map(Path::new).find(|dir| root.exists(dir.join("libcuda.so.1"))).map(Path::to_owned)
 }
 
 pub fn inspect(root: &Root, process: &Process) -> (Option<Version>, Nvidia) {

@@ -97,7 +97,7 @@ fn management_slots(root: &Root, pci: &[PciDevice], is_new_enough: bool) -> Vec<
         let is_like = |other: &&PciDevice| other.device == CONNECTX_7 && other.class.starts_with("0207");
         is_new_enough && adapters().filter(|other| other.card() == device.card()).filter(is_like).count() == 4
     };
-    let is_marked = |device: &&PciDevice| match root.unrecorded().bytes(device.folder().join("vpd"), 1024) {
+    let is_marked = |device: &&PciDevice| match root.unrecorded().bytes(device.dir().join("vpd"), 1024) {
         Some(data) => memchr::memmem::find(&data, b"SMDL=SW_MNG").is_some(),
         None => looks_like_it(device),
     };

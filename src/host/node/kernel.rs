@@ -19,7 +19,7 @@ const NAME_PARTS: [&str; 5] = ["current", "open", "tesla", "legacy", "srv"];
 #[serde(default)]
 pub struct Kernel {
     pub release: String,
-    /// Its image is there; a removed kernel often leaves its module folder behind.
+    /// Its image is there; a removed kernel often leaves its module directory behind.
     pub bootable: bool,
     /// Modules can be built for it.
     pub has_headers: bool,
@@ -67,14 +67,14 @@ fn numbers_in(release: &str) -> Vec<u64> {
     build.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
 }
 
-fn read(root: &Root, folder: &Path, release: String) -> Option<Kernel> {
-    let index = root.bytes(folder.join("modules.dep"), 16 << 20)?;
-    let on_disk = |role| module_in(&index, role).map(|path| folder.join(path)).filter(|path| root.exists(path));
+fn read(root: &Root, dir: &Path, release: String) -> Option<Kernel> {
+    let index = root.bytes(dir.join("modules.dep"), 16 << 20)?;
+    let on_disk = |role| module_in(&index, role).map(|path| dir.join(path)).filter(|path| root.exists(path));
     let module = on_disk(None);
     let in_boot = |image: &&str| root.about(Topic::Boot).exists(format!("/boot/{image}-{release}"));
     Some(Kernel {
-        bootable: root.exists(folder.join("vmlinuz")) || ["vmlinuz", "Image"].iter().any(in_boot),
-        has_headers: root.about(Topic::System).exists(folder.join("build")),
+        bootable: root.exists(dir.join("vmlinuz")) || ["vmlinuz", "Image"].iter().any(in_boot),
+        has_headers: root.about(Topic::System).exists(dir.join("build")),
         lacks_uvm: module.is_some() && on_disk(Some("uvm")).is_none(),
         nvidia: module.map(|path| ModuleFile::at(root, path)),
         release,

@@ -25,7 +25,7 @@ pub use kernel::{Kernel, ModuleFile};
 pub use os::{Family, Os, Platform};
 pub use packages::Package;
 pub use pci::PciDevice;
-pub use process::{Access, Limit, Process, process_folder};
+pub use process::{Access, Limit, Process, process_dir};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

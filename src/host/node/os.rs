@@ -5,7 +5,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Process, process_folder};
+use super::{Process, process_dir};
 use crate::host::Root;
 use crate::stack::{Key, Version};
 
@@ -93,7 +93,7 @@ pub fn inspect(root: &Root, process: &Process) -> Os {
     let id = value("ID").map(|id| id.to_lowercase());
     let family = family(&format!("{} {}", id.as_deref().unwrap_or_default(), value("ID_LIKE").unwrap_or_default()));
     let kernel = root.text("/proc/sys/kernel/osrelease").or_else(|| uname(root, |system| system.release()));
-    let mounts = root.text(process_folder(process.pid).join("mounts")).or_else(|| root.text("/proc/mounts"));
+    let mounts = root.text(process_dir(process.pid).join("mounts")).or_else(|| root.text("/proc/mounts"));
     let mounts = mounts.unwrap_or_default();
     let (shm_bytes, shm_free_bytes) = shm(root, &mounts);
     Os {

@@ -65,7 +65,7 @@ impl PciDevice {
         self.slot.rsplit_once('.').map_or(&self.slot, |(card, _)| card)
     }
 
-    pub fn folder(&self) -> PathBuf {
+    pub fn dir(&self) -> PathBuf {
         Path::new(DEVICES).join(&self.slot)
     }
 }
@@ -83,8 +83,8 @@ pub fn inspect(root: &Root) -> Vec<PciDevice> {
 }
 
 fn read(root: &Root, slot: &str, wanted: impl Fn(&str) -> bool) -> Option<PciDevice> {
-    let folder = Path::new(DEVICES).join(slot);
-    let text = |name: &str| root.text(folder.join(name));
+    let dir = Path::new(DEVICES).join(slot);
+    let text = |name: &str| root.text(dir.join(name));
     let id = |name| Some(text(name)?.to_lowercase().trim_start_matches("0x").to_owned());
     let width = |name| text(name)?.parse().ok().filter(|lanes| (1..=32).contains(lanes));
     let speed = |name| text(name)?.split(' ').next()?.parse().ok().filter(|speed: &f64| speed.is_finite());
@@ -93,22 +93,22 @@ fn read(root: &Root, slot: &str, wanted: impl Fn(&str) -> bool) -> Option<PciDev
         slot: slot.to_owned(),
         vendor: id("vendor")?,
         device: id("device").unwrap_or_default(),
-        driver: root.read_link(folder.join("driver")).and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
+        driver: root.read_link(dir.join("driver")).and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
         width: width("current_link_width"),
         max_width: width("max_link_width"),
         speed: speed("current_link_speed"),
         max_speed: speed("max_link_speed"),
         numa_node: text("numa_node").and_then(|node| node.parse().ok()),
-        parents: root.read_link(&folder).as_deref().map(parents).unwrap_or_default(),
-        virtual_function: root.read_link(folder.join("physfn")).is_some(),
+        parents: root.read_link(&dir).as_deref().map(parents).unwrap_or_default(),
+        virtual_function: root.read_link(dir.join("physfn")).is_some(),
         ..PciDevice::default()
     };
     if device.is_gpu() {
-        let header = root.bytes(folder.join("config"), 16).unwrap_or_default();
+        let header = root.bytes(dir.join("config"), 16).unwrap_or_default();
         device.off_the_bus = !header.is_empty() && header.iter().all(|byte| *byte == 0xff);
         device.iommu = text("iommu_group/type");
     } else if device.class.starts_with("0604") {
-        device.acs_redirects = root.open(folder.join("config")).and_then(|config| acs_redirects(&config));
+        device.acs_redirects = root.open(dir.join("config")).and_then(|config| acs_redirects(&config));
     }
     Some(device)
 }

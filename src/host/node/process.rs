@@ -84,13 +84,13 @@ impl Process {
     }
 }
 
-/// `/proc/self`, or the folder of that process.
-pub fn process_folder(pid: Option<u32>) -> PathBuf {
+/// `/proc/self`, or the directory of that process.
+pub fn process_dir(pid: Option<u32>) -> PathBuf {
     Path::new("/proc").join(pid.map_or("self".to_owned(), |pid| pid.to_string()))
 }
 
 pub fn inspect(root: &Root, pid: Option<u32>) -> Process {
-    let read = |name: &str| root.text(process_folder(pid).join(name));
+    let read = |name: &str| root.text(process_dir(pid).join(name));
     let status = read("status").unwrap_or_default();
     let numbers = |name| field(&status, name).unwrap_or_default().split_whitespace().filter_map(|id| id.parse().ok());
     Process {

@@ -14,7 +14,7 @@ pub const UNFINISHED: &str = "/var/lib/gpuenv/unfinished";
 /// A boot empties `/run`. Debian's own `/run/reboot-required` is left alone, since some daemons reboot on it.
 pub const REBOOT_DUE: &str = "/run/gpuenv/reboot-required";
 /// Where files with `gpuenv` in their names are looked for.
-pub const OWN_FOLDERS: [&str; 4] =
+pub const OWN_DIRS: [&str; 4] =
     ["/etc/modprobe.d", "/etc/modules-load.d", "/etc/security/limits.d", "/etc/systemd/system.conf.d"];
 
 const ENROLLED_KEYS: [&str; 3] = [
@@ -66,7 +66,7 @@ pub struct Holder {
 pub fn inspect(root: &Root, os: &super::Os) -> Setup {
     let keys = root.about(Topic::SigningKeys);
     let certificate = os.signatures_enforced.is_some().then(|| dkms_certificate(&keys, os));
-    let own_files = OWN_FOLDERS.iter().flat_map(|folder| root.glob(folder, "*gpuenv*"));
+    let own_files = OWN_DIRS.iter().flat_map(|dir| root.glob(dir, "*gpuenv*"));
     let builds = root.glob("/var/lib/dkms", "nvidia*/[0-9]*").into_iter();
     Setup {
         runfile: ["/usr/bin/nvidia-uninstall", "/usr/bin/nvidia-installer"]
@@ -124,7 +124,7 @@ fn has_nvidia_repository(root: &Root) -> bool {
         ("/etc/apt/sources.list.d", "*.sources"),
         ("/etc/yum.repos.d", "*.repo"),
     ];
-    let mut files = files.into_iter().flat_map(|(folder, pattern)| root.glob(folder, pattern));
+    let mut files = files.into_iter().flat_map(|(dir, pattern)| root.glob(dir, pattern));
     let names_it = |line: &str| line.contains("/cuda/repos/") && !line.trim_start().starts_with('#');
     files.any(|file| root.text(file).is_some_and(|text| text.lines().any(names_it)))
 }

@@ -169,10 +169,10 @@ fn natural_order(name: &str) -> (String, Option<u64>) {
 }
 
 fn read(root: &Root, name: String, wanted_gids: &BTreeSet<u32>) -> Option<Device> {
-    let folder = root.resolve(Path::new(DEVICES).join(&name))?;
-    let text = |file: &str| root.text(folder.join(file)).filter(|text| !text.is_empty());
+    let dir = root.resolve(Path::new(DEVICES).join(&name))?;
+    let text = |file: &str| root.text(dir.join(file)).filter(|text| !text.is_empty());
     let iwarp = text("node_type").is_some_and(|kind| kind.ends_with("RNIC"));
-    let parent = root.resolve(folder.join("device"));
+    let parent = root.resolve(dir.join("device"));
     let driver = match &parent {
         Some(parent) => root.read_link(parent.join("driver")).and_then(|link| Some(link.file_name()?.to_str()?.into())),
         None => text("parent").map(|_| if iwarp { "siw" } else { "rxe" }.to_owned()),
@@ -186,9 +186,9 @@ fn read(root: &Root, name: String, wanted_gids: &BTreeSet<u32>) -> Option<Device
     };
     let port = |number: u8| {
         let fabric = fabric(text(&format!("ports/{number}/link_layer")).as_deref());
-        read_port(root, &folder.join(format!("ports/{number}")), number, fabric, wanted_gids)
+        read_port(root, &dir.join(format!("ports/{number}")), number, fabric, wanted_gids)
     };
-    let ports = root.list(folder.join("ports")).iter().filter_map(|number| number.parse().ok()).map(port).collect();
+    let ports = root.list(dir.join("ports")).iter().filter_map(|number| number.parse().ok()).map(port).collect();
     Some(Device {
         slot: parent.as_deref().and_then(last_slot_in),
         numa_node: text("device/numa_node").and_then(|node| node.parse().ok()),
@@ -201,7 +201,7 @@ fn read(root: &Root, name: String, wanted_gids: &BTreeSet<u32>) -> Option<Device
     })
 }
 
-/// A subfunction's folder lies below that of its PCI function.
+/// A subfunction's directory lies below that of its PCI function.
 fn last_slot_in(path: &Path) -> Option<String> {
     let is_slot = |part: &&str| {
         part.matches(':').count() == 2 && part.split([':', '.']).all(|number| u32::from_str_radix(number, 16).is_ok())
@@ -209,8 +209,8 @@ fn last_slot_in(path: &Path) -> Option<String> {
     path.iter().filter_map(|part| part.to_str()).rfind(is_slot).map(str::to_owned)
 }
 
-fn read_port(root: &Root, folder: &Path, number: u8, fabric: Fabric, wanted_gids: &BTreeSet<u32>) -> Port {
-    let text = |file: &str| root.text(folder.join(file));
+fn read_port(root: &Root, dir: &Path, number: u8, fabric: Fabric, wanted_gids: &BTreeSet<u32>) -> Port {
+    let text = |file: &str| root.text(dir.join(file));
     let word = |file: &str| Some(text(file)?.split_once(':')?.1.trim().to_owned());
     let lid = |file: &str| {
         let digits = (fabric == Fabric::InfiniBand).then(|| text(file))??;
@@ -229,8 +229,8 @@ fn read_port(root: &Root, folder: &Path, number: u8, fabric: Fabric, wanted_gids
         lid: lid("lid"),
         sm_lid: lid("sm_lid"),
         gids: match fabric {
-            Fabric::Roce => gid::roce_table(root, folder, linked, wanted_gids),
-            _ => gid::read(root, folder, 0).into_iter().collect(),
+            Fabric::Roce => gid::roce_table(root, dir, linked, wanted_gids),
+            _ => gid::read(root, dir, 0).into_iter().collect(),
         },
         state,
         netdev: None,

@@ -87,14 +87,14 @@ mod tests {
     use super::*;
 
     fn table(used: &[(u32, &str)], linked: bool, wanted: &[u32]) -> Vec<u32> {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::create_dir(folder.path().join("gids")).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("gids")).unwrap();
         for index in 0..256 {
             let value =
                 used.iter().find(|(at, _)| *at == index).map_or("0000:0000:0000:0000:0000:0000:0000:0000", |e| e.1);
-            std::fs::write(folder.path().join(format!("gids/{index}")), value).unwrap();
+            std::fs::write(dir.path().join(format!("gids/{index}")), value).unwrap();
         }
-        roce_table(&Root::at(folder.path()), Path::new("/"), linked, &wanted.iter().copied().collect())
+        roce_table(&Root::at(dir.path()), Path::new("/"), linked, &wanted.iter().copied().collect())
             .iter()
             .map(|gid| gid.index)
             .collect()

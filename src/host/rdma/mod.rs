@@ -50,7 +50,7 @@ pub struct Rdma {
     pub connection_manager: Access,
     /// The clients under `/sys/kernel/mm/memory_peers`.
     pub memory_peers: Vec<String>,
-    /// Libraries that miss the loaded peer-memory module, since that folder is absent.
+    /// Libraries that miss the loaded peer-memory module, since that directory is absent.
     pub blind_to_peer_memory: Vec<PathBuf>,
     /// The NCCL that loads, where there is RoCE and it does not look for a GID index itself.
     pub nccl_without_gid_search: Option<PathBuf>,

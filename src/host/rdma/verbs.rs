@@ -38,7 +38,7 @@ pub struct Provider {
     pub found: Option<PathBuf>,
     /// The symbol versions that it, and the copy of it that programs load by name, need from libibverbs.
     pub needs: Vec<(PathBuf, String)>,
-    /// The folder of `*.driver` files, where none of them names it.
+    /// The directory of `*.driver` files, where none of them names it.
     pub unlisted_in: Option<PathBuf>,
 }
 
@@ -79,13 +79,13 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
     let names: BTreeSet<&str> = devices.iter().filter_map(Device::provider).collect();
     let bytes = if names.is_empty() { Vec::new() } else { root.bytes(&real, READ_LIMIT).unwrap_or_default() };
     let patterns = strings_with(&bytes, "lib%s-rdmav");
-    let listing = strings_with(&bytes, "/libibverbs.d").into_iter().find(|folder| folder.ends_with(".d"));
+    let listing = strings_with(&bytes, "/libibverbs.d").into_iter().find(|dir| dir.ends_with(".d"));
     let listing = PathBuf::from(listing.unwrap_or_else(|| "/etc/libibverbs.d".into()));
     let provider = |name: &str| {
         let wanted = PathBuf::from(patterns.iter().max_by_key(|pattern| pattern.len())?.replace("%s", name));
-        // libibverbs tries its own folder of providers, then leaves the bare name to the loader.
-        let in_folder = Some(wanted.clone()).filter(|path| path.is_absolute() && is_whole(path));
-        let found = in_folder.or_else(|| loads(wanted.file_name()?.to_str()?));
+        // libibverbs tries its own directory of providers, then leaves the bare name to the loader.
+        let in_dir = Some(wanted.clone()).filter(|path| path.is_absolute() && is_whole(path));
+        let found = in_dir.or_else(|| loads(wanted.file_name()?.to_str()?));
         let copies = found.iter().cloned().chain(loads(&format!("lib{name}.so.1")));
         let copies: BTreeSet<PathBuf> = copies.filter_map(|copy| root.resolve(copy)).collect();
         let needs = |copy: PathBuf| Some((copy.clone(), interface(&root.bytes(&copy, READ_LIMIT)?)?));
@@ -107,15 +107,15 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
     })
 }
 
-fn is_listed(root: &Root, folder: &Path, name: &str, variables: &Variables) -> bool {
+fn is_listed(root: &Root, dir: &Path, name: &str, variables: &Variables) -> bool {
     let names_it = |file: String| {
-        let text = root.text(folder.join(file)).unwrap_or_default();
+        let text = root.text(dir.join(file)).unwrap_or_default();
         text.lines().any(|line| line.trim().strip_prefix("driver").is_some_and(|driver| driver.contains(name)))
     };
     let by_variable = ["RDMAV_DRIVERS", "IBV_DRIVERS"].iter().filter_map(|variable| variables.get(*variable));
     names_it(format!("{name}.driver"))
         || by_variable.into_iter().any(|drivers| drivers.contains(name))
-        || root.list(folder).into_iter().any(names_it)
+        || root.list(dir).into_iter().any(names_it)
 }
 
 /// `libibverbs.so.1.14.44.0` is of release 44.0.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use super::installs::MARKS;
-use super::survey::{Survey, folder_of};
+use super::survey::{Survey, dir_of};
 use super::{Install, Library, Software, mpi};
 use crate::host::loader::Rule;
 use crate::stack::Component;
@@ -22,13 +22,13 @@ pub fn mark(survey: &Survey, software: &mut Software) {
 /// The copy of `component` that a program or library belongs to.
 /// A store package that links to the host's files owns the links, and the host's copy owns the files.
 pub fn owner<'a>(survey: &Survey, software: &'a Software, component: Component, file: &Path) -> Option<&'a Install> {
-    let holding = |folder: PathBuf| {
-        let holds = |install: &&Install| install.bin.iter().chain(&install.lib).any(|own| survey.real(own) == folder);
+    let holding = |dir: PathBuf| {
+        let holds = |install: &&Install| install.bin.iter().chain(&install.lib).any(|own| survey.real(own) == dir);
         software.all(component).find(holds)
     };
     let real = survey.real(file);
     let above = || software.all(component).find(|install| !install.shared && real.starts_with(&install.prefix));
-    holding(survey.real(folder_of(file))).or_else(|| holding(folder_of(&real).to_owned())).or_else(above)
+    holding(survey.real(dir_of(file))).or_else(|| holding(dir_of(&real).to_owned())).or_else(above)
 }
 
 struct Choice<'a> {

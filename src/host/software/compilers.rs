@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::survey::{Survey, distinct, file_name, folder_of};
+use super::survey::{Survey, dir_of, distinct, file_name};
 use super::{Compiler, Nvcc};
 use crate::host::loader::Elf;
 use crate::stack::{Key, Version};
@@ -58,10 +58,10 @@ pub fn ccbin_in(flags: &str) -> Option<String> {
 fn chosen(survey: &Survey, nvcc: Option<&Nvcc>, choice: Option<&str>) -> Option<PathBuf> {
     // An image has no environment, and a shell that starts without PATH gives itself one.
     let path = if survey.variable("PATH").is_some() { survey.path.clone() } else { vec!["/usr/bin".into()] };
-    let folders: Vec<PathBuf> = nvcc.map(|nvcc| nvcc.own_folder(survey)).into_iter().chain(path).collect();
+    let dirs: Vec<PathBuf> = nvcc.map(|nvcc| nvcc.own_dir(survey)).into_iter().chain(path).collect();
     let on_path = |name: &str| {
         let is_cache = |path: &PathBuf| CACHES.contains(&file_name(&survey.real(path)));
-        folders.iter().map(|folder| folder.join(name)).find(|path| survey.is_program(path) && !is_cache(path))
+        dirs.iter().map(|dir| dir.join(name)).find(|path| survey.is_program(path) && !is_cache(path))
     };
     let program = match choice.map(Path::new) {
         None => on_path("gcc"),
@@ -72,7 +72,7 @@ fn chosen(survey: &Survey, nvcc: Option<&Nvcc>, choice: Option<&str>) -> Option<
         }
     }?;
     // Debian's toolkit has a script of its own, which runs the first installed compiler of those that it names.
-    if folder_of(&program).ends_with("nvidia-cuda-toolkit/bin") && survey.root.read_link(&program).is_none() {
+    if dir_of(&program).ends_with("nvidia-cuda-toolkit/bin") && survey.root.read_link(&program).is_none() {
         let script = String::from_utf8_lossy(&survey.root.bytes(&program, SCRIPT_LIMIT)?).into_owned();
         let words = script.split(|c: char| !c.is_ascii_alphanumeric() && !"-+.".contains(c));
         return words.filter(|word| word.starts_with("gcc-")).find_map(|name| survey.which(name));
@@ -83,14 +83,14 @@ fn chosen(survey: &Survey, nvcc: Option<&Nvcc>, choice: Option<&str>) -> Option<
 fn candidates(survey: &Survey) -> Vec<PathBuf> {
     let root = survey.root;
     let apart = root.glob("/opt/rh", "*toolset-*/root/usr/bin").into_iter().chain(root.glob("/usr/lib", "llvm-*/bin"));
-    let folders = survey.path.iter().cloned().chain(["/usr/bin".into()]).chain(apart);
-    let in_folder = |folder: PathBuf| {
+    let dirs = survey.path.iter().cloned().chain(["/usr/bin".into()]).chain(apart);
+    let in_dir = |dir: PathBuf| {
         let numbered =
-            gcc_releases(survey, folder_of(&folder)).into_iter().map(|(release, _)| format!("gcc-{}", release.major()));
+            gcc_releases(survey, dir_of(&dir)).into_iter().map(|(release, _)| format!("gcc-{}", release.major()));
         let names = ["gcc".to_owned(), "clang".to_owned()].into_iter().chain(numbered);
-        names.map(|name| folder.join(name)).filter(|path| survey.is_program(path)).collect::<Vec<_>>()
+        names.map(|name| dir.join(name)).filter(|path| survey.is_program(path)).collect::<Vec<_>>()
     };
-    distinct(folders.map(|folder| survey.real(&folder))).into_iter().flat_map(in_folder).collect()
+    distinct(dirs.map(|dir| survey.real(&dir))).into_iter().flat_map(in_dir).collect()
 }
 
 /// `gcc-12` for `g++-12`, where it exists.
@@ -101,7 +101,7 @@ fn c_driver(survey: &Survey, program: &Path) -> PathBuf {
 
 fn compiler(survey: &Survey, cc: &Path) -> Option<Compiler> {
     let real = survey.real(cc);
-    let (name, prefix) = (file_name(&real), folder_of(folder_of(&real)));
+    let (name, prefix) = (file_name(&real), dir_of(dir_of(&real)));
     let number = name.rsplit_once('-').and_then(|(_, number)| number.parse::<Version>().ok());
     let (family, version) = if name.contains("clang") {
         (Key::Clang, clang_version(survey, prefix, number)?)
@@ -127,7 +127,7 @@ fn cxx_name(cc: &str) -> String {
 }
 
 fn clang_version(survey: &Survey, prefix: &Path, number: Option<Version>) -> Option<Version> {
-    let names = ["lib/clang", "lib64/clang"].into_iter().flat_map(|folder| survey.root.list(prefix.join(folder)));
+    let names = ["lib/clang", "lib64/clang"].into_iter().flat_map(|dir| survey.root.list(prefix.join(dir)));
     let releases = names.filter_map(|name| name.parse::<Version>().ok());
     releases.filter(|release| number.as_ref().is_none_or(|number| release.starts_with(number))).max().or(number)
 }
@@ -136,9 +136,9 @@ fn gcc_version(survey: &Survey, real: &Path, number: Option<Version>) -> Option<
     let mut releases: Vec<Version> = match number {
         Some(number) => vec![number],
         None => {
-            let installed = gcc_releases(survey, folder_of(folder_of(real))).into_iter();
+            let installed = gcc_releases(survey, dir_of(dir_of(real))).into_iter();
             installed
-                .filter(|(_, folder)| survey.root.exists(folder.join("crtbegin.o")))
+                .filter(|(_, dir)| survey.root.exists(dir.join("crtbegin.o")))
                 .map(|(release, _)| release)
                 .collect()
         }
@@ -154,12 +154,11 @@ fn gcc_version(survey: &Survey, real: &Path, number: Option<Version>) -> Option<
     stated.or_else(|| releases.into_iter().next())
 }
 
-/// The folders `lib/gcc/TRIPLE/RELEASE` that are for this machine.
+/// The directories `lib/gcc/TRIPLE/RELEASE` that are for this machine.
 fn gcc_releases(survey: &Survey, prefix: &Path) -> Vec<(Version, PathBuf)> {
     let pattern = format!("{}-*/*", survey.loader.system.machine.name.replace("ppc", "p*pc"));
-    let folders =
-        ["lib/gcc", "lib64/gcc"].into_iter().flat_map(|folder| survey.root.glob(prefix.join(folder), &pattern));
-    folders.filter_map(|folder| Some((file_name(&folder).parse().ok()?, folder))).collect()
+    let dirs = ["lib/gcc", "lib64/gcc"].into_iter().flat_map(|dir| survey.root.glob(prefix.join(dir), &pattern));
+    dirs.filter_map(|dir| Some((file_name(&dir).parse().ok()?, dir))).collect()
 }
 
 #[cfg(test)]

@@ -76,14 +76,14 @@ pub fn explain(root: &Root, scope: &Scope, library: &str, program: Option<&Path>
         |name: &str| short.as_deref().map_or(file_name(name.as_ref()) == library, |short| is_short_for(short, name));
     let needed = survey.loader.first_to_need(start.clone(), is_wanted);
     let needed_by = needed.iter().flat_map(|(chain, _)| chain).map(|object| object.path.clone()).collect();
-    let folders = folders(&survey);
+    let dirs = dirs(&survey);
     let (chain, name) = needed.unwrap_or_else(|| {
         (
             start.clone(),
-            short.and_then(|short| soname_for(&survey, &folders, &short)).unwrap_or_else(|| library.to_owned()),
+            short.and_then(|short| soname_for(&survey, &dirs, &short)).unwrap_or_else(|| library.to_owned()),
         )
     });
-    let copies = copies(&survey, &folders, &name, &chain);
+    let copies = copies(&survey, &dirs, &name, &chain);
     let found = copies.iter().find(|copy| copy.outcome == Outcome::Loads).map(|copy| copy.path.clone());
     // A program's other libraries may have brought in what this one needs, so it is judged only on its own.
     let load_error =
@@ -114,7 +114,7 @@ fn start(survey: &Survey, program: &Path) -> Result<Chain> {
     }
     survey.loader.program(&path).map(|program| vec![program]).map_err(|refusal| match refusal {
         Refusal::Unreadable => refuse("does not exist")
-            .hint("--for takes a program or a library; with --root, by its path inside that folder"),
+            .hint("--for takes a program or a library; with --root, by its path inside that directory"),
         Refusal::Foreign => {
             refuse("is for another kind of machine").hint("give a 64-bit program that can run on this system")
         }
@@ -130,28 +130,28 @@ fn is_short_for(short: &str, name: &str) -> bool {
 }
 
 /// The soname that a short form stands for here: one that would load, or else any.
-fn soname_for(survey: &Survey, folders: &[PathBuf], short: &str) -> Option<String> {
+fn soname_for(survey: &Survey, dirs: &[PathBuf], short: &str) -> Option<String> {
     let cached = survey.loader.cache_entries("lib").map(|(name, _)| name);
     let known = SONAMES.into_iter().chain(cached).map(str::to_owned);
-    let listed = folders.iter().flat_map(|folder| survey.root.list(folder));
+    let listed = dirs.iter().flat_map(|dir| survey.root.list(dir));
     let names = distinct(known.chain(listed).filter(|name| name.contains(".so.") && is_short_for(short, name)));
     let loading = names.iter().find(|name| survey.loader.find(name).is_some());
-    loading.or_else(|| names.iter().find(|name| survey.first_in(folders, name).is_some())).or(names.first()).cloned()
+    loading.or_else(|| names.iter().find(|name| survey.first_in(dirs, name).is_some())).or(names.first()).cloned()
 }
 
-/// The folders that hold libraries, whether or not the loader looks there.
-fn folders(survey: &Survey) -> Vec<PathBuf> {
+/// The directories that hold libraries, whether or not the loader looks there.
+fn dirs(survey: &Survey) -> Vec<PathBuf> {
     let python = Environment::find(survey);
     let places = places::all(survey, &python, std::iter::empty());
     let of_places = places.iter().flat_map(|place| {
         let stubs = place.lib.iter().map(|lib| lib.join("stubs"));
         place.lib.iter().cloned().chain(stubs).chain([place.prefix.join("compat")])
     });
-    let folders = of_places.chain(python.library_folders(survey)).chain(host::node::kept_apart(survey.root));
-    distinct(folders.filter(|folder| survey.root.exists(folder)))
+    let dirs = of_places.chain(python.library_dirs(survey)).chain(host::node::kept_apart(survey.root));
+    distinct(dirs.filter(|dir| survey.root.exists(dir)))
 }
 
-fn copies(survey: &Survey, folders: &[PathBuf], name: &str, chain: &Chain) -> Vec<LibraryCopy> {
+fn copies(survey: &Survey, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec<LibraryCopy> {
     let mut has_ended = false;
     let searched = survey.loader.candidates(name, chain).map(|found| {
         let outcome = match found.fit {
@@ -168,11 +168,11 @@ fn copies(survey: &Survey, folders: &[PathBuf], name: &str, chain: &Chain) -> Ve
     let cached =
         survey.loader.cache_entries(name).filter(|(cached, _)| *cached == name).map(|(_, path)| path.to_owned());
     // A stub has only the name that the linker looks for.
-    let in_folder = |folder: &PathBuf| match folder.join(name) {
-        path if folder.ends_with("stubs") && !survey.root.exists(&path) => folder.join(format!("{}.so", stem(name))),
+    let in_dir = |dir: &PathBuf| match dir.join(name) {
+        path if dir.ends_with("stubs") && !survey.root.exists(&path) => dir.join(format!("{}.so", stem(name))),
         path => path,
     };
-    let others = cached.chain(folders.iter().map(in_folder)).filter(|path| survey.root.exists(path));
+    let others = cached.chain(dirs.iter().map(in_dir)).filter(|path| survey.root.exists(path));
     let mut copies: Vec<LibraryCopy> = Vec::new();
     for copy in searched.chain(others.map(|path| copy(survey, &path, Outcome::NotSearched, None))) {
         if copies.iter().all(|earlier| earlier.real != copy.real) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::header::Header;
 use super::installs::{Parts, Reading};
 use super::places::prefix_of;
-use super::survey::{Survey, file_name, folder_of};
+use super::survey::{Survey, dir_of, file_name};
 use super::{Software, active};
 use crate::host::loader::Elf;
 use crate::stack::{Component, CudaHeader, Version};
@@ -120,7 +120,7 @@ pub fn inspect(survey: &Survey, software: &Software) -> Cuda {
     let variables = variables.filter_map(|name| Some((Some(name.to_owned()), Path::new(survey.variable(name)?))));
     let link = Some(Path::new(DEFAULT_LINK)).filter(|link| survey.root.read_link(link).is_some());
     let pointer = |(variable, path): (Option<String>, &Path)| {
-        let target = |link: &PathBuf| Some(folder_of(link).join(survey.root.read_link(link)?));
+        let target = |link: &PathBuf| Some(dir_of(link).join(survey.root.read_link(link)?));
         let prefix = survey.root.resolve(prefix_of(path));
         let toolkit = software.all(Component::Cuda).find(|install| Some(&install.prefix) == prefix.as_ref());
         Pointer {
@@ -151,11 +151,11 @@ fn nvcc(survey: &Survey, software: &Software) -> Option<Nvcc> {
 }
 
 impl Nvcc {
-    /// The folder that nvcc puts in front of `PATH` before it looks for a compiler.
-    pub(super) fn own_folder(&self, survey: &Survey) -> PathBuf {
+    /// The directory that nvcc puts in front of `PATH` before it looks for a compiler.
+    pub(super) fn own_dir(&self, survey: &Survey) -> PathBuf {
         let debian = Path::new("/usr/lib/nvidia-cuda-toolkit/bin");
-        let folder = survey.real(folder_of(&self.path));
-        let is_debians = folder == Path::new("/usr/bin") && survey.root.exists(debian.join(file_name(&self.path)));
-        if is_debians { debian.to_owned() } else { folder }
+        let dir = survey.real(dir_of(&self.path));
+        let is_debians = dir == Path::new("/usr/bin") && survey.root.exists(debian.join(file_name(&self.path)));
+        if is_debians { debian.to_owned() } else { dir }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::header::Header;
 use super::places::{HOMES, Place, prefix_of};
-use super::survey::{Survey, file_name, folder_of};
+use super::survey::{Survey, dir_of, file_name};
 use super::{Install, Library, cuda, mpi, nvshmem, python};
 use crate::host::loader::Fit;
 use crate::host::node::Node;
@@ -56,14 +56,14 @@ pub fn may_hide(problem: &Problem, component: Component) -> bool {
         Some(_) => &[Topic::Variables, Topic::Libraries, Topic::Software],
         None => &[Topic::Variables, Topic::Libraries],
     };
-    // Most closed folders in /opt are other software's, and only one that is named after the component counts.
+    // Most closed directories in /opt are other software's, and only one that is named after the component counts.
     let is_named = problem.path.to_string_lossy().to_lowercase().contains(component.role());
     let is_likely = problem.hides_any(&[Topic::OtherCopies]) && (is_named || problem.path == Path::new("/opt"));
     let ended_the_search = problem.trouble == Trouble::Hung && problem.hides_any(&[Topic::Software]);
     is_likely || ended_the_search || (problem.hides_any(topics) && problem.can_hide(&names))
 }
 
-/// A component's own folders in a place, and the first of its marks in each kind.
+/// A component's own directories in a place, and the first of its marks in each kind.
 pub struct Parts<'a> {
     pub place: &'a Place,
     pub bin: Vec<PathBuf>,
@@ -125,10 +125,10 @@ pub fn find(survey: &Survey, places: &[Place], node: &Node) -> (Vec<Install>, Ve
 }
 
 fn parts<'a>(survey: &Survey, place: &'a Place, marks: &Marks) -> Option<Parts<'a>> {
-    let holding = |folders: &[PathBuf], names: &[&str]| {
-        let holds = |folder: &&PathBuf| names.iter().any(|name| survey.root.exists(folder.join(name)));
+    let holding = |dirs: &[PathBuf], names: &[&str]| {
+        let holds = |dir: &&PathBuf| names.iter().any(|name| survey.root.exists(dir.join(name)));
         let mut seen = BTreeSet::new();
-        folders.iter().filter(holds).filter(|folder| seen.insert(survey.real(folder))).cloned().collect::<Vec<_>>()
+        dirs.iter().filter(holds).filter(|dir| seen.insert(survey.real(dir))).cloned().collect::<Vec<_>>()
     };
     let (bin, lib) = (holding(&place.bin, marks.programs), holding(&place.lib, marks.libraries));
     let is_there = match marks.component {
@@ -164,7 +164,7 @@ fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<Read
             version: in_pkgconfig(survey, &parts.lib, "ucx")
                 .or_else(|| parts.read_library(survey).version)
                 .or_else(|| in_header("ucp/api/ucp_version.h", &["UCP_API_MAJOR", "UCP_API_MINOR"])),
-            cuda_aware: Some(has_cuda_transport(survey, &ucx_folders(survey, parts))),
+            cuda_aware: Some(has_cuda_transport(survey, &ucx_dirs(survey, parts))),
             complete,
             ..Reading::default()
         },
@@ -176,7 +176,7 @@ fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<Read
     })
 }
 
-/// The CUDA major in the name of its wheel, or of its folder such as `nvshmem/12`, for builds that hold no other trace.
+/// The CUDA major in the name of its wheel, or of its directory such as `nvshmem/12`, for builds that hold no other trace.
 pub fn cuda_of_package(survey: &Survey, parts: &Parts, wheel: &str) -> Option<Version> {
     match parts.place.only {
         Some(_) => file_name(parts.lib.first()?).parse().ok(),
@@ -185,8 +185,8 @@ pub fn cuda_of_package(survey: &Survey, parts: &Parts, wheel: &str) -> Option<Ve
 }
 
 /// UCX looks for its transports beside its real file.
-fn ucx_folders(survey: &Survey, parts: &Parts) -> Vec<PathBuf> {
-    let real = parts.library.iter().map(|library| folder_of(&survey.real(library)).to_owned());
+fn ucx_dirs(survey: &Survey, parts: &Parts) -> Vec<PathBuf> {
+    let real = parts.library.iter().map(|library| dir_of(&survey.real(library)).to_owned());
     parts.lib.iter().cloned().chain(real).collect()
 }
 
@@ -205,7 +205,7 @@ fn version(survey: &Survey, component: Component, place: &Place, reading: &Readi
                 |name: &str| name.trim_start_matches("lib").trim_end_matches(char::is_numeric) == component.name();
             node.packages.iter().find(|package| is_its(&package.name))?.release()
         }
-        None => in_conda(survey, place, component).or_else(|| in_folder_name(&place.prefix, component)),
+        None => in_conda(survey, place, component).or_else(|| in_dir_name(&place.prefix, component)),
     }
 }
 
@@ -220,7 +220,7 @@ fn in_conda(survey: &Survey, place: &Place, component: Component) -> Option<Vers
 }
 
 /// As in `nccl-tests-2.13.9` or `nccl-tests/2.13.9`.
-fn in_folder_name(prefix: &Path, component: Component) -> Option<Version> {
+fn in_dir_name(prefix: &Path, component: Component) -> Option<Version> {
     let (_, rest) = prefix.to_str()?.rsplit_once(component.name())?;
     Version::leading(rest.strip_prefix(['-', '/'])?).filter(|version| version.fields().len() > 1)
 }

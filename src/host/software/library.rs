@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::survey::{Mapped, Survey, file_name, folder_of};
+use super::survey::{Mapped, Survey, dir_of, file_name};
 use crate::host::Trouble;
 use crate::host::loader::{Candidate, Elf, Object, Refusal, Rule};
 use crate::stack::Version;
@@ -133,8 +133,7 @@ impl Library {
         self.version = driver_version(name);
         // On WSL2 and Jetson the real libraries may be as small as a stub, and as nameless.
         let is_jetsons = || {
-            ["nvidia", "tegra"].contains(&file_name(folder_of(&self.real)))
-                && survey.root.exists("/etc/nv_tegra_release")
+            ["nvidia", "tegra"].contains(&file_name(dir_of(&self.real))) && survey.root.exists("/etc/nv_tegra_release")
         };
         let is_hollow = elf.size < STUB_SIZE
             && self.version.is_none()
@@ -143,13 +142,13 @@ impl Library {
             && name != "libcuda.so.1.1"
             && !is_jetsons()
             && (elf.dynamic.needed.is_empty() || elf.contains(".rodata", "stub library"));
-        self.stub = is_hollow || folder_of(&self.real).ends_with("stubs");
+        self.stub = is_hollow || dir_of(&self.real).ends_with("stubs");
         if let Some(home) = self.compat_home(survey).filter(|_| !self.stub) {
             (self.compat, self.built_for) = (true, super::cuda::release_in_path(&home));
         }
     }
 
-    /// Its path in a toolkit's `compat` folder. Container runtimes mount those files among the driver's own too.
+    /// Its path in a toolkit's `compat` directory. Container runtimes mount those files among the driver's own too.
     fn compat_home(&self, survey: &Survey) -> Option<PathBuf> {
         if is_in_compat(&self.real) || is_in_compat(&self.path) {
             return Some(self.real.clone());
@@ -172,7 +171,7 @@ pub fn release(major: &str, rest: &str) -> Option<Version> {
 }
 
 fn is_in_compat(path: &Path) -> bool {
-    let is_compat = |folder: &Path| file_name(folder) == "compat" || file_name(folder).starts_with("cuda-compat");
+    let is_compat = |dir: &Path| file_name(dir) == "compat" || file_name(dir).starts_with("cuda-compat");
     path.ancestors().skip(1).take(2).any(is_compat)
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::installs::marks_of;
 use super::places::{Place, prefix_of};
 use super::python::Environment;
-use super::survey::{Survey, folder_of};
+use super::survey::{Survey, dir_of};
 use super::{Library, Software};
 use crate::host::loader::{Candidate, Elf, LoadError, Rule};
 use crate::host::node::{Node, Platform};
@@ -44,7 +44,7 @@ impl<'a> Loading<'a> {
     }
 
     fn driver(&self) -> Result<(), LoadError> {
-        // Pods and the programs that Nix built find the driver in its own folder.
+        // Pods and the programs that Nix built find the driver in its own directory.
         let nvidia = &self.node.nvidia;
         let apart =
             nvidia.kept_apart.as_ref().filter(|_| nvidia.kept_for_pods().is_some() || nvidia.is_kept_by_nixos());
@@ -52,21 +52,21 @@ impl<'a> Loading<'a> {
         if self.node.os.platform == Platform::Jetson { Ok(()) } else { self.by_name("libnvidia-ml.so.1", apart) }
     }
 
-    fn by_name(&self, name: &str, folder: Option<&PathBuf>) -> Result<(), LoadError> {
-        let folders = Vec::from_iter(folder.cloned());
+    fn by_name(&self, name: &str, dir: Option<&PathBuf>) -> Result<(), LoadError> {
+        let dirs = Vec::from_iter(dir.cloned());
         match self.software.libraries.get(name) {
             Some(library) if library.stub => Err(LoadError::Stub { path: library.path.clone() }),
             Some(library) => self.library(library, &[]),
             None => {
-                let path = self.survey.first_in(&folders, name).ok_or_else(|| self.not_found(name))?;
-                self.survey.loader.check(&path, &[], &folders)
+                let path = self.survey.first_in(&dirs, name).ok_or_else(|| self.not_found(name))?;
+                self.survey.loader.check(&path, &[], &dirs)
             }
         }
     }
 
     /// What a running process has in its memory has loaded.
-    fn library(&self, library: &Library, folders: &[PathBuf]) -> Result<(), LoadError> {
-        if library.rule == Some(Rule::Mapped) { Ok(()) } else { self.survey.loader.check(&library.path, &[], folders) }
+    fn library(&self, library: &Library, dirs: &[PathBuf]) -> Result<(), LoadError> {
+        if library.rule == Some(Rule::Mapped) { Ok(()) } else { self.survey.loader.check(&library.path, &[], dirs) }
     }
 
     /// A file that the search passed over says more than that none was found.
@@ -119,9 +119,9 @@ impl<'a> Loading<'a> {
             None => names.iter().find_map(|name| survey.loader.find(name)),
         };
         let name = names.first().map_or("", String::as_str);
-        let wheels = self.wheel_folders(copy.prefix);
+        let wheels = self.wheel_dirs(copy.prefix);
         let in_environment = !wheels.is_empty() || self.software.python.conda.as_deref() == Some(copy.prefix);
-        // A program that carries the copy's folder as its own search path gets that copy before the system's.
+        // A program that carries the copy's directory as its own search path gets that copy before the system's.
         let has_own_path = in_environment || copy.component.is_mpi();
         let is_chosen = |found: &Candidate| !matches!(found.rule, Rule::Cache | Rule::Default);
         match (found.filter(|found| own.is_none() || !has_own_path || is_chosen(found)), own) {
@@ -153,8 +153,8 @@ impl<'a> Loading<'a> {
     }
 
     /// A build with a shared library leaves its links behind when the file is lost.
-    fn has_entry(&self, folders: &[PathBuf], start: &str) -> bool {
-        folders.iter().flat_map(|folder| self.survey.root.list(folder)).any(|name| name.starts_with(start))
+    fn has_entry(&self, dirs: &[PathBuf], start: &str) -> bool {
+        dirs.iter().flat_map(|dir| self.survey.root.list(dir)).any(|name| name.starts_with(start))
     }
 
     fn archive(&self, path: PathBuf) -> Result<(), LoadError> {
@@ -168,10 +168,10 @@ impl<'a> Loading<'a> {
     /// A launcher whose installation was not found has lost its library, or belongs to an MPI of another make.
     fn of_launcher(&self, launcher: &Path, family: Component) -> Result<(), LoadError> {
         let (survey, real) = (self.survey, self.survey.real(launcher));
-        let prefix = prefix_of(folder_of(&real));
+        let prefix = prefix_of(dir_of(&real));
         let lib = ["lib", "lib64"].map(|name| prefix.join(name));
         let copy = Copy { component: family, version: None, prefix, bin: &[], lib: &lib };
-        let beside = |pattern: &&str| lib.iter().find_map(|folder| survey.root.glob(folder, pattern).pop());
+        let beside = |pattern: &&str| lib.iter().find_map(|dir| survey.root.glob(dir, pattern).pop());
         // In /usr, such a file is the other family's.
         let is_own = prefix != Path::new("/usr");
         self.shared_library(&copy).or_else(|error| {
@@ -197,12 +197,12 @@ impl<'a> Loading<'a> {
             Component::Nvshmem => torch.nvshmem.as_ref(),
             _ => None,
         });
-        own.map_or(Ok(()), |library| self.library(library, &self.python.library_folders(self.survey)))
+        own.map_or(Ok(()), |library| self.library(library, &self.python.library_dirs(self.survey)))
     }
 
     /// Python loads the libraries of the other wheels first. Empty where `prefix` is no wheel's.
-    fn wheel_folders(&self, prefix: &Path) -> Vec<PathBuf> {
-        self.software.python.rank_of(prefix).map(|_| self.python.library_folders(self.survey)).unwrap_or_default()
+    fn wheel_dirs(&self, prefix: &Path) -> Vec<PathBuf> {
+        self.software.python.rank_of(prefix).map(|_| self.python.library_dirs(self.survey)).unwrap_or_default()
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::installs::{Parts, Reading, has_cuda_transport, in_pkgconfig};
-use super::survey::{Survey, file_name, folder_of};
+use super::survey::{Survey, dir_of, file_name};
 use super::{Install, Software, active, library};
 use crate::host::loader::Elf;
 use crate::stack::{Component, Version};
@@ -42,7 +42,7 @@ pub struct MpiProgram {
     pub version: Option<Version>,
 }
 
-/// `None` where the files are the other family's. Leaves in `parts` only the folders of this one.
+/// `None` where the files are the other family's. Leaves in `parts` only the directories of this one.
 pub fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<Reading> {
     let header = parts.header(survey, "mpi.h");
     let in_header = header.as_ref().and_then(|header| match component {
@@ -58,15 +58,15 @@ pub fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<
     if is_intel || is_mpich != (component == Component::Mpich) || (soname.ends_with(".so") && in_header.is_none()) {
         return None;
     }
-    let is_own = |folder: &Path, name| {
-        let program = folder.join(name);
+    let is_own = |dir: &Path, name| {
+        let program = dir.join(name);
         survey.root.exists(&program) && family(survey, &program).is_none_or(|family| family == component)
     };
-    parts.bin.retain(|folder| is_own(folder, "mpicc") || is_own(folder, "mpirun"));
+    parts.bin.retain(|dir| is_own(dir, "mpicc") || is_own(dir, "mpirun"));
     parts.include.retain(|_| in_header.is_some());
     let needs_cuda = elf.is_some_and(|elf| elf.dynamic.needed.iter().any(|name| name.starts_with("libcuda")));
     Some(Reading {
-        complete: in_header.is_some() && parts.bin.iter().any(|folder| is_own(folder, "mpicc")),
+        complete: in_header.is_some() && parts.bin.iter().any(|dir| is_own(dir, "mpicc")),
         version: in_header
             .or_else(|| in_pkgconfig(survey, &parts.lib, if is_mpich { "mpich" } else { "ompi" }))
             .or_else(|| parts.read_library(survey).version),
@@ -99,7 +99,7 @@ pub fn version_in(elf: &Elf) -> Option<Version> {
 pub fn family(survey: &Survey, program: &Path) -> Option<Component> {
     let real = survey.real(program);
     let name = file_name(&real);
-    let beside = |names: &[&str]| names.iter().any(|name| survey.root.exists(folder_of(&real).join(name)));
+    let beside = |names: &[&str]| names.iter().any(|name| survey.root.exists(dir_of(&real).join(name)));
     if name.ends_with(".openmpi") || ["orterun", "opal_wrapper", "prterun", "prte"].contains(&name) {
         return Some(Component::Openmpi);
     }
@@ -146,15 +146,15 @@ pub fn inspect(survey: &Survey, software: &Software) -> Mpi {
 
 fn uct_without_cuda(survey: &Survey) -> Option<PathBuf> {
     let path = survey.loader.find("libuct.so.0")?.path;
-    let folders = [folder_of(&path).to_owned(), folder_of(&survey.real(&path)).to_owned()];
-    (!has_cuda_transport(survey, &folders)).then_some(path)
+    let dirs = [dir_of(&path).to_owned(), dir_of(&survey.real(&path)).to_owned()];
+    (!has_cuda_transport(survey, &dirs)).then_some(path)
 }
 
 /// The variable comes first, then the user's file, then the installation's.
 fn cuda_switched_off_by(survey: &Survey, mpi: &Install) -> Option<String> {
     let variable = format!("OMPI_MCA_{CUDA_SWITCH}");
     let own = survey.variable("HOME").map(|home| Path::new(home).join(".openmpi/mca-params.conf"));
-    let folder = if mpi.prefix == Path::new("/usr") { "/etc/openmpi".into() } else { mpi.prefix.join("etc") };
+    let dir = if mpi.prefix == Path::new("/usr") { "/etc/openmpi".into() } else { mpi.prefix.join("etc") };
     let in_file = |file: PathBuf| {
         let text = survey.root.text(&file)?;
         let (_, value) =
@@ -163,6 +163,6 @@ fn cuda_switched_off_by(survey: &Survey, mpi: &Install) -> Option<String> {
     };
     let in_variable = survey.variable(&variable).map(|value| (variable.clone(), value.to_owned()));
     let (source, value) =
-        in_variable.or_else(|| own.into_iter().chain([folder.join("openmpi-mca-params.conf")]).find_map(in_file))?;
+        in_variable.or_else(|| own.into_iter().chain([dir.join("openmpi-mca-params.conf")]).find_map(in_file))?;
     ["0", "false", "no", "disabled"].contains(&value.to_ascii_lowercase().as_str()).then_some(source)
 }

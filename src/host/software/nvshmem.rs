@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::header::Header;
 use super::installs::{Parts, Reading, cuda_of_package};
-use super::survey::{Survey, distinct, folder_of};
+use super::survey::{Survey, dir_of, distinct};
 use super::{Install, Library, Software};
 use crate::host::loader::{Elf, Fit, Object};
 use crate::stack::{Component, Version};
@@ -102,9 +102,9 @@ fn host_half(survey: &Survey, software: &Software, built_with: &Install, active:
 
 /// Those beside the host library, on `LD_LIBRARY_PATH` and in the cache.
 fn plugin_files(survey: &Survey, host: &Library, chain: &[Object]) -> Vec<(String, PathBuf)> {
-    let beside = [folder_of(&host.path), folder_of(&host.real)];
-    let folders = distinct(beside.into_iter().chain(survey.loader.library_path().iter().map(PathBuf::as_path)));
-    let listed = folders.iter().flat_map(|folder| survey.root.glob(folder, "nvshmem_*.so*"));
+    let beside = [dir_of(&host.path), dir_of(&host.real)];
+    let dirs = distinct(beside.into_iter().chain(survey.loader.library_path().iter().map(PathBuf::as_path)));
+    let listed = dirs.iter().flat_map(|dir| survey.root.glob(dir, "nvshmem_*.so*"));
     let cached = survey.loader.cache_entries("nvshmem_").filter_map(|(name, _)| survey.loader.find_for(name, chain));
     let named = |path: PathBuf| {
         let name = super::library::stem(path.file_name()?.to_str()?).strip_prefix("nvshmem_")?;

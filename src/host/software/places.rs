@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use super::python::Environment;
-use super::survey::{Survey, distinct, file_name, folder_of};
+use super::survey::{Survey, dir_of, distinct, file_name};
 use crate::host::{Root, Topic};
 use crate::stack::{Component, RECEIPT};
 
@@ -29,11 +29,11 @@ pub const HOMES: [(&str, &[Component]); 17] = [
     ("NCCL_TESTS_HOME", &[Component::NcclTests]),
 ];
 
-/// A folder in a tree of software is looked into if its path holds one of these.
+/// A directory in a tree of software is looked into if its path holds one of these.
 const WORDS: [&str; 9] = ["cuda", "nccl", "nvshmem", "mpi", "ucx", "gdr", "perftest", "hpcx", "conda"];
 /// The trees that are walked, and how deep.
 const TREES: [(&str, usize); 4] = [("/usr/local", 2), ("/opt", 4), ("/usr/mpi", 2), ("/usr/lib64/mpi", 2)];
-/// The folders listed in one tree, which may be a large share on a slow network.
+/// The directories listed in one tree, which may be a large share on a slow network.
 const LISTING_LIMIT: usize = 200;
 const HPC_SDK: &str = "/opt/nvidia/hpc_sdk";
 const HPC_SDK_PARTS: [&str; 6] = [
@@ -55,7 +55,7 @@ pub struct Place {
     /// The system's or an environment's prefix.
     pub shared: bool,
     pub in_store: bool,
-    /// A distribution's folders for this one component.
+    /// A distribution's directories for this one component.
     pub only: Option<Component>,
 }
 
@@ -63,16 +63,16 @@ pub struct Place {
 pub fn all<'a>(survey: &Survey, python: &Environment, loaded: impl Iterator<Item = &'a Path>) -> Vec<Place> {
     let homes = HOMES.iter().filter_map(|(name, _)| survey.variable(name)).map(PathBuf::from);
     let programs = ["nvcc", "mpicc", "mpirun"].iter().filter_map(|name| survey.root.resolve(survey.which(name)?));
-    let files = programs.chain(loaded.map(Path::to_owned)).map(|file| folder_of(&file).to_owned());
+    let files = programs.chain(loaded.map(Path::to_owned)).map(|file| dir_of(&file).to_owned());
     let cached = ["libcudart.", "libnccl.", "libnvshmem_host.", "libmpi."].into_iter();
-    let cached = cached.flat_map(|name| survey.loader.cache_entries(name)).map(|(_, path)| folder_of(path).to_owned());
-    let folders = survey.path.iter().chain(survey.loader.library_path()).cloned().chain(files).chain(cached);
+    let cached = cached.flat_map(|name| survey.loader.cache_entries(name)).map(|(_, path)| dir_of(path).to_owned());
+    let dirs = survey.path.iter().chain(survey.loader.library_path()).cloned().chain(files).chain(cached);
     let trees = survey.root.about(Topic::OtherCopies);
     let prefixes = homes
-        .chain(distinct(folders))
+        .chain(distinct(dirs))
         .chain(python.prefixes.iter().cloned())
         .chain([super::DEFAULT_LINK, "/usr/local", "/usr"].map(PathBuf::from))
-        .chain(python.wheel_folders(survey))
+        .chain(python.wheel_dirs(survey))
         .chain(survey.scope.store_prefixes.iter().cloned())
         .chain(["/usr/lib64/openmpi", "/usr/lib64/mpich"].map(PathBuf::from))
         .chain(TREES.iter().flat_map(|(tree, depth)| walk(&trees, Path::new(tree), *depth)))
@@ -89,18 +89,18 @@ pub fn all<'a>(survey: &Survey, python: &Environment, loaded: impl Iterator<Item
     places
 }
 
-/// The prefix that a folder of programs or libraries belongs to, or the folder itself.
-pub fn prefix_of(folder: &Path) -> &Path {
-    // The distributions' packages keep parts of themselves in folders of their own.
+/// The prefix that a directory of programs or libraries belongs to, or the directory itself.
+pub fn prefix_of(dir: &Path) -> &Path {
+    // The distributions' packages keep parts of themselves in directories of their own.
     let is_packaged = |part: &str| part.ends_with("-linux-gnu") || matches!(part, "nvshmem" | "nvidia-cuda-toolkit");
-    let in_system = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().find_map(|top| folder.strip_prefix(top).ok());
+    let in_system = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().find_map(|top| dir.strip_prefix(top).ok());
     if in_system.and_then(|rest| rest.iter().next()?.to_str()).is_some_and(is_packaged) {
         return Path::new("/usr");
     }
-    let is_subfolder = file_name(folder) == "stubs" || file_name(folder).ends_with("-linux-gnu");
-    let part = if is_subfolder { folder_of(folder) } else { folder };
-    let prefix = if matches!(file_name(part), "bin" | "sbin" | "lib" | "lib64") { folder_of(part) } else { folder };
-    let prefix = if folder_of(prefix).ends_with("targets") { folder_of(folder_of(prefix)) } else { prefix };
+    let is_subdir = file_name(dir) == "stubs" || file_name(dir).ends_with("-linux-gnu");
+    let part = if is_subdir { dir_of(dir) } else { dir };
+    let prefix = if matches!(file_name(part), "bin" | "sbin" | "lib" | "lib64") { dir_of(part) } else { dir };
+    let prefix = if dir_of(prefix).ends_with("targets") { dir_of(dir_of(prefix)) } else { prefix };
     if prefix == Path::new("/") { Path::new("/usr") } else { prefix }
 }
 
@@ -114,7 +114,7 @@ impl Place {
         // An x86 toolkit may hold the libraries for cross builds too.
         let targets = targets.iter().filter(|target| target.ends_with("x86_64-linux") == (machine.name == "x86_64"));
         let with_targets = |parts: &[&str], part: &str| {
-            let multiarch = own(part).map(|folder| folder.join(machine.triple)).filter(|folder| root.exists(folder));
+            let multiarch = own(part).map(|dir| dir.join(machine.triple)).filter(|dir| root.exists(dir));
             let parts = parts.iter().filter_map(|part| own(part));
             multiarch.into_iter().chain(parts).chain(targets.clone().map(|target| target.join(part))).collect()
         };
@@ -128,10 +128,10 @@ impl Place {
             in_store: has(RECEIPT),
             only: None,
         };
-        if folder_of(prefix) == Path::new("/usr/lib64") {
+        if dir_of(prefix) == Path::new("/usr/lib64") {
             place.include.push(format!("/usr/include/{}-{}", file_name(prefix), machine.name).into());
         }
-        // A plain folder of libraries, or the build folder of the benchmarks.
+        // A plain directory of libraries, or the build directory of the benchmarks.
         if place.lib.is_empty() && names.iter().any(|name| name.contains(".so.")) {
             place.lib.push(prefix.to_owned());
         }
@@ -169,14 +169,14 @@ fn walk(root: &Root, tree: &Path, depth: usize) -> Vec<PathBuf> {
     let is_promising = |path: &Path| WORDS.iter().any(|word| path.to_string_lossy().to_lowercase().contains(word));
     let (mut pending, mut found) = (VecDeque::from([(tree.to_owned(), 0)]), Vec::new());
     for _ in 0..LISTING_LIMIT {
-        let Some((folder, level)) = pending.pop_front() else { break };
-        let names = root.list(&folder);
+        let Some((dir, level)) = pending.pop_front() else { break };
+        let names = root.list(&dir);
         if level > 0 && names.iter().any(|name| matches!(name.as_str(), "bin" | "lib" | "lib64" | "targets" | "build"))
         {
-            found.extend(is_promising(&folder).then_some(folder));
+            found.extend(is_promising(&dir).then_some(dir));
             continue;
         }
-        let below = names.iter().filter(|name| level < depth && !name.starts_with('.')).map(|name| folder.join(name));
+        let below = names.iter().filter(|name| level < depth && !name.starts_with('.')).map(|name| dir.join(name));
         for child in below.filter(|child| child != Path::new(HPC_SDK)) {
             // Only /opt holds whole trees under names that tell nothing.
             if is_promising(&child) {
@@ -200,8 +200,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_the_prefix_of_a_folder() {
-        for (folder, prefix) in [
+    fn finds_the_prefix_of_a_directory() {
+        for (dir, prefix) in [
             ("/usr/local/cuda/bin", "/usr/local/cuda"),
             ("/usr/local/cuda/lib64/stubs", "/usr/local/cuda"),
             ("/opt/conda/targets/sbsa-linux/lib", "/opt/conda"),
@@ -218,7 +218,7 @@ mod tests {
             ("/var/lib/nccl", "/var/lib/nccl"),
             ("/opt/nccl", "/opt/nccl"),
         ] {
-            assert_eq!(prefix_of(Path::new(folder)), Path::new(prefix), "{folder}");
+            assert_eq!(prefix_of(Path::new(dir)), Path::new(prefix), "{dir}");
         }
     }
 }

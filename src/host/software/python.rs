@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::library::that_loads;
-use super::survey::{Survey, distinct, file_name, folder_of};
+use super::survey::{Survey, dir_of, distinct, file_name};
 use super::{Library, sites};
 use crate::host::loader::Object;
 use crate::stack::Version;
@@ -17,13 +17,13 @@ const METADATA_HEAD: u64 = 32 << 10;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Python {
-    /// The folders that packages are imported from, in the order of `sys.path`.
+    /// The directories that packages are imported from, in the order of `sys.path`.
     pub sites: Vec<PathBuf>,
     /// The conda prefix in use, unless a virtual environment is active over it.
     pub conda: Option<PathBuf>,
     /// uv made the virtual environment in use, and left pip out of it.
     pub needs_uv: bool,
-    /// The NCCL wheels of the first folder to have any, and the one library that they all install.
+    /// The NCCL wheels of the first directory to have any, and the one library that they all install.
     pub nccl_wheels: Vec<Wheel>,
     pub nccl_wheel_library: Option<Library>,
     /// The wheel of the CUDA runtime that PyTorch uses, or else the newest.
@@ -38,7 +38,7 @@ pub struct Wheel {
     /// As pip knows it: `nvidia-nccl-cu12`.
     pub name: String,
     pub version: Version,
-    /// Its `.dist-info` folder.
+    /// Its `.dist-info` directory.
     pub record: PathBuf,
 }
 
@@ -66,7 +66,7 @@ impl Python {
         self.runtime.as_ref().map(|wheel| &wheel.version).or_else(|| self.torch.as_ref()?.cuda.as_ref())
     }
 
-    /// The place in `sys.path` of the folder that holds this path.
+    /// The place in `sys.path` of the directory that holds this path.
     pub fn rank_of(&self, path: &Path) -> Option<usize> {
         self.sites.iter().rposition(|site| path.starts_with(site))
     }
@@ -84,29 +84,26 @@ impl Environment {
         let root = survey.root;
         let interpreter = survey.which("python3").or_else(|| survey.which("python"));
         // A virtual environment that is first on PATH is in use, whether or not it was activated.
-        let before_python = |folder: &&PathBuf| Some(folder.as_path()) != interpreter.as_deref().and_then(Path::parent);
+        let before_python = |dir: &&PathBuf| Some(dir.as_path()) != interpreter.as_deref().and_then(Path::parent);
         let reached = survey
             .path
             .iter()
             .take_while(before_python)
             .map(PathBuf::as_path)
-            .chain(interpreter.as_deref().map(folder_of));
+            .chain(interpreter.as_deref().map(dir_of));
         let is_environment =
             |prefix: &&Path| ["pyvenv.cfg", "conda-meta"].iter().any(|name| root.exists(prefix.join(name)));
         let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| survey.variable(name)).map(Path::new);
-        let prefixes = reached.map(folder_of).filter(is_environment).chain(named);
+        let prefixes = reached.map(dir_of).filter(is_environment).chain(named);
         let prefixes = distinct(prefixes.filter_map(|prefix| root.resolve(prefix)));
         let sites = sites::in_order(survey, &prefixes, interpreter.as_deref());
         Self { prefixes, interpreter, sites: distinct(sites.iter().map(|site| survey.real(site))) }
     }
 
     /// Each wheel of a component is a prefix of its own; those of CUDA 13 share one.
-    pub fn wheel_folders(&self, survey: &Survey) -> Vec<PathBuf> {
-        let folders = ["nvidia/cu[0-9]*", "nvidia/cuda_runtime", "nvidia/nccl", "nvidia/nvshmem", "libucx"];
-        self.sites
-            .iter()
-            .flat_map(|site| folders.iter().flat_map(move |folder| survey.root.glob(site, folder)))
-            .collect()
+    pub fn wheel_dirs(&self, survey: &Survey) -> Vec<PathBuf> {
+        let dirs = ["nvidia/cu[0-9]*", "nvidia/cuda_runtime", "nvidia/nccl", "nvidia/nvshmem", "libucx"];
+        self.sites.iter().flat_map(|site| dirs.iter().flat_map(move |dir| survey.root.glob(site, dir))).collect()
     }
 
     fn needs_uv(&self, survey: &Survey) -> bool {
@@ -115,7 +112,7 @@ impl Environment {
             && survey.first_in(&self.sites, "pip").is_none()
     }
 
-    pub fn library_folders(&self, survey: &Survey) -> Vec<PathBuf> {
+    pub fn library_dirs(&self, survey: &Survey) -> Vec<PathBuf> {
         let of_site = |site: &PathBuf| [survey.root.glob(site, "nvidia/*/lib"), vec![site.join("torch/lib")]].concat();
         self.sites.iter().flat_map(of_site).collect()
     }
@@ -134,15 +131,15 @@ pub fn version_of_wheel_holding(survey: &Survey, file: &Path) -> Option<Version>
     wheels_in(survey, site).into_iter().find(lists_it).map(|wheel| wheel.version)
 }
 
-/// The 12 of `nvidia-nccl-cu12`, where only one wheel of that name is beside `folder`.
-pub fn cuda_of_wheel(survey: &Survey, folder: &Path, name: &str) -> Option<Version> {
-    let wheels = wheels_in(survey, site_of(folder)?);
+/// The 12 of `nvidia-nccl-cu12`, where only one wheel of that name is beside `dir`.
+pub fn cuda_of_wheel(survey: &Survey, dir: &Path, name: &str) -> Option<Version> {
+    let wheels = wheels_in(survey, site_of(dir)?);
     let mut majors = wheels.iter().filter_map(|wheel| wheel.name.strip_prefix(name)?.strip_prefix("-cu")?.parse().ok());
     majors.next().filter(|_| majors.next().is_none())
 }
 
 fn site_of(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|folder| file_name(folder).ends_with("-packages"))
+    path.ancestors().find(|dir| file_name(dir).ends_with("-packages"))
 }
 
 pub fn inspect(survey: &Survey, environment: &Environment) -> Python {
@@ -203,7 +200,7 @@ fn nvshmem_of(survey: &Survey, torch: &Wheel, parents: &[Object]) -> Option<Libr
 
 impl Wheel {
     pub fn site(&self) -> &Path {
-        folder_of(&self.record)
+        dir_of(&self.record)
     }
 
     /// It has this name, alone or with an ending such as `-cu12`.
@@ -237,10 +234,9 @@ fn requirements(survey: &Survey, wheel: &Wheel) -> Vec<(String, Version)> {
 /// cuSPARSE is the wheel that asks for it first.
 fn jit_link(survey: &Survey, wheel: &Wheel, parents: &[Object]) -> Option<(Wheel, Library)> {
     let name = format!("libnvJitLink.so.{}", wheel.version.major());
-    let folders = ["cusparse".to_owned(), format!("cu{}", wheel.version.major())];
-    let files = folders
-        .iter()
-        .flat_map(|folder| survey.root.glob(wheel.site().join("nvidia").join(folder), "lib/libcusparse.so.*"));
+    let dirs = ["cusparse".to_owned(), format!("cu{}", wheel.version.major())];
+    let files =
+        dirs.iter().flat_map(|dir| survey.root.glob(wheel.site().join("nvidia").join(dir), "lib/libcusparse.so.*"));
     let asker = files.filter_map(|file| survey.loader.object(&file).ok()).take(1);
     let chain: Vec<Object> = asker.chain(parents.iter().cloned()).collect();
     Some((wheel.clone(), that_loads(survey, &name, &chain)?))

@@ -1,14 +1,14 @@
-//! The folders that Python imports packages from.
+//! The directories that Python imports packages from.
 
 use std::path::{Path, PathBuf};
 
-use super::survey::{Survey, file_name, folder_of};
+use super::survey::{Survey, dir_of, file_name};
 
 /// In the order of `sys.path`. `prefixes` are the virtual environments and conda prefixes, the one in use first.
 pub fn in_order(survey: &Survey, prefixes: &[PathBuf], interpreter: Option<&Path>) -> Vec<PathBuf> {
     let named = survey.variable("PYTHONPATH").unwrap_or_default().split(':').map(PathBuf::from);
-    // A folder with no wheel in it may be as wide as /opt.
-    let named = named.filter(|folder| folder.is_absolute() && !survey.root.glob(folder, "*.dist-info").is_empty());
+    // A directory with no wheel in it may be as wide as /opt.
+    let named = named.filter(|dir| dir.is_absolute() && !survey.root.glob(dir, "*.dist-info").is_empty());
     let own = prefixes.iter().find_map(|prefix| of_environment(survey, prefix));
     let own = own.or_else(|| Some(of_interpreter(survey, interpreter?)));
     named.chain(own.unwrap_or_default()).collect()
@@ -17,8 +17,8 @@ pub fn in_order(survey: &Survey, prefixes: &[PathBuf], interpreter: Option<&Path
 fn of_environment(survey: &Survey, prefix: &Path) -> Option<Vec<PathBuf>> {
     let own = in_prefix(survey, prefix, "python3*");
     let first = survey.real(own.first()?);
-    let python = file_name(folder_of(&first));
-    // A conda prefix does not shut out the user's own folder, as a virtual environment does.
+    let python = file_name(dir_of(&first));
+    // A conda prefix does not shut out the user's own directory, as a virtual environment does.
     let Some(settings) = survey.root.text(prefix.join("pyvenv.cfg")) else {
         return Some([of_user(survey, python), own].concat());
     };
@@ -31,12 +31,12 @@ fn of_environment(survey: &Survey, prefix: &Path) -> Option<Vec<PathBuf>> {
     Some([own, base.unwrap_or_default()].concat())
 }
 
-/// The user's own folder, then the system's, as containers install into them.
+/// The user's own directory, then the system's, as containers install into them.
 fn of_interpreter(survey: &Survey, interpreter: &Path) -> Vec<PathBuf> {
     let real = survey.real(interpreter);
     let python = Some(file_name(&real)).filter(|name| name.starts_with("python3.")).unwrap_or("python3*");
-    let prefix = folder_of(folder_of(&real));
-    // Debian's own packages serve every minor release from one folder.
+    let prefix = dir_of(dir_of(&real));
+    // Debian's own packages serve every minor release from one directory.
     let places = [(prefix.join("local"), python), (prefix.to_owned(), python), (prefix.to_owned(), "python3")];
     let system = places.iter().flat_map(|(prefix, python)| in_prefix(survey, prefix, python));
     of_user(survey, python).into_iter().chain(system).collect()
@@ -50,7 +50,7 @@ fn of_user(survey: &Survey, python: &str) -> Vec<PathBuf> {
 }
 
 fn in_prefix(survey: &Survey, prefix: &Path, python: &str) -> Vec<PathBuf> {
-    let folders = ["lib", "lib64"].iter().flat_map(|lib| survey.root.glob(prefix.join(lib), python));
-    let sites = folders.flat_map(|folder| ["site-packages", "dist-packages"].map(|name| folder.join(name)));
+    let dirs = ["lib", "lib64"].iter().flat_map(|lib| survey.root.glob(prefix.join(lib), python));
+    let sites = dirs.flat_map(|dir| ["site-packages", "dist-packages"].map(|name| dir.join(name)));
     sites.filter(|site| survey.root.exists(site)).collect()
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 
 use crate::host::loader::Loader;
-use crate::host::node::process_folder;
+use crate::host::node::process_dir;
 use crate::host::{Root, Scope, Topic, Variables};
 
 const MAPS_LIMIT: u64 = 64 << 20;
@@ -17,7 +17,7 @@ pub struct Survey<'a> {
     pub scope: &'a Scope,
     variables: &'a Variables,
     pub loader: Loader,
-    /// The existing folders of `PATH`.
+    /// The existing directories of `PATH`.
     pub path: Vec<PathBuf>,
     /// The libraries in the memory of the process that is being judged.
     pub mapped: Vec<Mapped>,
@@ -32,13 +32,13 @@ pub struct Mapped {
 
 impl<'a> Survey<'a> {
     pub fn new(root: &'a Root, scope: &'a Scope, variables: &'a Variables) -> Self {
-        let folders = variables.get("PATH").into_iter().flat_map(|list| list.split(':')).map(PathBuf::from);
+        let dirs = variables.get("PATH").into_iter().flat_map(|list| list.split(':')).map(PathBuf::from);
         Self {
             root,
             scope,
             variables,
             loader: Loader::of_process(root, variables, scope.pid),
-            path: distinct(folders.filter(|folder| folder.is_absolute() && root.exists(folder))),
+            path: distinct(dirs.filter(|dir| dir.is_absolute() && root.exists(dir))),
             mapped: scope.pid.map(|pid| mapped(&root.about(Topic::Variables), pid)).unwrap_or_default(),
         }
     }
@@ -50,7 +50,7 @@ impl<'a> Survey<'a> {
 
     /// The program that a shell would run by this name.
     pub fn which(&self, name: &str) -> Option<PathBuf> {
-        self.path.iter().map(|folder| folder.join(name)).find(|path| self.is_program(path))
+        self.path.iter().map(|dir| dir.join(name)).find(|path| self.is_program(path))
     }
 
     pub fn is_program(&self, path: &Path) -> bool {
@@ -60,9 +60,9 @@ impl<'a> Survey<'a> {
         (may_run || self.root.open(path).is_some()) && file.permissions().mode() & 0o111 != 0
     }
 
-    /// The first of the folders to hold `name`, joined with it.
-    pub fn first_in(&self, folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-        folders.iter().map(|folder| folder.join(name)).find(|path| self.root.exists(path))
+    /// The first of the directories to hold `name`, joined with it.
+    pub fn first_in(&self, dirs: &[PathBuf], name: &str) -> Option<PathBuf> {
+        dirs.iter().map(|dir| dir.join(name)).find(|path| self.root.exists(path))
     }
 
     /// Where the links lead, or the path itself where they lead nowhere.
@@ -75,7 +75,7 @@ pub fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-pub fn folder_of(path: &Path) -> &Path {
+pub fn dir_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
@@ -90,7 +90,7 @@ pub fn distinct<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
 }
 
 fn mapped(root: &Root, pid: u32) -> Vec<Mapped> {
-    let Some(maps) = root.open(process_folder(Some(pid)).join("maps")) else { return Vec::new() };
+    let Some(maps) = root.open(process_dir(Some(pid)).join("maps")) else { return Vec::new() };
     let lines = BufReader::new(maps.take(MAPS_LIMIT)).split(b'\n').map_while(Result::ok);
     distinct(lines.filter_map(|line| String::from_utf8(line).ok()).filter_map(|line| {
         let named = line.get(line.find('/')?..).filter(|named| named.contains(".so"))?;

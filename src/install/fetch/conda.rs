@@ -75,8 +75,8 @@ impl Fetcher<'_> {
         let fetched = Archives::in_caches([scratch.path().join("pkgs")]);
         // The client fetches nothing that is in one of the user's own package caches.
         let cached = LazyLock::new(|| {
-            let folders = self.conda_setting("pkgs_dirs").unwrap_or_default();
-            Archives::in_caches(folders.as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from))
+            let dirs = self.conda_setting("pkgs_dirs").unwrap_or_default();
+            Archives::in_caches(dirs.as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from))
         });
         a_few_at_once(&stems, |wanted| {
             let names = [".conda", ".tar.bz2"].map(|end| format!("{wanted}{end}"));
@@ -88,7 +88,7 @@ impl Fetcher<'_> {
                 let unread: String =
                     fetched.unread.iter().chain(&cached.unread).map(|why| format!("; {why}")).collect();
                 Error::broken("fetch-failed", format!("the conda client did not fetch {wanted}{unread}"))
-                    .hint("a folder of its `pkgs_dirs` may have that package unpacked, without the archive")
+                    .hint("a directory of its `pkgs_dirs` may have that package unpacked, without the archive")
             })?;
             let copy = scratch.path().join(file);
             fs_err::copy(path, &copy)?;
@@ -173,7 +173,7 @@ impl Fetcher<'_> {
         package.ok_or_else(|| Error::broken("fetch-failed", "the conda client did not fetch micromamba"))
     }
 
-    /// Packages go to a scratch folder; only the channel's index is kept between runs.
+    /// Packages go to a scratch directory; only the channel's index is kept between runs.
     fn online_command(&self, scratch: &Path) -> Result<Command> {
         if self.settings.offline {
             return Err(Error::broken(
@@ -235,12 +235,11 @@ struct Archives {
 }
 
 impl Archives {
-    fn in_caches(folders: impl IntoIterator<Item = PathBuf>) -> Self {
+    fn in_caches(dirs: impl IntoIterator<Item = PathBuf>) -> Self {
         let is_package = |path: &Path| matches!(lookup::exists(&path.join("info/index.json")), Ok(true));
-        let walk =
-            |folder| WalkDir::new(folder).max_depth(8).into_iter().filter_entry(|entry| !is_package(entry.path()));
+        let walk = |dir| WalkDir::new(dir).max_depth(8).into_iter().filter_entry(|entry| !is_package(entry.path()));
         let mut archives = Self::default();
-        for entry in folders.into_iter().flat_map(walk) {
+        for entry in dirs.into_iter().flat_map(walk) {
             match lookup::unless_absent(entry.map_err(std::io::Error::from)) {
                 Ok(Some(entry)) if entry.file_type().is_file() => {
                     archives.by_name.insert(entry.file_name().to_string_lossy().into_owned(), entry.into_path());

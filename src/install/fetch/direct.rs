@@ -58,7 +58,7 @@ impl Fetcher<'_> {
                 error.hint(format!(
                     "run the command again, or get {} from {page} and drop it into {}",
                     fetch.file,
-                    self.drop_folder().display()
+                    self.drop_dir().display()
                 ))
             }
             _ => error,

@@ -15,7 +15,7 @@ use crate::store::Artifact;
 /// A flat set of files by name, as `gpuenv bundle` writes it.
 #[derive(Clone, Debug)]
 pub enum Mirror {
-    Folder(PathBuf),
+    Dir(PathBuf),
     /// Its path ends in a slash.
     Url(SafeUrl),
 }
@@ -24,7 +24,7 @@ impl FromStr for Mirror {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let folder = match SafeUrl::new(text.trim()).expose() {
+        let dir = match SafeUrl::new(text.trim()).expose() {
             Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
                 url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
                 return Ok(Self::Url(url.into()));
@@ -32,28 +32,28 @@ impl FromStr for Mirror {
             Ok(url) if url.scheme() == "file" => url.to_file_path().unwrap_or_default(),
             _ => PathBuf::from(text),
         };
-        match std::path::absolute(folder) {
-            Ok(folder) if lookup::is_dir(&folder).map_err(|cause| cause.to_string())? => Ok(Self::Folder(folder)),
-            _ => Err("it is neither a folder nor an http(s) address".to_owned()),
+        match std::path::absolute(dir) {
+            Ok(dir) if lookup::is_dir(&dir).map_err(|cause| cause.to_string())? => Ok(Self::Dir(dir)),
+            _ => Err("it is neither a directory nor an http(s) address".to_owned()),
         }
     }
 }
 
 impl Fetcher<'_> {
     /// Where a file that was fetched by hand should go.
-    pub fn drop_folder(&self) -> PathBuf {
+    pub fn drop_dir(&self) -> PathBuf {
         match &self.settings.mirror {
-            Some(Mirror::Folder(folder)) => folder.clone(),
-            _ => self.store.drop_folder(),
+            Some(Mirror::Dir(dir)) => dir.clone(),
+            _ => self.store.drop_dir(),
         }
     }
 
-    pub(super) fn mirror_folders(&self) -> [PathBuf; 2] {
-        [self.drop_folder(), self.store.drop_folder()]
+    pub(super) fn mirror_dirs(&self) -> [PathBuf; 2] {
+        [self.drop_dir(), self.store.drop_dir()]
     }
 
-    fn in_mirror_folder(&self, file: &str) -> io::Result<Option<PathBuf>> {
-        self.mirror_folders().into_iter().find_map(|folder| readable_file(folder.join(file)).transpose()).transpose()
+    fn in_mirror_dir(&self, file: &str) -> io::Result<Option<PathBuf>> {
+        self.mirror_dirs().into_iter().find_map(|dir| readable_file(dir.join(file)).transpose()).transpose()
     }
 
     /// The file's name is joined to the mirror's path, and the mirror's query is kept.
@@ -82,7 +82,7 @@ impl Fetcher<'_> {
 
     pub(super) fn is_at_hand(&self, file: &str, sha256: Option<&str>) -> Result<bool> {
         let is_cached = matches!(self.cache_entry(file, sha256), Ok(Some(_)));
-        Ok(is_cached || self.in_mirror_folder(file)?.is_some() || self.in_mirror_server(file).is_some())
+        Ok(is_cached || self.in_mirror_dir(file)?.is_some() || self.in_mirror_server(file).is_some())
     }
 
     pub(super) fn not_at_hand<'x>(&self, artifacts: &'x [Artifact]) -> Result<Vec<&'x Artifact>> {
@@ -108,7 +108,7 @@ impl Fetcher<'_> {
         if let Some(fetched) = self.cached(file, sha256) {
             return Ok(Some(fetched));
         }
-        if let Some(path) = self.in_mirror_folder(file)? {
+        if let Some(path) = self.in_mirror_dir(file)? {
             return checked(&path, file, sha256)
                 .map(Some)
                 .map_err(|error| error.hint(format!("replace {} with the right file", path.display())));
@@ -151,7 +151,7 @@ pub(super) fn checked(path: &Path, file: &str, expected: Option<&str>) -> Result
             "not-an-archive",
             format!("{file} is an HTML page, perhaps one that asks for a login"),
         )
-        .hint("fetch the file with a browser, and give its folder to --mirror"));
+        .hint("fetch the file with a browser, and give its directory to --mirror"));
     }
     match expected.filter(|expected| *expected != sha256) {
         Some(expected) => Err(Error::broken(

@@ -130,7 +130,7 @@ impl<'a> Fetcher<'a> {
     /// The sources to pass over because nothing could serve them.
     pub fn closed_sources(&self) -> Vec<Source> {
         // One that cannot be read counts, so that the search in it says why.
-        let has_mirror = self.settings.mirror.is_some() || lookup::is_dir(&self.store.drop_folder()).unwrap_or(true);
+        let has_mirror = self.settings.mirror.is_some() || lookup::is_dir(&self.store.drop_dir()).unwrap_or(true);
         let no_pip = !has_mirror && !self.may_have_pip();
         let no_conda = self.conda_on_path().is_none() && self.settings.micromamba.is_none();
         [(Source::Pip, no_pip), (Source::Conda, no_conda)]

@@ -36,7 +36,7 @@ impl Fetcher<'_> {
         Ok(self.links(requirement)?.err().unwrap_or(Listing::Offered))
     }
 
-    pub(super) fn old_pip_download(&self, requirement: &str, folder: &Path) -> Result<()> {
+    pub(super) fn old_pip_download(&self, requirement: &str, dir: &Path) -> Result<()> {
         let fail = |lack: String| Error::broken("fetch-failed", lack);
         let links = self.links(requirement)?.map_err(|answer| fail(answer.lack(requirement).unwrap_or_default()))?;
         // Before 19.2 pip holds a link's Requires-Python against the Python that runs it. These links have none.
@@ -48,7 +48,7 @@ impl Fetcher<'_> {
         while let Some(link) = links.next() {
             let mut command = self.pip_command(&["download", "--no-deps", requirement]).map_err(fail)?;
             command.args(["--platform", &link.platform, "--python-version", &link.python]);
-            command.arg("--find-links").arg(page.path()).arg("--dest").arg(folder);
+            command.arg("--find-links").arg(page.path()).arg("--dest").arg(dir);
             let (output, log) = logged(&mut command, Duration::MAX)?;
             // pip checks and saves a wheel before it reads the metadata, which it may refuse and gpuenv does not need.
             if output.end.success() || log.lines().any(|line| line.contains(" Saved ") && line.ends_with(".whl")) {

@@ -78,7 +78,7 @@ impl Fetcher<'_> {
             Err(cause) => {
                 let files: Vec<&str> = self.not_at_hand(&step.artifacts)?.iter().map(|one| one.file.as_str()).collect();
                 return Err(Error::broken("unreachable", format!("{} ({}): {cause}", step.title(), files.join(", ")))
-                    .hint("run it where pip reaches its index, or name a folder that has the files with --mirror"));
+                    .hint("run it where pip reaches its index, or name a directory that has the files with --mirror"));
             }
         };
         command.args(self.platform_flags()).arg("--dest").arg(scratch.path()).args(&step.packages);
@@ -181,14 +181,14 @@ impl Fetcher<'_> {
         Ok(command)
     }
 
-    /// A wheel for each requirement, found by its file name, so that a node with no pip can use a folder of wheels.
+    /// A wheel for each requirement, found by its file name, so that a node with no pip can use a directory of wheels.
     fn wheels_in_mirror(&self, step: &Step) -> Result<Option<Vec<String>>> {
         if !step.artifacts.is_empty() {
             return Ok(None);
         }
         let mut files = Vec::new();
-        for folder in self.mirror_folders() {
-            for entry in lookup::unless_absent(fs_err::read_dir(folder))?.into_iter().flatten() {
+        for dir in self.mirror_dirs() {
+            for entry in lookup::unless_absent(fs_err::read_dir(dir))?.into_iter().flatten() {
                 files.extend(entry?.file_name().into_string());
             }
         }

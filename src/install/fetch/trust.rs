@@ -20,23 +20,23 @@ impl Fetcher<'_> {
     /// Through the first configuration file that pip reads, since `PIP_CERT` would override the user's files.
     pub(super) fn give_cas_to_pip(&self, command: &mut Command) -> Result<()> {
         let make = || {
-            let Some(folder) = bundle(cas())? else { return Ok(None) };
-            let config = format!("[global]\ncert = {}\n", folder.path().join(BUNDLE).display());
-            fs_err::create_dir(folder.path().join("pip"))?;
-            fs_err::write(folder.path().join("pip/pip.conf"), config)?;
-            Ok(Some(folder))
+            let Some(dir) = bundle(cas())? else { return Ok(None) };
+            let config = format!("[global]\ncert = {}\n", dir.path().join(BUNDLE).display());
+            fs_err::create_dir(dir.path().join("pip"))?;
+            fs_err::write(dir.path().join("pip/pip.conf"), config)?;
+            Ok(Some(dir))
         };
         if self.variable("PIP_CERT").is_some() {
             return Ok(());
         }
-        let Some(folder) = self.pip_cas.get_or_init(make).as_ref().map_err(Clone::clone)? else { return Ok(()) };
+        let Some(dir) = self.pip_cas.get_or_init(make).as_ref().map_err(Clone::clone)? else { return Ok(()) };
         // With this setting pip reads no file at all.
         if self.variable("PIP_CONFIG_FILE") == Some("/dev/null") {
-            command.env("PIP_CERT", folder.path().join(BUNDLE));
+            command.env("PIP_CERT", dir.path().join(BUNDLE));
         }
-        let mut folders = OsString::from(folder.path());
-        folders.extend([":", self.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg")].map(OsString::from));
-        command.env("XDG_CONFIG_DIRS", folders);
+        let mut dirs = OsString::from(dir.path());
+        dirs.extend([":", self.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg")].map(OsString::from));
+        command.env("XDG_CONFIG_DIRS", dirs);
         Ok(())
     }
 
@@ -54,9 +54,9 @@ impl Fetcher<'_> {
                 _ => Ok(None),
             }
         };
-        if let Some(folder) = self.conda_cas.get_or_init(make).as_ref().map_err(Clone::clone)? {
+        if let Some(dir) = self.conda_cas.get_or_init(make).as_ref().map_err(Clone::clone)? {
             // conda refuses its variable beside that variable's other spelling.
-            command.envs(SSL_VERIFY.map(|name| (name, folder.path().join(BUNDLE)))).env_remove("CONDA_VERIFY_SSL");
+            command.envs(SSL_VERIFY.map(|name| (name, dir.path().join(BUNDLE)))).env_remove("CONDA_VERIFY_SSL");
         }
         Ok(())
     }
@@ -73,12 +73,12 @@ pub fn advice() -> String {
     format!("SSL_CERT_FILE names a private CA's certificate{}", unread.collect::<String>())
 }
 
-/// The files and folders of the CAs that the user has named for every program, or else the system's.
+/// The files and directories of the CAs that the user has named for every program, or else the system's.
 fn cas() -> Vec<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let folders = variable("SSL_CERT_DIR");
-    let folders = folders.iter().flat_map(std::env::split_paths);
-    let named: Vec<PathBuf> = folders.chain(variable("SSL_CERT_FILE").map(PathBuf::from)).collect();
+    let dirs = variable("SSL_CERT_DIR");
+    let dirs = dirs.iter().flat_map(std::env::split_paths);
+    let named: Vec<PathBuf> = dirs.chain(variable("SSL_CERT_FILE").map(PathBuf::from)).collect();
     if !named.is_empty() {
         return named;
     }
@@ -96,7 +96,7 @@ fn files_in(place: &Path) -> io::Result<Vec<io::Result<PathBuf>>> {
     Ok(files.filter_map(Result::transpose).collect())
 }
 
-/// A folder whose [`BUNDLE`] has each certificate of these files and folders once, since a client takes only one file.
+/// A directory whose [`BUNDLE`] has each certificate of these files and directories once, since a client takes only one file.
 fn bundle(places: Vec<PathBuf>) -> Result<Option<TempDir>> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
@@ -112,7 +112,7 @@ fn bundle(places: Vec<PathBuf>) -> Result<Option<TempDir>> {
     if certificates.is_empty() {
         return Ok(None);
     }
-    let folder = TempDir::with_prefix("gpuenv-cas-")?;
-    fs_err::write(folder.path().join(BUNDLE), String::from_iter(certificates))?;
-    Ok(Some(folder))
+    let dir = TempDir::with_prefix("gpuenv-cas-")?;
+    fs_err::write(dir.path().join(BUNDLE), String::from_iter(certificates))?;
+    Ok(Some(dir))
 }

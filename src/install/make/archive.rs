@@ -1,4 +1,4 @@
-//! Unpacks tar archives, and never outside their folder.
+//! Unpacks tar archives, and never outside their directory.
 
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -16,15 +16,15 @@ pub const SIZE_LIMIT: u64 = 32 << 30;
 const HEADER_SIZE: u64 = 512;
 const ENTRY_LIMIT: usize = 1_000_000;
 
-/// Unpacks the archives side by side in `scratch`, drops each one's single top folder, and merges them into `tree`.
+/// Unpacks the archives side by side in `scratch`, drops each one's single top directory, and merges them into `tree`.
 pub fn unpack(archives: &[&Fetched], scratch: &Path, tree: &Path, task: &dyn Task) -> Result<()> {
     let staged = |(index, archive): (usize, &&Fetched)| {
-        let folder = scratch.join(format!("archive-{index}"));
+        let dir = scratch.join(format!("archive-{index}"));
         require_tar(archive)?;
         let file = fs_err::File::open(&archive.path)?;
         task.expect(file.metadata()?.len());
-        extract(&archive.artifact.file, Counted(file, task), &folder)?;
-        let top = single_folder(&folder)?.unwrap_or(folder);
+        extract(&archive.artifact.file, Counted(file, task), &dir)?;
+        let top = single_dir(&dir)?.unwrap_or(dir);
         drop_links_leading_out(&top)?;
         Ok(top)
     };
@@ -48,12 +48,12 @@ fn require_tar(archive: &Fetched) -> Result<()> {
 }
 
 /// `name` serves only the error message.
-pub fn extract(name: &str, archive: impl Read, folder: &Path) -> Result<()> {
-    fs_err::create_dir_all(folder)?;
-    decompressed(archive).and_then(|stream| extract_entries(stream, folder)).map_err(|cause| damaged(name, cause))
+pub fn extract(name: &str, archive: impl Read, dir: &Path) -> Result<()> {
+    fs_err::create_dir_all(dir)?;
+    decompressed(archive).and_then(|stream| extract_entries(stream, dir)).map_err(|cause| damaged(name, cause))
 }
 
-fn extract_entries(stream: impl Read, folder: &Path) -> io::Result<()> {
+fn extract_entries(stream: impl Read, dir: &Path) -> io::Result<()> {
     let (mut archive, mut size) = (tar::Archive::new(stream), 0_u64);
     for (count, entry) in archive.entries()?.enumerate() {
         let mut entry = entry?;
@@ -66,11 +66,11 @@ fn extract_entries(stream: impl Read, folder: &Path) -> io::Result<()> {
             )));
         }
         // `unpack_in` also refuses a path that goes through a link to the outside.
-        if path.is_absolute() || !entry.unpack_in(folder)? {
-            return Err(io::Error::other(format!("its entry {} leads out of the folder", path.display())));
+        if path.is_absolute() || !entry.unpack_in(dir)? {
+            return Err(io::Error::other(format!("its entry {} leads out of the directory", path.display())));
         }
-        if entry.header().entry_type().is_dir() && !folder.join(&path).is_symlink() {
-            fs_err::set_permissions(folder.join(&path), PermissionsExt::from_mode(0o755))?;
+        if entry.header().entry_type().is_dir() && !dir.join(&path).is_symlink() {
+            fs_err::set_permissions(dir.join(&path), PermissionsExt::from_mode(0o755))?;
         }
     }
     // The compression's own checksum comes after tar's end. What follows that, such as padding, is no damage.
@@ -91,8 +91,8 @@ pub fn damaged(name: &str, cause: io::Error) -> Error {
         .hint("check that it is the file that its recipe means; nothing of it was installed")
 }
 
-fn single_folder(folder: &Path) -> Result<Option<PathBuf>> {
-    let entries = fs_err::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+fn single_dir(dir: &Path) -> Result<Option<PathBuf>> {
+    let entries = fs_err::read_dir(dir)?.collect::<io::Result<Vec<_>>>()?;
     let is_top = |entry: &fs_err::DirEntry| {
         entry.file_type().is_ok_and(|kind| kind.is_dir())
             && !["bin", "include", "lib", "lib64"].iter().any(|name| entry.file_name() == *name)
@@ -118,7 +118,7 @@ fn drop_links_leading_out(top: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Moves the contents of one folder into another. It never descends through a link.
+/// Moves the contents of one directory into another. It never descends through a link.
 fn merge(from: &Path, into: &Path) -> Result<()> {
     for entry in fs_err::read_dir(from)? {
         let entry = entry?;

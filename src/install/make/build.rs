@@ -56,17 +56,17 @@ impl Installer<'_> {
         if let Some(compiler) =
             plan.compiler.as_ref().filter(|compiler| plan.switches_compiler && compiler.cxx.is_absolute())
         {
-            let folder = scratch.join("compiler");
-            fs_err::create_dir(&folder)?;
-            compiler.link_into(&folder)?;
-            paths.add_folder("PATH", &folder, |_| true);
+            let dir = scratch.join("compiler");
+            fs_err::create_dir(&dir)?;
+            compiler.link_into(&dir)?;
+            paths.add_dir("PATH", &dir, |_| true);
             paths.set_compiler(&compiler.cxx);
         }
         for package in self.bound_to(job.step, plan).iter().filter_map(|need| made.get(need)) {
             paths.add_package(&package.prefix, &package.receipt);
         }
         let mut variables = self.variables.clone();
-        // An outer make's job server and staging folder are not this build's.
+        // An outer make's job server and staging directory are not this build's.
         variables.retain(|name, _| !["MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR"].contains(&name.as_str()));
         variables.extend(paths.over(self.variables));
         variables.extend(job.values.fill_values(&job.build.build_env));

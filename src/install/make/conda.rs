@@ -17,15 +17,15 @@ use crate::stack::lookup::is_file;
 use crate::stack::{Error, Result};
 
 /// Where in a package its conda environment is. Its `lib/` would shadow the host's libstdc++ and libibverbs.
-pub const FOLDER: &str = ".conda";
+pub const DIR: &str = ".conda";
 
 pub fn expose(prefix: &Path, rules: &[Expose]) -> Result<()> {
-    let environment = prefix.join(FOLDER);
+    let environment = prefix.join(DIR);
     for rule in rules {
         for path in matches(&environment, &rule.from)? {
-            let folder = prefix.join(&rule.to);
-            let place = folder.join(path.file_name().unwrap_or_default());
-            fs_err::create_dir_all(&folder)?;
+            let dir = prefix.join(&rule.to);
+            let place = dir.join(path.file_name().unwrap_or_default());
+            fs_err::create_dir_all(&dir)?;
             match path.read_link() {
                 _ if place.symlink_metadata().is_ok() => {}
                 Ok(sibling) if rule.rpath && sibling.components().count() == 1 => symlink(sibling, place)?,
@@ -54,13 +54,13 @@ fn copy_bound(library: &Path, copy: &Path, environment: &Path) -> Result<()> {
 /// Takes a self-contained program out of its conda package, with no client.
 pub fn unpack_program(package: &Fetched, program: &str, scratch: &Path, task: &dyn Task) -> Result<PathBuf> {
     task.stage(&format!("unpacking {program}"));
-    let (name, folder, file) = (&package.artifact.file, scratch.join(program), fs_err::File::open(&package.path)?);
+    let (name, dir, file) = (&package.artifact.file, scratch.join(program), fs_err::File::open(&package.path)?);
     if let Some(stem) = name.strip_suffix(".conda") {
         let inner = format!("pkg-{stem}.tar.zst");
         let mut archive = zip::ZipArchive::new(file).map_err(|cause| damaged(name, io::Error::from(cause)))?;
-        extract(&inner, archive.by_name(&inner).map_err(|cause| damaged(name, io::Error::from(cause)))?, &folder)?;
+        extract(&inner, archive.by_name(&inner).map_err(|cause| damaged(name, io::Error::from(cause)))?, &dir)?;
     } else {
-        extract(name, file, &folder)?;
+        extract(name, file, &dir)?;
     }
-    Ok(folder.join("bin").join(program))
+    Ok(dir.join("bin").join(program))
 }

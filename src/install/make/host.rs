@@ -1,4 +1,4 @@
-//! A copy on the host as a package: a tree of links, so that nothing is ever written into the host's folders.
+//! A copy on the host as a package: a tree of links, so that nothing is ever written into the host's directories.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -16,16 +16,16 @@ use crate::stack::lookup::{exists, unless_absent};
 pub fn links(recipe: &Recipe, install: &Install) -> Result<BTreeMap<PathBuf, PathBuf>> {
     let mut links = BTreeMap::new();
     let own = &recipe.files;
-    for (place, folders, globs) in
+    for (place, dirs, globs) in
         [("bin", &install.bin, &own.bin), ("include", &install.include, &own.include), ("lib", &install.lib, &own.lib)]
     {
         let globs: Vec<Pattern> = globs.iter().filter_map(|glob| Pattern::new(glob).ok()).collect();
-        for folder in folders {
-            let is_whole = !install.shared || is_named_for(folder, install);
-            for name in names(folder)?.iter().filter(|name| is_whole || globs.iter().any(|glob| glob.matches(name))) {
+        for dir in dirs {
+            let is_whole = !install.shared || is_named_for(dir, install);
+            for name in names(dir)?.iter().filter(|name| is_whole || globs.iter().any(|glob| glob.matches(name))) {
                 // Debian's `mpicc` is whichever MPI is the default; `mpicc.openmpi` is always this one.
-                let fixed = folder.join(format!("{name}.{}", install.component));
-                let target = if exists(&fixed)? { fixed } else { folder.join(name) };
+                let fixed = dir.join(format!("{name}.{}", install.component));
+                let target = if exists(&fixed)? { fixed } else { dir.join(name) };
                 links.entry(Path::new(place).join(name)).or_insert(target);
             }
         }
@@ -57,13 +57,13 @@ pub fn link(recipe: &Recipe, install: &Install, prefix: &Path) -> Result<()> {
 }
 
 /// As `/usr/lib/x86_64-linux-gnu/openmpi/lib` is, which holds nothing else.
-fn is_named_for(folder: &Path, install: &Install) -> bool {
-    let below = folder.strip_prefix(&install.prefix).unwrap_or(Path::new(""));
+fn is_named_for(dir: &Path, install: &Install) -> bool {
+    let below = dir.strip_prefix(&install.prefix).unwrap_or(Path::new(""));
     below.iter().any(|part| part.to_string_lossy().starts_with(install.component.name()))
 }
 
-fn names(folder: &Path) -> Result<Vec<String>> {
-    let entries = unless_absent(fs_err::read_dir(folder))?.into_iter().flatten();
+fn names(dir: &Path) -> Result<Vec<String>> {
+    let entries = unless_absent(fs_err::read_dir(dir))?.into_iter().flatten();
     entries
         .filter_map(|entry| entry.map(|one| one.file_name().into_string().ok()).transpose())
         .map(|name| Ok(name?))

@@ -9,25 +9,25 @@ use glob::Pattern;
 use crate::stack::lookup::exists;
 use crate::stack::{Error, Result};
 
-/// The paths below `folder` that match a recipe's glob.
-pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
-    let paths = glob::glob(&format!("{}/{pattern}", Pattern::escape(&folder.display().to_string())));
+/// The paths below `dir` that match a recipe's glob.
+pub fn matches(dir: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    let paths = glob::glob(&format!("{}/{pattern}", Pattern::escape(&dir.display().to_string())));
     let paths =
         paths.map_err(|cause| Error::input("bad-recipe", format!("`{pattern}` is not a glob: {}", cause.msg)))?;
     let named = |failure: glob::GlobError| std::io::Error::new(failure.error().kind(), failure.to_string()).into();
     paths.map(|path| path.map_err(named)).collect()
 }
 
-/// The recipe's links, and the `libx.so.N` and `libx.so` that wheels leave out. Folders below `lib/`, such as
+/// The recipe's links, and the `libx.so.N` and `libx.so` that wheels leave out. Directories below `lib/`, such as
 /// `stubs/`, are left alone: a `libcuda.so.1` there would hide the driver's.
 pub fn add_links<'a>(prefix: &Path, links: impl Iterator<Item = (&'a String, &'a String)>) -> Result<()> {
-    for folder in ["lib", "lib64"].map(|name| prefix.join(name)).iter().filter(|folder| !folder.is_symlink()) {
-        for library in matches(folder, "*.so.*")? {
+    for dir in ["lib", "lib64"].map(|name| prefix.join(name)).iter().filter(|dir| !dir.is_symlink()) {
+        for library in matches(dir, "*.so.*")? {
             let name = library.file_name().unwrap_or_default().to_string_lossy();
             let Some((stem, version)) = name.split_once(".so.") else { continue };
             let major = version.split('.').next().filter(|major| major.parse::<u32>().is_ok());
             for short in major.into_iter().flat_map(|major| [format!("{stem}.so.{major}"), format!("{stem}.so")]) {
-                link_if_missing(&folder.join(short), &name)?;
+                link_if_missing(&dir.join(short), &name)?;
             }
         }
     }
@@ -36,8 +36,8 @@ pub fn add_links<'a>(prefix: &Path, links: impl Iterator<Item = (&'a String, &'a
 }
 
 fn link_if_missing(link: &Path, target: &str) -> Result<()> {
-    let is_own_folder = link.parent().is_some_and(|folder| !folder.is_symlink());
-    if is_own_folder && link.symlink_metadata().is_err() && exists(&link.with_file_name(target))? {
+    let is_own_dir = link.parent().is_some_and(|dir| !dir.is_symlink());
+    if is_own_dir && link.symlink_metadata().is_err() && exists(&link.with_file_name(target))? {
         symlink(target, link)?;
     }
     Ok(())

@@ -70,7 +70,7 @@ impl Installer<'_> {
         match job.step.source {
             Source::Pip => wheel::unpack(job.files, &job.build.take, job.prefix, job.task)?,
             Source::Conda => {
-                self.fetcher.link_conda_packages(job.files, &job.prefix.join(conda::FOLDER), job.task)?;
+                self.fetcher.link_conda_packages(job.files, &job.prefix.join(conda::DIR), job.task)?;
                 conda::expose(job.prefix, &job.build.expose)?;
             }
             _ => {

@@ -1,4 +1,4 @@
-//! Unpacks the wanted folders of wheels, all files at once and the largest first.
+//! Unpacks the wanted directories of wheels, all files at once and the largest first.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -41,9 +41,9 @@ pub fn unpack(wheels: &[Fetched], take: &[String], prefix: &Path, task: &dyn Tas
         ));
     }
     task.expect(size);
-    let mut folders: Vec<&Path> = entries.keys().filter_map(|path: &PathBuf| path.parent()).collect();
-    folders.dedup();
-    folders.iter().try_for_each(|folder| fs_err::create_dir_all(prefix.join(folder)))?;
+    let mut dirs: Vec<&Path> = entries.keys().filter_map(|path: &PathBuf| path.parent()).collect();
+    dirs.dedup();
+    dirs.iter().try_for_each(|dir| fs_err::create_dir_all(prefix.join(dir)))?;
     let mut entries: Vec<(PathBuf, Entry)> = entries.into_iter().collect();
     entries.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.size));
     entries.into_iter().par_bridge().try_for_each_init(BTreeMap::<usize, Wheel>::new, |opened, (path, entry)| {
@@ -65,21 +65,19 @@ fn open(file: &Fetched) -> io::Result<Wheel> {
 
 /// The wanted files, by their place in the prefix.
 fn list(wheel: usize, file: &Fetched, take: &[String]) -> io::Result<Vec<(PathBuf, Entry)>> {
-    let folders = take
-        .iter()
-        .map(|folder| Ok((Pattern::new(folder).map_err(io::Error::other)?, Path::new(folder).components().count())));
-    let folders: Vec<(Pattern, usize)> = folders.collect::<io::Result<_>>()?;
+    let dirs =
+        take.iter().map(|dir| Ok((Pattern::new(dir).map_err(io::Error::other)?, Path::new(dir).components().count())));
+    let dirs: Vec<(Pattern, usize)> = dirs.collect::<io::Result<_>>()?;
     let (mut archive, mut wanted) = (open(file)?, Vec::new());
     for index in 0..archive.len() {
         let member = archive.by_index_raw(index)?;
         let path = member
             .enclosed_name()
             .filter(|path| path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
-        let path = path.ok_or_else(|| io::Error::other("one of its entries leads out of the folder"))?;
-        let is_taken = |(folder, depth): &&(Pattern, usize)| {
-            folder.matches_path(&path.components().take(*depth).collect::<PathBuf>())
-        };
-        let depth = if folders.is_empty() { Some(0) } else { folders.iter().find(is_taken).map(|(_, depth)| *depth) };
+        let path = path.ok_or_else(|| io::Error::other("one of its entries leads out of the directory"))?;
+        let is_taken =
+            |(dir, depth): &&(Pattern, usize)| dir.matches_path(&path.components().take(*depth).collect::<PathBuf>());
+        let depth = if dirs.is_empty() { Some(0) } else { dirs.iter().find(is_taken).map(|(_, depth)| *depth) };
         if let Some(depth) = depth.filter(|depth| !member.is_dir() && path.components().count() > *depth) {
             let executable = member.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
             wanted.push((

@@ -51,7 +51,7 @@ impl SystemInstaller<'_> {
         self.fetcher.require_checksums(downloads(plan).filter(|one| !one.is_key).map(|one| (&one.fetch, &[][..])))
     }
 
-    /// Runs the steps that are due, and returns the folder of the record. `plan` gets the releases that came.
+    /// Runs the steps that are due, and returns the directory of the record. `plan` gets the releases that came.
     pub fn install(&self, plan: &mut SystemPlan) -> Result<PathBuf> {
         // The files must be readable by every user, whatever root's own mask is.
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -65,8 +65,8 @@ impl SystemInstaller<'_> {
             let before = std::mem::replace(&mut latest, (self.inspect)());
             outcome.map_err(|error| aftermath::describe(error, part, &self.on(&before), &self.on(&latest)))
         });
-        let folder = journal.end(&self.planner.facts.node.packages, &latest.node.packages, outcome.as_ref().err());
-        outcome.and(folder)
+        let dir = journal.end(&self.planner.facts.node.packages, &latest.node.packages, outcome.as_ref().err());
+        outcome.and(dir)
     }
 
     fn on<'a>(&'a self, facts: &'a Facts) -> SystemPlanner<'a> {

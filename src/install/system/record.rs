@@ -14,7 +14,7 @@ use crate::stack::document::Format;
 use crate::stack::{Error, Result, Version, hide_secrets, lookup};
 use crate::store::{write_json, write_whole};
 
-/// Holds a folder for each run, with `record.json`, `log` and `kept/`.
+/// Holds a directory for each run, with `record.json`, `log` and `kept/`.
 const RUNS: &str = "/var/lib/gpuenv/runs";
 const LOCK: &str = "/run/gpuenv/lock";
 
@@ -66,7 +66,7 @@ struct Change {
 
 /// Saves the record after each change, so that a run that is cut off leaves one too.
 pub struct Journal {
-    folder: PathBuf,
+    dir: PathBuf,
     log: File,
     record: Record,
 }
@@ -84,11 +84,11 @@ pub fn lock() -> Result<File> {
 impl Journal {
     pub fn begin() -> Result<Self> {
         let started = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let folder = Path::new(RUNS).join(started.replace(':', "-"));
-        fs_err::create_dir_all(&folder)?;
-        let log = fs_err::File::options().create(true).append(true).open(folder.join("log"))?.into_file();
+        let dir = Path::new(RUNS).join(started.replace(':', "-"));
+        fs_err::create_dir_all(&dir)?;
+        let log = fs_err::File::options().create(true).append(true).open(dir.join("log"))?.into_file();
         let record = Record { gpuenv: env!("CARGO_PKG_VERSION").to_owned(), started, ..Record::default() };
-        Ok(Self { folder, log, record })
+        Ok(Self { dir, log, record })
     }
 
     pub fn log(&self) -> &File {
@@ -96,7 +96,7 @@ impl Journal {
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.folder.join("log")
+        self.dir.join("log")
     }
 
     pub fn ran(&mut self, command: &[String], outcome: &str) -> Result<()> {
@@ -150,7 +150,7 @@ impl Journal {
         packages.retain(|_, change| change.before != change.after);
         self.record.error = error.map(|error| error.message.clone());
         self.save()?;
-        Ok(self.folder)
+        Ok(self.dir)
     }
 
     fn note(&mut self, path: &Path, kept: Option<PathBuf>) -> Result<Replaced> {
@@ -161,7 +161,7 @@ impl Journal {
 
     /// A file that is replaced twice in one run is kept twice.
     fn free_place(&self, path: &Path) -> Result<PathBuf> {
-        let mut place = self.folder.join("kept").join(path.strip_prefix("/").unwrap_or(path));
+        let mut place = self.dir.join("kept").join(path.strip_prefix("/").unwrap_or(path));
         place.parent().into_iter().try_for_each(fs_err::create_dir_all)?;
         while lookup::unless_absent(fs_err::symlink_metadata(&place))?.is_some() {
             place.add_extension("later");
@@ -170,7 +170,7 @@ impl Journal {
     }
 
     fn save(&self) -> Result<()> {
-        write_json(&self.folder.join("record.json"), &self.record)
+        write_json(&self.dir.join("record.json"), &self.record)
     }
 }
 

@@ -139,7 +139,7 @@ impl SystemPlanner<'_> {
     fn depends_on(&self, problem: &Problem) -> bool {
         let node = &self.facts.node;
         let asked = self.wishes.versions.keys().filter_map(|part| part.component());
-        // The parts that a system plan looks after are all in the system's own folders.
+        // The parts that a system plan looks after are all in the system's own directories.
         let is_systems = ["/usr", "/lib", "/lib64", "/etc"].iter().any(|top| problem.touches(top.as_ref()));
         let hides_part = |component| is_systems && may_hide(problem, component);
         problem.hides_any(&[Topic::Bus, Topic::Driver, Topic::Kernels, Topic::Packages, Topic::Setup])

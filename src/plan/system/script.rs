@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::choose::Chosen;
 use super::offer::Offer;
 use super::{CACHE, SystemPlanner};
-use crate::host::node::setup::OWN_FOLDERS;
+use crate::host::node::setup::OWN_DIRS;
 use crate::plan::Fetch;
 use crate::recipe::Download;
 use crate::recipe::system::{Action, Verb, Words};
@@ -73,7 +73,7 @@ impl SystemFile {
     /// An inspection reads it, so a plan can tell whether it is there.
     pub fn is_own(&self) -> bool {
         let is_named = self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("gpuenv"));
-        is_named && OWN_FOLDERS.iter().any(|folder| self.path.parent() == Some(Path::new(folder)))
+        is_named && OWN_DIRS.iter().any(|dir| self.path.parent() == Some(Path::new(dir)))
     }
 }
 

@@ -5,8 +5,8 @@ family("gpuenv")
 -- The record says what a load has set, so that an unload takes back the same after an upgrade.
 if mode() == "unload" then
     for change in (os.getenv(record) or ""):gmatch("[^:]+") do
-        local variable, folder = change:match("^([%w_]+)=(.*)$")
-        if variable then prepend_path(variable, folder) else setenv(change, "") end
+        local variable, directory = change:match("^([%w_]+)=(.*)$")
+        if variable then prepend_path(variable, directory) else setenv(change, "") end
     end
     setenv(record, "")
     setenv("GPUENV_ENV", name)
@@ -20,11 +20,11 @@ elseif mode() == "load" or mode() == "show" then
     for line in answer:gmatch("[^\n]+") do
         local variable, value = line:match("^([%w_]+)=(.+)$")
         if variable and has(lists, variable) then
-            local folders = {}
-            for folder in value:gmatch("[^:]+") do table.insert(folders, 1, folder) end
-            for _, folder in ipairs(folders) do
-                prepend_path(variable, folder)
-                table.insert(changes, variable .. "=" .. folder)
+            local directories = {}
+            for directory in value:gmatch("[^:]+") do table.insert(directories, 1, directory) end
+            for _, directory in ipairs(directories) do
+                prepend_path(variable, directory)
+                table.insert(changes, variable .. "=" .. directory)
             end
         elseif variable and not has(ignored, variable) then
             setenv(variable, value)

@@ -7,8 +7,8 @@ if {[llength [info commands family]]} { family gpuenv }
 if {[module-info mode remove]} {
     if {[info exists env($record)]} {
         foreach change [split $env($record) :] {
-            if {[regexp {^(\w+)=(.*)$} $change -> variable folder]} {
-                prepend-path $variable $folder
+            if {[regexp {^(\w+)=(.*)$} $change -> variable directory]} {
+                prepend-path $variable $directory
             } else {
                 setenv $change ""
             }
@@ -31,9 +31,9 @@ if {[module-info mode remove]} {
             lappend changes $variable
             continue
         }
-        foreach folder [lreverse [split $value :]] {
-            prepend-path $variable $folder
-            lappend changes $variable=$folder
+        foreach directory [lreverse [split $value :]] {
+            prepend-path $variable $directory
+            lappend changes $variable=$directory
         }
     }
     setenv $record [join $changes :]

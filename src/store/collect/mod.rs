@@ -82,7 +82,7 @@ impl Store {
         let leave_if_unreadable = |area: &str, outcome: Result<()>, done: &mut Collection| match outcome {
             Err(error) if error.is_unreadable() => {
                 done.leave(
-                    self.folder.join(area),
+                    self.dir.join(area),
                     format!("what is still needed there cannot be told until the owner makes this readable: {error}"),
                 );
                 Ok(())
@@ -111,7 +111,7 @@ impl Store {
                 }
             }
         }
-        let in_pkgs = |id: &String| self.folder.join("pkgs").join(id);
+        let in_pkgs = |id: &String| self.dir.join("pkgs").join(id);
         self.spare(&mut unused, !policy.unpin)?;
         unused
             .packages
@@ -132,7 +132,7 @@ impl Store {
         }
         self.spare(&mut unused, !policy.unpin)?;
 
-        let generations = unused.generations.iter().map(|id| self.generation_folder(id));
+        let generations = unused.generations.iter().map(|id| self.generation_dir(id));
         for path in generations.chain(unused.packages.iter().map(in_pkgs)) {
             done.remove(path, policy);
         }
@@ -164,8 +164,8 @@ fn is_directory(path: &Path) -> io::Result<bool> {
 fn may_delete(path: &Path) -> io::Result<()> {
     let tree = WalkDir::new(path).follow_root_links(false).into_iter().flatten();
     let inside = tree.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path);
-    for folder in path.parent().map(Path::to_owned).into_iter().chain(inside) {
-        let allowed = rustix::fs::access(&folder, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK);
+    for dir in path.parent().map(Path::to_owned).into_iter().chain(inside) {
+        let allowed = rustix::fs::access(&dir, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK);
         unless_absent(allowed.map_err(io::Error::from))?;
     }
     Ok(())

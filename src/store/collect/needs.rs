@@ -24,7 +24,7 @@ impl Store {
         let claimed: Vec<PathBuf> =
             self.all_claims()?.into_iter().filter(|claim| claim.holds).map(|claim| claim.target).collect();
         let claimed_in = |area: &str| -> Vec<String> {
-            let area = self.folder.join(area);
+            let area = self.dir.join(area);
             claimed.iter().filter(|path| path.parent() == Some(&area)).map(|path| file_name(path)).collect()
         };
         let mut generations = BTreeSet::new();
@@ -43,7 +43,7 @@ impl Store {
         let (mut pending, mut dependencies) = (Vec::new(), BTreeMap::new());
         for id in &generations {
             unused.generations.remove(id);
-            pending.extend(linked_packages(&self.generation_folder(id))?);
+            pending.extend(linked_packages(&self.generation_dir(id))?);
             for member in unless_damaged(self.generation(id))?.unwrap_or_default().contents.members {
                 pending.push(member.package.clone());
                 dependencies.insert(member.package, member.receipt.dependencies);

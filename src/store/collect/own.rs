@@ -1,4 +1,4 @@
-//! Which entries of the store gpuenv made. The store's folder may also hold a user's own `cache/`, `logs/` or `tmp/`.
+//! Which entries of the store gpuenv made. The store's directory may also hold a user's own `cache/`, `logs/` or `tmp/`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -62,7 +62,7 @@ impl Store {
 
     fn named(&self, area: &str, pattern: &str) -> Result<Vec<PathBuf>> {
         let pattern = Regex::new(&format!("(?-u)^{pattern}$")).map_err(io::Error::other)?;
-        let mut paths = entries(&self.folder.join(area))?;
+        let mut paths = entries(&self.dir.join(area))?;
         paths.retain(|path| pattern.is_match(file_name(path).as_bytes()));
         Ok(paths)
     }
@@ -78,9 +78,9 @@ pub fn is_half_deleted(path: &Path) -> bool {
 }
 
 /// One whose making was cut short has no record. It is empty, or has its links to packages.
-fn is_generation(folder: &Path) -> io::Result<bool> {
-    let is_empty_directory = fs_err::metadata(folder)?.is_dir() && entries(folder)?.is_empty();
-    Ok(is_empty_directory || exists(&folder.join("generation.json"))? || !linked_packages(folder)?.is_empty())
+fn is_generation(dir: &Path) -> io::Result<bool> {
+    let is_empty_directory = fs_err::metadata(dir)?.is_dir() && entries(dir)?.is_empty();
+    Ok(is_empty_directory || exists(&dir.join("generation.json"))? || !linked_packages(dir)?.is_empty())
 }
 
 /// The ids of the packages that a generation links to.

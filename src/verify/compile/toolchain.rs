@@ -104,21 +104,21 @@ impl<'a> Toolchain<'a> {
     }
 
     /// A gpuenv environment promises that `-lname` is enough, so it gets no more. A host's copy may be a wheel that
-    /// is on no search path and has only a versioned file; `LD_LIBRARY_PATH` still comes before its folder.
+    /// is on no search path and has only a versioned file; `LD_LIBRARY_PATH` still comes before its directory.
     fn library_flags(&self, install: &Install, name: &str) -> Vec<String> {
         if install.in_store {
             return vec![format!("-l{name}")];
         }
-        let mut flags: Vec<String> = install.include.iter().map(|folder| format!("-I{}", folder.display())).collect();
-        let Some((folder, file)) = shared_library(install, name) else {
-            flags.extend(install.lib.iter().map(|folder| format!("-L{}", folder.display())));
+        let mut flags: Vec<String> = install.include.iter().map(|dir| format!("-I{}", dir.display())).collect();
+        let Some((dir, file)) = shared_library(install, name) else {
+            flags.extend(install.lib.iter().map(|dir| format!("-L{}", dir.display())));
             flags.push(format!("-l{name}"));
             return flags;
         };
-        flags.extend([format!("-L{}", folder.display()), format!("-l:{file}")]);
+        flags.extend([format!("-L{}", dir.display()), format!("-l:{file}")]);
         let stem = format!("lib{name}.so");
         if !self.session.facts.software.libraries.keys().any(|soname| soname.starts_with(&stem)) {
-            flags.push(format!("-Xlinker=--enable-new-dtags,-rpath,{}", folder.display()));
+            flags.push(format!("-Xlinker=--enable-new-dtags,-rpath,{}", dir.display()));
         }
         flags
     }
@@ -126,7 +126,7 @@ impl<'a> Toolchain<'a> {
     fn nvshmem_flags(&self, nvshmem: &Install) -> Vec<String> {
         let mut flags = self.library_flags(nvshmem, "nvshmem_host");
         // Before CUDA 12.2, nvlink does not search LIBRARY_PATH.
-        flags.extend(nvshmem.lib.iter().map(|folder| format!("-L{}", folder.display())));
+        flags.extend(nvshmem.lib.iter().map(|dir| format!("-L{}", dir.display())));
         flags.push("-lnvshmem_device".to_owned());
         flags.extend(driver_flags(&nvshmem.version, &self.cuda.lib));
         flags
@@ -146,12 +146,12 @@ impl<'a> Toolchain<'a> {
 }
 
 /// NVSHMEM 2, as NVIDIA ships it, leaves it to the program to link the driver's libraries. The stubs below the
-/// toolkit's `lib` folders serve for that where there is no driver.
+/// toolkit's `lib` directories serve for that where there is no driver.
 fn driver_flags(nvshmem: &Version, lib: &[PathBuf]) -> Vec<String> {
     if nvshmem.major() >= 3 {
         return Vec::new();
     }
-    let stubs = lib.iter().map(|folder| format!("-L{}", folder.join("stubs").display()));
+    let stubs = lib.iter().map(|dir| format!("-L{}", dir.join("stubs").display()));
     stubs.chain(["-lcuda", "-lnvidia-ml"].map(str::to_owned)).collect()
 }
 
@@ -166,13 +166,13 @@ pub fn nvshmem_command(nvshmem: &Version, archs: &[u32]) -> String {
     format!("nvcc -rdc=true {targets} hello.cu {}", libraries.collect::<Vec<_>>().join(" "))
 }
 
-/// The folder and name of `libNAME.so`, or else of its shortest versioned file.
+/// The directory and name of `libNAME.so`, or else of its shortest versioned file.
 fn shared_library<'a>(install: &'a Install, name: &str) -> Option<(&'a Path, String)> {
     let stem = format!("lib{name}.so");
-    install.lib.iter().find_map(|folder| {
-        let names = std::fs::read_dir(folder).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let file = names.filter(|file| file.starts_with(&stem) && may_be_file(&folder.join(file))).min()?;
-        Some((folder.as_path(), file))
+    install.lib.iter().find_map(|dir| {
+        let names = std::fs::read_dir(dir).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let file = names.filter(|file| file.starts_with(&stem) && may_be_file(&dir.join(file))).min()?;
+        Some((dir.as_path(), file))
     })
 }
 

@@ -25,7 +25,7 @@ pub struct Request {
     /// How many GPUs this process drives.
     pub(super) gpus: usize,
     pub(super) place: Place,
-    /// A shared folder in which rank 0 leaves the communicator's id for the others.
+    /// A shared directory in which rank 0 leaves the communicator's id for the others.
     pub(super) meeting: Option<PathBuf>,
 }
 
@@ -60,7 +60,7 @@ fn unique_id(nccl: Nccl, seat: Seat, meeting: Option<&Path>) -> Result<UniqueId,
         fs_err::write(&draft, id.0).and_then(|()| fs_err::rename(&draft, &file))?;
         return Ok(id);
     }
-    // NFS remembers that a name was missing, but looks again when the folder is listed.
+    // NFS remembers that a name was missing, but looks again when the directory is listed.
     while !fs_err::read_dir(meeting)?.flatten().any(|entry| entry.path() == file) {
         std::thread::sleep(Duration::from_millis(20));
     }

@@ -148,7 +148,7 @@ impl<'a> Job<'a> {
             command.env_remove(name);
         }
         if spread {
-            // Other nodes may lack the working folder, and gpuenv's own job step may hold the allocation's cores.
+            // Other nodes may lack the working directory, and gpuenv's own job step may hold the allocation's cores.
             command.current_dir("/").env("SLURM_OVERLAP", "1");
         }
     }

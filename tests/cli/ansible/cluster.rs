@@ -101,7 +101,7 @@ impl Cluster {
         self.run("ansible-playbook", &[&args, flags].concat())
     }
 
-    /// All that lies in a host's home, store and temporary folder.
+    /// All that lies in a host's home, store and temporary directory.
     pub fn files(&self, host: &str) -> Vec<PathBuf> {
         let home = self.sandbox.path(host);
         let entries = WalkDir::new(&home).min_depth(1).sort_by_file_name().into_iter();

@@ -1,4 +1,4 @@
-//! The modules that change a node, with a tiny package that a site recipe takes from a folder.
+//! The modules that change a node, with a tiny package that a site recipe takes from a directory.
 
 use std::fs;
 use std::path::Path;

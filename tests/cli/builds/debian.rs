@@ -35,27 +35,27 @@ fn fetch(package: &str, file: &str) {
     static LISTS: Mutex<Option<PathBuf>> = Mutex::new(None);
     let mut lists = LISTS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     if !mirror().join(file).exists() {
-        let folder = lists.get_or_insert_with(update_lists);
-        Ran::of(apt(folder).args(["source", "--download-only", "--tar-only", "--only-source", package])).exits(0);
+        let dir = lists.get_or_insert_with(update_lists);
+        Ran::of(apt(dir).args(["source", "--download-only", "--tar-only", "--only-source", package])).exits(0);
     }
 }
 
 fn update_lists() -> PathBuf {
-    let folder = mirror().join("apt");
+    let dir = mirror().join("apt");
     for area in ["lists/partial", "cache/archives/partial", "empty"] {
-        fs::create_dir_all(folder.join(area)).unwrap();
+        fs::create_dir_all(dir.join(area)).unwrap();
     }
     let own = fs::read_to_string("/etc/apt/sources.list.d/debian.sources").expect("this needs Debian's apt sources");
     let archive = own.lines().find_map(|line| line.strip_prefix("URIs:")?.split_whitespace().next()).unwrap();
     let key = "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]";
     let suites =
         ["bookworm main", "trixie main", "sid contrib"].map(|suite| format!("deb-src {key} {archive} {suite}\n"));
-    fs::write(folder.join("sources.list"), suites.concat()).unwrap();
-    Ran::of(apt(&folder).arg("update")).exits(0);
-    folder
+    fs::write(dir.join("sources.list"), suites.concat()).unwrap();
+    Ran::of(apt(&dir).arg("update")).exits(0);
+    dir
 }
 
-fn apt(folder: &Path) -> Command {
+fn apt(dir: &Path) -> Command {
     let mut apt = Command::new("apt-get");
     for (option, place) in [
         ("Etc::SourceList", "sources.list"),
@@ -63,7 +63,7 @@ fn apt(folder: &Path) -> Command {
         ("State::Lists", "lists"),
         ("Cache", "cache"),
     ] {
-        apt.arg(format!("-oDir::{option}={}", folder.join(place).display()));
+        apt.arg(format!("-oDir::{option}={}", dir.join(place).display()));
     }
     apt.arg("-oAPT::Sandbox::User=root").current_dir(mirror());
     apt

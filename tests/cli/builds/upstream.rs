@@ -26,13 +26,13 @@ long progress(Memory *prod_idx_mobject, int num_prod_idx_slots) {
         return sum;
 }";
 
-/// The top folder of an archive, and its files. A content that starts with `->` makes a link.
+/// The top directory of an archive, and its files. A content that starts with `->` makes a link.
 type Layout = (String, Vec<(&'static str, &'static str)>);
 
 /// The file at `/host/path`, if upstream has such a path.
 pub fn file(path: &str) -> Option<Vec<u8>> {
-    let is_runfile = |(folder, name): (&str, &str)| {
-        let version = folder.strip_prefix("/developer.download.nvidia.com/compute/cuda/");
+    let is_runfile = |(dir, name): (&str, &str)| {
+        let version = dir.strip_prefix("/developer.download.nvidia.com/compute/cuda/");
         version.is_some_and(|version| name.starts_with(&format!("cuda_{version}_")) && name.ends_with(".run"))
     };
     if path.split_once("/local_installers/").is_some_and(is_runfile) {
@@ -55,8 +55,8 @@ fn nvidia(path: &str) -> Option<Layout> {
             let files = [&[("LICENSE", "")], redist(part)?].concat();
             Regex::new(shape).unwrap().is_match(top).then(|| (top.to_owned(), files))
         }
-        ["redist", "nccl", folder, name] => {
-            let start = format!("nccl_{}-1+cuda", folder.strip_prefix('v')?);
+        ["redist", "nccl", dir, name] => {
+            let start = format!("nccl_{}-1+cuda", dir.strip_prefix('v')?);
             let top = name.strip_suffix(".txz").filter(|top| top.starts_with(&start))?;
             Some((top.to_owned(), vec![("include/nccl.h", ""), ("lib/libnccl.so.2.0.0", "")]))
         }

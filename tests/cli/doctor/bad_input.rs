@@ -96,7 +96,7 @@ fn a_root_that_is_no_system_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("photos/cat.txt", "");
     sandbox.run(&["doctor", "--root", "photos"]).exits(2).says("holds no system");
-    sandbox.run(&["doctor", "--root", "photos/cat.txt"]).exits(2).says("is not a folder");
+    sandbox.run(&["doctor", "--root", "photos/cat.txt"]).exits(2).says("is not a directory");
     assert_eq!(sandbox.run(&["doctor", "--json", "--root", "nowhere"]).exits(2).json()["error"]["code"], "bad-root");
 }
 
@@ -115,7 +115,7 @@ fn a_file_closed_to_the_user_is_a_skip() {
 #[ignore = "needs root, unshare and FUSE"]
 fn a_dead_mount_is_one_finding_and_no_hang() {
     let tree = healthy(1);
-    tree.folder("/nfs").env("LD_LIBRARY_PATH", "/nfs/lib");
+    tree.dir("/nfs").env("LD_LIBRARY_PATH", "/nfs/lib");
     // Nothing ever reads descriptor 3, so each request to the mount waits for good.
     let script = "exec 3<>/dev/fuse && mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead root/nfs && \
                   \"$0\" doctor --json --root root --timeout 3s 3<&-";

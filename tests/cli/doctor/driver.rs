@@ -111,11 +111,10 @@ fn modules_are_read_however_they_are_packed_and_named() {
         ("kernel/nvidia.ko.gz", gzip),
     ];
     for (name, pack) in packs {
-        let (tree, folder) = (healthy(1), format!("/usr/lib/modules/{KERNEL}"));
-        let plain =
-            fs::read(tree.driver_files("550.107.02").path(&format!("{folder}/updates/dkms/nvidia.ko"))).unwrap();
-        tree.write(&format!("{folder}/{name}"), pack(&[vec![7; 300_000], plain].concat()));
-        tree.write(&format!("{folder}/modules.dep"), format!("extra/nvidia-uvm.ko.xz: {name}\n{name}:\n"));
+        let (tree, dir) = (healthy(1), format!("/usr/lib/modules/{KERNEL}"));
+        let plain = fs::read(tree.driver_files("550.107.02").path(&format!("{dir}/updates/dkms/nvidia.ko"))).unwrap();
+        tree.write(&format!("{dir}/{name}"), pack(&[vec![7; 300_000], plain].concat()));
+        tree.write(&format!("{dir}/modules.dep"), format!("extra/nvidia-uvm.ko.xz: {name}\n{name}:\n"));
         assert_eq!(tree.raised(), ["driver.reboot-needed=fail"], "{name}");
     }
 }
@@ -150,14 +149,14 @@ fn uvm_must_be_loaded_unless_it_loads_on_demand() {
 
 #[test]
 fn uvm_cannot_load_on_demand_where_it_is_not_on_disk() {
-    let (tree, folder) = (healthy(1), format!("/usr/lib/modules/{KERNEL}"));
-    assert_eq!(tree.remove(&format!("{folder}/updates/dkms/nvidia-uvm.ko")).raised(), NOTHING, "it is still loaded");
+    let (tree, dir) = (healthy(1), format!("/usr/lib/modules/{KERNEL}"));
+    assert_eq!(tree.remove(&format!("{dir}/updates/dkms/nvidia-uvm.ko")).raised(), NOTHING, "it is still loaded");
     tree.write("/proc/modules", "").modules(&["nvidia"]).executable("/usr/bin/nvidia-modprobe");
     assert_eq!(tree.mode("/usr/bin/nvidia-modprobe", 0o4755).raised(), ["driver.uvm=fail"]);
     assert!(field(&tree, "driver.uvm", "summary").contains("not installed"));
     let debians = "updates/dkms/nvidia-current-uvm.ko.xz";
-    tree.write(&format!("{folder}/modules.dep"), format!("updates/dkms/nvidia.ko:\n{debians}:\n"));
-    assert_eq!(tree.write(&format!("{folder}/{debians}"), "").raised(), NOTHING);
+    tree.write(&format!("{dir}/modules.dep"), format!("updates/dkms/nvidia.ko:\n{debians}:\n"));
+    assert_eq!(tree.write(&format!("{dir}/{debians}"), "").raised(), NOTHING);
 }
 
 #[test]

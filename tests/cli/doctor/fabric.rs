@@ -83,7 +83,7 @@ fn the_managers_release_is_read_from_a_real_rpm_database() {
     let top = format!("_topdir {}", tree.sandbox.path("rpm").display());
     Ran::of(Command::new("rpmbuild").args(["-bb", "--define", &top]).arg(spec)).exits(0);
     let built = tree.sandbox.path("rpm/RPMS/noarch").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let database = tree.folder("/var/lib/rpm").path("/var/lib/rpm");
+    let database = tree.dir("/var/lib/rpm").path("/var/lib/rpm");
     Ran::of(Command::new("rpm").args(["-i", "--justdb", "--nodeps", "--dbpath"]).arg(database).args(built)).exits(0);
 
     assert_eq!(tree.os("rocky", "9.4").raised(), ["fabric.mismatch=fail"]);

@@ -78,14 +78,14 @@ fn what_ended_jobs_left_in_shared_memory_counts_against_it() {
 #[test]
 fn a_node_that_boots_a_containers_image_is_no_container() {
     let tree = healthy(2);
-    tree.folder("/.singularity.d").write("/proc/2/comm", "kthreadd\n");
+    tree.dir("/.singularity.d").write("/proc/2/comm", "kthreadd\n");
     assert_eq!(tree.remove(&format!("/proc/driver/nvidia/gpus/{}", gpu_slot(1))).raised(), ["gpu.lost=fail"]);
     // Apptainer sees the kernel's threads too.
     assert_eq!(tree.append("/proc/self/mounts", "/dev/sda1 /etc/hosts ext4 rw 0 0\n").raised(), NOTHING);
 }
 
-fn move_driver(tree: &Tree, folder: &str) {
-    std::fs::rename(tree.path(LIB), tree.folder(folder).path(folder)).unwrap();
+fn move_driver(tree: &Tree, dir: &str) {
+    std::fs::rename(tree.path(LIB), tree.dir(dir).path(dir)).unwrap();
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_failed_pip_names_its_cause_and_its_log() {
 }
 
 #[test]
-fn a_folder_of_wheels_needs_no_pip_and_a_given_checksum_is_held_to() {
+fn a_directory_of_wheels_needs_no_pip_and_a_given_checksum_is_held_to() {
     let (sandbox, wheel) = (Sandbox::new(), wheel(|_| ()));
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
     sandbox.write(&format!("wheels/{WHEEL}"), &wheel);

@@ -27,7 +27,7 @@ fn offline_takes_only_the_mirror_and_names_what_is_missing_or_damaged_there() {
     let (sandbox, server) = bundled();
     let asked = server.requests().len();
     sandbox.fetch("--locked --offline").exits(3).says("cuda+1.tar.gz: it is in no mirror");
-    sandbox.fetch("--locked --offline --mirror typo").exits(2).says("neither a folder nor");
+    sandbox.fetch("--locked --offline --mirror typo").exits(2).says("neither a directory nor");
     sandbox.write("worn/cuda+1.tar.gz", "worn");
     sandbox.fetch("--locked --offline --mirror worn").exits(3).says("wrong checksum").says("worn/cuda+1.tar.gz");
     sandbox.fetch("--locked --offline --mirror usb").exits(0);
@@ -39,9 +39,9 @@ fn offline_takes_only_the_mirror_and_names_what_is_missing_or_damaged_there() {
 #[test]
 fn a_bundle_serves_over_http_and_its_password_is_never_shown() {
     let (sandbox, _origin) = bundled();
-    let folder = sandbox.path("usb");
+    let dir = sandbox.path("usb");
     let mirror = Server::start(move |request| match request.target.strip_prefix("/stack/") {
-        Some(file) => fs::read(folder.join(file)).map_or(Reply::Status(404), Reply::File),
+        Some(file) => fs::read(dir.join(file)).map_or(Reply::Status(404), Reply::File),
         None => Reply::Status(401),
     });
     let url = mirror.url.replace("://", "://me:secret@");

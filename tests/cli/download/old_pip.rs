@@ -50,7 +50,7 @@ fn file(tag: &str, cpu: &str) -> String {
     format!("tool_kit-12.4.1-py3-none-{}.whl", tag.replace("CPU", cpu))
 }
 
-/// An index in the folder `index`, whose wheels want a Python that the old pips do not run on.
+/// An index in the directory `index`, whose wheels want a Python that the old pips do not run on.
 fn with_index() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
@@ -110,7 +110,7 @@ fn a_pip_that_takes_one_platform_fetches_the_best_wheel_for_the_target() {
 }
 
 #[test]
-fn a_folder_of_wheels_gives_the_same_choice() {
+fn a_directory_of_wheels_gives_the_same_choice() {
     let sandbox = with_index();
     for wheel in TAGS {
         locks(&sandbox, "x86_64", wheel, "--mirror index");

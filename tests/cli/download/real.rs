@@ -6,17 +6,17 @@ use std::sync::Mutex;
 
 use crate::support::Ran;
 
-/// A folder that `install` has filled; its last argument is the folder.
+/// A directory that `install` has filled; its last argument is the directory.
 fn kept(name: &str, install: &mut Command) -> PathBuf {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _held = ONE_AT_A_TIME.lock();
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("clients").join(name);
-    if !folder.join("whole").exists() {
-        let _ = std::fs::remove_dir_all(&folder);
-        Ran::of(install.arg(&folder)).exits(0);
-        std::fs::write(folder.join("whole"), "").unwrap();
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("clients").join(name);
+    if !dir.join("whole").exists() {
+        let _ = std::fs::remove_dir_all(&dir);
+        Ran::of(install.arg(&dir)).exits(0);
+        std::fs::write(dir.join("whole"), "").unwrap();
     }
-    folder
+    dir
 }
 
 /// From conda-forge.
@@ -30,6 +30,6 @@ pub fn program(name: &str, version: &str) -> PathBuf {
 pub fn pip(version: &str) -> String {
     let mut install = Command::new("python3");
     install.args(["-m", "pip", "install", "--no-compile", &format!("pip=={version}"), "--target"]);
-    let (folder, python) = (kept(&format!("pip-{version}"), &mut install), program("python", "3.6"));
-    format!("PYTHONPATH='{}' exec '{}' -m pip \"$@\"", folder.display(), python.display())
+    let (dir, python) = (kept(&format!("pip-{version}"), &mut install), program("python", "3.6"));
+    format!("PYTHONPATH='{}' exec '{}' -m pip \"$@\"", dir.display(), python.display())
 }

@@ -92,7 +92,7 @@ impl Sandbox {
         self.fetch(&format!("--cuda 12.4.1 --from vendor {args}"))
     }
 
-    /// A folder for `PATH` with only the plainest programs.
+    /// A directory for `PATH` with only the plainest programs.
     pub fn tools(&self) -> std::path::PathBuf {
         if fs::create_dir(self.path("bin")).is_ok() {
             for name in ["sh", "sleep", "mkdir", "cp", "cat", "ln", "grep", "sed", "chmod", "rm", "find", "install"] {

@@ -22,8 +22,8 @@ fn unreadable(sandbox: &Sandbox, name: &str) -> String {
 #[test]
 fn a_mirror_or_its_file_is_named() {
     let (sandbox, _server) = served(|_, file| Reply::File(file));
-    let (folder, file) = (unreadable(&sandbox, "closed"), unreadable(&sandbox, "usb/cuda.tar.gz"));
-    sandbox.fetch_cuda("--mirror closed").exits(2).says(&folder).says("os error");
+    let (dir, file) = (unreadable(&sandbox, "closed"), unreadable(&sandbox, "usb/cuda.tar.gz"));
+    sandbox.fetch_cuda("--mirror closed").exits(2).says(&dir).says("os error");
     sandbox.fetch_cuda("--mirror usb").exits(3).says(&file);
     let own = unreadable(&sandbox, "store/mirror");
     sandbox.fetch_cuda("--offline").exits(3).says(&own).says("os error");

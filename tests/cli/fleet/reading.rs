@@ -138,7 +138,7 @@ fn no_input_is_an_error_and_not_a_healthy_fleet() {
 }
 
 #[test]
-fn its_own_page_in_the_folder_is_no_node() {
+fn its_own_page_in_the_directory_is_no_node() {
     let sandbox = Sandbox::new();
     sandbox.write("reports/gpu1.json", pretty(&healthy("gpu1")));
     for _ in 0..2 {

@@ -1,4 +1,4 @@
-//! Archives and wheels that are damaged, too large, or would write outside their folder.
+//! Archives and wheels that are damaged, too large, or would write outside their directory.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -26,7 +26,7 @@ fn header(kind: EntryType, path: &str, target: &str, size: u64) -> Vec<u8> {
     header.as_bytes().to_vec()
 }
 
-/// Installs a file, and checks that the folder `outside` is as it was.
+/// Installs a file, and checks that the directory `outside` is as it was.
 fn install(name: &str, make: impl FnOnce(&str) -> Vec<u8>, keys: &str) -> (Sandbox, Ran) {
     let sandbox = Sandbox::new();
     let (kept, outside) = (sandbox.write("outside/kept", "mine"), sandbox.path("outside"));
@@ -43,7 +43,7 @@ fn install(name: &str, make: impl FnOnce(&str) -> Vec<u8>, keys: &str) -> (Sandb
     (sandbox, ran)
 }
 
-/// Entries of kind, path and link target, where `@` is the folder outside.
+/// Entries of kind, path and link target, where `@` is the directory outside.
 fn install_tar(entries: &[(EntryType, &str, &str)], keys: &str) -> (Sandbox, Ran) {
     let archive = |outside: &str| {
         let all = [(Regular, "top/bin/nvcc", "")].iter().chain(entries);

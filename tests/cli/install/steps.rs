@@ -124,7 +124,7 @@ fn a_build_that_lacks_a_promised_file_or_whose_edit_does_not_apply_is_not_instal
     }
 }
 
-/// Each build notes its share, and goes on only once `wait` holds in a folder that both can see.
+/// Each build notes its share, and goes on only once `wait` holds in a directory that both can see.
 fn shares(jobs: usize, wait: &str) -> [String; 2] {
     let script = format!(
         "cd {{prefix}}/../..; : > running-$0; n=0; until {wait}; do [ $((n += 1)) = 600 ] && exit 1; sleep .1; done; \

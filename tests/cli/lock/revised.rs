@@ -36,7 +36,7 @@ fn files(ran: &Ran) -> Value {
 
 const INSTALL: &str = "install --locked --no-verify";
 const REVISED: (&str, &str) =
-    ("revision = 3", "revision = 5\nchanges = { 3 = 'an old change', 4 = 'a new word', 5 = 'a new folder' }");
+    ("revision = 3", "revision = 5\nchanges = { 3 = 'an old change', 4 = 'a new word', 5 = 'a new directory' }");
 
 #[test]
 fn the_frozen_lock_installs_the_same_files_the_new_way_and_says_what_changed() {
@@ -55,7 +55,7 @@ fn the_frozen_lock_installs_the_same_files_the_new_way_and_says_what_changed() {
     sandbox
         .run(&["plan", "--locked"])
         .exits(0)
-        .says("laid out by revision 5 of its recipe instead of revision 3: a new word; a new folder (lock.revised)");
+        .says("laid out by revision 5 of its recipe instead of revision 3: a new word; a new directory (lock.revised)");
     assert_eq!(fs::read(sandbox.path("gpuenv.lock")).unwrap(), lock);
 
     let renewed = offline(&sandbox, "lock").exits(0);

@@ -73,7 +73,7 @@ fn each_port_of_one_adapter_gets_the_interface_with_its_guid() {
     let tree = infiniband();
     let second = "/sys/class/infiniband/mlx5_0/ports/2";
     tree.write(&format!("{second}/link_layer"), "InfiniBand").write(&format!("{second}/gids/0"), "fe80::e8eb:d303:0:1");
-    tree.folder(&format!("/sys/bus/pci/devices/{}/net/ib1", slot(0)));
+    tree.dir(&format!("/sys/bus/pci/devices/{}/net/ib1", slot(0)));
     let map = tree.run(&["rdma", "--json"]).json();
     assert_eq!((&map["ports"][0]["netdev"], &map["ports"][1]["netdev"]), (&json!("ib0"), &json!("ib1")));
 }

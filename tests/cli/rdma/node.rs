@@ -38,8 +38,8 @@ pub fn slot(number: usize) -> String {
 
 impl Tree {
     pub fn rdma_netdev(&self, name: &str, mtu: u32) -> &Self {
-        let folder = format!("/sys/class/net/{name}");
-        self.write(&format!("{folder}/mtu"), format!("{mtu}\n")).write(&format!("{folder}/operstate"), "up\n")
+        let dir = format!("/sys/class/net/{name}");
+        self.write(&format!("{dir}/mtu"), format!("{mtu}\n")).write(&format!("{dir}/operstate"), "up\n")
     }
 
     pub fn rdma_port_file(&self, device: &str, file: &str, value: &str) -> &Self {
@@ -64,7 +64,7 @@ impl Tree {
         self.rdma_port_file(name, "gids/0", &format!("fe80:0000:0000:0000:e8eb:d303:0000:00{number:02x}"));
         let address = format!("00:00:10:49:fe:80:00:00:00:00:00:00:e8:eb:d3:03:00:00:00:{number:02x}\n");
         self.rdma_netdev(&format!("ib{number}"), 2044).write(&format!("/sys/class/net/ib{number}/address"), address);
-        self.folder(&format!("/sys/bus/pci/devices/{}/net/ib{number}", slot(number)))
+        self.dir(&format!("/sys/bus/pci/devices/{}/net/ib{number}", slot(number)))
     }
 
     /// Its interface is `ensNUMBER`, and its four entries start at `first_gid`.

@@ -11,35 +11,31 @@ use crate::support::{GPUENV, Ran, repository};
 /// What `parts/guest.sh` recorded under this name.
 fn ran(name: &str) -> Ran {
     static RESULTS: OnceLock<Result<std::path::PathBuf, String>> = OnceLock::new();
-    let folder = RESULTS.get_or_init(boot).as_ref().unwrap_or_else(|why| panic!("the guest failed: {why}"));
-    let read = |end: &str| fs::read_to_string(folder.join(format!("{name}.{end}"))).unwrap();
-    assert_eq!(fs::read_to_string(folder.join("left-behind")).unwrap(), "");
+    let dir = RESULTS.get_or_init(boot).as_ref().unwrap_or_else(|why| panic!("the guest failed: {why}"));
+    let read = |end: &str| fs::read_to_string(dir.join(format!("{name}.{end}"))).unwrap();
+    assert_eq!(fs::read_to_string(dir.join("left-behind")).unwrap(), "");
     Ran { code: read("code").trim().parse().unwrap(), stdout: read("out"), stderr: read("err") }
 }
 
 fn boot() -> Result<std::path::PathBuf, String> {
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("soft-roce");
-    let _ = fs::remove_dir_all(&folder);
-    fs::create_dir_all(&folder).unwrap();
+    let dir = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("soft-roce");
+    let _ = fs::remove_dir_all(&dir);
+    fs::create_dir_all(&dir).unwrap();
     let part = |name: &str| repository(&format!("tests/cli/{name}"));
     let build = |output: &str, sources: &[&str]| {
         let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "-o"]).arg(folder.join(output)).args(sources.iter().map(|name| part(name)));
+        cc.args(["-shared", "-fPIC", "-o"]).arg(dir.join(output)).args(sources.iter().map(|name| part(name)));
         Ran::of(cc.arg("-ldl")).exits(0);
     };
     build("corrupter.so", &["rdma/parts/corrupter.c"]);
     build("libcuda.so.1", &["verify/parts/cuda.c", "rdma/parts/cuda.c"]);
-    fs::copy(part("rdma/parts/ssh.sh"), folder.join("ssh.sh")).unwrap();
+    fs::copy(part("rdma/parts/ssh.sh"), dir.join("ssh.sh")).unwrap();
     let mut guest = Command::new(std::env::var_os("RDMA_VM").unwrap_or(repository("../shared/tools/rdma-vm").into()));
-    guest
-        .arg("--share")
-        .arg(&folder)
-        .args(["--", "env", "-i", "PATH=/usr/bin", "bash"])
-        .arg(part("rdma/parts/guest.sh"));
+    guest.arg("--share").arg(&dir).args(["--", "env", "-i", "PATH=/usr/bin", "bash"]).arg(part("rdma/parts/guest.sh"));
     guest.env("RDMA_VM_TIMEOUT", "1200");
-    let booted = Ran::of(guest.arg(&folder).arg(GPUENV));
+    let booted = Ran::of(guest.arg(&dir).arg(GPUENV));
     print!("{}", booted.stdout);
-    if booted.code == 0 { Ok(folder) } else { Err(format!("{booted:?}")) }
+    if booted.code == 0 { Ok(dir) } else { Err(format!("{booted:?}")) }
 }
 
 #[track_caller]

@@ -130,7 +130,7 @@ fn dma_buf_needs_a_library_and_an_adapter_that_take_it() {
 }
 
 #[test]
-fn an_old_library_misses_peer_memory_without_its_folder() {
+fn an_old_library_misses_peer_memory_without_its_directory() {
     let tree = infiniband();
     let (nccl, old) =
         (format!("{LIB}/libnccl.so.2"), "NCCL version 2.21.5+cuda12.4\\0/sys/kernel/mm/memory_peers/nv_mem/version");

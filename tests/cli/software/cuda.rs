@@ -46,7 +46,7 @@ fn cuda_home_must_lead_to_a_toolkit() {
     let tree = workstation();
     assert_eq!(tree.env("CUDA_HOME", "").raised(), NOTHING);
     assert_eq!(tree.env("CUDA_HOME", "/opt/none").raised(), ["cuda.broken-link=fail"]);
-    assert_eq!(tree.folder("/opt/none").raised(), ["cuda.broken-link=warn"]);
+    assert_eq!(tree.dir("/opt/none").raised(), ["cuda.broken-link=warn"]);
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn an_older_nvcc_must_not_win_by_path_alone() {
     toolkit(&tree, "/opt/old", "12.1", 12);
     assert_eq!(tree.env("PATH", "/opt/old/bin:/usr/local/cuda/bin:/usr/bin").raised(), ["cuda.mixed=warn"]);
     assert_eq!(tree.env("LD_LIBRARY_PATH", "/opt/old/lib64").raised(), NOTHING);
-    assert_eq!(tree.env("LD_LIBRARY_PATH", "").folder("/opt/old/conda-meta").raised(), NOTHING);
+    assert_eq!(tree.env("LD_LIBRARY_PATH", "").dir("/opt/old/conda-meta").raised(), NOTHING);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn a_header_that_is_not_needed_for_the_version_still_costs_one_finding() {
 #[test]
 fn the_runtime_of_the_active_conda_prefix_must_fit_the_driver() {
     for tree in [workstation(), Tree::with_gpus(H100, 1, DRIVER)] {
-        tree.folder("/opt/conda/conda-meta").library("/opt/conda/lib/libcudart.so.13.0.96", "libcudart.so.13", "");
+        tree.dir("/opt/conda/conda-meta").library("/opt/conda/lib/libcudart.so.13.0.96", "libcudart.so.13", "");
         assert_eq!(tree.raised(), NOTHING);
         assert_eq!(
             tree.link("/conda", "opt/conda").env("CONDA_PREFIX", "/conda").raised(),
@@ -231,7 +231,7 @@ fn a_toolkits_maths_header_must_suit_glibc() {
     assert_eq!(glibc("2.41").raised(), ["cuda.compiler=fail"]);
     assert_ne!(source(), "host");
     tree.run(&["plan", "--system", "--cuda", "12.4"]).exits(1).says("maths header");
-    assert_eq!(tree.folder("/usr/local/cuda-12.4/x86_64-conda-linux-gnu/sysroot").raised(), NOTHING);
+    assert_eq!(tree.dir("/usr/local/cuda-12.4/x86_64-conda-linux-gnu/sysroot").raised(), NOTHING);
     tree.remove("/usr/local/cuda-12.4/x86_64-conda-linux-gnu");
     assert_eq!(glibc("2.40").raised(), NOTHING);
     for (cuda, release, fails) in [("13.0", "2.41", false), ("13.1", "2.42", true), ("13.2", "2.43", false)] {

@@ -1,4 +1,4 @@
-//! The installer links to these folders, so they must be exact.
+//! The installer links to these directories, so they must be exact.
 
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ fn installs(tree: &Tree) -> Vec<String> {
     lines
 }
 
-fn folders(tree: &Tree, component: &str) -> Value {
+fn dirs(tree: &Tree, component: &str) -> Value {
     let software = software(tree);
     let install = software["installs"].as_array().unwrap().iter().find(|one| one["component"] == component).unwrap();
     json!([install["bin"], install["include"], install["lib"], install["shared"], install["complete"]])
@@ -60,7 +60,7 @@ fn reads_debians_two_mpis() {
     }
     assert_eq!(installs(&tree), ["mpich 4.0.2 /usr", "openmpi 4.1.4 /usr *"]);
     let (include, lib) = (format!("{LIB}/openmpi/include"), format!("{LIB}/openmpi/lib"));
-    assert_eq!(folders(&tree, "openmpi"), json!([["/usr/bin"], [include], [lib, LIB], true, true]));
+    assert_eq!(dirs(&tree, "openmpi"), json!([["/usr/bin"], [include], [lib, LIB], true, true]));
     tree.executable("/usr/bin/mpiexec.hydra").link("/etc/alternatives/mpirun", "/usr/bin/mpiexec.hydra");
     assert!(fix(&tree, "mpi.mixed").ends_with("sudo update-alternatives --set mpirun /usr/bin/mpirun.openmpi"));
 }
@@ -73,14 +73,14 @@ fn reads_rhels_open_mpi_and_compilers() {
     let include = format!("/usr/include/openmpi-{}", std::env::consts::ARCH);
     open_mpi_headers(tree.remove("/usr/lib64/openmpi/include"), &include, "4.1.1", false);
     assert_eq!(
-        folders(&tree, "openmpi"),
+        dirs(&tree, "openmpi"),
         json!([["/usr/lib64/openmpi/bin"], [include], ["/usr/lib64/openmpi/lib"], false, true])
     );
     for (prefix, release) in [("/usr", 11), ("/opt/rh/gcc-toolset-13/root/usr", 13)] {
         tree.executable(&format!("{prefix}/bin/gcc")).executable(&format!("{prefix}/bin/g++"));
         tree.write(&format!("{prefix}/lib/gcc/{}-redhat-linux/{release}/crtbegin.o", std::env::consts::ARCH), "");
     }
-    tree.executable("/usr/bin/clang-17").link("/usr/bin/clang", "clang-17").folder("/usr/lib/clang/17.0.6");
+    tree.executable("/usr/bin/clang-17").link("/usr/bin/clang", "clang-17").dir("/usr/lib/clang/17.0.6");
     tree.executable("/usr/bin/ccache")
         .link("/usr/lib64/ccache/gcc", "/usr/bin/ccache")
         .env("PATH", "/usr/lib64/ccache:/usr/bin");
@@ -103,11 +103,11 @@ fn reads_an_aarch64_image_and_passes_over_x86_libraries() {
     for_machine("/opt/x86/libnccl.so.2", "libnccl.so.2", "NCCL version 2.18.5+cuda12.2", 62);
     let target = "/opt/conda/targets/sbsa-linux";
     for_machine(&format!("{target}/lib/libcudart.so.12.4.127"), "libcudart.so.12", "", 183);
-    tree.write(&format!("{target}/include/cuda.h"), "#define CUDA_VERSION 12040\n").folder("/opt/conda/conda-meta");
+    tree.write(&format!("{target}/include/cuda.h"), "#define CUDA_VERSION 12040\n").dir("/opt/conda/conda-meta");
     tree.executable("/opt/conda/bin/nvcc").env("PATH", "/opt/conda/bin").env("LD_LIBRARY_PATH", "/opt/x86");
     assert_eq!(installs(&tree), ["cuda 12.4 /opt/conda *", "nccl 2.22.3 /usr *"]);
     let (include, lib) = (format!("{target}/include"), format!("{target}/lib"));
-    assert_eq!(folders(&tree, "cuda"), json!([["/opt/conda/bin"], [include], [lib], true, true]));
+    assert_eq!(dirs(&tree, "cuda"), json!([["/opt/conda/bin"], [include], [lib], true, true]));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_wheel_is_in_use_where_no_other_copy_is() {
         ["nccl 2.28.3 /usr *", &format!("nccl 2.28.9 {SITE}/nvidia/nccl"), &format!("nvshmem 3.4.5 {prefix} *")];
     assert_eq!(installs(&tree), expected);
     assert_eq!(
-        folders(&tree, "nvshmem"),
+        dirs(&tree, "nvshmem"),
         json!([[], [format!("{prefix}/include")], [format!("{prefix}/lib")], false, true])
     );
     assert_eq!(installs(tree.env("PATH", "/usr/bin")), ["nccl 2.28.3 /usr *"]);

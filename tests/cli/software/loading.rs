@@ -134,7 +134,7 @@ fn static_builds_other_mpis_wheels_and_conda_hold() {
 
     nccl(&tree, "/opt/conda", "2.22.3", "12.4");
     assert!(is_met(
-        tree.folder("/opt/conda/conda-meta").env("PATH", "/usr/bin").env("CONDA_PREFIX", "/opt/conda"),
+        tree.dir("/opt/conda/conda-meta").env("PATH", "/usr/bin").env("CONDA_PREFIX", "/opt/conda"),
         "nccl"
     ));
 }

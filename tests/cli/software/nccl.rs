@@ -114,7 +114,7 @@ fn a_second_wheel_for_a_cuda_that_the_driver_lacks_is_still_one_failure() {
 #[test]
 fn the_nccl_of_the_active_conda_prefix_needs_no_library_path() {
     let tree = workstation();
-    nccl(tree.folder("/opt/conda/conda-meta"), "/opt/conda", "2.28.3", "13.0");
+    nccl(tree.dir("/opt/conda/conda-meta"), "/opt/conda", "2.28.3", "13.0");
     assert_eq!(tree.raised(), NOTHING);
     assert_eq!(tree.env("CONDA_PREFIX", "/opt/conda").raised(), ["nccl.cuda=fail"]);
 }
@@ -123,6 +123,6 @@ fn the_nccl_of_the_active_conda_prefix_needs_no_library_path() {
 fn the_nccl_of_the_active_conda_prefix_is_judged_beside_the_hosts() {
     let tree = workstation();
     nccl(&tree, "/usr", "2.22.3", "12.4");
-    nccl(tree.folder("/opt/conda/conda-meta"), "/opt/conda", "2.28.3", "13.0");
+    nccl(tree.dir("/opt/conda/conda-meta"), "/opt/conda", "2.28.3", "13.0");
     assert_eq!(tree.env("CONDA_PREFIX", "/opt/conda").raised(), ["nccl.cuda=fail"]);
 }

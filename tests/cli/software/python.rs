@@ -11,10 +11,10 @@ fn torch_in(tree: &Tree, site: &str, cuda: &str) {
     tree.write(&format!("{site}/torch/version.py"), format!("debug = False\ncuda: Optional[str] = '{cuda}'\n"));
 }
 
-fn runtime(tree: &Tree, name: &str, folder: &str, version: &str) {
+fn runtime(tree: &Tree, name: &str, dir: &str, version: &str) {
     wheel(tree, name, &format!("{version}.96"), "");
-    toolkit(tree, &format!("{SITE}/nvidia/{folder}"), version, 15);
-    tree.remove(&format!("{SITE}/nvidia/{folder}/bin"));
+    toolkit(tree, &format!("{SITE}/nvidia/{dir}"), version, 15);
+    tree.remove(&format!("{SITE}/nvidia/{dir}/bin"));
 }
 
 #[test]
@@ -67,9 +67,9 @@ fn the_distributions_own_pytorch_comes_last() {
 }
 
 #[test]
-fn the_users_folder_comes_before_a_conda_prefix_of_the_same_python() {
+fn the_users_directory_comes_before_a_conda_prefix_of_the_same_python() {
     let tree = workstation();
-    tree.folder("/opt/conda/conda-meta").env("CONDA_PREFIX", "/opt/conda").env("HOME", "/home/ann");
+    tree.dir("/opt/conda/conda-meta").env("CONDA_PREFIX", "/opt/conda").env("HOME", "/home/ann");
     torch_in(&tree, "/opt/conda/lib/python3.12/site-packages", "12.4");
     torch_in(&tree, &USER_SITE.replace("3.12", "3.10"), "13.0");
     assert_eq!(tree.raised(), NOTHING);

@@ -39,7 +39,7 @@ fn each_kind_of_damage_is_noticed_and_repaired_for_every_environment_that_shares
         ("nccl/lib/libnccl.so.2", overwrite, false),
         ("nccl/lib/libnccl.so", mislead, false),
         ("cuda/include/a.h", delete, false),
-        ("cuda/include", |folder| fs::remove_dir_all(folder).unwrap(), false),
+        ("cuda/include", |dir| fs::remove_dir_all(dir).unwrap(), false),
         ("cuda/bin/nvcc", |file| chmod(file, 0o644), false),
     ] {
         harm(&sandbox.path("store/envs/default").join(file));

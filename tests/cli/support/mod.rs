@@ -27,7 +27,7 @@ impl Sandbox {
         Self(TempDir::new().unwrap())
     }
 
-    /// The sandbox is the working folder; `store` is the store and `config/gpuenv` the user's configuration.
+    /// The sandbox is the working directory; `store` is the store and `config/gpuenv` the user's configuration.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Ran, Sandbox};
 
-/// A gzipped tar of executable files below one top folder.
+/// A gzipped tar of executable files below one top directory.
 pub fn tarball(files: &[(&str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     for (path, content) in files {
@@ -73,9 +73,9 @@ impl Sandbox {
         self.run(&["run", "--env", environment, "--", "nvcc"]).exits(0).stdout.trim().to_owned()
     }
 
-    /// The names in a folder of the sandbox, sorted; none where it is missing.
-    pub fn names(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+    /// The names in a directory of the sandbox, sorted; none where it is missing.
+    pub fn names(&self, dir: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(dir)).into_iter().flatten();
         let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{Ran, Sandbox};
 
 pub const KERNEL: &str = "5.15.0-119-generic";
-/// The folder of the system's libraries.
+/// The directory of the system's libraries.
 pub const LIB: &str = "/usr/lib/x86_64-linux-gnu";
 
 /// A GPU's PCI device id and its name.
@@ -31,10 +31,10 @@ impl Tree {
     /// Ubuntu 22.04 with no GPU, seen by user 1000.
     pub fn new() -> Self {
         let tree = Self { sandbox: Sandbox::new() };
-        for folder in ["bin", "lib", "lib64"] {
-            tree.folder(&format!("/usr/{folder}")).link(folder, &format!("usr/{folder}"));
+        for dir in ["bin", "lib", "lib64"] {
+            tree.dir(&format!("/usr/{dir}")).link(dir, &format!("usr/{dir}"));
         }
-        tree.os("ubuntu", "22.04").folder(LIB).folder("/sys/bus/pci/devices");
+        tree.os("ubuntu", "22.04").dir(LIB).dir("/sys/bus/pci/devices");
         tree.write("/proc/sys/kernel/hostname", "node01\n").write("/proc/sys/kernel/osrelease", KERNEL);
         tree.write("/proc/modules", "").write("/proc/self/mounts", "tmpfs /dev/shm tmpfs rw,nosuid,nodev 0 0\n");
         tree.write("/proc/self/status", "Uid:\t1000\t1000\t1000\t1000\nGid:\t1000\t1000\t1000\t1000\nCapEff:\t0\n");
@@ -80,7 +80,7 @@ impl Tree {
         found.unwrap_or_else(|| panic!("no {id} in {report:#}")).clone()
     }
 
-    pub fn folder(&self, path: &str) -> &Self {
+    pub fn dir(&self, path: &str) -> &Self {
         fs::create_dir_all(self.path(path)).unwrap();
         self
     }
@@ -126,9 +126,9 @@ impl Tree {
     pub fn library(&self, path: &str, soname: &str, text: &str) -> &Self {
         let source = format!("const char text[] = \"{text}\";");
         self.write(path, compile(&source, &["-shared", "-nostdlib", &format!("-Wl,-soname,{soname}")]));
-        let (folder, name) = path.rsplit_once('/').unwrap();
+        let (dir, name) = path.rsplit_once('/').unwrap();
         if name != soname && !name.ends_with(".so") {
-            self.link(&format!("{folder}/{soname}"), name);
+            self.link(&format!("{dir}/{soname}"), name);
         }
         self
     }
@@ -188,8 +188,8 @@ impl Tree {
     }
 
     pub fn bind(&self, slot: &str, driver: &str) -> &Self {
-        let folder = format!("/sys/bus/pci/drivers/{driver}");
-        self.folder(&folder).link(&format!("/sys/bus/pci/devices/{slot}/driver"), &folder)
+        let dir = format!("/sys/bus/pci/drivers/{driver}");
+        self.dir(&dir).link(&format!("/sys/bus/pci/devices/{slot}/driver"), &dir)
     }
 
     /// GPUs on the bus, at the addresses that [`gpu_slot`] gives.
@@ -202,15 +202,15 @@ impl Tree {
 
     /// An installed kernel, with the NVIDIA module of this version and licence or without one.
     pub fn kernel(&self, release: &str, module: Option<(&str, &str)>) -> &Self {
-        let folder = format!("/usr/lib/modules/{release}");
+        let dir = format!("/usr/lib/modules/{release}");
         self.write(&format!("/boot/vmlinuz-{release}"), "");
-        self.write(&format!("{folder}/modules.dep"), "kernel/drivers/video/fbdev/nvidia/nvidiafb.ko:\n");
+        self.write(&format!("{dir}/modules.dep"), "kernel/drivers/video/fbdev/nvidia/nvidiafb.ko:\n");
         if let Some((version, licence)) = module {
             let info = format!("version={version}\\0\" \"license={licence}\\0\" \"vermagic={release} SMP");
             let source = format!("__attribute__((section(\".modinfo\"))) const char info[] = \"{info}\";");
-            self.write(&format!("{folder}/updates/dkms/nvidia.ko"), compile(&source, &["-c"]));
-            self.write(&format!("{folder}/updates/dkms/nvidia-uvm.ko"), "");
-            self.append(&format!("{folder}/modules.dep"), "updates/dkms/nvidia.ko:\nupdates/dkms/nvidia-uvm.ko:\n");
+            self.write(&format!("{dir}/updates/dkms/nvidia.ko"), compile(&source, &["-c"]));
+            self.write(&format!("{dir}/updates/dkms/nvidia-uvm.ko"), "");
+            self.append(&format!("{dir}/modules.dep"), "updates/dkms/nvidia.ko:\nupdates/dkms/nvidia-uvm.ko:\n");
         }
         self
     }
@@ -266,8 +266,8 @@ pub fn compile(source: &str, flags: &[&str]) -> Vec<u8> {
     if let Some(bytes) = BUILT.lock().unwrap().get(&key) {
         return bytes.clone();
     }
-    let folder = tempfile::tempdir().unwrap();
-    let output = folder.path().join("out");
+    let dir = tempfile::tempdir().unwrap();
+    let output = dir.path().join("out");
     let mut cc = Command::new("cc");
     cc.args(["-fno-ident", "-fPIC", "-xc", "-", "-xnone", "-o"]).arg(&output).args(flags).stdin(Stdio::piped());
     let mut child = cc.spawn().expect("the tests need a C compiler, cc");

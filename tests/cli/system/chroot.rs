@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::support::{GPUENV, Ran, repository};
 
-/// Made once, and kept in the target folder.
+/// Made once, and kept in the target directory.
 static BASE: LazyLock<PathBuf> = LazyLock::new(|| {
     let base = Path::new(env!("CARGO_TARGET_TMPDIR")).join("debian-12");
     let lock = fs::File::create(base.with_extension("lock")).unwrap();
@@ -26,7 +26,7 @@ static BASE: LazyLock<PathBuf> = LazyLock::new(|| {
 pub const GPU: &str = "/sys/bus/pci/devices/0000:18:00.0";
 
 pub struct Chroot {
-    folder: TempDir,
+    dir: TempDir,
     /// The release of the headers that Debian has now.
     pub kernel: String,
     /// The loopback server of its `/srv`.
@@ -36,9 +36,9 @@ pub struct Chroot {
 impl Chroot {
     pub fn debian() -> Self {
         let kernel = fs::read_dir(BASE.join("usr/lib/modules")).unwrap().next().unwrap().unwrap().file_name();
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let url = serve(folder.path().join("upper/srv"));
-        let chroot = Self { folder, kernel: kernel.into_string().unwrap(), url };
+        let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let url = serve(dir.path().join("upper/srv"));
+        let chroot = Self { dir, kernel: kernel.into_string().unwrap(), url };
         chroot.write("/proc/sys/kernel/osrelease", &chroot.kernel).write("/proc/modules", "");
         chroot.pci(GPU, "0x2330", "0x030200");
         for script in fs::read_dir(repository("tests/system")).unwrap().map(Result::unwrap) {
@@ -66,9 +66,9 @@ impl Chroot {
         chroot
     }
 
-    pub fn pci(&self, folder: &str, device: &str, class: &str) -> &Self {
-        self.write(&format!("{folder}/vendor"), "0x10de").write(&format!("{folder}/device"), device);
-        self.write(&format!("{folder}/class"), class)
+    pub fn pci(&self, dir: &str, device: &str, class: &str) -> &Self {
+        self.write(&format!("{dir}/vendor"), "0x10de").write(&format!("{dir}/device"), device);
+        self.write(&format!("{dir}/class"), class)
     }
 
     pub fn with_nvswitch(self) -> Self {
@@ -77,7 +77,7 @@ impl Chroot {
     }
 
     pub fn write(&self, path: &str, text: &str) -> &Self {
-        let path = self.folder.path().join(format!("upper{path}"));
+        let path = self.dir.path().join(format!("upper{path}"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
         self
@@ -119,12 +119,12 @@ impl Chroot {
 
     /// `doctor --root` from outside.
     pub fn doctor(&self) -> Ran {
-        self.enter(&["beside", GPUENV, "doctor", "--json", "--root", self.folder.path().join("root").to_str().unwrap()])
+        self.enter(&["beside", GPUENV, "doctor", "--json", "--root", self.dir.path().join("root").to_str().unwrap()])
     }
 
     /// A program that runs the chroot's gpuenv with its arguments, and the address of the chroot's mirror.
     pub fn gpuenv_and_mirror(&self) -> (PathBuf, String) {
-        let (script, command) = (self.folder.path().join("gpuenv"), self.command(&["inside", "gpuenv"]));
+        let (script, command) = (self.dir.path().join("gpuenv"), self.command(&["inside", "gpuenv"]));
         let words = shlex::try_join(command.get_args().map(|word| word.to_str().unwrap())).unwrap();
         fs::write(&script, format!("#!/bin/sh\nGPUENV='{GPUENV}' exec sh {words} \"$@\"\n")).unwrap();
         fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
@@ -137,25 +137,24 @@ impl Chroot {
 
     fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new("sh");
-        command.arg(repository("tests/system/enter.sh")).arg(&*BASE).arg(self.folder.path()).args(words);
+        command.arg(repository("tests/system/enter.sh")).arg(&*BASE).arg(self.dir.path()).args(words);
         command
     }
 }
 
-fn serve(folder: PathBuf) -> String {
+fn serve(dir: PathBuf) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(&stream, &folder))));
+    std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(&stream, &dir))));
     url
 }
 
-fn answer(mut stream: &TcpStream, folder: &Path) -> std::io::Result<()> {
+fn answer(mut stream: &TcpStream, dir: &Path) -> std::io::Result<()> {
     let head: Vec<String> =
         BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let path =
         head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or("/").replace("%2b", "+").replace("%2B", "+");
-    let (status, body) =
-        fs::read(folder.join(&path[1..])).map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
+    let (status, body) = fs::read(dir.join(&path[1..])).map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
     write!(stream, "HTTP/1.0 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())?;
     stream.write_all(&body)
 }

@@ -195,7 +195,7 @@ fn new_ofed_builds_peermem_again_and_a_newer_kernel_is_built_for_too() {
     let tree = Tree::with_gpus(H100, 2, "550.90.07");
     tree.kernel("5.15.0-130-generic", None);
     assert_eq!(plan(&tree, "--install-ofed 24.10").exits(0).ids("warn"), ["rdma.gpudirect"]);
-    tree.folder("/var/lib/dkms/nvidia/550.90.07");
+    tree.dir("/var/lib/dkms/nvidia/550.90.07");
     let ran = plan(&tree, "--install-ofed 24.10").exits(0);
     assert!(commands(&ran, "peermem").contains("dkms build --force nvidia/550.90.07 -k 5.15.0-130-generic"));
 }

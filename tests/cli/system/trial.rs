@@ -34,7 +34,7 @@ fn there_is_no_trial_with_nothing_to_lose_or_nothing_to_build() {
 #[test]
 fn ofed_peermem_and_gdrdrv_are_tried_first_too() {
     let tree = Tree::with_gpus(H100, 1, "550.90.07");
-    tree.write("/usr/bin/ofed_info", "echo MLNX_OFED_LINUX-23.10-5.1.4.0").folder("/var/lib/dkms/nvidia/550.90.07");
+    tree.write("/usr/bin/ofed_info", "echo MLNX_OFED_LINUX-23.10-5.1.4.0").dir("/var/lib/dkms/nvidia/550.90.07");
     let ran = plan(&tree, "--install-ofed 24.10 --with gdrdrv").exits(0);
     assert_in_order(&commands(&ran, "ofed"), &["trial-build.sh", "/mlnxofedinstall "]);
     assert_in_order(&commands(&ran, "peermem"), &["dkms build --dkmstree", "dkms build --force"]);

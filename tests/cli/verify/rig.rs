@@ -11,19 +11,19 @@ use serde_json::Value;
 
 use crate::support::{Ran, Sandbox, repository};
 
-/// A folder with `cuda/libcuda.so.1`, `nccl/libnccl.so.2` and `spoiler/libspoiler.so`.
+/// A directory with `cuda/libcuda.so.1`, `nccl/libnccl.so.2` and `spoiler/libspoiler.so`.
 pub fn stand_ins() -> &'static Path {
-    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("verify");
+    static DIR: OnceLock<PathBuf> = OnceLock::new();
+    DIR.get_or_init(|| {
+        let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("verify");
         for (name, file) in [("cuda", "libcuda.so.1"), ("nccl", "libnccl.so.2"), ("spoiler", "libspoiler.so")] {
-            fs::create_dir_all(folder.join(name)).unwrap();
+            fs::create_dir_all(dir.join(name)).unwrap();
             let mut compiler = Command::new("cc");
             compiler.args(["-std=gnu11", "-O3", "-shared", "-fPIC", &format!("-Wl,-soname,{file}"), "-o"]);
-            compiler.arg(folder.join(name).join(file)).arg(repository(&format!("tests/cli/verify/parts/{name}.c")));
+            compiler.arg(dir.join(name).join(file)).arg(repository(&format!("tests/cli/verify/parts/{name}.c")));
             Ran::of(compiler.arg("-ldl")).exits(0);
         }
-        folder
+        dir
     })
 }
 

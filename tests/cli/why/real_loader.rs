@@ -12,7 +12,7 @@ use crate::support::{Ran, Sandbox};
 
 const LEAF: &str = "libleaf.so.1";
 const PATHS: [&[&str]; 3] = [&[], &["-Wl,--disable-new-dtags"], &["-Wl,--enable-new-dtags"]];
-const FOLDERS: [&str; 13] = [
+const DIRS: [&str; 13] = [
     "a",
     "b",
     "b/glibc-hwcaps/x86-64-v2",
@@ -67,7 +67,7 @@ impl Files {
     fn lay_out(&self, tree: &Tree, top: &str, random: &mut Rng) -> [(&'static str, String); 2] {
         tree.remove("/t").write("/t/bin/program", &self.programs[random.usize(..self.programs.len())]);
         tree.mode("/t/bin/program", 0o755).write("/t/mid/libmid.so", &self.mids[random.usize(..self.mids.len())]);
-        for folder in FOLDERS {
+        for dir in DIRS {
             let mut leaf = self.leaf.clone();
             match random.u8(..24) {
                 0..5 => {}
@@ -76,7 +76,7 @@ impl Files {
                 9 => leaf.clear(),
                 _ => continue,
             }
-            tree.write(&format!("/t/{folder}/{LEAF}"), leaf);
+            tree.write(&format!("/t/{dir}/{LEAF}"), leaf);
         }
         tree.write("/t/first/libother.so", &self.leaf);
         let path = ["", "TOP/e:", "TOP/none:TOP/f;TOP/e/:", "$ORIGIN/../f:"][random.usize(..4)].to_owned() + "TOP/mid";
@@ -124,7 +124,7 @@ fn the_model_agrees_with_the_real_loader() {
 
 #[test]
 #[ignore = "needs root, for chroot"]
-fn the_model_agrees_with_the_real_loader_on_caches_and_default_folders() {
+fn the_model_agrees_with_the_real_loader_on_caches_and_default_directories() {
     let (files, tree, mut random) = (Files::build(), Tree::new(), Rng::with_seed(8));
     let (loader, libc, root) = (own_file("ld-"), own_file("libc."), tree.path("/"));
     for file in [&loader, &libc].map(|file| file.to_str().unwrap()) {
@@ -135,7 +135,7 @@ fn the_model_agrees_with_the_real_loader_on_caches_and_default_folders() {
     let round = |round| {
         let variables = files.lay_out(&tree, "/t", &mut random);
         let cached = ["one", "two", "two/glibc-hwcaps/x86-64-v2", "two/glibc-hwcaps/x86-64-v3"];
-        let cached = cached.map(|folder| format!("/t/{folder}/{LEAF}"));
+        let cached = cached.map(|dir| format!("/t/{dir}/{LEAF}"));
         tree.remove(&default)
             .write("/etc/ld.so.preload", if random.u8(..10) == 0 { "# x\n/t/first/libother.so\n" } else { "" });
         for file in cached.iter().filter(|_| random.u8(..3) == 0) {

@@ -13,12 +13,12 @@ argument_specs:
         type: str
         default: /usr/local/bin/gpuenv
   borrow:
-    short_description: Copy the gpuenv binary to a temporary folder
+    short_description: Copy the gpuenv binary to a temporary directory
     description:
-      - Sets the fact gpuenv_executable to the copy's path. The entry point give_back removes the folder.
+      - Sets the fact gpuenv_executable to the copy's path. The entry point give_back removes the directory.
       - Neither counts as a change, and both run in check mode too.
     options:
       gpuenv_binary: *binary
       gpuenv_tmp:
-        description: Where to make the folder, for nodes whose /tmp is mounted noexec.
+        description: Where to make the directory, for nodes whose /tmp is mounted noexec.
         type: str

@@ -1,5 +1,5 @@
 ---
-- name: Make a temporary folder
+- name: Make a temporary directory
   ansible.builtin.tempfile:
     state: directory
     prefix: gpuenv.

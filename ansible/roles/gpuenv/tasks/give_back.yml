@@ -1,5 +1,5 @@
 ---
-- name: Remove the temporary folder
+- name: Remove the temporary directory
   ansible.builtin.file:
     path: "{{ gpuenv_borrowed.path }}"
     state: absent

@@ -1,16 +1,16 @@
 ---
-- name: Look for the binary's folder
+- name: Look for the binary's directory
   ansible.builtin.stat:
     path: "{{ gpuenv_path | dirname }}"
-  register: gpuenv_folder
+  register: gpuenv_directory
 
-# A folder that exists keeps its mode.
-- name: Make the binary's folder
+# A directory that exists keeps its mode.
+- name: Make the binary's directory
   ansible.builtin.file:
     path: "{{ gpuenv_path | dirname }}"
     state: directory
     mode: "0755"
-  when: not gpuenv_folder.stat.exists
+  when: not gpuenv_directory.stat.exists
 
 - name: Copy gpuenv
   ansible.builtin.copy:

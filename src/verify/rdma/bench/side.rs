@@ -49,7 +49,7 @@ impl Side<'_> {
         quote_all(ssh.chain([&*name]).chain(arguments.iter().map(String::as_str)))
     }
 
-    /// Another host is asked for the program by name, and then in the folder where it is here.
+    /// Another host is asked for the program by name, and then in the directory where it is here.
     fn command(&self, program: &Path, arguments: &[String]) -> Command {
         let mut command = Command::new(if self.ssh.is_some() { Path::new("ssh") } else { program });
         command.env_clear().envs(self.variables);
@@ -58,8 +58,8 @@ impl Side<'_> {
             return command;
         };
         let text = |part: Option<&std::ffi::OsStr>| quote(&part.unwrap_or_default().to_string_lossy());
-        let (folder, name) = (text(program.parent().map(Path::as_os_str)), text(program.file_name()));
-        let script = format!("PATH=$PATH:{folder}; exec {name} {}", quote_all(arguments));
+        let (dir, name) = (text(program.parent().map(Path::as_os_str)), text(program.file_name()));
+        let script = format!("PATH=$PATH:{dir}; exec {name} {}", quote_all(arguments));
         // With a terminal, the far program ends when the connection does.
         command.args(["-tt", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "LogLevel=ERROR", host]);
         command.arg(quote_all(["sh", "-c", &script]));

@@ -5,11 +5,11 @@ case $1 in
 --version) echo cmake version 3.31.6 && exit ;;
 -S)
     [ "$2 $3" = ". -B" ] && mkdir "$4"
-    folder=$4 && shift 4
+    directory=$4 && shift 4
     for value; do
         case $value in -D*=*) export "${value#-D}" ;; *) echo "CMake Error: unknown argument $value" && exit 1 ;; esac
     done
-    export -p >"$folder/cache" && exit
+    export -p >"$directory/cache" && exit
     ;;
 --build) [ "$3" = --parallel ] && goal='' ;;
 --install) goal=install ;;

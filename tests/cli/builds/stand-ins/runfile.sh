@@ -5,13 +5,13 @@ given=''
 for argument; do
     case $argument in
     --silent | --toolkit) given=$given$argument ;;
-    --toolkitpath=/*) folder=${argument#*=} ;;
+    --toolkitpath=/*) directory=${argument#*=} ;;
     --no-man-page | --override) ;;
     *) echo "error: unknown option $argument" && exit 1 ;;
     esac
 done
 [ "$given" = --silent--toolkit ]
-cd "$folder"
+cd "$directory"
 mkdir -p bin targets/linux/include/nvtx3 targets/linux/lib/stubs
 ln -s targets/linux/include include
 ln -s targets/linux/lib lib64

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs in the guest with Soft-RoCE. Leaves NAME.out, NAME.err and NAME.code in the folder $1 for each run of gpuenv, $2.
+# Runs in the guest with Soft-RoCE. Leaves NAME.out, NAME.err and NAME.code in the directory $1 for each run of gpuenv, $2.
 set -u
 results=$1
 mkdir -p /tmp/bin /tmp/far && cp "$2" /tmp/bin/gpuenv && cp "$results"/*.so* /tmp/far/ && cd /tmp || exit 1
