@@ -1,5 +1,55 @@
-fn main() {
+//! Turns two lists in `matrix/` into Rust names, so that code which names a finding without a page, or a component
+//! without a definition, does not compile.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Result {
     // These directories are compiled in, and cargo does not notice a new file in them by itself.
     println!("cargo::rerun-if-changed=matrix");
     println!("cargo::rerun-if-changed=recipes");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("finding_id.rs"), finding_ids()?)?;
+    fs::write(out.join("components.rs"), components()?)?;
+    Ok(())
+}
+
+/// The enum `FindingId`, in which `gpu.hang` is `GpuHang`.
+fn finding_ids() -> Result<String> {
+    let mut ids = Vec::new();
+    for entry in fs::read_dir("matrix/findings")? {
+        ids.extend(values("id", &entry?.path())?);
+    }
+    ids.sort();
+    let mut variants = String::new();
+    for id in ids {
+        let variant: String = id.split(['.', '-']).map(|word| word[..1].to_uppercase() + &word[1..]).collect();
+        writeln!(variants, "#[strum(serialize = {id:?})] {variant},")?;
+    }
+    Ok(format!(
+        "#[derive(Clone, Copy, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
+         #[derive(strum::IntoStaticStr, strum::EnumIter)]
+         pub enum FindingId {{ {variants} #[strum(transparent)] Other(&'static str) }}"
+    ))
+}
+
+/// Constants such as `Component::NCCL_TESTS` and `Key::NCCL_TESTS`, numbered as the file lists them.
+fn components() -> Result<String> {
+    let mut code = String::new();
+    for (index, name) in values("name", Path::new("matrix/components.toml"))?.iter().enumerate() {
+        let constant = format!("#[allow(dead_code)] pub const {}", name.to_uppercase().replace('-', "_"));
+        let component = format!("Component({index})");
+        writeln!(code, "impl Component {{ {constant}: Self = {component}; }}")?;
+        writeln!(code, "impl Key {{ {constant}: Self = Self::Component({component}); }}")?;
+    }
+    Ok(code)
+}
+
+/// The value of each `key = "value"` line of a built-in file.
+fn values(key: &str, file: &Path) -> Result<Vec<String>> {
+    let value = |line: &str| Some(line.strip_prefix(key)?.strip_prefix(" = \"")?.split('"').next()?.to_owned());
+    Ok(fs::read_to_string(file)?.lines().filter_map(value).collect())
 }

@@ -19,7 +19,7 @@ static MATRIX: LazyLock<Matrix> = LazyLock::new(|| Matrix::load(&[]).unwrap_or_d
 /// Each returns whether the input was taken as valid, so that a fuzzer can tell that it gets past the first check.
 pub fn words(text: &str) -> bool {
     let version = Version::leading(text).map(|version| version.truncated(2));
-    let wanted = Requirement::typed(Component::Cuda, text).ok();
+    let wanted = Requirement::typed(Component::CUDA, text).ok();
     let others = [
         text.parse::<Demand>().is_ok(),
         MATRIX.typed_gpu(text).is_ok(),
@@ -28,7 +28,7 @@ pub fn words(text: &str) -> bool {
         fleet::hostlist::expand(text)
             .is_ok_and(|names| !fleet::hostlist::fold(names.iter().map(String::as_str)).is_empty()),
     ];
-    wanted.is_some_and(|wanted| MATRIX.newest_taken(Component::Cuda, &wanted).is_ok() || version.is_some())
+    wanted.is_some_and(|wanted| MATRIX.newest_taken(Component::CUDA, &wanted).is_ok() || version.is_some())
         || others.contains(&true)
 }
 

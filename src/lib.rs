@@ -3,7 +3,7 @@
 //! This crate is a program and offers no Rust API. Imports run only rightwards:
 //!
 //! ```text
-//! cli → report → {install, verify, switch, fleet} → {plan, doctor, explain}
+//! cli → report → ops → {install, verify, switch, fleet} → {plan, doctor, explain}
 //!     → {host, store, recipe, matrix} → process → stack
 //! ```
 //!
@@ -18,6 +18,7 @@ pub mod fuzzing;
 mod host;
 mod install;
 mod matrix;
+mod ops;
 mod plan;
 mod process;
 mod recipe;

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use super::output::note;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct ChangeArgs {
@@ -22,7 +22,7 @@ impl ChangeArgs {
             return Ok(());
         }
         if !std::io::stdin().is_terminal() {
-            return Err(Error::input("needs-yes", "this changes the system, and there is no terminal to ask on")
+            return Err(Error::new(ErrorCode::NeedsYes, "this changes the system, and there is no terminal to ask on")
                 .hint("review it with --dry-run, then add --yes"));
         }
         note(&format!("{question} [y/N]"));
@@ -30,7 +30,7 @@ impl ChangeArgs {
         std::io::stdin().read_line(&mut answer)?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
-            _ => Err(Error::input("declined", "nothing was changed")),
+            _ => Err(Error::new(ErrorCode::Declined, "nothing was changed")),
         }
     }
 }

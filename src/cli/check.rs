@@ -5,7 +5,7 @@ use super::output::{Output, exit_code};
 use super::versions::{MachineArgs, VersionArgs};
 use crate::matrix::Matrix;
 use crate::report;
-use crate::stack::{Component, CudaHeader, Error, GpuKind, Key, Result, Stack, Value, Version};
+use crate::stack::{Component, CudaHeader, Error, ErrorCode, GpuKind, Key, Result, Stack, Value, Version};
 
 const EXAMPLE: &str = "gpuenv check --driver 535.54.03 --cuda 12.2 --nccl 2.19 --nvshmem 2.9 --gpu H100";
 
@@ -33,7 +33,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let matrix = context.matrix()?;
     let (stack, gpus) = (args.stack(&matrix)?, args.gpus(&matrix)?);
     if gpus.is_empty() && stack == Stack::default() {
-        return Err(Error::input("usage", "there is nothing to check")
+        return Err(Error::new(ErrorCode::Usage, "there is nothing to check")
             .hint(format!("name the versions, as in `{EXAMPLE}`; `gpuenv doctor` judges this host")));
     }
     let report = matrix.check(&stack, &gpus);
@@ -44,15 +44,15 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 impl Args {
     fn stack(&self, matrix: &Matrix) -> Result<Stack> {
         let mut wanted = self.versions.0.clone();
-        wanted.extend(self.machine.driver.clone().map(|driver| (Component::Driver, driver)));
+        wanted.extend(self.machine.driver.clone().map(|driver| (Component::DRIVER, driver)));
         wanted.extend(self.machine.ofed.as_deref().map(|text| matrix.typed_ofed(text)).transpose()?);
         let mut stack = Stack::default();
         for (component, requirement) in &wanted {
             stack.set(*component, matrix.newest_taken(*component, requirement)?);
         }
         stack.set(Key::Gcc, self.machine.gcc.clone());
-        stack.set(Key::Gdrdrv, stack.version(Key::Gdrcopy).cloned());
-        stack.set_cuda_header(stack.get(Key::Cuda).map(|_| CudaHeader::Stock));
+        stack.set(Key::Gdrdrv, stack.version(Key::GDRCOPY).cloned());
+        stack.set_cuda_header(stack.get(Key::CUDA).map(|_| CudaHeader::Stock));
         for (key, value) in &self.given {
             match value {
                 Value::Version(version) => stack.set(*key, version.clone()),

@@ -10,7 +10,7 @@ use super::project::{ProjectArgs, usable_environment};
 use super::{Context, rc_file};
 use crate::host::Variables;
 use crate::report::activation::{self, Activation, Change, Module, Outcome};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::{Contents, EnvName, SearchPaths, Store};
 use crate::switch;
 
@@ -88,7 +88,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         Shell::Bash | Shell::Zsh => activation::posix(&changes, &chosen.needed),
         Shell::Fish => activation::fish(&changes, &chosen.needed),
         _ if args.deactivate => {
-            return Err(Error::input("usage", "--deactivate is for bash, zsh and fish")
+            return Err(Error::new(ErrorCode::Usage, "--deactivate is for bash, zsh and fish")
                 .hint("a module is taken back by `module unload`"));
         }
         Shell::Dotenv => activation::dotenv(&values),
@@ -163,11 +163,11 @@ fn add_line(args: &Args, file: &Path) -> Result<ExitCode> {
     let is_of_csh = file.file_name().is_some_and(|name| name.to_string_lossy().contains("csh") || name == ".login");
     let line = match args.shell {
         None if is_of_csh => {
-            return Err(Error::input("usage", "--add-to is for bash, zsh and fish, and this is a file of csh")
+            return Err(Error::new(ErrorCode::Usage, "--add-to is for bash, zsh and fish, and this is a file of csh")
                 .hint("under csh, use `gpuenv run`, or a modulefile from `gpuenv env ENV --shell tcl`"));
         }
         Some(Shell::Lmod | Shell::Tcl | Shell::Dotenv) => {
-            return Err(Error::input("usage", "--add-to is for bash, zsh and fish")
+            return Err(Error::new(ErrorCode::Usage, "--add-to is for bash, zsh and fish")
                 .hint("send the output of `gpuenv env ENV` to a file instead"));
         }
         Some(shell) => rc_file::line(shell == Shell::Fish)?,

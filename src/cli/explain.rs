@@ -9,7 +9,7 @@ use super::host::HostArgs;
 use super::output::{Output, exit_code, print_raw};
 use crate::explain::{Pages, Scan, Signatures, check_here};
 use crate::report::explain::PageList;
-use crate::stack::{Error, Report, Result, Status, lookup, nearest};
+use crate::stack::{Error, ErrorCode, Report, Result, Status, lookup, nearest};
 use crate::{doctor, report};
 
 /// Name the cause behind a job's log, or say what a finding id means
@@ -72,16 +72,15 @@ fn show_page(id: &Path, args: &Args, context: &Context) -> Result<()> {
     let (pages, id) = (pages(context)?, id.to_string_lossy());
     let Some(page) = pages.get(&id) else {
         let guess = nearest(&id, pages.ids()).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
-        return Err(Error::input(
-            "unreadable-file",
+        return Err(Error::new(
+            ErrorCode::UnreadableFile,
             format!("{id} is neither a file that can be read nor a finding id"),
         )
         .hint(format!("{guess}`gpuenv explain --list` shows the ids")));
     };
     if args.here {
-        return Err(
-            Error::input("usage", "--here checks a log, not a finding id").hint("`gpuenv doctor` checks this host")
-        );
+        return Err(Error::new(ErrorCode::Usage, "--here checks a log, not a finding id")
+            .hint("`gpuenv doctor` checks this host"));
     }
     args.output.show(&PageList::of([page]), |_| report::explain::page(page))
 }
@@ -91,7 +90,7 @@ fn explain_logs(args: &Args, context: &Context) -> Result<ExitCode> {
     let mut scan = Scan::new(&signatures);
     if args.inputs.is_empty() {
         if io::stdin().is_terminal() {
-            return Err(Error::input("usage", "there is no log to read")
+            return Err(Error::new(ErrorCode::Usage, "there is no log to read")
                 .hint("name a file or a finding id, pipe a log in, or give `-` to paste one"));
         }
         read(&mut scan, Path::new("-"))?;
@@ -117,7 +116,7 @@ fn read(scan: &mut Scan, path: &Path) -> Result<()> {
     if is_standard_input(path) {
         scan.read_file("stdin", &File::from(io::stdin().as_fd().try_clone_to_owned()?));
     } else if lookup::is_dir(path).map_err(unreadable)? {
-        return Err(Error::input("unreadable-file", format!("{} is a directory", path.display()))
+        return Err(Error::new(ErrorCode::UnreadableFile, format!("{} is a directory", path.display()))
             .hint(format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display())));
     } else {
         scan.read_file(&path.to_string_lossy(), fs_err::File::open(path).map_err(unreadable)?.file());
@@ -126,7 +125,7 @@ fn read(scan: &mut Scan, path: &Path) -> Result<()> {
 }
 
 fn unreadable(cause: io::Error) -> Error {
-    Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
+    Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
 }
 
 fn is_standard_input(path: &Path) -> bool {

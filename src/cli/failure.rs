@@ -8,7 +8,7 @@ use super::output::{json, note, print};
 use crate::report::failure::Failure;
 use crate::report::text::BOLD;
 use crate::stack::document::Format;
-use crate::stack::{Error, ErrorKind, SafeUrl};
+use crate::stack::{Error, ErrorCode, SafeUrl};
 
 const NAGIOS_UNKNOWN: u8 = 3;
 const RUN_FAILED: u8 = 125;
@@ -27,7 +27,7 @@ pub fn report(error: &Error) -> ExitCode {
             error.hint.iter().for_each(|hint| note(&format!("{BOLD}hint:{BOLD:#} {hint}")));
         }
     }
-    exit_code(error.kind)
+    exit_code(error.code)
 }
 
 pub fn report_usage(usage: &clap::Error) -> ExitCode {
@@ -38,10 +38,10 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     if matches!(asked_format().as_deref(), Some("json" | "nagios")) {
         let text = without_typed_secrets(usage.render().to_string());
         let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        return report(&Error::input("usage", cause).hint("--help lists the command's flags"));
+        return report(&Error::new(ErrorCode::Usage, cause).hint("--help lists the command's flags"));
     }
     note(without_typed_secrets(usage.render().ansi().to_string()).trim_end());
-    exit_code(ErrorKind::Input)
+    exit_code(ErrorCode::Usage)
 }
 
 /// clap quotes the argument that it refuses. That may be a URL, perhaps with a mistyped scheme or none.
@@ -54,13 +54,10 @@ fn without_typed_secrets(text: String) -> String {
     })
 }
 
-fn exit_code(kind: ErrorKind) -> ExitCode {
+fn exit_code(code: ErrorCode) -> ExitCode {
     // `run` leaves the low codes to its command.
-    ExitCode::from(match kind {
-        _ if std::env::args_os().nth(1).is_some_and(|command| command == "run") => RUN_FAILED,
-        ErrorKind::Input => 2,
-        ErrorKind::Broken => 3,
-    })
+    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+    ExitCode::from(if is_run { RUN_FAILED } else { code.exit_code() })
 }
 
 fn asked_format() -> Option<String> {

@@ -13,7 +13,7 @@ use super::request::RequestArgs;
 use super::setting::read_lock;
 use crate::fleet::{self, Request, Rules, hostlist};
 use crate::report;
-use crate::stack::{Error, Result, Timestamp, Version};
+use crate::stack::{Error, ErrorCode, Result, Timestamp, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -78,7 +78,9 @@ fn max_age(text: &str) -> Result<MaxAge, String> {
 
 pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
     if args.paths == [PathBuf::from("-")] && io::stdin().is_terminal() {
-        return Err(Error::input("usage", "no reports were given").hint("name a directory of reports, or pipe them in"));
+        return Err(
+            Error::new(ErrorCode::Usage, "no reports were given").hint("name a directory of reports, or pipe them in")
+        );
     }
     let locked =
         if args.locked || args.lock_file.is_some() { locked_versions(args.lock_file)? } else { BTreeMap::new() };
@@ -106,7 +108,8 @@ fn locked_versions(lock_file: Option<PathBuf>) -> Result<BTreeMap<String, Versio
 
 fn expected(lists: &[String]) -> Result<Vec<String>> {
     let refusal = |cause: String| {
-        Error::input("usage", format!("--expect: {cause}")).hint("write the nodes as in 'gpu[001-064,070],login1'")
+        Error::new(ErrorCode::Usage, format!("--expect: {cause}"))
+            .hint("write the nodes as in 'gpu[001-064,070],login1'")
     };
     // An empty list is most likely a `$(sinfo ...)` that failed.
     match hostlist::expand(&lists.join(",")).map_err(|fault| refusal(fault.to_string()))? {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Context;
 use crate::host::{self, Facts, Root, Scope};
 use crate::stack::document::Document;
-use crate::stack::{Error, Result, Timestamp, lookup};
+use crate::stack::{Error, ErrorCode, Result, Timestamp, lookup};
 
 #[derive(Default, clap::Args)]
 pub struct HostArgs {
@@ -55,7 +55,7 @@ impl ExamineArgs {
 
 pub fn read_snapshot(file: &Path) -> Result<Facts> {
     let facts: Facts = Document::read(file)?.json().map_err(|error: Error| match error.code {
-        "bad-file" => error.hint("--snapshot takes a whole file from `gpuenv snapshot`, not a report"),
+        ErrorCode::BadFile => error.hint("--snapshot takes a whole file from `gpuenv snapshot`, not a report"),
         _ => error,
     })?;
     Ok(Facts { time: facts.time.or(Timestamp::of_file(&fs_err::metadata(file)?)), ..facts })
@@ -79,7 +79,7 @@ pub fn target(dir: Option<&Path>, pid: Option<u32>, context: &Context) -> Result
 
 fn system_in(dir: &Path) -> Result<Root> {
     let root = Root::at(dir);
-    let unreadable = |cause: String| Error::input("bad-root", cause).hint("check the path's permissions");
+    let unreadable = |cause: String| Error::new(ErrorCode::BadRoot, cause).hint("check the path's permissions");
     let (is_dir, probe) = (lookup::is_dir(dir).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
     if is_dir && host::is_system(&probe) {
         return Ok(root);
@@ -91,17 +91,17 @@ fn system_in(dir: &Path) -> Result<Root> {
         true => "holds no system: it has no etc/os-release, usr, proc or sys",
         false => "is not a directory",
     };
-    Err(Error::input("bad-root", format!("{} {fault}", dir.display()))
+    Err(Error::new(ErrorCode::BadRoot, format!("{} {fault}", dir.display()))
         .hint("--root takes the top directory of an image or a chroot"))
 }
 
 fn unseen(pid: u32, cause: io::ErrorKind) -> Error {
     match cause {
         io::ErrorKind::PermissionDenied => {
-            Error::input("bad-pid", format!("process {pid} is closed to this user: /proc/{pid} cannot be read"))
+            Error::new(ErrorCode::BadPid, format!("process {pid} is closed to this user: /proc/{pid} cannot be read"))
                 .hint("run gpuenv as the user who owns it, or as root")
         }
-        _ => Error::input("bad-pid", format!("there is no running process {pid}"))
+        _ => Error::new(ErrorCode::BadPid, format!("there is no running process {pid}"))
             .hint("`ps -e` lists those that this user may see; from outside a container, use the host's number"),
     }
 }

@@ -162,7 +162,7 @@ impl VerifyArgs {
         let options =
             Options { target_archs: installed.plan.target_archs(), ..Options::requiring(probes, &self.require) };
         let mut findings = verify::probed(context, Some((&installed.name, generation)), &options)?.findings;
-        findings.iter_mut().filter(|finding| Finding::is_listed(&finding.id, &self.ignore)).for_each(Finding::ignore);
+        findings.iter_mut().filter(|finding| Finding::is_listed(finding.id, &self.ignore)).for_each(Finding::ignore);
         let has_passed = exit_code(Report::status_of(&findings), self.strict) == ExitCode::SUCCESS;
         installed.plan.findings.extend(findings);
         installed.verified = true;

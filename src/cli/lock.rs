@@ -10,8 +10,8 @@ use crate::install::Purpose;
 use crate::plan::Lock;
 use crate::report;
 use crate::report::store::Written;
-use crate::stack::Result;
 use crate::stack::lookup::exists;
+use crate::stack::{ErrorCode, Result};
 use crate::store::write_whole;
 
 /// Pick versions and pin the hash of every file in gpuenv.lock
@@ -34,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     setting.forget_unnamed_host_copies();
     // Also where it is about to be replaced: a lock of a newer format is refused, never rewritten.
     let earlier = match exists(&setting.lock_path)?.then(|| Lock::read(&setting.lock_path)).transpose() {
-        Err(error) if args.request.upgrade && error.code == "bad-file" => None,
+        Err(error) if args.request.upgrade && error.code == ErrorCode::BadFile => None,
         other => other?,
     };
     if let Some(earlier) = earlier.as_ref().filter(|_| !args.request.upgrade) {

@@ -3,7 +3,6 @@
 mod bundle;
 mod change;
 mod check;
-mod context;
 mod destination;
 mod doctor;
 mod duration;
@@ -18,6 +17,7 @@ mod host;
 mod install;
 mod list;
 mod lock;
+mod logging;
 mod matrix;
 mod monitoring;
 mod output;
@@ -42,8 +42,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::ops::Context;
 use crate::stack::Result;
-use context::Context;
 
 /// Makes the driver, CUDA, NCCL, NVSHMEM, MPI and RDMA agree, and proves it
 #[derive(Parser)]
@@ -75,6 +75,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    logging::start();
     match Command::try_parse() {
         Ok(command) => dispatch(command, &Context::from_environment()).unwrap_or_else(|error| failure::report(&error)),
         Err(usage) => failure::report_usage(&usage),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::destination::Destination;
 use super::output::{Forms, Output, exit_code, json};
 use crate::report::monitoring::{nagios, prometheus};
-use crate::stack::{Finding, Report, Result, Timestamp};
+use crate::stack::{Finding, FindingId, Report, Result, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -35,12 +35,12 @@ pub struct MonitoredOutput {
 }
 
 impl MonitoredOutput {
-    pub fn ignores(&self, id: &str) -> bool {
+    pub fn ignores(&self, id: FindingId) -> bool {
         Finding::is_listed(id, &self.ignore)
     }
 
     pub fn finish(&self, mut report: Report, text: impl FnOnce(&Report) -> String) -> Result<ExitCode> {
-        report.findings.iter_mut().filter(|finding| self.ignores(&finding.id)).for_each(Finding::ignore);
+        report.findings.iter_mut().filter(|finding| self.ignores(finding.id)).for_each(Finding::ignore);
         report.status = Report::status_of(&report.findings);
         // A report on a snapshot keeps the snapshot's time.
         let time = *report.time.get_or_insert_with(Timestamp::now);

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::stack::{Error, Result, Status};
+pub use crate::ops::note;
+use crate::stack::{Error, ErrorCode, Result, Status};
 
 /// The values of a command's `--format`. Each set has `text` and `json`.
 pub trait Forms: clap::ValueEnum + Copy + PartialEq + Send + Sync + 'static {
@@ -63,16 +64,10 @@ pub fn print_raw(text: &str) -> Result<()> {
     write_to(io::stdout(), text)
 }
 
-/// A line on standard error.
-pub fn note(text: &str) {
-    // There is nowhere left to say that this failed.
-    let _ = writeln!(anstream::stderr(), "{text}");
-}
-
 fn write_to(mut stream: impl Write, text: &str) -> Result<()> {
     match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::broken("io", format!("could not write the output: {error}")))
+            Err(Error::new(ErrorCode::Io, format!("could not write the output: {error}")))
         }
         _ => Ok(()),
     }

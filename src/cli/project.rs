@@ -7,7 +7,7 @@ use super::Context;
 use super::output::note;
 use crate::plan::{LOCK_FILE, Lock, MANIFEST_FILE, Manifest};
 use crate::stack::lookup::{exists, is_file, unless_absent};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::{Contents, EnvName, Generation, Store};
 use crate::switch;
 
@@ -73,7 +73,7 @@ impl Project {
             .then(|| format!(", as {}, which is used where no name is given", self.environment));
         let hint =
             format!("{fix}{}; `--ignore-manifest` with the name {name} takes it as it is", own.unwrap_or_default());
-        Err(Error::input("outdated-environment", message).hint(hint))
+        Err(Error::new(ErrorCode::OutdatedEnvironment, message).hint(hint))
     }
 
     fn differences(&self, contents: &Contents, context: &Context) -> Result<Vec<String>> {
@@ -99,7 +99,7 @@ impl Project {
         }
         let locked = if exists(&self.path.with_file_name(LOCK_FILE))? { " --locked" } else { "" };
         let message = format!("the environment `{}` of {} is not installed", self.environment, self.path.display());
-        Err(Error::input("unknown-environment", message).hint(format!("`gpuenv install{locked}` makes it")))
+        Err(Error::new(ErrorCode::UnknownEnvironment, message).hint(format!("`gpuenv install{locked}` makes it")))
     }
 }
 
@@ -160,7 +160,7 @@ pub fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
                     || path.is_symlink() =>
             {
                 return Err(
-                    Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
+                    Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
                 );
             }
             Err(cause) if !std::mem::replace(&mut has_warned, true) => {

@@ -9,7 +9,7 @@ use super::output::{self, Output};
 use super::project::usable_environment;
 use crate::host::{self, Root, Scope};
 use crate::report;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::EnvName;
 use crate::verify::rdma::bench::{self, Gpu, Here, Measure, Operation, Request, Role, Test};
 use crate::verify::rdma::map::Map;
@@ -139,7 +139,7 @@ impl BenchArgs {
     fn request(&self) -> Result<Request> {
         let role = match &self.to {
             Some(_) if self.peer_device.is_some() && !self.ssh => {
-                let error = Error::input("usage", "--peer-device needs --ssh or --loopback");
+                let error = Error::new(ErrorCode::Usage, "--peer-device needs --ssh or --loopback");
                 return Err(error.hint("give --device to the server instead"));
             }
             Some(host) => Role::Client { host: host.trim().to_owned(), ssh: self.ssh },

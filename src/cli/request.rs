@@ -9,7 +9,7 @@ use super::versions::{MachineArgs, VersionArgs, gcc, parser};
 use crate::host::Facts;
 use crate::matrix::Matrix;
 use crate::plan::{LOCK_FILE, MANIFEST_FILE, Manifest, Request, Sources, Target};
-use crate::stack::{Component, Error, Result};
+use crate::stack::{Component, Error, ErrorCode, Result};
 
 const MACHINE: &str = "The machine to plan for (by default this one)";
 
@@ -84,13 +84,12 @@ impl RequestArgs {
         request.versions.extend(self.versions.0.clone());
         if !self.from.is_empty() {
             request.from = Sources::try_from(self.from.clone())
-                .map_err(|cause| Error::input("usage", format!("--from: {cause}")))?;
+                .map_err(|cause| Error::new(ErrorCode::Usage, format!("--from: {cause}")))?;
         }
         let with = Request::option_names(&self.with);
         if let Some(both) = with.intersection(&Request::option_names(&self.without)).next() {
-            return Err(
-                Error::input("usage", format!("`{both}` is given to both --with and --without")).hint("leave one out")
-            );
+            return Err(Error::new(ErrorCode::Usage, format!("`{both}` is given to both --with and --without"))
+                .hint("leave one out"));
         }
         request.without.retain(|name| !with.contains(name));
         request.without.extend(Request::option_names(&self.without));
@@ -107,10 +106,10 @@ impl TargetArgs {
 
     /// The flags win over the manifest, and that over the facts.
     pub fn target(&self, facts: &Facts, manifest: Option<&Manifest>, matrix: &Matrix) -> Result<Target> {
-        let in_manifest = |cause| Error::input("bad-file", format!("{MANIFEST_FILE}: {cause}"));
+        let in_manifest = |cause| Error::new(ErrorCode::BadFile, format!("{MANIFEST_FILE}: {cause}"));
         let listed_driver = manifest
             .and_then(|one| one.driver.as_deref())
-            .map(parser(Component::Driver))
+            .map(parser(Component::DRIVER))
             .transpose()
             .map_err(in_manifest)?;
         let listed_gcc = manifest.and_then(|one| one.gcc.as_deref()).map(gcc).transpose().map_err(in_manifest)?;
@@ -121,7 +120,7 @@ impl TargetArgs {
         };
         let mut target = Target::of(facts, matrix);
         if let Some(driver) = self.machine.driver.as_ref().or(listed_driver.as_ref()) {
-            target.set_driver(&matrix.newest_taken(Component::Driver, driver)?);
+            target.set_driver(&matrix.newest_taken(Component::DRIVER, driver)?);
         }
         if let Some((component, wanted)) = self
             .machine

@@ -6,7 +6,7 @@ use super::output::{Output, exit_code, note};
 use super::project::{Project, meant_environment};
 use crate::plan::Target;
 use crate::report;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::{EnvName, Generation};
 use crate::switch::{Switchboard, Switched};
 
@@ -32,7 +32,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let name = meant_environment(project.as_ref(), args.name.as_ref(), &store)?;
     let now = store.existing(&name)?;
     let earlier = store.earlier_generation(&now, !args.change.dry_run)?.ok_or_else(|| {
-        Error::input("no-previous", format!("the environment {name} has no earlier state"))
+        Error::new(ErrorCode::NoPrevious, format!("the environment {name} has no earlier state"))
             .hint("`gpuenv install` with the versions that you want makes it anew")
     })?;
     let matrix = context.matrix()?;

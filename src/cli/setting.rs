@@ -10,7 +10,7 @@ use crate::matrix::Matrix;
 use crate::plan::{History, Lock, MANIFEST_FILE, Manifest, Pick, Planner, Request, Target};
 use crate::recipe::{Recipes, Source};
 use crate::stack::lookup::exists;
-use crate::stack::{Component, Error, Requirement, Result};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Result};
 use crate::store::{EnvName, Receipt};
 
 pub struct Setting {
@@ -105,12 +105,15 @@ impl Setting {
                 .map(|component| (component, Requirement::default()))
                 .collect();
             if self.request.versions.is_empty() {
-                return Err(Error::input("no-recipe", "this host has no CUDA, NCCL, MPI or NVSHMEM to build with")
-                    .hint("`gpuenv doctor` shows what was found"));
+                return Err(Error::new(
+                    ErrorCode::NoRecipe,
+                    "this host has no CUDA, NCCL, MPI or NVSHMEM to build with",
+                )
+                .hint("`gpuenv doctor` shows what was found"));
             }
         }
         if self.request.versions.is_empty() {
-            return Err(Error::input("usage", "nothing is asked for")
+            return Err(Error::new(ErrorCode::Usage, "nothing is asked for")
                 .hint(format!("name what you want, as in `--cuda 12.4 --nccl`, or write it in a {MANIFEST_FILE}, as in cuda = \"12.4\"")));
         }
         Ok(())
@@ -184,7 +187,9 @@ impl Setting {
 
 pub fn read_lock(path: &Path) -> Result<Lock> {
     if !exists(path)? {
-        return Err(Error::input("no-lock", format!("there is no {}", path.display())).hint("`gpuenv lock` writes it"));
+        return Err(
+            Error::new(ErrorCode::NoLock, format!("there is no {}", path.display())).hint("`gpuenv lock` writes it")
+        );
     }
     Lock::read(path)
 }

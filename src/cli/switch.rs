@@ -14,7 +14,7 @@ use crate::install::{self, Stock};
 use crate::plan::Target;
 use crate::report;
 use crate::report::progress::Bars;
-use crate::stack::{Component, Error, Requirement, Result};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Result};
 use crate::store::{Contents, Depth, EnvName, Member, Reuse, Store};
 use crate::switch::{self, Part, Switchboard, Switched, SystemLink, Toolkit};
 
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(value_name = "ENV", required_unless_present = "cuda", conflicts_with = "cuda")]
     choice: Option<String>,
     /// Any installed toolkit, with the rest of the current environment
-    #[arg(long, value_name = "VERSION", value_parser = parser(Component::Cuda))]
+    #[arg(long, value_name = "VERSION", value_parser = parser(Component::CUDA))]
     cuda: Option<Requirement>,
     /// Switch /usr/local/cuda, and refresh the loader's cache
     #[arg(long)]
@@ -63,7 +63,7 @@ fn for_user(args: &Args, context: &Context) -> Result<Switched> {
         (_, Some(BACK)) => to_environment(args, store.previous()?.ok_or_else(no_previous)?, &board, &store)?,
         (_, name) => to_environment(
             args,
-            name.unwrap_or_default().parse().map_err(|cause: String| Error::input("usage", cause))?,
+            name.unwrap_or_default().parse().map_err(|cause: String| Error::new(ErrorCode::Usage, cause))?,
             &board,
             &store,
         )?,
@@ -108,7 +108,7 @@ fn to_toolkit(
     if exists {
         return to_environment(args, name, board, store);
     }
-    base.contents.members.retain(|member| member.receipt.component != Component::Cuda);
+    base.contents.members.retain(|member| member.receipt.component != Component::CUDA);
     let parts: Vec<Part> = base.contents.receipts().map(Part::from).chain([toolkit.part()]).collect();
     let compiler = board.other_compiler(&parts);
     let findings =
@@ -126,10 +126,10 @@ fn to_toolkit(
         let stock = Stock::new(store, None, &progress);
         let package = match toolkit {
             Toolkit::Stored(package) => stock.find(&package.key(), &[], Reuse::Claim)?.ok_or_else(|| {
-                Error::input("no-toolkit", format!("the store's {} cannot be used", package.receipt.title()))
+                Error::new(ErrorCode::NoToolkit, format!("the store's {} cannot be used", package.receipt.title()))
                     .hint(format!("`gpuenv install --cuda {} --name NAME` installs it", package.receipt.version))
             })?,
-            Toolkit::Host(copy) => install::adopt(&stock, context.recipes()?.existing(Component::Cuda)?, copy)?,
+            Toolkit::Host(copy) => install::adopt(&stock, context.recipes()?.existing(Component::CUDA)?, copy)?,
         };
         let Contents { members: rest, cuda_archs, .. } = base.contents;
         let members = [vec![Member::from(&package)], rest].concat();
@@ -154,12 +154,12 @@ fn for_system(args: &Args, context: &Context) -> Result<Switched> {
             Toolkit::Host(previous.ok_or_else(lost)?)
         }
         _ => {
-            return Err(Error::input("usage", "--system switches a CUDA toolkit, not an environment")
+            return Err(Error::new(ErrorCode::Usage, "--system switches a CUDA toolkit, not an environment")
                 .hint("give --cuda X.Y, or - to go back"));
         }
     };
     let others =
-        facts.software.installs.iter().filter(|install| install.active && install.component != Component::Cuda);
+        facts.software.installs.iter().filter(|install| install.active && install.component != Component::CUDA);
     let parts: Vec<Part> = others.map(Part::from).chain([toolkit.part()]).collect();
     let mut findings = Switchboard { matrix: &matrix, target: &target, force: args.force }.check(&parts, None);
     let bears_on_it = |problem: &&Problem| {
@@ -186,6 +186,6 @@ fn for_system(args: &Args, context: &Context) -> Result<Switched> {
 }
 
 fn no_previous() -> Error {
-    Error::input("no-previous", "there is no previous choice to go back to")
+    Error::new(ErrorCode::NoPrevious, "there is no previous choice to go back to")
         .hint("`gpuenv list` shows what there is to use")
 }

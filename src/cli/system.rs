@@ -14,7 +14,7 @@ use crate::plan::system::{SystemPlan, SystemPlanner};
 use crate::recipe::system::Repository;
 use crate::report;
 use crate::report::system::SystemInstalled;
-use crate::stack::{Component, Error, Requirement, Result};
+use crate::stack::{Component, Error, ErrorCode, FindingId, Requirement, Result};
 use job::Job;
 
 #[derive(Default, clap::Args)]
@@ -26,7 +26,7 @@ pub struct SystemArgs {
     system: bool,
     /// Install the GPU driver: a branch such as 535, a release such as 535.261.03, or nothing for one that fits.
     /// --from driver=vendor takes the runfile, and driver=source builds the open modules
-    #[arg(long, value_name = "VERSION", num_args = 0..=1, default_missing_value = "*", value_parser = parser(Component::Driver), requires = "system")]
+    #[arg(long, value_name = "VERSION", num_args = 0..=1, default_missing_value = "*", value_parser = parser(Component::DRIVER), requires = "system")]
     install_driver: Option<Requirement>,
     /// Install MLNX_OFED (24.10) or DOCA-OFED (3.2.1), before the driver; with nothing, the newest DOCA-OFED
     #[arg(long, value_name = "VERSION", num_args = 0..=1, default_missing_value = "*", requires = "system")]
@@ -85,14 +85,14 @@ pub fn install(mut args: install::Args, context: &Context) -> Result<ExitCode> {
 
 fn refuse_to_start(args: &install::Args) -> Result<()> {
     if !args.plan.request.target.host.is_live() {
-        return Err(Error::input(
-            "usage",
+        return Err(Error::new(
+            ErrorCode::Usage,
             "install --system changes this machine, so it takes neither --root nor --snapshot",
         )
         .hint("`gpuenv plan --system` takes them, and shows the commands"));
     }
     if !args.change.dry_run && !rustix::process::geteuid().is_root() {
-        return Err(Error::input("needs-root", "install --system needs root; nothing was changed")
+        return Err(Error::new(ErrorCode::NeedsRoot, "install --system needs root; nothing was changed")
             .hint("run it with sudo; `gpuenv plan --system` shows the commands without"));
     }
     Ok(())
@@ -115,7 +115,7 @@ fn carry_out(args: &install::Args, job: &Job, plan: &mut SystemPlan, context: &C
         installer.check(plan)?;
         args.change.confirm("Run these commands as root?")?;
         let record = installer.install(plan)?;
-        plan.findings.retain(|finding| finding.id != "system.checksum");
+        plan.findings.retain(|finding| finding.id != FindingId::SystemChecksum);
         Ok(record)
     })
 }

@@ -6,7 +6,7 @@ use super::Context;
 use super::monitoring::MonitoredOutput;
 use crate::explain::Signatures;
 use crate::host::{self, Root, Scope};
-use crate::stack::{Demand, Error, Report, Result};
+use crate::stack::{Demand, Error, ErrorCode, Report, Result};
 use crate::store::{Depth, EnvName, Generation};
 use crate::verify::{self, Launch, Launcher, Limits, Options, Probe, Session};
 use crate::{doctor, report, switch};
@@ -74,11 +74,11 @@ impl Args {
             hosts.extend((!hosts.contains(host)).then(|| host.clone()));
         }
         if hosts.is_empty() && !self.hosts.is_empty() {
-            return Err(Error::input("usage", "--hosts names no host").hint("leave it out to test this node"));
+            return Err(Error::new(ErrorCode::Usage, "--hosts names no host").hint("leave it out to test this node"));
         }
         if let Some(np) = self.np.filter(|np| usize::from(*np) < hosts.len()) {
-            return Err(Error::input(
-                "usage",
+            return Err(Error::new(
+                ErrorCode::Usage,
                 format!("--np {np} would leave some of the {} hosts untested", hosts.len()),
             )
             .hint("--np counts the ranks on all nodes together"));
@@ -94,7 +94,7 @@ impl Args {
         let launches = self.np.is_some() || !self.hosts.is_empty() || self.launcher.is_some();
         let has_ranks = [Probe::Mpi, Probe::Nccl, Probe::Nvshmem].iter().any(|probe| options.asks(*probe));
         let idle = |flag: &str, probes: &str| {
-            Err(Error::input("usage", format!("{flag} would do nothing for these probes"))
+            Err(Error::new(ErrorCode::Usage, format!("{flag} would do nothing for these probes"))
                 .hint(format!("add {probes}")))
         };
         match options {

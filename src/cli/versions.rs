@@ -6,19 +6,6 @@ use clap::{Arg, ArgMatches, Command};
 
 use crate::stack::{Component, Requirement, Version};
 
-const FLAGS: [Component; 10] = [
-    Component::Cuda,
-    Component::Nccl,
-    Component::Nvshmem,
-    Component::Openmpi,
-    Component::Mpich,
-    Component::Ucx,
-    Component::Gdrcopy,
-    Component::RdmaCore,
-    Component::Perftest,
-    Component::NcclTests,
-];
-
 const HEADING: &str = "Versions (a series such as 2.9, a range such as '>=2.19,<2.22', latest, or nothing for any)";
 
 #[derive(Default)]
@@ -31,7 +18,7 @@ pub fn parser(component: Component) -> impl Fn(&str) -> Result<Requirement, Stri
 
 impl clap::Args for VersionArgs {
     fn augment_args(command: Command) -> Command {
-        command.args(FLAGS.map(|component| {
+        command.args(Component::installable().map(|component| {
             Arg::new(component.name())
                 .long(component.name())
                 .value_name("VERSION")
@@ -51,7 +38,7 @@ impl clap::Args for VersionArgs {
 impl clap::FromArgMatches for VersionArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let typed = |component: Component| Some((component, matches.get_one::<Requirement>(component.name())?.clone()));
-        Ok(Self(FLAGS.into_iter().filter_map(typed).collect()))
+        Ok(Self(Component::installable().filter_map(typed).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -70,7 +57,7 @@ pub fn gcc(text: &str) -> Result<Version, String> {
 #[derive(Default, clap::Args)]
 pub struct MachineArgs {
     /// The GPU driver: 535.54.03, or a branch such as 535
-    #[arg(long, value_name = "VERSION", value_parser = parser(Component::Driver))]
+    #[arg(long, value_name = "VERSION", value_parser = parser(Component::DRIVER))]
     pub driver: Option<Requirement>,
     /// MLNX_OFED (24.10-1.1.4.0) or DOCA-OFED (3.2.1)
     #[arg(long, value_name = "VERSION")]

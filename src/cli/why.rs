@@ -6,7 +6,7 @@ use super::output::Output;
 use crate::host::{self, software};
 use crate::process::Background;
 use crate::report;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 /// List every copy of a library, and show which one loads and why
 #[derive(clap::Args)]
@@ -27,13 +27,13 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let library = args.library.trim().to_owned();
     if library.is_empty() || library.contains('/') {
-        return Err(Error::input("usage", format!("`{library}` is not the name of a library"))
+        return Err(Error::new(ErrorCode::Usage, format!("`{library}` is not the name of a library"))
             .hint("give it without a directory, as in `gpuenv why libnccl.so.2`; a program goes after --for"));
     }
     let (root, scope) = super::host::target(args.root.as_deref(), None, context)?;
     let search = Background::start(move || software::explain(&root, &scope, &library, args.program.as_deref()));
     let explanation = search.wait(host::DEADLINE).ok_or_else(|| {
-        Error::broken("hung", "a directory on the search path does not answer")
+        Error::new(ErrorCode::Hung, "a directory on the search path does not answer")
             .hint("`gpuenv doctor` names the directory")
     })??;
     args.output.show(&explanation, report::why::text)?;

@@ -9,9 +9,7 @@ use crate::host::node::{Gpu, Node, Platform};
 use crate::host::software::{Compiler, Install, may_hide};
 use crate::host::{Facts, Problem, Topic};
 use crate::matrix::Matrix;
-use crate::stack::{Component, Finding, Report, Status};
-
-pub const FOUND: &str = Report::FOUND;
+use crate::stack::{Component, Finding, FindingId, Status};
 
 /// These get a line even where there is none.
 const ALWAYS: [&str; 4] = ["cuda", "nccl", "nvshmem", "mpi"];
@@ -31,13 +29,13 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
         let mut copies: Vec<&Install> = copies.collect();
         copies.sort_by_key(|install| !install.active);
         if !copies.is_empty() || ALWAYS.contains(&role) {
-            let mut components = Component::ALL.iter().filter(|component| component.role() == role);
-            let unread = components.find_map(|component| facts.unread_copy(*component));
+            let mut components = Component::all().filter(|component| component.role() == role);
+            let unread = components.find_map(|component| facts.unread_copy(component));
             let lines = copies.iter().map(|copy| install(facts, copy, copies.len() > 1)).collect();
             findings.push(as_far_as_read(found(role, lines, &copies), unread));
         }
     }
-    findings.push(as_far_as_read(verbs(facts), facts.unread_copy(Component::RdmaCore)));
+    findings.push(as_far_as_read(verbs(facts), facts.unread_copy(Component::RDMA_CORE)));
     findings.push(unless_unread(ports(facts), &[Topic::Adapters]));
     findings
 }
@@ -53,7 +51,8 @@ fn as_far_as_read(finding: Finding, unread: Option<&Problem>) -> Finding {
 /// The first line is the summary, and the others are evidence.
 fn found(subject: &str, lines: Vec<String>, items: impl Serialize) -> Finding {
     let mut lines = lines.into_iter();
-    let mut finding = Finding::new(Status::Ok, FOUND, subject, lines.next().unwrap_or_else(|| NONE.to_owned()));
+    let mut finding =
+        Finding::new(Status::Ok, FindingId::HostFound, subject, lines.next().unwrap_or_else(|| NONE.to_owned()));
     finding.evidence.extend(lines);
     finding.details.insert("items".to_owned(), serde_json::to_value(items).unwrap_or_default());
     finding
@@ -143,7 +142,7 @@ fn install(facts: &Facts, install: &Install, one_of_several: bool) -> String {
     let notes = joined([
         (install.active && one_of_several).then(|| "in use".to_owned()),
         (install.active && facts.software.load_error(install.component).is_some()).then(|| "would not load".to_owned()),
-        (!install.complete && install.component == Component::Cuda && !is_unread).then(|| "runtime only".to_owned()),
+        (!install.complete && install.component == Component::CUDA && !is_unread).then(|| "runtime only".to_owned()),
         is_unread.then(|| "not all of it could be read".to_owned()),
         (install.cuda_aware == Some(true)).then(|| "CUDA-aware".to_owned()),
     ]);
@@ -153,7 +152,7 @@ fn install(facts: &Facts, install: &Install, one_of_several: bool) -> String {
 
 fn verbs(facts: &Facts) -> Finding {
     let stack = facts.stack();
-    let present = [Component::Ofed, Component::DocaOfed, Component::RdmaCore]
+    let present = [Component::OFED, Component::DOCA_OFED, Component::RDMA_CORE]
         .into_iter()
         .filter_map(|component| Some((component, stack.version(component)?)));
     let lines = joined(present.clone().map(|(component, version)| Some(format!("{} {version}", component.title()))));

@@ -12,7 +12,7 @@ pub fn stack(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {
     let is_shown =
         |key: &Key| key.component().is_some() || [Key::Gcc, Key::Clang, Key::Glibc, Key::CudaCompat].contains(key);
     let shown = stack.iter().filter(|(key, _)| is_shown(key)).map(|(key, value)| (key.to_string(), value.to_string()));
-    shown.chain(facts.node.driver.iter().map(|loaded| (Key::Driver.to_string(), loaded.to_string()))).collect()
+    shown.chain(facts.node.driver.iter().map(|loaded| (Key::DRIVER.to_string(), loaded.to_string()))).collect()
 }
 
 pub fn of(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {

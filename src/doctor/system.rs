@@ -2,7 +2,7 @@
 
 use crate::host::Facts;
 use crate::host::node::Platform;
-use crate::stack::{Finding, Key, Status};
+use crate::stack::{Finding, FindingId, Key, Status};
 
 pub fn offer(findings: &mut [Finding], facts: &Facts) {
     let (os, machine) = (&facts.node.os, facts.machine());
@@ -22,20 +22,24 @@ fn flags_for(finding: &Finding, facts: &Facts) -> Option<&'static str> {
     let (node, fabric) = (&facts.node, &facts.node.fabric);
     // One id has several causes, and its other fixes tell whether this one lies in the system or in the user's shell.
     let says = |word: &str| finding.fix.iter().any(|fix| fix.contains(word));
-    match finding.id.as_str() {
-        "driver.missing" if says("NVIDIA's repository") => Some("--install-driver"),
-        "driver.flavour" if finding.status == Status::Fail => Some("--install-driver"),
-        "driver.no-module" if node.nvidia.stale_dkms.is_empty() => Some("--install-driver"),
-        "driver.library-mismatch" if says("to one release") => Some("--install-driver"),
-        "driver.nouveau" if says("blacklist") => Some("--install-driver"),
-        "driver.too-old" => Some("--install-driver latest"),
-        "fabric.mismatch" => Some("--with fabric-manager"),
-        "fabric.missing" if !fabric.manager_installed => Some("--with fabric-manager"),
-        "rdma.library" if facts.rdma.ofed.is_none() && node.package("rdma-core").is_none() => Some("--rdma-core"),
-        "rdma.memlock" if says("limits.d") => Some("--with memlock"),
-        "rdma.gpudirect" if facts.rdma.ofed.is_some() && says("modprobe nvidia_peermem") => Some("--with peermem"),
-        "nvshmem.ibgda" if says("NVreg") => Some("--with ibgda"),
-        "gdrcopy.device" if node.has_module("gdrdrv") == Some(false) => Some("--with gdrdrv"),
+    match finding.id {
+        FindingId::DriverMissing if says("NVIDIA's repository") => Some("--install-driver"),
+        FindingId::DriverFlavour if finding.status == Status::Fail => Some("--install-driver"),
+        FindingId::DriverNoModule if node.nvidia.stale_dkms.is_empty() => Some("--install-driver"),
+        FindingId::DriverLibraryMismatch if says("to one release") => Some("--install-driver"),
+        FindingId::DriverNouveau if says("blacklist") => Some("--install-driver"),
+        FindingId::DriverTooOld => Some("--install-driver latest"),
+        FindingId::FabricMismatch => Some("--with fabric-manager"),
+        FindingId::FabricMissing if !fabric.manager_installed => Some("--with fabric-manager"),
+        FindingId::RdmaLibrary if facts.rdma.ofed.is_none() && node.package("rdma-core").is_none() => {
+            Some("--rdma-core")
+        }
+        FindingId::RdmaMemlock if says("limits.d") => Some("--with memlock"),
+        FindingId::RdmaGpudirect if facts.rdma.ofed.is_some() && says("modprobe nvidia_peermem") => {
+            Some("--with peermem")
+        }
+        FindingId::NvshmemIbgda if says("NVreg") => Some("--with ibgda"),
+        FindingId::GdrcopyDevice if node.has_module("gdrdrv") == Some(false) => Some("--with gdrdrv"),
         _ => None,
     }
 }

@@ -6,35 +6,77 @@
 
 use crate::host::Topic::{self, *};
 use crate::host::{Facts, Problem, Trouble};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-const ID: &str = "os.unreadable";
+const ID: FindingId = FindingId::OsUnreadable;
 /// The detail that holds the path.
 const PATH: &str = "unreadable";
 
-/// The topics that these findings conclude from, whatever their status. An id that ends in a dot stands for a family.
-const ANY_STATUS: [(&[Topic], &[&str]); 9] = [
-    (&[Bus, Driver], &["gpu.none", "gpu.lost", "gpu.hidden"]),
-    (&[Driver], &["driver.not-loaded", "driver.secure-boot", "driver.no-module", "driver.uvm", "driver.device-nodes"]),
-    (&[Kernels], &["driver.no-module", "driver.uvm", "driver.next-boot"]),
-    (&[Fabric], &["fabric.missing"]),
-    (&[Adapters], &["rdma.none", "rdma.modules", "rdma.port-down", "rdma.device-nodes", "rdma.gid", "rdma.gpudirect"]),
-    (&[Adapters], &["nccl.hca", "nvshmem.hca", "ucx.devices"]),
-    (&[Bus], &["rdma.modules"]),
-    (&[Interfaces], &["nccl.interface", "ucx.devices"]),
-    (&[Providers], &["rdma.provider"]),
+/// The topics that these findings conclude from, whatever their status. An id without a dot stands for its whole area.
+const ANY_STATUS: [(&[Topic], &[FindingId]); 9] = [
+    (&[Bus, Driver], &[FindingId::GpuNone, FindingId::GpuLost, FindingId::GpuHidden]),
+    (
+        &[Driver],
+        &[
+            FindingId::DriverNotLoaded,
+            FindingId::DriverSecureBoot,
+            FindingId::DriverNoModule,
+            FindingId::DriverUvm,
+            FindingId::DriverDeviceNodes,
+        ],
+    ),
+    (&[Kernels], &[FindingId::DriverNoModule, FindingId::DriverUvm, FindingId::DriverNextBoot]),
+    (&[Fabric], &[FindingId::FabricMissing]),
+    (
+        &[Adapters],
+        &[
+            FindingId::RdmaNone,
+            FindingId::RdmaModules,
+            FindingId::RdmaPortDown,
+            FindingId::RdmaDeviceNodes,
+            FindingId::RdmaGid,
+            FindingId::RdmaGpudirect,
+        ],
+    ),
+    (&[Adapters], &[FindingId::NcclHca, FindingId::NvshmemHca, FindingId::UcxDevices]),
+    (&[Bus], &[FindingId::RdmaModules]),
+    (&[Interfaces], &[FindingId::NcclInterface, FindingId::UcxDevices]),
+    (&[Providers], &[FindingId::RdmaProvider]),
 ];
 
 /// The topics that these findings need whole in order to pass. What they raise rests on what was seen.
-const TO_PASS: [(&[Topic], &[&str]); 8] = [
-    (&[Bus], &["pcie.", "driver.gpu", "driver.flavour", "cuda.arch", "nccl.arch", "nvshmem.arch", "fabric.missing"]),
-    (&[Variables], &["cuda.", "nccl.", "nvshmem.", "mpi.", "ucx.", "gdrcopy.", "software.", "driver.compat"]),
-    (&[Process], &["driver.device-nodes"]),
-    (&[Boot], &["driver.next-boot"]),
-    (&[Adapters], &["rdma.mtu", "rdma.library"]),
-    (&[Interfaces], &["rdma.mtu"]),
-    (&[Providers], &["rdma.library"]),
-    (&[NcclSettings], &["nccl.hca", "nccl.interface", "rdma.gid"]),
+const TO_PASS: [(&[Topic], &[FindingId]); 8] = [
+    (
+        &[Bus],
+        &[
+            FindingId::Other("pcie"),
+            FindingId::DriverGpu,
+            FindingId::DriverFlavour,
+            FindingId::CudaArch,
+            FindingId::NcclArch,
+            FindingId::NvshmemArch,
+            FindingId::FabricMissing,
+        ],
+    ),
+    (
+        &[Variables],
+        &[
+            FindingId::Other("cuda"),
+            FindingId::Other("nccl"),
+            FindingId::Other("nvshmem"),
+            FindingId::Other("mpi"),
+            FindingId::Other("ucx"),
+            FindingId::Other("gdrcopy"),
+            FindingId::Other("software"),
+            FindingId::DriverCompat,
+        ],
+    ),
+    (&[Process], &[FindingId::DriverDeviceNodes]),
+    (&[Boot], &[FindingId::DriverNextBoot]),
+    (&[Adapters], &[FindingId::RdmaMtu, FindingId::RdmaLibrary]),
+    (&[Interfaces], &[FindingId::RdmaMtu]),
+    (&[Providers], &[FindingId::RdmaLibrary]),
+    (&[NcclSettings], &[FindingId::NcclHca, FindingId::NcclInterface, FindingId::RdmaGid]),
 ];
 
 /// Marks a finding as resting on `problem`, if there is one.
@@ -54,20 +96,20 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
         let Some(problem) = marked(finding, facts).or_else(|| by_tables(finding, facts)) else { continue };
         let is_demanded = is_demanded(finding);
         let summary = match is_demanded {
-            true if finding.id == "software.required" => {
+            true if finding.id == FindingId::SoftwareRequired => {
                 format!("{} is required, and was not checked: {problem}", finding.subject)
             }
             true => format!("what is required was not checked: {problem}"),
             false => format!("this was not checked: {problem}"),
         };
-        let mut replaced = rests_on(Finding::new(Status::Fail, &finding.id, &finding.subject, summary), Some(problem));
+        let mut replaced = rests_on(Finding::new(Status::Fail, finding.id, &finding.subject, summary), Some(problem));
         // A requirement that could not be checked is not met, whatever becomes of the finding about the path.
         if is_demanded {
             replaced = replaced.evidence(problem.to_string()).fix(problem.advice());
             replaced.fix.extend(finding.fix.first().map(|fix| format!("if that is not the cause: {fix}")));
         } else {
-            withheld.push((problem, finding.id.clone(), finding.status));
-            replaced = replaced.follows_from(if problem.trouble == Trouble::Hung { "os.hang" } else { ID });
+            withheld.push((problem, finding.id, finding.status));
+            replaced = replaced.follows_from(if problem.trouble == Trouble::Hung { FindingId::OsHang } else { ID });
         }
         *finding = replaced;
     }
@@ -87,16 +129,18 @@ fn marked<'a>(finding: &Finding, facts: &'a Facts) -> Option<&'a Problem> {
 }
 
 fn by_tables<'a>(finding: &Finding, facts: &'a Facts) -> Option<&'a Problem> {
-    let names_it = |id: &&str| finding.id == *id || (id.ends_with('.') && finding.id.starts_with(id));
+    let names_it = |id: &FindingId| finding.id == *id || finding.id.area() == id.as_str();
     let rows = ANY_STATUS.iter().chain(TO_PASS.iter().filter(|_| finding.status == Status::Ok));
     rows.filter(|(_, ids)| ids.iter().any(names_it)).find_map(|(topics, _)| facts.unread(topics))
 }
 
 /// These findings exist, or fail, only under `--require`.
 fn is_demanded(finding: &Finding) -> bool {
-    match finding.id.as_str() {
-        "software.required" | "gpu.count" => true,
-        "gpu.none" | "gpu.hidden" | "rdma.none" | "rdma.gpudirect" => finding.status == Status::Fail,
+    match finding.id {
+        FindingId::SoftwareRequired | FindingId::GpuCount => true,
+        FindingId::GpuNone | FindingId::GpuHidden | FindingId::RdmaNone | FindingId::RdmaGpudirect => {
+            finding.status == Status::Fail
+        }
         _ => finding.subject == "required",
     }
 }

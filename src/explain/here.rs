@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Pages, UNKNOWN};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 /// Gives each raised finding a `here` detail: `confirmed`, `refined`, `not-seen` or `not-checked`.
 /// Where the log names no cause, the host's own failures are added as warnings.
@@ -24,18 +24,21 @@ pub fn check_here(findings: &mut Vec<Finding>, host: &[Finding], pages: &Pages) 
 }
 
 fn check(guess: &mut Finding, host: &[Finding], pages: &Pages) -> &'static str {
-    let raised =
-        |id: &str| host.iter().filter(|one| one.id == id && one.status >= Status::Warn).max_by_key(|one| one.status);
+    let raised = |id: FindingId| {
+        host.iter().filter(|one| one.id == id && one.status >= Status::Warn).max_by_key(|one| one.status)
+    };
     let own: Vec<&Finding> = host.iter().filter(|one| one.id == guess.id).collect();
-    if let Some(same) = raised(&guess.id).or(own.iter().copied().find(|one| is_noted(one))) {
+    if let Some(same) = raised(guess.id).or(own.iter().copied().find(|one| is_noted(one))) {
         adopt(guess, same);
         return "confirmed";
     }
     let alternatives = guess.details.get("alternatives").and_then(Value::as_array).cloned().unwrap_or_default();
-    let causes = own.iter().filter_map(|one| one.cause.as_deref());
-    if let Some(exact) = causes.chain(alternatives.iter().filter_map(Value::as_str)).find_map(raised) {
+    let causes = own.iter().filter_map(|one| one.cause);
+    if let Some(exact) =
+        causes.chain(alternatives.iter().filter_map(Value::as_str).map(FindingId::from)).find_map(raised)
+    {
         guess.details.insert("guess".to_owned(), json!(guess.id));
-        (guess.id, guess.summary) = (exact.id.clone(), exact.summary.clone());
+        (guess.id, guess.summary) = (exact.id, exact.summary.clone());
         adopt(guess, exact);
         return "refined";
     }
@@ -43,7 +46,7 @@ fn check(guess: &mut Finding, host: &[Finding], pages: &Pages) -> &'static str {
         guess.evidence.push(format!("here: {}", skipped.summary));
         return "not-checked";
     }
-    if pages.get(&guess.id).is_none_or(|page| page.log_only) { "not-checked" } else { "not-seen" }
+    if pages.get(guess.id.as_str()).is_none_or(|page| page.log_only) { "not-checked" } else { "not-seen" }
 }
 
 /// A note with a fix is a lack that only some jobs mind, such as an MPI without CUDA; the log shows that this one did.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::sieve::{self, Sieve};
 use super::signature::{Role, Signature};
 use crate::stack::document::{Document, Format};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix/signatures");
 
@@ -44,7 +44,7 @@ impl Signatures {
         }
         for (file, name) in overlaid {
             if let Some(flaw) = all.iter().find(|one| one.name == name).and_then(|one| flaw(one, &all)) {
-                return Err(Error::input("bad-file", format!("{file}: signature `{name}` {flaw}"))
+                return Err(Error::new(ErrorCode::BadFile, format!("{file}: signature `{name}` {flaw}"))
                     .hint("mend it; docs/explain.md gives the format"));
             }
         }

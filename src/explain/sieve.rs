@@ -6,7 +6,7 @@
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 pub const SHORTEST: usize = 4;
 const PIECE: usize = 5;
@@ -100,7 +100,9 @@ impl Sieve {
         let any_short = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostFirst)
             .build(short.iter().map(|anchor| &anchor.key))
-            .map_err(|cause| Error::input("bad-file", format!("the signatures' anchors can't be used: {cause}")))?;
+            .map_err(|cause| {
+                Error::new(ErrorCode::BadFile, format!("the signatures' anchors can't be used: {cause}"))
+            })?;
         Ok(Self { long, slots, buckets, short, any_short })
     }
 

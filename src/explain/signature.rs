@@ -1,41 +1,92 @@
 //! One thing that programs print, and what it means.
 
 use std::ops::Range;
+use std::str::FromStr;
 use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
-use crate::stack::word_enum;
+use crate::stack::FindingId;
+use crate::stack::parse_keyword;
 
-word_enum! {
-    Role, "role" {
-        /// Names a fault. The first one in a log is its cause.
-        Cause = "cause",
-        /// Has several causes, so it counts only in a log that names none.
-        Symptom = "symptom",
-        /// The job goes on, but slowly or wrongly.
-        Warning = "warning",
-        /// Follows from a fault elsewhere, and is never the cause.
-        Consequence = "consequence",
-        /// Looks like a fault and is none.
-        Harmless = "harmless",
-        /// Only serves other signatures' conditions.
-        Context = "context",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Role {
+    /// Names a fault. The first one in a log is its cause.
+    Cause,
+    /// Has several causes, so it counts only in a log that names none.
+    Symptom,
+    /// The job goes on, but slowly or wrongly.
+    Warning,
+    /// Follows from a fault elsewhere, and is never the cause.
+    Consequence,
+    /// Looks like a fault and is none.
+    Harmless,
+    /// Only serves other signatures' conditions.
+    Context,
+}
+
+impl FromStr for Role {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("role", text)
     }
 }
 
-word_enum! {
-    /// What several matching lines must show together.
-    Across, "comparison" {
-        /// Two hosts, ranks or files give different values.
-        ValuesDiffer = "values-differ",
-        /// The lines give more than one value.
-        SeveralValues = "several-values",
-        SeveralHosts = "several-hosts",
-        /// Two ranks or hosts say it, or the same words stand twice without a prefix.
-        SeveralProcesses = "several-processes",
+/// What several matching lines must show together.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Across {
+    /// Two hosts, ranks or files give different values.
+    ValuesDiffer,
+    /// The lines give more than one value.
+    SeveralValues,
+    SeveralHosts,
+    /// Two ranks or hosts say it, or the same words stand twice without a prefix.
+    SeveralProcesses,
+}
+
+impl FromStr for Across {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("comparison", text)
     }
 }
 
@@ -44,7 +95,7 @@ word_enum! {
 pub struct Signature {
     pub name: String,
     pub role: Role,
-    pub finding: Option<String>,
+    pub finding: Option<FindingId>,
     /// Other findings that can lie behind the same words.
     #[serde(default)]
     pub or: Vec<String>,

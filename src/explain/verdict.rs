@@ -8,12 +8,12 @@ use serde_json::json;
 use super::Scan;
 use super::signature::{Across, Role, Signature};
 use super::tally::{Place, Tally};
-use crate::stack::{Error, Finding, Status, Version};
+use crate::stack::{Error, ErrorCode, Finding, FindingId, Status, Version};
 
 /// The id of the finding that says that no cause is known.
-pub const UNKNOWN: &str = "log.unknown";
+pub const UNKNOWN: FindingId = FindingId::LogUnknown;
 /// The id of the finding for a file that was not examined, or not to its end.
-pub const UNREADABLE: &str = "log.unreadable";
+pub const UNREADABLE: FindingId = FindingId::LogUnreadable;
 /// How far conditions are followed, so that a circle of them in an overlay ends.
 const DEEPEST: usize = 5;
 
@@ -26,8 +26,8 @@ struct Seen<'a> {
 }
 
 impl Seen<'_> {
-    fn id(&self) -> &str {
-        self.signature.finding.as_deref().unwrap_or(UNKNOWN)
+    fn id(&self) -> FindingId {
+        self.signature.finding.unwrap_or(UNKNOWN)
     }
 
     fn fill(&self, template: &str) -> String {
@@ -95,7 +95,7 @@ impl Scan<'_> {
     pub fn refusal(&self) -> Option<Error> {
         let is_telling = || self.findings().iter().any(|finding| finding.status >= Status::Warn);
         let unread = self.unread.first().filter(|_| !self.has_text && !is_telling())?;
-        Some(Error::input("unreadable-file", &unread.reason).hint(unread.next_step))
+        Some(Error::new(ErrorCode::UnreadableFile, &unread.reason).hint(unread.next_step))
     }
 
     /// In the order of the log. On one line, the signature with more conditions comes first, then the later defined.

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::model::ids;
 use super::node::Kind;
-use crate::stack::{Finding, Status, Timestamp, count};
+use crate::stack::{Finding, FindingId, Status, Timestamp, count};
 
 pub enum Age {
     /// The report counts. A finding comes with it if its age could not be told.
@@ -28,7 +27,7 @@ impl Age {
 
 pub fn stale(kind: Kind, made: Timestamp, status: Status) -> Finding {
     let summary = format!("its {kind} report is {} old, so it was not counted", roughly(Timestamp::now().since(made)));
-    Finding::new(Status::Fail, ids::STALE, kind.name(), summary)
+    Finding::new(Status::Fail, FindingId::FleetStale, kind.into_str(), summary)
         .evidence(format!("it dates from {made}, and its status was {status}"))
         .fix(format!("check that the node is up and that its clock is right, and run `gpuenv {kind}` there again"))
         .fix("to judge old reports on purpose, raise --max-age or give `--max-age none`")
@@ -36,14 +35,15 @@ pub fn stale(kind: Kind, made: Timestamp, status: Status) -> Finding {
 
 fn ahead(claimed: Timestamp, now: Timestamp) -> Finding {
     let summary = format!("its report is dated {} ahead, so its age is not known", roughly(claimed.since(now)));
-    Finding::new(Status::Warn, ids::CLOCK, "", summary)
+    Finding::new(Status::Warn, FindingId::FleetClock, "", summary)
         .evidence(format!("it is dated {claimed}"))
         .fix("set the clocks of that node and of this host, and make the report again")
 }
 
 fn undated() -> Finding {
     let summary = "its report has no time and came through a pipe, so its age was not checked";
-    Finding::new(Status::Skip, ids::STALE, "", summary).fix("upgrade gpuenv on that node, or name the report's file")
+    Finding::new(Status::Skip, FindingId::FleetStale, "", summary)
+        .fix("upgrade gpuenv on that node, or name the report's file")
 }
 
 /// In the largest unit that it holds twice.

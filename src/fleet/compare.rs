@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use glob::{MatchOptions, Pattern};
 
 use super::hostlist;
-use super::model::{Drift, ids};
+use super::model::Drift;
 use super::node::{Kind, Node};
 use super::reference::{Baseline, Coverage, distinct_profiles, lower_is_better, typical};
-use crate::stack::{Finding, Status, Version};
+use crate::stack::{Finding, FindingId, Status, Version};
 
 /// The key under which a node that sent only one of the two kinds of report stands out.
 const REPORTS: &str = "reports";
@@ -31,7 +31,7 @@ impl Rules {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Difference {
-    id: &'static str,
+    id: FindingId,
     key: String,
     expected: Option<String>,
     found: Option<String>,
@@ -41,10 +41,10 @@ impl Difference {
     fn finding(&self, reference: &str) -> Finding {
         let [found, expected] = [&self.found, &self.expected].map(|value| value.as_deref().unwrap_or("none"));
         let (status, reference) =
-            if self.id == ids::LOCK { (Status::Fail, "locked") } else { (Status::Warn, reference) };
+            if self.id == FindingId::FleetLock { (Status::Fail, "locked") } else { (Status::Warn, reference) };
         let finding =
             Finding::new(status, self.id, &self.key, format!("{}: {found} ({reference}: {expected})", self.key));
-        if self.id == ids::LOCK { finding.fix("gpuenv install --locked") } else { finding }
+        if self.id == FindingId::FleetLock { finding.fix("gpuenv install --locked") } else { finding }
     }
 }
 
@@ -63,17 +63,17 @@ pub fn compare(nodes: &mut [Node], baseline: Option<&Baseline>, rules: &Rules) -
             node.findings.extend(uncompared_reports(node, reference));
         }
         differences.extend(absent);
-        differences.retain(|difference| !rules.ignores(&difference.key) && !rules.ignores(difference.id));
+        differences.retain(|difference| !rules.ignores(&difference.key) && !rules.ignores(difference.id.as_str()));
         ignore_findings(node, rules);
         for mut difference in differences {
             let is_of_baseline = baseline.is_some()
                 && match difference.id {
-                    ids::SLOW => reference.measured.contains_key(&difference.key),
+                    FindingId::FleetSlow => reference.measured.contains_key(&difference.key),
                     _ => difference.key != REPORTS,
                 };
             node.findings.push(difference.finding(if is_of_baseline { "baseline" } else { "usual" }));
             // No two nodes measure the same, so the slow ones share a row.
-            let figure = difference.found.take_if(|_| difference.id == ids::SLOW);
+            let figure = difference.found.take_if(|_| difference.id == FindingId::FleetSlow);
             table.entry(difference).or_default().push((at, figure));
         }
     }
@@ -91,7 +91,7 @@ fn other_values(node: &Node, reference: &Node, coverage: &Coverage) -> Vec<Diffe
         let (found, expected) = (ours.values.get(key), theirs.values.get(key));
         let differs = found != expected && [ours, theirs].iter().all(|side| coverage.would_show(&side.kinds, key));
         differs.then(|| Difference {
-            id: ids::DRIFT,
+            id: FindingId::FleetDrift,
             key: key.clone(),
             expected: expected.cloned(),
             found: found.cloned(),
@@ -107,7 +107,7 @@ fn off_the_lock(node: &Node, rules: &Rules) -> impl Iterator<Item = Difference> 
         let agrees =
             found.and_then(|found| found.parse::<Version>().ok()).is_some_and(|found| found.agrees_with(locked));
         let expected = Some(locked.to_string());
-        (!agrees).then(|| Difference { id: ids::LOCK, key: key.clone(), expected, found: found.cloned() })
+        (!agrees).then(|| Difference { id: FindingId::FleetLock, key: key.clone(), expected, found: found.cloned() })
     })
 }
 
@@ -121,7 +121,7 @@ fn slow_figures(node: &Node, reference: &Node, typical: &Node, tolerance: f64) -
         };
         let shown = |figure: f64| Some(format!("{figure:.*}", if figure < 10.0 { 2 } else { 1 }));
         is_slow.then(|| Difference {
-            id: ids::SLOW,
+            id: FindingId::FleetSlow,
             key: key.clone(),
             expected: shown(*expected),
             found: shown(*found),
@@ -133,13 +133,14 @@ fn slow_figures(node: &Node, reference: &Node, typical: &Node, tolerance: f64) -
 fn usual_reports(nodes: &[Node]) -> BTreeSet<Kind> {
     let reporting = nodes.iter().filter(|node| node.has_reported()).count();
     let senders = |kind| nodes.iter().filter(|node| node.profile.kinds.contains(kind)).count();
-    Kind::ALL.iter().filter(|kind| senders(kind) * 2 >= reporting).copied().collect()
+    <Kind as strum::VariantArray>::VARIANTS.iter().filter(|kind| senders(kind) * 2 >= reporting).copied().collect()
 }
 
 fn absent_reports(node: &Node, usual: &BTreeSet<Kind>) -> Option<Difference> {
-    let list = |kinds: &BTreeSet<Kind>| Some(kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" and "));
+    let list =
+        |kinds: &BTreeSet<Kind>| Some(kinds.iter().map(|kind| kind.into_str()).collect::<Vec<_>>().join(" and "));
     (!node.has_lost_a_report() && !usual.is_subset(&node.profile.kinds)).then(|| Difference {
-        id: ids::DRIFT,
+        id: FindingId::FleetDrift,
         key: REPORTS.to_owned(),
         expected: list(usual),
         found: list(&node.profile.kinds),
@@ -149,13 +150,13 @@ fn absent_reports(node: &Node, usual: &BTreeSet<Kind>) -> Option<Difference> {
 fn uncompared_reports(node: &Node, baseline: &Node) -> Option<Finding> {
     let kind = baseline.profile.kinds.difference(&node.profile.kinds).next()?;
     let summary = format!("the baseline's {kind} report was not compared, as the node sent none");
-    Some(Finding::new(Status::Skip, ids::DRIFT, REPORTS, summary))
+    Some(Finding::new(Status::Skip, FindingId::FleetDrift, REPORTS, summary))
 }
 
 fn ignore_findings(node: &mut Node, rules: &Rules) {
-    let is_ignored = |id: &str| rules.ignores(id) && !ids::OF_LOST_REPORTS.contains(&id);
+    let is_ignored = |id: FindingId| rules.ignores(id.as_str()) && !super::model::LOST_REPORT_IDS.contains(&id);
     let raised = node.findings.iter_mut().filter(|finding| finding.status >= Status::Warn);
-    raised.filter(|finding| is_ignored(&finding.id)).for_each(Finding::ignore);
+    raised.filter(|finding| is_ignored(finding.id)).for_each(Finding::ignore);
 }
 
 /// The number of nodes that have each value of each key.
@@ -187,5 +188,5 @@ fn row(
     };
     let expected_count = expected.as_deref().and_then(|expected| tally.get(&(key.as_str(), expected))).copied();
     let names = hostlist::fold(members.iter().map(|(at, _)| nodes[*at].name.as_str()));
-    Drift { id: id.to_owned(), key, expected, expected_count, found, count: members.len(), nodes: names }
+    Drift { id, key, expected, expected_count, found, count: members.len(), nodes: names }
 }

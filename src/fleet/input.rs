@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::source::{Deliver, Source};
-use crate::stack::{Error, Result, lookup};
+use crate::stack::{Error, ErrorCode, Result, lookup};
 
 /// The parts of a file's name that say what it holds rather than whose it is.
 const ENDINGS: [&str; 10] = ["json", "jsonl", "ndjson", "txt", "out", "log", "stdout", "report", "doctor", "verify"];
 
 pub fn read(paths: &[PathBuf], skip: Option<&Path>, deliver: Deliver) -> Result<()> {
     let refusal = |cause: io::Error| {
-        Error::input("unreadable-file", cause.to_string())
+        Error::new(ErrorCode::UnreadableFile, cause.to_string())
             .hint("give a directory or files of reports that you may read, or - for a pipe")
     };
     for path in paths {

@@ -1,6 +1,6 @@
 //! How much `fleet` takes in. Each limit lies well above what a real cluster sends.
 
-use crate::stack::Error;
+use crate::stack::{Error, ErrorCode};
 
 pub const NODES: usize = 200_000;
 /// The longest name that DNS allows.
@@ -15,5 +15,5 @@ pub const BYTES_PER_LABEL: usize = 128 << 10;
 pub const SUMMARY_BYTES: usize = 1 << 30;
 
 pub fn exceeded(message: String) -> Error {
-    Error::input("too-large", message).hint("check that the input holds the reports of one run, and nothing else")
+    Error::new(ErrorCode::TooLarge, message).hint("check that the input holds the reports of one run, and nothing else")
 }

@@ -6,10 +6,10 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::model::{Fleet, ids};
+use super::model::Fleet;
 use super::node::Kind;
 use crate::stack::document::Format;
-use crate::stack::{Error, Finding, Report, Status};
+use crate::stack::{Error, Finding, FindingId, Report, Status};
 
 /// How a launcher's note ends where gpuenv found a failure, or under `--strict` anything short of a pass.
 pub const EXITED_WITH_A_VERDICT: &str = "exit code 1";
@@ -86,7 +86,7 @@ impl Message {
     }
 
     fn foreign(summary: &str) -> Self {
-        let finding = Finding::new(Status::Fail, ids::UNREADABLE, "", shortened(summary));
+        let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary));
         Self::Foreign(Box::new(
             finding.fix(format!("if it is no node's, leave it out of the input; else {TRY_BY_HAND}")),
         ))
@@ -94,14 +94,14 @@ impl Message {
 
     /// The message is kept whole, since it names a path.
     pub fn of_error(error: &Error) -> Self {
-        let finding = Finding::new(Status::Fail, ids::UNREADABLE, "", &error.message);
+        let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", &error.message);
         Self::Fault(Box::new(Finding { fix: Vec::from_iter(error.hint.clone()), ..finding }))
     }
 
     /// For an expected node that nothing was heard of, where a part of the input was not read.
     pub fn may_be_in(path: &str) -> Self {
         let summary = format!("its report may be in {path}, which was not read");
-        let finding = Finding::new(Status::Fail, ids::UNREADABLE, "", summary);
+        let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", summary);
         Self::Fault(Box::new(finding.fix("make that path readable or leave it out, and run `gpuenv fleet` again")))
     }
 
@@ -126,18 +126,19 @@ impl Message {
     }
 
     pub fn unreadable(summary: &str, fix: &str) -> Self {
-        Self::Fault(Box::new(Finding::new(Status::Fail, ids::UNREADABLE, "", shortened(summary)).fix(fix)))
+        Self::Fault(Box::new(Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary)).fix(fix)))
     }
 
     /// For a node that has reported, and whose command then crashed or hung.
     pub fn cut_short(note: &str) -> Self {
         let summary = shortened(&format!("a further report may be lost, as the launcher says: {note}"));
-        let finding = Finding::new(Status::Fail, ids::NO_REPORT, "", summary);
+        let finding = Finding::new(Status::Fail, FindingId::FleetNoReport, "", summary);
         Self::Fault(Box::new(finding.fix("run the same command on that node and see how it ends")))
     }
 
     pub fn silence(reason: &str) -> Self {
-        let finding = Finding::new(Status::Fail, ids::NO_REPORT, "", shortened(&format!("sent no report: {reason}")));
+        let finding =
+            Finding::new(Status::Fail, FindingId::FleetNoReport, "", shortened(&format!("sent no report: {reason}")));
         Self::Fault(Box::new(finding.fix("check that the node is up and can be reached, and that it has gpuenv")))
     }
 }

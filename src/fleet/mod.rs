@@ -21,9 +21,9 @@ mod summary;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 pub use compare::Rules;
-pub use model::{Cause, Drift, Fleet, Group, NodeReport, ids};
+pub use model::{Cause, Drift, Fleet, Group, NodeReport};
 use reference::Baseline;
 use roster::Roster;
 
@@ -46,7 +46,7 @@ pub fn survey(request: &Request) -> Result<Fleet> {
     input::read(request.paths, request.skip, &mut |delivery| roster.take(delivery))?;
     roster.add_stale_reports();
     if roster.is_empty() && request.expected.is_empty() {
-        return Err(Error::input("no-reports", "the input holds no reports")
+        return Err(Error::new(ErrorCode::NoReports, "the input holds no reports")
             .hint("save each node's `gpuenv doctor --json` in a directory, or pipe them in"));
     }
     let baseline = request.baseline.map(|baseline| Baseline::find(baseline, &roster)).transpose()?;

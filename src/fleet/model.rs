@@ -7,21 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::node::Kind;
 use crate::stack::document::Format;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-/// The findings that only a view of the whole fleet can raise.
-pub mod ids {
-    pub const NO_REPORT: &str = "fleet.no-report";
-    pub const UNREADABLE: &str = "fleet.unreadable";
-    pub const STALE: &str = "fleet.stale";
-    pub const CLOCK: &str = "fleet.clock";
-    pub const DUPLICATE: &str = "fleet.duplicate";
-    pub const DRIFT: &str = "fleet.drift";
-    pub const SLOW: &str = "fleet.slow";
-    pub const LOCK: &str = "fleet.lock";
-    /// As a failure, each of these stands for a report that was lost.
-    pub const OF_LOST_REPORTS: [&str; 3] = [NO_REPORT, UNREADABLE, STALE];
-}
+/// As a failure, each of these findings stands for a report that was lost.
+pub const LOST_REPORT_IDS: [FindingId; 3] =
+    [FindingId::FleetNoReport, FindingId::FleetUnreadable, FindingId::FleetStale];
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
@@ -72,7 +62,7 @@ pub struct Group {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Drift {
     /// `fleet.drift`, `fleet.slow` or `fleet.lock`.
-    pub id: String,
+    pub id: FindingId,
     pub key: String,
     /// Null where the reference has no such key.
     pub expected: Option<String>,
@@ -88,7 +78,7 @@ pub struct Drift {
 /// A finding id with all the nodes that have it. Its text is that of the first of its cases.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
-    pub id: String,
+    pub id: FindingId,
     pub status: Status,
     pub summary: String,
     pub fix: Vec<String>,

@@ -2,16 +2,44 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
 
 use super::message::EXITED_WITH_A_VERDICT;
-use super::model::ids;
-use crate::stack::{Finding, Report, Status, word_enum};
+use crate::stack::{Finding, FindingId, Report, Status, parse_keyword};
 
-word_enum! {
-    /// The commands whose reports describe a node.
-    Kind, "kind" {
-        Doctor = "doctor",
-        Verify = "verify",
+/// The commands whose reports describe a node.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Kind {
+    Doctor,
+    Verify,
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("kind", text)
     }
 }
 
@@ -54,7 +82,7 @@ impl Node {
         self.is_unchecked |= report.status == Status::Skip || found == Status::Skip;
         if report.status >= Status::Warn && report.status > found {
             let summary = format!("the {kind} report's status is {}, but none of its findings is", report.status);
-            self.findings.push(Finding::new(report.status, ids::UNREADABLE, "", summary));
+            self.findings.push(Finding::new(report.status, FindingId::FleetUnreadable, "", summary));
         }
         for mut finding in report.findings {
             for (name, value) in std::mem::take(&mut finding.measured) {
@@ -83,7 +111,7 @@ impl Node {
     pub fn has_lost_a_report(&self) -> bool {
         self.findings
             .iter()
-            .any(|finding| finding.status >= Status::Warn && ids::OF_LOST_REPORTS.contains(&&*finding.id))
+            .any(|finding| finding.status >= Status::Warn && super::model::LOST_REPORT_IDS.contains(&&finding.id))
     }
 
     /// Whether its findings account for a launcher's note.

@@ -10,7 +10,7 @@ use super::model::Fleet;
 use super::node::{Kind, Node, Profile};
 use super::roster::{NameIndex, Roster};
 use super::source::Delivery;
-use crate::stack::{Error, Result, Version, lookup};
+use crate::stack::{Error, ErrorCode, Result, Version, lookup};
 
 /// Whether less of a figure is better, as its name's unit tells. `None` for a figure that is no speed.
 pub fn lower_is_better(figure: &str) -> Option<bool> {
@@ -122,13 +122,13 @@ impl Baseline {
 }
 
 fn refusal(message: String) -> Error {
-    Error::input("bad-baseline", message).hint(
+    Error::new(ErrorCode::BadBaseline, message).hint(
         "--baseline takes a node's name, its report, a directory of earlier reports, or an earlier `fleet --json`",
     )
 }
 
 fn unreadable(cause: &str) -> Error {
-    Error::input("bad-baseline", format!("the baseline is not whole: {cause}"))
+    Error::new(ErrorCode::BadBaseline, format!("the baseline is not whole: {cause}"))
         .hint("check the path and its permissions, and keep only reports there")
 }
 

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use super::age::{self, Age};
 use super::message::Message;
-use super::model::ids;
 use super::node::{Kind, Node, Profile};
 use super::source::Delivery;
 use super::{hostlist, limits};
-use crate::stack::{Error, Finding, Report, Result, Status, Timestamp};
+use crate::stack::{Error, Finding, FindingId, Report, Result, Status, Timestamp};
 
 #[derive(Default)]
 pub struct Roster {
@@ -148,10 +147,11 @@ impl Roster {
 
     fn mark_duplicate(&mut self, at: usize, place: Option<&str>) {
         let node = &mut self.nodes[at];
-        if node.findings.iter().all(|finding| finding.id != ids::DUPLICATE) {
-            let finding = Finding::new(Status::Warn, ids::DUPLICATE, "", "several reports carry this host name")
-                .evidence(place.unwrap_or(&node.place))
-                .fix("run one task a node, leave old reports out, and give each node a name of its own");
+        if node.findings.iter().all(|finding| finding.id != FindingId::FleetDuplicate) {
+            let finding =
+                Finding::new(Status::Warn, FindingId::FleetDuplicate, "", "several reports carry this host name")
+                    .evidence(place.unwrap_or(&node.place))
+                    .fix("run one task a node, leave old reports out, and give each node a name of its own");
             node.findings.push(finding);
         }
     }

@@ -10,7 +10,7 @@ use super::limits;
 use super::message::{EXITED_WITH_A_VERDICT, Message, host_in, starts_a_summary};
 use super::roster::NameIndex;
 use super::split::{Content, Piece, Splitter};
-use crate::stack::{Error, Result, Timestamp};
+use crate::stack::{Error, ErrorCode, Result, Timestamp};
 
 pub type Deliver<'a> = &'a mut dyn FnMut(Delivery) -> Result<()>;
 
@@ -256,7 +256,7 @@ impl<'a> Source<'a> {
 
     fn fail(self, cause: &io::Error) -> Result<()> {
         let message = format!("{} cannot be read: {cause}", self.name);
-        self.give_up(Error::input("unreadable-file", message).hint("check the path and its permissions"))
+        self.give_up(Error::new(ErrorCode::UnreadableFile, message).hint("check the path and its permissions"))
     }
 
     fn refuse(self, reason: &str) -> Result<()> {

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::hostlist::fold;
-use super::model::{Case, Cause, Counts, Drift, Fleet, Group, NodeReport, ids};
+use super::model::{Case, Cause, Counts, Drift, Fleet, Group, NodeReport};
 use super::node::Node;
 use crate::stack::document::Format;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 /// Unlike among a node's findings, here one node that was not checked keeps the whole from being `ok`.
 const MOST_PRESSING_FIRST: [Status; 4] = [Status::Fail, Status::Warn, Status::Skip, Status::Ok];
@@ -54,10 +54,10 @@ fn equal_nodes(nodes: &[Node]) -> Vec<Vec<usize>> {
 }
 
 /// What must be equal for two nodes to have the same problem.
-fn signature(finding: &Finding) -> (&str, &str) {
-    match finding.id.as_str() {
-        ids::DRIFT => (&finding.id, &finding.summary),
-        _ => (&finding.id, &finding.subject),
+fn signature(finding: &Finding) -> (FindingId, &str) {
+    match finding.id {
+        FindingId::FleetDrift => (finding.id, &finding.summary),
+        _ => (finding.id, &finding.subject),
     }
 }
 
@@ -91,11 +91,11 @@ fn counts(groups: &[Group]) -> Counts {
 type Wordings<'a> = BTreeMap<(&'a str, &'a [String]), Vec<&'a str>>;
 
 fn causes(nodes: &[Node]) -> Vec<Cause> {
-    let mut causes: BTreeMap<(Status, &str), Wordings> = BTreeMap::new();
+    let mut causes: BTreeMap<(Status, FindingId), Wordings> = BTreeMap::new();
     for node in nodes {
         for finding in node.findings.iter().filter(|finding| finding.status != Status::Info && finding.cause.is_none())
         {
-            let wordings = causes.entry((finding.status, &finding.id)).or_default();
+            let wordings = causes.entry((finding.status, finding.id)).or_default();
             wordings.entry((&finding.summary, &finding.fix)).or_default().push(&node.name);
         }
     }
@@ -105,7 +105,7 @@ fn causes(nodes: &[Node]) -> Vec<Cause> {
     causes
 }
 
-fn cause(status: Status, id: &str, wordings: Wordings) -> Option<Cause> {
+fn cause(status: Status, id: FindingId, wordings: Wordings) -> Option<Cause> {
     let names: BTreeSet<&str> = wordings.values().flatten().copied().collect();
     let case = |((summary, fix), mut names): ((&str, &[String]), Vec<&str>)| {
         names.dedup();
@@ -114,7 +114,7 @@ fn cause(status: Status, id: &str, wordings: Wordings) -> Option<Cause> {
     let mut cases: Vec<Case> = wordings.into_iter().map(case).collect();
     cases.sort_by_key(|case| Reverse(case.count));
     let (summary, fix) = cases.first().map(|commonest| (commonest.summary.clone(), commonest.fix.clone()))?;
-    Some(Cause { id: id.to_owned(), status, summary, fix, count: names.len(), nodes: fold(names), cases })
+    Some(Cause { id, status, summary, fix, count: names.len(), nodes: fold(names), cases })
 }
 
 fn node_report(node: Node, group: usize) -> NodeReport {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::stack::{Error, Finding, Status};
+use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
 
 /// A path that is there and could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -100,12 +100,12 @@ impl Problem {
     pub fn finding(&self) -> Finding {
         let status = if self.trouble == Trouble::Denied { Status::Skip } else { Status::Warn };
         let summary = format!("{self}, so it was not checked");
-        Finding::new(status, "os.unreadable", self.path.to_string_lossy(), summary).fix(self.advice())
+        Finding::new(status, FindingId::OsUnreadable, self.path.to_string_lossy(), summary).fix(self.advice())
     }
 
     /// For a command that cannot go on without it. `consequence` follows the word "so".
     pub fn error(&self, consequence: &str) -> Error {
-        Error::input("unreadable-file", format!("{self}, so {consequence}")).hint(self.advice())
+        Error::new(ErrorCode::UnreadableFile, format!("{self}, so {consequence}")).hint(self.advice())
     }
 
     pub fn advice(&self) -> String {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Facts;
 use super::variables::JUDGED;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use addresses::Scrambler;
 use devices::DeviceNames;
 use words::Placeholders;
@@ -57,7 +57,7 @@ impl Text {
 }
 
 pub fn redact(facts: &Facts) -> Result<Facts> {
-    let failed = |cause: serde_json::Error| Error::broken("redact", format!("could not redact: {cause}"));
+    let failed = |cause: serde_json::Error| Error::new(ErrorCode::Redact, format!("could not redact: {cause}"));
     let (schema, mut tree) = (schemars::schema_for!(Facts).to_value(), serde_json::to_value(facts).map_err(failed)?);
     let mut redactor = Redactor::new(facts, &schema["$defs"]);
     redactor.walk(&mut tree, &schema, "Facts", "");

@@ -4,7 +4,7 @@ use super::identity::key_of;
 use super::{Stock, make};
 use crate::host::software::Install;
 use crate::recipe::{Placeholders, Recipe, Source};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::{Package, Receipt, Reuse};
 
 /// It covers every link, so a change to the host's copy gives a new package.
@@ -24,15 +24,16 @@ pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Packag
         let Ok(Some(earlier)) = store.package(&id) else { continue };
         if let Some(file) = earlier.receipt.cut_short_on_host(&earlier.prefix)? {
             let message = format!("the host's {} has a damaged file, {}", earlier.receipt.title(), file.display());
-            return Err(
-                Error::broken("incomplete", message).hint("reinstall it on the host, or add --fresh to do without it")
-            );
+            return Err(Error::new(ErrorCode::Incomplete, message)
+                .hint("reinstall it on the host, or add --fresh to do without it"));
         }
     }
     if let Some(character) = recipe.refused_in(store.path()) {
         let message =
             format!("{} does not work under a path with `{character}`, as the store's is", recipe.component.title());
-        return Err(Error::input("store-path", message).hint("GPUENV_HOME chooses another directory for the store"));
+        return Err(
+            Error::new(ErrorCode::StorePath, message).hint("GPUENV_HOME chooses another directory for the store")
+        );
     }
     let draft = store.draft(&key)?;
     make::link_host(recipe, install, draft.prefix())?;
@@ -44,7 +45,7 @@ pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Packag
         built_for: install.built_for.clone(),
         cuda_aware: install.cuda_aware,
         env: values.fill_values(&recipe.env),
-        ..Receipt::new(install.component, &install.version, Source::Host.name())
+        ..Receipt::new(install.component, &install.version, Source::Host.into_str())
     };
     stock.publish(draft, receipt)
 }

@@ -66,7 +66,7 @@ impl Installer<'_> {
         let mut values = values.clone();
         values.set("prefix", Receipt::PREFIX);
         let bound: Vec<&Package> = self.bound_to(step, plan).iter().filter_map(|need| made.get(need)).collect();
-        let toolkit = bound.iter().find(|package| package.receipt.component == Component::Cuda);
+        let toolkit = bound.iter().find(|package| package.receipt.component == Component::CUDA);
         Receipt {
             build: step.build.clone(),
             options: step.options.clone(),
@@ -78,7 +78,7 @@ impl Installer<'_> {
             built_for: build.built_for.clone().or_else(|| Some(toolkit?.receipt.version.truncated(2))),
             cuda_aware: step.cuda_aware,
             env: values.fill_values(recipe.env.iter().chain(&build.env)),
-            ..Receipt::new(step.component, &step.version, step.source.name())
+            ..Receipt::new(step.component, &step.version, step.source.into_str())
         }
     }
 }

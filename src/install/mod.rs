@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use crate::host::Variables;
 use crate::plan::{Plan, Step};
 use crate::recipe::{Build, Recipes, Source};
-use crate::stack::{Component, Error, Result};
+use crate::stack::{Component, Error, ErrorCode, Result};
 use crate::store::{Contents, Member, Package, Reuse, Store};
 use fetch::{Fetched, Fetcher};
 
@@ -62,7 +62,7 @@ impl Installer<'_> {
             let packages = in_parallel(batch, make).into_iter().collect::<Result<Vec<_>>>()?;
             made.extend(packages.into_iter().map(|package| (package.receipt.component, package)));
         }
-        contents(plan, &made).ok_or_else(|| Error::broken("plan", "the plan's steps wait for each other"))
+        contents(plan, &made).ok_or_else(|| Error::new(ErrorCode::Plan, "the plan's steps wait for each other"))
     }
 
     /// What the environment would hold, where the store has all of it already. It refuses as `install` would.

@@ -9,7 +9,7 @@ use super::{Installer, Made};
 use crate::plan::{Plan, Step};
 use crate::process;
 use crate::recipe::{Build, Source};
-use crate::stack::{Component, Error, Result, Version};
+use crate::stack::{Component, Error, ErrorCode, Result, Version};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -20,8 +20,8 @@ impl Installer<'_> {
         if let Some(arch) =
             plan.target.arch.as_ref().filter(|arch| *arch != std::env::consts::ARCH && !steps.is_empty())
         {
-            return Err(Error::input(
-                "other-arch",
+            return Err(Error::new(
+                ErrorCode::OtherArch,
                 format!("the plan is for {arch}, and this machine is {}", std::env::consts::ARCH),
             )
             .hint("run `gpuenv lock` and `gpuenv bundle` here, and install on a machine of that kind"));
@@ -30,9 +30,9 @@ impl Installer<'_> {
             (self.unfit_paths(&steps), self.missing_programs(&steps, plan), self.lack_of_space(&steps)?);
         let error = match (paths.is_empty(), programs.is_empty(), &space) {
             (true, true, None) => return Ok(()),
-            (true, true, Some(_)) => |message| Error::broken("disk-full", message),
-            (true, false, _) => |message| Error::input("missing-tools", message),
-            (false, ..) => |message| Error::input("store-path", message),
+            (true, true, Some(_)) => |message| Error::new(ErrorCode::DiskFull, message),
+            (true, false, _) => |message| Error::new(ErrorCode::MissingTools, message),
+            (false, ..) => |message| Error::new(ErrorCode::StorePath, message),
         };
         let hints = [
             (!programs.is_empty()).then_some(

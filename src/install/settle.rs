@@ -6,7 +6,7 @@ use super::fetch::Obstacle;
 use super::{Installer, in_parallel};
 use crate::plan::{History, Lock, Pinning, Plan, Planner, Step};
 use crate::recipe::Source;
-use crate::stack::{Component, Error, Result};
+use crate::stack::{Component, Error, ErrorCode, Result};
 use crate::store::Receipt;
 
 /// Where the exact files of a step may be known from.
@@ -39,7 +39,7 @@ impl Installer<'_> {
             let planner = Planner { history: &history, ..*planner };
             let mut plan = match planner.plan() {
                 Ok(plan) if plan.fits() || !planner.fits_with_all_sources() => plan,
-                Err(error) if error.code != "unavailable" => return Err(error),
+                Err(error) if error.code != ErrorCode::Unavailable => return Err(error),
                 Err(_) if !planner.fits_with_all_sources() => {
                     return Planner { history: &History { closed: Vec::new(), ..history.clone() }, ..planner }.plan();
                 }
@@ -122,8 +122,8 @@ impl Installer<'_> {
         if obstacles.is_empty() {
             let names: Vec<&str> = clients.iter().map(|(name, _)| *name).collect();
             let ways: Vec<&str> = clients.iter().map(|(_, way)| *way).collect();
-            return Error::input(
-                "missing-client",
+            return Error::new(
+                ErrorCode::MissingClient,
                 format!("this stack needs {}, which cannot be found", names.join(" or ")),
             )
             .hint(ways.join("\n"));
@@ -139,7 +139,7 @@ impl Installer<'_> {
         }
         hints.extend(obstacles.iter().filter_map(|obstacle| nearest_within_reach(planner, obstacle.pick.component)));
         hints.extend(clients.iter().map(|(name, way)| format!("{name} was not found, and may have it: {way}")));
-        Error::broken("unreachable", format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
+        Error::new(ErrorCode::Unreachable, format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 
 use super::{Matrix, Strength, Verdict};
 use crate::stack::document::Document;
-use crate::stack::{Component, Key, Stack};
+use crate::stack::{Component, FindingId, Key, Stack};
 
 fn built_in() -> Matrix {
     Matrix::load(&[]).unwrap()
@@ -36,11 +36,11 @@ fn unknown_references(matrix: &Matrix) -> Vec<String> {
         let keys = rule.keys().collect::<BTreeSet<Key>>().into_iter();
         keys.flat_map(move |key| rule.bounds(key).map(move |bound| (key, bound)))
     });
-    let releases = Component::ALL.iter().flat_map(|component| matrix.releases(*component));
-    let by_releases = releases.filter_map(|release| Some((Key::Driver, release.paired_driver.as_ref()?)));
+    let releases = Component::all().flat_map(|component| matrix.releases(component));
+    let by_releases = releases.filter_map(|release| Some((Key::DRIVER, release.paired_driver.as_ref()?)));
     let unknown = by_rules.chain(by_releases).filter(|(key, version)| {
         key.releases_of().is_some_and(|component| {
-            let is_of_branch = |known| component == Component::Driver && version.starts_with(known);
+            let is_of_branch = |known| component == Component::DRIVER && version.starts_with(known);
             !matrix.releases(component).any(|one| one.version.starts_with(version) || is_of_branch(&one.version))
         })
     });
@@ -77,10 +77,10 @@ fn no_built_in_entry_replaces_another() {
 #[test]
 fn every_toolkit_has_a_driver_floor_and_compiler_ceilings() {
     let matrix = built_in();
-    for release in matrix.releases(Component::Cuda) {
-        for (key, value) in [(Key::Driver, "418"), (Key::Gcc, "99"), (Key::Clang, "99")] {
+    for release in matrix.releases(Component::CUDA) {
+        for (key, value) in [(Key::DRIVER, "418"), (Key::Gcc, "99"), (Key::Clang, "99")] {
             let mut stack = Stack::default();
-            stack.set(Key::Cuda, release.version.clone());
+            stack.set(Key::CUDA, release.version.clone());
             stack.set(key, value.parse().ok());
             let fails = matrix.rules.iter().filter(|rule| rule.strength == Strength::Required);
             assert_eq!(fails.filter(|rule| rule.verdict(&stack) == Verdict::Broken).count(), 1, "{stack:?}");
@@ -91,18 +91,18 @@ fn every_toolkit_has_a_driver_floor_and_compiler_ceilings() {
 #[test]
 fn a_toolkit_gets_the_ptx_warning_on_just_the_branches_below_its_minor() {
     let matrix = built_in();
-    for cuda in matrix.releases(Component::Cuda) {
-        for driver in matrix.releases(Component::Driver) {
+    for cuda in matrix.releases(Component::CUDA) {
+        for driver in matrix.releases(Component::DRIVER) {
             let mut stack = Stack::default();
-            stack.set(Key::Cuda, cuda.version.clone());
-            stack.set(Key::Driver, driver.version.clone());
+            stack.set(Key::CUDA, cuda.version.clone());
+            stack.set(Key::DRIVER, driver.version.clone());
             let ceiling = driver.cuda.as_ref().unwrap();
             let wanted = match cuda.version.truncated(2) {
                 toolkit if toolkit <= *ceiling => None,
-                toolkit if toolkit.major() == ceiling.major() => Some("cuda.ptx"),
-                _ => Some("cuda.driver-too-old"),
+                toolkit if toolkit.major() == ceiling.major() => Some(FindingId::CudaPtx),
+                _ => Some(FindingId::CudaDriverTooOld),
             };
-            let raised: Vec<&str> = matrix.breaches(&stack, &[]).iter().map(|one| one.rule.finding.as_str()).collect();
+            let raised: Vec<_> = matrix.violations(&stack, &[]).iter().map(|one| one.rule.finding).collect();
             assert_eq!(raised, Vec::from_iter(wanted), "CUDA {} on {}", cuda.version, driver.version);
         }
     }
@@ -136,9 +136,9 @@ fn names_as_the_driver_prints_them_give_the_right_gpu() {
 #[test]
 fn the_judge_says_which_versions_are_newer_than_the_matrix() {
     let mut stack = Stack::default();
-    stack.set(Key::Driver, "620.70.06".parse().ok());
-    stack.set(Key::Cuda, "99.0".parse().ok());
+    stack.set(Key::DRIVER, "620.70.06".parse().ok());
+    stack.set(Key::CUDA, "99.0".parse().ok());
     let findings = built_in().judge(&stack, &[]);
-    let not_known = findings.iter().filter(|finding| finding.id == "stack.release");
+    let not_known = findings.iter().filter(|finding| finding.id == FindingId::StackRelease);
     assert_eq!(not_known.map(|finding| finding.subject.as_str()).collect::<Vec<_>>(), ["cuda"]);
 }

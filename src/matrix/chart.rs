@@ -10,7 +10,7 @@ use crate::stack::document::Format;
 use crate::stack::{Component, Key, Stack, Version};
 
 /// What a release stands on, and so what is charted for it.
-const FOOTING: [Key; 5] = [Key::Driver, Key::Cuda, Key::Gcc, Key::Clang, Key::Gpu];
+const FOOTING: [Key; 5] = [Key::DRIVER, Key::CUDA, Key::Gcc, Key::Clang, Key::Gpu];
 
 /// What `gpuenv matrix` prints.
 #[derive(Serialize, JsonSchema)]
@@ -48,13 +48,13 @@ impl Matrix {
     /// The whole matrix, or what concerns one component or `gpu`.
     pub fn chart(&self, only: Option<Key>) -> Chart {
         let is_shown = |key: Key| only.is_none_or(|only| only == key);
-        let components = Component::ALL.iter().filter(|component| is_shown(Key::from(**component)));
+        let components = Component::all().filter(|component| is_shown(Key::from(*component)));
         let mut gpus: Vec<GpuModel> = self.gpus.iter().filter(|_| is_shown(Key::Gpu)).cloned().collect();
         gpus.sort_by_key(|model| (model.capability.clone(), model.class));
         Chart {
             format: Format,
             kind: "matrix",
-            releases: components.flat_map(|component| self.rows(*component)).collect(),
+            releases: components.flat_map(|component| self.rows(component)).collect(),
             rules: self.rules.iter().filter(|rule| rule.compared().into_iter().any(is_shown)).cloned().collect(),
             gpus,
         }
@@ -102,7 +102,7 @@ impl Matrix {
         let keys = rules
             .iter()
             .flat_map(|rule| rule.need.keys())
-            .filter(|key| key.component() > Some(Component::Driver) && *key != own);
+            .filter(|key| key.component() > Some(Component::DRIVER) && *key != own);
         keys.map(|key| (key, spans(&rules, stack, key, &self.scale(key)))).collect()
     }
 

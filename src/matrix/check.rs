@@ -2,17 +2,17 @@
 
 use serde_json::json;
 
-use super::judge::Breach;
-use super::mend::Mend;
+use super::adjustment::Adjustment;
+use super::judge::Violation;
 use super::typed::RELEASE;
 use super::{Matrix, Rule, Strength};
 use crate::stack::{Finding, GpuKind, Key, Report, Stack, Status};
 
 impl Matrix {
-    /// Like [`Matrix::judge`], with the changes that mend each rule, and without rules about nothing that was typed.
+    /// Like [`Matrix::judge`], with the changes that adjustment each rule, and without rules about nothing that was typed.
     pub fn check(&self, stack: &Stack, gpus: &[GpuKind]) -> Report {
-        let with_mends = |breach: &Breach| self.with_mends(breach, stack, gpus);
-        let mut findings: Vec<Finding> = self.breaches(stack, gpus).iter().map(with_mends).collect();
+        let with_mends = |violation: &Violation| self.with_mends(violation, stack, gpus);
+        let mut findings: Vec<Finding> = self.violations(stack, gpus).iter().map(with_mends).collect();
         let not_known = self.all_not_known(stack, gpus);
         let all_known = not_known.is_empty();
         findings.extend(not_known);
@@ -27,7 +27,7 @@ impl Matrix {
         }
         report.stack = stack.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         report.stack.retain(|key, _| key != Key::Mpi.name() && key != Key::CudaHeader.name());
-        if stack.version(Key::Gdrdrv) == stack.version(Key::Gdrcopy).map(|release| release.padded(3)).as_ref() {
+        if stack.version(Key::Gdrdrv) == stack.version(Key::GDRCOPY).map(|release| release.padded(3)).as_ref() {
             report.stack.remove(Key::Gdrdrv.name());
         }
         let capabilities: Vec<&str> = gpus.iter().filter_map(|gpu| Some(gpu.capability.as_ref()?.as_str())).collect();
@@ -37,9 +37,13 @@ impl Matrix {
         report
     }
 
-    /// The changes of one version that mend the rule behind a finding of [`Matrix::judge`].
+    /// The changes of one version that adjustment the rule behind a finding of [`Matrix::judge`].
     pub fn advice_for(&self, finding: &Finding, stack: &Stack, gpus: &[GpuKind]) -> Vec<String> {
-        self.rule_of(finding).iter().flat_map(|rule| self.mends(rule, stack, gpus)).map(|mend| advice(&mend)).collect()
+        self.rule_of(finding)
+            .iter()
+            .flat_map(|rule| self.adjustments(rule, stack, gpus))
+            .map(|adjustment| advice(&adjustment))
+            .collect()
     }
 
     fn all_not_known(&self, stack: &Stack, gpus: &[GpuKind]) -> Vec<Finding> {
@@ -51,13 +55,14 @@ impl Matrix {
         gpus.iter().filter_map(|gpu| self.not_known(Key::Gpu, gpu.capability.as_ref()?))
     }
 
-    fn with_mends(&self, breach: &Breach, stack: &Stack, gpus: &[GpuKind]) -> Finding {
-        let mut finding = breach.finding();
-        if breach.rule.strength > Strength::Suggested {
-            let mends = self.mends(breach.rule, stack, gpus);
-            let changes = mends.iter().map(|mend| json!({ "key": mend.key, "version": mend.version }));
+    fn with_mends(&self, violation: &Violation, stack: &Stack, gpus: &[GpuKind]) -> Finding {
+        let mut finding = violation.finding();
+        if violation.rule.strength > Strength::Suggested {
+            let adjustments = self.adjustments(violation.rule, stack, gpus);
+            let changes =
+                adjustments.iter().map(|adjustment| json!({ "key": adjustment.key, "version": adjustment.version }));
             finding.details.insert("changes".to_owned(), changes.collect());
-            finding.fix.splice(..0, mends.iter().map(advice));
+            finding.fix.splice(..0, adjustments.iter().map(advice));
         }
         finding
     }
@@ -67,7 +72,7 @@ fn is_about(rule: &Rule, stack: &Stack) -> bool {
     rule.compared().into_iter().any(|key| stack.get(key).is_some())
 }
 
-fn advice(mend: &Mend) -> String {
-    let caution = mend.brings.map(|rule| format!(" (with a warning: {})", rule.summary)).unwrap_or_default();
-    format!("Use {} {}{caution}", mend.key.title(), mend.version)
+fn advice(adjustment: &Adjustment) -> String {
+    let caution = adjustment.brings.map(|rule| format!(" (with a warning: {})", rule.summary)).unwrap_or_default();
+    format!("Use {} {}{caution}", adjustment.key.title(), adjustment.version)
 }

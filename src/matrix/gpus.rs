@@ -1,10 +1,13 @@
 //! From a PCI id, a product name or `sm_90` to the kind of GPU.
 
+use std::str::FromStr;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
 use super::Matrix;
-use crate::stack::{Error, GpuClass, GpuId, GpuKind, Result, Version, nearest, word_enum};
+use crate::stack::{Error, ErrorCode, GpuClass, GpuId, GpuKind, Result, Version, nearest, parse_keyword};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,13 +22,37 @@ pub struct GpuModel {
     pub cite: String,
 }
 
-word_enum! {
-    /// A use of NVLink that changes what a sound node looks like.
-    Nvlink, "use of NVLink" {
-        /// It reaches its CPU that way, and shows a PCIe link of one lane that carries no data.
-        ToCpu = "to-cpu",
-        /// Its board's switches are managed through an adapter, and show no PCI function.
-        Bridged = "bridged",
+/// A use of NVLink that changes what a sound node looks like.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Nvlink {
+    /// It reaches its CPU that way, and shows a PCIe link of one lane that carries no data.
+    ToCpu,
+    /// Its board's switches are managed through an adapter, and show no PCI function.
+    Bridged,
+}
+
+impl FromStr for Nvlink {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("use of NVLink", text)
     }
 }
 
@@ -107,7 +134,7 @@ impl Matrix {
         let kind = self.gpu_kind(&GpuId { name: Some(text.trim().to_uppercase()), ..GpuId::default() });
         let mut by_word = text.split([' ', '/', '+', ';']).filter_map(|word| Some(&self.gpu_named(word)?.capability));
         if by_word.next().is_some_and(|first| by_word.any(|other| other != first)) {
-            return Err(Error::input("unknown-gpu", format!("`{text}` names more than one GPU"))
+            return Err(Error::new(ErrorCode::UnknownGpu, format!("`{text}` names more than one GPU"))
                 .hint("put a comma between them"));
         }
         if kind.capability.is_some() {
@@ -115,7 +142,7 @@ impl Matrix {
         }
         let near = nearest(text, self.gpus.iter().flat_map(|model| &model.names).map(String::as_str));
         let guess = near.map(|name| format!("did you mean {name}? Otherwise ")).unwrap_or_default();
-        Err(Error::input("unknown-gpu", format!("`{text}` is not a known GPU"))
+        Err(Error::new(ErrorCode::UnknownGpu, format!("`{text}` is not a known GPU"))
             .hint(format!("{guess}give its compute capability, such as sm_90")))
     }
 

@@ -9,30 +9,30 @@ use crate::stack::{Finding, GpuKind, Key, Stack, Status};
 pub const NEEDS: &str = "needs";
 
 /// A broken rule, and the stack (with one kind of GPU) that breaks it.
-pub struct Breach<'a> {
+pub struct Violation<'a> {
     pub rule: &'a Rule,
     pub stack: Stack,
 }
 
 impl Matrix {
     /// The broken rules that are worth showing, strongest first.
-    pub fn breaches(&self, stack: &Stack, gpus: &[GpuKind]) -> Vec<Breach<'_>> {
+    pub fn violations(&self, stack: &Stack, gpus: &[GpuKind]) -> Vec<Violation<'_>> {
         let stacks = GpuKind::each_in(gpus, stack);
-        let breach = |rule| {
+        let violation = |rule| {
             let stack = stacks.iter().find(|stack| Rule::verdict(rule, stack) == Verdict::Broken)?;
-            Some(Breach { rule, stack: stack.clone() })
+            Some(Violation { rule, stack: stack.clone() })
         };
-        let mut breaches: Vec<Breach> = self.rules.iter().filter_map(breach).collect();
-        let broken: Vec<&Rule> = breaches.iter().map(|breach| breach.rule).collect();
-        breaches.retain(|breach| !broken.iter().any(|other| hides(other, breach.rule)));
-        breaches.sort_by_key(|breach| std::cmp::Reverse(breach.rule.strength));
-        breaches
+        let mut violations: Vec<Violation> = self.rules.iter().filter_map(violation).collect();
+        let broken: Vec<&Rule> = violations.iter().map(|violation| violation.rule).collect();
+        violations.retain(|violation| !broken.iter().any(|other| hides(other, violation.rule)));
+        violations.sort_by_key(|violation| std::cmp::Reverse(violation.rule.strength));
+        violations
     }
 
     /// Broken rules, then a `skip` for each version that is newer than the matrix, then one `skip` for each finding
     /// id that could not be checked and one `ok` for each that holds.
     pub fn judge(&self, stack: &Stack, gpus: &[GpuKind]) -> Vec<Finding> {
-        let mut findings: Vec<Finding> = self.breaches(stack, gpus).iter().map(Breach::finding).collect();
+        let mut findings: Vec<Finding> = self.violations(stack, gpus).iter().map(Violation::finding).collect();
         findings.extend(self.beyond(stack));
         findings.extend(self.gpus_not_known(gpus));
         findings.extend(self.unbroken(stack, gpus, |_, _| true));
@@ -62,7 +62,7 @@ fn hides(stronger: &Rule, weaker: &Rule) -> bool {
     stronger.strength > weaker.strength && (stronger.finding == weaker.finding || same_keys)
 }
 
-impl Breach<'_> {
+impl Violation<'_> {
     pub fn finding(&self) -> Finding {
         let rule = self.rule;
         let mut finding = about(rule, rule.strength.status(), rule.summary.clone()).evidence(values(rule, &self.stack));
@@ -86,7 +86,7 @@ fn about(rule: &Rule, status: Status, summary: String) -> Finding {
     Finding {
         rule: Some(rule.name.clone()),
         cite: Some(rule.cite.clone()),
-        ..Finding::new(status, &rule.finding, subject, summary)
+        ..Finding::new(status, rule.finding, subject, summary)
     }
 }
 

@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::{GpuModel, Matrix, Release, Rule};
 use crate::stack::document::{Document, Format};
-use crate::stack::{Component, Requirement, Result, Version};
+use crate::stack::{Component, Definition, Requirement, Result, Version};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix");
 
@@ -20,6 +20,8 @@ static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix");
 pub struct MatrixFile {
     #[serde(rename = "format")]
     _format: Format,
+    #[serde(default, rename = "component")]
+    _components: Vec<Definition>,
     #[serde(default)]
     #[schemars(with = "Vec<Release>")]
     release: Vec<Spanned<Release>>,
@@ -64,7 +66,7 @@ impl Matrix {
             releases.insert(release.version.clone(), release);
         }
         for rule in sound(document, file.rule, rule_flaw)? {
-            let rule = Rule { name: folded(&rule.name), finding: folded(&rule.finding), ..rule };
+            let rule = Rule { name: folded(&rule.name), ..rule };
             self.rules.retain(|earlier| earlier.name != rule.name);
             self.rules.push(rule);
         }
@@ -116,7 +118,7 @@ fn missing_cite(cite: &str) -> Option<String> {
 }
 
 fn rule_flaw(rule: &Rule) -> Option<String> {
-    let texts = [("name", &rule.name), ("finding", &rule.finding), ("summary", &rule.summary)];
+    let texts = [("name", rule.name.as_str()), ("finding", rule.finding.as_str()), ("summary", &rule.summary)];
     if let Some((key, _)) = texts.iter().find(|(_, text)| text.trim().is_empty()) {
         return Some(format!("this rule's `{key}` is empty"));
     }

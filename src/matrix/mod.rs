@@ -1,5 +1,6 @@
 //! The compatibility matrix: releases, rules and GPUs from `matrix/` and its overlays, and the judge of a stack.
 
+mod adjustment;
 #[cfg(test)]
 mod audit;
 mod chart;
@@ -7,7 +8,6 @@ mod check;
 mod gpus;
 mod judge;
 mod load;
-mod mend;
 mod release;
 mod rule;
 mod typed;
@@ -18,7 +18,7 @@ use crate::stack::{Component, Key, Version};
 
 pub use chart::{Chart, Row, Span};
 pub use gpus::{GpuModel, Nvlink};
-pub use judge::{Breach, NEEDS};
+pub use judge::{NEEDS, Violation};
 pub use load::MatrixFile;
 pub use release::Release;
 pub use rule::{Rule, Strength, Verdict};
@@ -52,7 +52,7 @@ impl Matrix {
             return self.releases(component).map(|release| release.version.clone()).collect();
         }
         if key == Key::Gdrdrv {
-            return self.known(Key::Gdrcopy).iter().map(|release| release.padded(3)).collect();
+            return self.known(Key::GDRCOPY).iter().map(|release| release.padded(3)).collect();
         }
         let capabilities = self.gpus.iter().filter(|_| key == Key::Gpu).map(|model| &model.capability);
         let named = self.rules.iter().flat_map(|rule| rule.bounds(key));

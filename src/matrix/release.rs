@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Matrix;
-use crate::stack::{Component, Error, Requirement, Version};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Version};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -23,13 +23,13 @@ pub struct Release {
 impl Matrix {
     /// The highest CUDA API that this driver offers, where its branch is known.
     pub fn cuda_ceiling(&self, driver: &Version) -> Option<&Version> {
-        self.releases(Component::Driver).rev().find(|branch| driver.starts_with(&branch.version))?.cuda.as_ref()
+        self.releases(Component::DRIVER).rev().find(|branch| driver.starts_with(&branch.version))?.cuda.as_ref()
     }
 
     /// The error for a request that matches no release, with the nearest known ones.
     pub fn unknown_version(&self, component: Component, wanted: &Requirement) -> Error {
         let known: Vec<&Version> = self.releases(component).map(|release| &release.version).collect();
-        Error::input("unknown-version", format!("{} {wanted} is not a known release", component.title()))
+        Error::new(ErrorCode::UnknownVersion, format!("{} {wanted} is not a known release", component.title()))
             .hint(format!("the nearest are {}; `gpuenv matrix {component}` lists them all", wanted.nearest_of(&known)))
     }
 }

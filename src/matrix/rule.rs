@@ -1,16 +1,42 @@
 use std::collections::BTreeSet;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
-use crate::stack::{Condition, Key, Requirement, Stack, Status, Version, word_enum};
+use crate::stack::{Condition, FindingId, Key, Requirement, Stack, Status, Version, parse_keyword};
 
-word_enum! {
-    /// From weakest to strongest.
-    Strength, "strength" {
-        Suggested = "suggested",
-        Caution = "caution",
-        Required = "required",
+/// From weakest to strongest.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Strength {
+    Suggested,
+    Caution,
+    Required,
+}
+
+impl FromStr for Strength {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("strength", text)
     }
 }
 
@@ -29,7 +55,7 @@ impl Strength {
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub name: String,
-    pub finding: String,
+    pub finding: FindingId,
     pub strength: Strength,
     pub when: Condition,
     /// Where this is left out, whatever `when` describes is known to be bad.

@@ -1,10 +1,10 @@
 //! From what was typed to the version that is judged, and which versions the matrix does not know.
 
 use super::Matrix;
-use crate::stack::{Component, Error, Finding, Key, Requirement, Result, Stack, Status, Version};
+use crate::stack::{Component, Error, ErrorCode, Finding, FindingId, Key, Requirement, Result, Stack, Status, Version};
 
 /// The id of the finding that says whether a version is in the matrix.
-pub const RELEASE: &str = "stack.release";
+pub const RELEASE: FindingId = FindingId::StackRelease;
 
 impl Matrix {
     /// The newest release that `wanted` takes. A version beyond the matrix stands for itself, and so does that of
@@ -13,7 +13,7 @@ impl Matrix {
         let versions = || self.releases(component).rev().map(|release| &release.version);
         let typed = wanted.as_series();
         let listed = match typed {
-            Some(series) if component == Component::Driver => Some(series),
+            Some(series) if component == Component::DRIVER => Some(series),
             Some(series) => versions().find(|known| known.padded(series.fields().len()).starts_with(series)),
             None if is_listed_by_series(component) => versions().find(|known| wanted.matches(known)),
             None => versions().find(|known| wanted.matches_release(known)),
@@ -33,15 +33,15 @@ impl Matrix {
         let number = words
             .iter()
             .fold(lower.as_str(), |rest, word| rest.trim_start_matches(word).trim_start_matches(['-', '_', ' ']));
-        let wanted = Requirement::typed(Component::Ofed, number).map_err(|cause| {
-            Error::input("usage", format!("--ofed: {cause}")).hint("`ofed_info -s` prints the installed one")
+        let wanted = Requirement::typed(Component::OFED, number).map_err(|cause| {
+            Error::new(ErrorCode::Usage, format!("--ofed: {cause}")).hint("`ofed_info -s` prints the installed one")
         })?;
-        let oldest = self.releases(Component::Ofed).next().map(|release| release.version.truncated(2));
+        let oldest = self.releases(Component::OFED).next().map(|release| release.version.truncated(2));
         let is_doca_number = |bound: &Version| !bound.as_str().contains('-') && Some(bound) < oldest.as_ref();
         if lower.starts_with("doca") || (!lower.starts_with("mlnx") && wanted.bounds().all(is_doca_number)) {
-            return Ok((Component::DocaOfed, wanted));
+            return Ok((Component::DOCA_OFED, wanted));
         }
-        Ok((Component::Ofed, wanted))
+        Ok((Component::OFED, wanted))
     }
 
     /// A `skip` for each version that is newer than the matrix, where rules speak of its component.
@@ -84,5 +84,5 @@ impl Matrix {
 }
 
 fn is_listed_by_series(component: Component) -> bool {
-    matches!(component, Component::Driver | Component::Ofed | Component::DocaOfed)
+    matches!(component, Component::DRIVER | Component::OFED | Component::DOCA_OFED)
 }

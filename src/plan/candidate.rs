@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::cost::{Cost, Demerit};
+use super::cost::{Cost, Penalty};
 use super::{Pick, Planner};
 use crate::host::software::Install;
 use crate::recipe::{Build, Recipe, Source};
-use crate::stack::{Component, Error, Key, Requirement, Result, Stack, Version};
+use crate::stack::{Component, Error, ErrorCode, Key, Requirement, Result, Stack, Version};
 use crate::store::HostCompiler;
 
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +58,7 @@ impl<'a> Candidate<'a> {
     pub fn cuda_aware(&self, with_cuda: bool) -> Option<bool> {
         match self.origin {
             Origin::Host(_, install) => install.cuda_aware,
-            Origin::Build(recipe, build) if recipe.component.is_mpi() || recipe.component == Component::Ucx => {
+            Origin::Build(recipe, build) if recipe.component.is_mpi() || recipe.component == Component::UCX => {
                 Some(build.cuda_aware && (with_cuda || build.from != Source::Tarball))
             }
             _ => None,
@@ -75,7 +75,7 @@ impl<'a> Candidate<'a> {
     /// The keys that choosing it sets.
     pub fn keys(&self) -> Vec<Key> {
         let Some(component) = self.component() else { return vec![Key::Gcc, Key::Clang] };
-        let header = (component == Component::Cuda).then_some(Key::CudaHeader);
+        let header = (component == Component::CUDA).then_some(Key::CudaHeader);
         [Some(component.into()), Key::built_for(component), component.is_mpi().then_some(Key::Mpi), header]
             .into_iter()
             .flatten()
@@ -90,7 +90,7 @@ impl<'a> Candidate<'a> {
                 if let Some(key) = Key::built_for(recipe.component) {
                     stack.set(key, self.built_for().cloned());
                 }
-                if recipe.component == Component::Cuda {
+                if recipe.component == Component::CUDA {
                     // The recipe patches those that gpuenv installs.
                     stack.set_cuda_header(if let Origin::Host(_, install) = self.origin {
                         install.maths_header
@@ -104,11 +104,11 @@ impl<'a> Candidate<'a> {
 
     /// The keys of `stack` that it cannot be installed with.
     pub fn unmet<'s>(&'s self, stack: &'s Stack) -> impl Iterator<Item = Key> + 's {
-        let other_major = match (self.origin, self.built_for(), stack.version(Key::Cuda)) {
+        let other_major = match (self.origin, self.built_for(), stack.version(Key::CUDA)) {
             (Origin::Host(..), Some(built_for), Some(cuda)) => built_for.major() != cuda.major(),
             _ => false,
         };
-        self.build().into_iter().flat_map(|build| build.need.missed(stack)).chain(other_major.then_some(Key::Cuda))
+        self.build().into_iter().flat_map(|build| build.need.missed(stack)).chain(other_major.then_some(Key::CUDA))
     }
 
     /// The keys that [`Self::unmet`] and [`Self::lacks_in`] can turn on.
@@ -117,7 +117,7 @@ impl<'a> Candidate<'a> {
             .build()
             .into_iter()
             .flat_map(|build| build.need.keys().chain(build.need_provided.keys().map(|one| Key::from(*one))));
-        of_build.chain(matches!(self.origin, Origin::Host(..)).then_some(Key::Cuda))
+        of_build.chain(matches!(self.origin, Origin::Host(..)).then_some(Key::CUDA))
     }
 
     /// Equal for the releases of one build, which all ask the same of the others.
@@ -143,7 +143,7 @@ impl<'a> Planner<'a> {
         compilers.sort_by(|a, b| b.version.cmp(&a.version));
         let candidate = |(position, compiler): (usize, &'a HostCompiler)| {
             let is_other = Some(compiler) != self.target.default_compiler.as_ref();
-            let cost = Cost::of(Demerit::OtherCompiler, is_other) + Cost::tie_break(position);
+            let cost = Cost::of(Penalty::OtherCompiler, is_other) + Cost::tie_break(position);
             Candidate { origin: Origin::Compiler(compiler), version: &compiler.version, cost }
         };
         compilers.into_iter().enumerate().map(candidate).collect()
@@ -161,26 +161,31 @@ impl<'a> Planner<'a> {
         if candidates.is_empty() {
             return Err(self.no_recipe(recipe, wanted));
         }
-        let offered: BTreeSet<&str> = candidates.iter().map(|candidate| candidate.source().name()).collect();
+        let offered: BTreeSet<&str> = candidates.iter().map(|candidate| candidate.source().into_str()).collect();
         candidates.retain(|candidate| self.request.from.order(component).contains(&candidate.source()));
         let name = format!("{} {wanted}", component.title()).replace(" *", "");
         if candidates.is_empty() {
-            let asked: Vec<&str> = self.request.from.order(component).iter().map(|source| source.name()).collect();
-            return Err(Error::input("no-recipe", format!("{name} cannot be had from {}", asked.join(" or "))).hint(
-                format!("it can come from {}; see --from", offered.into_iter().collect::<Vec<_>>().join(" or ")),
-            ));
+            let asked: Vec<&str> = self.request.from.order(component).iter().map(|source| source.into_str()).collect();
+            return Err(Error::new(ErrorCode::NoRecipe, format!("{name} cannot be had from {}", asked.join(" or ")))
+                .hint(format!(
+                    "it can come from {}; see --from",
+                    offered.into_iter().collect::<Vec<_>>().join(" or ")
+                )));
         }
         candidates.retain(|candidate| self.has_asked_options(recipe, candidate));
         if candidates.is_empty() {
-            return Err(Error::input(
-                "no-recipe",
+            return Err(Error::new(
+                ErrorCode::NoRecipe,
                 format!("no build of {name} from these sources has the options that were asked for"),
             )
             .hint("allow more sources with --from, or leave the option out"));
         }
         candidates.retain(|candidate| self.is_available(candidate));
         if candidates.is_empty() {
-            return Err(Error::broken("unavailable", format!("{name} cannot be had from any source that is open")));
+            return Err(Error::new(
+                ErrorCode::Unavailable,
+                format!("{name} cannot be had from any source that is open"),
+            ));
         }
         self.price(recipe, &mut candidates, with_cuda);
         Ok(candidates)
@@ -206,7 +211,7 @@ impl<'a> Planner<'a> {
         }
         let offered: Vec<&Version> =
             self.offers(recipe).iter().map(|offer| offer.version).collect::<BTreeSet<_>>().into_iter().collect();
-        Error::input("no-recipe", format!("there is no recipe for {} {wanted}", component.title()))
+        Error::new(ErrorCode::NoRecipe, format!("there is no recipe for {} {wanted}", component.title()))
             .hint(format!("the nearest with a recipe are {}", wanted.nearest_of(&offered)))
     }
 
@@ -233,7 +238,7 @@ impl<'a> Planner<'a> {
         let versions: Vec<&Version> =
             candidates.iter().map(|candidate| candidate.version).collect::<BTreeSet<_>>().into_iter().collect();
         let order =
-            if self.request.from.named(component).is_some() { Demerit::AskedOrder } else { Demerit::DefaultOrder };
+            if self.request.from.named(component).is_some() { Penalty::AskedOrder } else { Penalty::DefaultOrder };
         for (position, candidate) in candidates.iter_mut().enumerate() {
             let age = versions.len() - versions.partition_point(|version| *version <= candidate.version);
             let (source, options) = (candidate.source(), self.options_of(candidate));
@@ -244,16 +249,16 @@ impl<'a> Planner<'a> {
             let mut tools = candidate.build().into_iter().flat_map(|build| &build.tools);
             let lacks_tool = !is_installed && tools.any(|tool| self.history.missing_tools.contains(tool));
             let rank = self.request.from.order(component).iter().position(|one| *one == source).unwrap_or(0);
-            candidate.cost = Cost::of(Demerit::Changed, !candidate.is_among(&self.history.kept))
-                + Cost::of(Demerit::NotLatest, if wanted.is_some_and(Requirement::is_latest) { age } else { 0 })
-                + Cost::of(Demerit::NotInstalled, !is_installed)
-                + Cost::of(Demerit::Compiled, source == Source::Tarball)
-                + Cost::of(Demerit::NoChecksum, lacks_checksum)
-                + Cost::of(Demerit::MissingTool, lacks_tool)
-                + Cost::of(Demerit::NotCudaAware, with_cuda && candidate.cuda_aware(with_cuda) == Some(false))
+            candidate.cost = Cost::of(Penalty::Changed, !candidate.is_among(&self.history.kept))
+                + Cost::of(Penalty::NotLatest, if wanted.is_some_and(Requirement::is_latest) { age } else { 0 })
+                + Cost::of(Penalty::NotInstalled, !is_installed)
+                + Cost::of(Penalty::Compiled, source == Source::Tarball)
+                + Cost::of(Penalty::NoChecksum, lacks_checksum)
+                + Cost::of(Penalty::MissingTool, lacks_tool)
+                + Cost::of(Penalty::NotCudaAware, with_cuda && candidate.cuda_aware(with_cuda) == Some(false))
                 + Cost::of(order, rank)
                 + Cost::of(
-                    Demerit::DefaultOrder,
+                    Penalty::DefaultOrder,
                     matches!(candidate.origin, Origin::Host(_, install) if !install.active),
                 )
                 + Cost::of_age(component, wanted.is_some(), age)

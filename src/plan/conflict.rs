@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::candidate::Candidate;
 use super::solver::{Problem, Solution};
 use super::{History, Planner, Request, Sources, Target};
-use crate::stack::{Component, Finding, Key, Requirement, Stack, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Key, Requirement, Stack, Status, Version};
 
 impl Planner<'_> {
     pub(super) fn conflict(&self, problem: &Problem) -> Vec<Finding> {
@@ -13,7 +13,8 @@ impl Planner<'_> {
         let mut findings = self.matrix.judge(&self.stack_of(&nearest), &self.target.gpus);
         findings.retain(|finding| finding.status == Status::Fail);
         let unmet = problem.unmet_needs(&nearest);
-        findings.extend(unmet.into_iter().map(|sentence| Finding::new(Status::Fail, "plan.no-build", "", sentence)));
+        findings
+            .extend(unmet.into_iter().map(|sentence| Finding::new(Status::Fail, FindingId::PlanNoBuild, "", sentence)));
         if let Some(first) = findings.first_mut() {
             let ways = [self.other_versions(), self.other_driver(), self.other_gcc(), self.other_sources()];
             first.fix.splice(0..0, ways.into_iter().flatten());
@@ -64,9 +65,9 @@ impl Planner<'_> {
 
     fn other_driver(&self) -> Vec<String> {
         // With no driver known every rule about it is passed over, so one try shows whether any driver can help.
-        let can_help = |_: &&Version| self.fits_target(|target| target.machine.set(Key::Driver, None));
-        let Some(driver) = self.target.machine.version(Key::Driver).filter(can_help) else { return Vec::new() };
-        let branches = self.matrix.releases(Component::Driver).map(|release| &release.version).collect();
+        let can_help = |_: &&Version| self.fits_target(|target| target.machine.set(Key::DRIVER, None));
+        let Some(driver) = self.target.machine.version(Key::DRIVER).filter(can_help) else { return Vec::new() };
+        let branches = self.matrix.releases(Component::DRIVER).map(|release| &release.version).collect();
         let fitting = by_distance(branches, driver).find(|branch| self.fits_target(|target| target.set_driver(branch)));
         let way =
             |branch: &Version| format!("{} to driver {branch}", if branch > driver { "Upgrade" } else { "Go back" });

@@ -1,6 +1,6 @@
 //! The matrix's rules, cut so that each can be judged as soon as the choices that it names are made.
 
-use super::cost::{Cost, Demerit};
+use super::cost::{Cost, Penalty};
 use crate::matrix::{Rule, Strength, Verdict};
 use crate::stack::{Key, Requirement, Stack, Version};
 
@@ -54,18 +54,18 @@ impl<'a> Constraint<'a> {
         self.rule.need.requirements(key).flat_map(Requirement::bounds).map(|bound| place(bound).abs_diff(chosen)).min()
     }
 
-    pub fn demerit(&self) -> Demerit {
+    pub fn penalty(&self) -> Penalty {
         match self.rule.strength {
-            Strength::Required => Demerit::Violation,
-            Strength::Caution => Demerit::Caution,
-            Strength::Suggested => Demerit::Unsuggested,
+            Strength::Required => Penalty::Violation,
+            Strength::Caution => Penalty::Caution,
+            Strength::Suggested => Penalty::Unsuggested,
         }
     }
 }
 
 pub fn cost_of(constraints: &[Constraint], stacks: &[Stack]) -> Cost {
     let cost = |one: &Constraint| {
-        Cost::of(one.demerit(), true) + Cost::of(Demerit::FarFromSuggested, one.distance(stacks).unwrap_or(0))
+        Cost::of(one.penalty(), true) + Cost::of(Penalty::FarFromSuggested, one.distance(stacks).unwrap_or(0))
     };
     constraints.iter().filter(|one| one.is_broken(stacks)).map(cost).sum()
 }

@@ -1,4 +1,4 @@
-//! How stacks are ranked: by each demerit in turn, then by age.
+//! How stacks are ranked: by each penalty in turn, then by age.
 
 use std::ops::Add;
 
@@ -6,7 +6,7 @@ use crate::stack::Component;
 
 /// From the one that weighs most to the one that weighs least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::FromRepr)]
-pub enum Demerit {
+pub enum Penalty {
     /// A required rule or a build's need is broken. Only the explanation of a conflict ever has these.
     Violation,
     Caution,
@@ -29,9 +29,11 @@ pub enum Demerit {
     FarFromSuggested,
 }
 
-const DEMERITS: usize = <Demerit as strum::EnumCount>::COUNT;
-/// After the demerits come the ages of what was asked for, the ages of what that needs, and the tie-break.
-const LENGTH: usize = DEMERITS + 2 * Component::ALL.len() + 1;
+const PENALTIES: usize = <Penalty as strum::EnumCount>::COUNT;
+/// After the penalties come the ages of what was asked for, the ages of what that needs, and the tie-break.
+const LENGTH: usize = PENALTIES + 2 * AGES + 1;
+/// Each component has its own age, up to this many. Any more share the last one.
+const AGES: usize = 20;
 
 /// Compared field by field, and additive, so the sum of each part's least cost bounds the whole from below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,13 +43,13 @@ impl Cost {
     pub const ZERO: Self = Self([0; LENGTH]);
     pub const INFINITE: Self = Self([u16::MAX; LENGTH]);
 
-    pub fn of(demerit: Demerit, amount: impl Into<usize>) -> Self {
-        Self::at(demerit as usize, amount.into())
+    pub fn of(penalty: Penalty, amount: impl Into<usize>) -> Self {
+        Self::at(penalty as usize, amount.into())
     }
 
     /// `age` counts the newer releases that could have been chosen.
     pub fn of_age(component: Component, asked_for: bool, age: usize) -> Self {
-        Self::at(DEMERITS + usize::from(!asked_for) * Component::ALL.len() + component as usize, age)
+        Self::at(PENALTIES + usize::from(!asked_for) * AGES + component.index().min(AGES - 1), age)
     }
 
     pub fn tie_break(position: usize) -> Self {
@@ -60,10 +62,10 @@ impl Cost {
         cost
     }
 
-    /// The weightiest demerit in which this differs from `other`, if it is the worse for it.
-    pub fn first_loss_to(&self, other: &Self) -> Option<Demerit> {
-        let index = (0..DEMERITS).find(|index| self.0[*index] != other.0[*index])?;
-        Demerit::from_repr(index).filter(|_| self.0[index] > other.0[index])
+    /// The weightiest penalty in which this differs from `other`, if it is the worse for it.
+    pub fn first_loss_to(&self, other: &Self) -> Option<Penalty> {
+        let index = (0..PENALTIES).find(|index| self.0[*index] != other.0[*index])?;
+        Penalty::from_repr(index).filter(|_| self.0[index] > other.0[index])
     }
 }
 

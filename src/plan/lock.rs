@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Pick, Pinning, Plan, Request, Step, TargetSpec};
 use crate::recipe::{Build, Recipes, Role, Source};
 use crate::stack::document::{Document, Format};
-use crate::stack::{Component, Error, GpuKind, Key, Result, Version, is_sha256};
+use crate::stack::{Component, Error, ErrorCode, GpuKind, Key, Result, Version, is_sha256};
 use crate::store::Artifact;
 
 pub const LOCK_FILE: &str = "gpuenv.lock";
@@ -119,7 +119,7 @@ impl Lock {
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
         let mut lock: Self = document.toml().map_err(|error: Error| match error.code {
-            "bad-file" => error.hint(MEND),
+            ErrorCode::BadFile => error.hint(MEND),
             _ => error,
         })?;
         for artifact in lock
@@ -152,7 +152,7 @@ impl Lock {
     }
 
     pub fn text(&self) -> Result<String> {
-        let body = toml::to_string(self).map_err(|cause| Error::broken("io", cause.to_string()))?;
+        let body = toml::to_string(self).map_err(|cause| Error::new(ErrorCode::Io, cause.to_string()))?;
         Ok(format!("# Written by `gpuenv lock`. To change it, edit gpuenv.toml and run that again.\n{body}"))
     }
 
@@ -235,8 +235,11 @@ impl Lock {
     }
 
     pub fn refusal(differences: &[String]) -> Error {
-        Error::input("lock-mismatch", format!("the lock cannot be followed exactly:\n  {}", differences.join("\n  ")))
-            .hint("`gpuenv lock` brings it up to date")
+        Error::new(
+            ErrorCode::LockMismatch,
+            format!("the lock cannot be followed exactly:\n  {}", differences.join("\n  ")),
+        )
+        .hint("`gpuenv lock` brings it up to date")
     }
 
     /// How a pinned plan differs from the lock.

@@ -1,46 +1,40 @@
 //! `gpuenv.toml`: a request, kept in a file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
+use serde_json::json;
+use toml::Spanned;
 
 use super::{Request, Sources};
 use crate::stack::document::{Document, Format};
-use crate::stack::{Component, Requirement, Result};
+use crate::stack::{Component, Requirement, Result, find_by_name};
 use crate::store::EnvName;
 
 pub const MANIFEST_FILE: &str = "gpuenv.toml";
 
+/// The keys of [`Manifest`]. Every other key names a component.
+const SETTINGS: [&str; 9] = ["format", "name", "from", "with", "without", "driver", "ofed", "gcc", "gpu"];
+
 /// Each key is the flag of `gpuenv install` of that name.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(default)]
+#[schemars(transform = add_component_keys)]
 pub struct Manifest {
     #[serde(rename = "format")]
     _format: Format,
     /// The environment that it describes. With none, the project has one of its own, named after its directory.
     pub name: Option<EnvName>,
-    cuda: Option<String>,
-    nccl: Option<String>,
-    nvshmem: Option<String>,
-    openmpi: Option<String>,
-    mpich: Option<String>,
-    ucx: Option<String>,
-    gdrcopy: Option<String>,
-    #[serde(alias = "rdma_core")]
-    rdma_core: Option<String>,
-    perftest: Option<String>,
-    #[serde(alias = "nccl_tests")]
-    nccl_tests: Option<String>,
-    from: Words,
-    with: Words,
-    without: Words,
+    from: StringOrList,
+    with: StringOrList,
+    without: StringOrList,
     /// The machine to plan for, where that is not this one.
     pub driver: Option<String>,
     pub ofed: Option<String>,
     pub gcc: Option<String>,
-    pub gpu: Words,
+    pub gpu: StringOrList,
     #[serde(skip)]
     pub request: Request,
 }
@@ -48,7 +42,7 @@ pub struct Manifest {
 /// One text or a list of them.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a quoted text or a list of them")]
-pub enum Words {
+pub enum StringOrList {
     #[default]
     #[serde(skip)]
     None,
@@ -56,7 +50,7 @@ pub enum Words {
     More(Vec<String>),
 }
 
-impl Words {
+impl StringOrList {
     pub fn list(&self) -> Vec<String> {
         match self {
             Self::None => Vec::new(),
@@ -74,37 +68,40 @@ impl Manifest {
     }
 
     fn checked_request(&self, document: &Document) -> Result<Request> {
-        let typed = [
-            (Component::Cuda, &self.cuda),
-            (Component::Nccl, &self.nccl),
-            (Component::Nvshmem, &self.nvshmem),
-            (Component::Openmpi, &self.openmpi),
-            (Component::Mpich, &self.mpich),
-            (Component::Ucx, &self.ucx),
-            (Component::Gdrcopy, &self.gdrcopy),
-            (Component::RdmaCore, &self.rdma_core),
-            (Component::Perftest, &self.perftest),
-            (Component::NcclTests, &self.nccl_tests),
-        ];
-        let read = |(component, text): (Component, &String)| {
-            let requirement = Requirement::typed(component, text);
-            Ok((
-                component,
-                requirement
-                    .map_err(|cause| document.error_about(component.name(), &format!("{component}: {cause}")))?,
-            ))
-        };
         Ok(Request {
-            versions: typed
-                .into_iter()
-                .filter_map(|(component, text)| Some((component, text.as_ref()?)))
-                .map(read)
-                .collect::<Result<_>>()?,
+            versions: versions(document)?,
             from: Sources::try_from(self.from.list()).map_err(|cause| document.error_about("from", &cause))?,
             with: Request::option_names(&self.with.list()),
             without: Request::option_names(&self.without.list()),
         })
     }
+}
+
+/// The requirement that the manifest gives for each component.
+fn versions(document: &Document) -> Result<BTreeMap<Component, Requirement>> {
+    let mut versions = BTreeMap::new();
+    for (key, value) in document.toml::<BTreeMap<Spanned<String>, toml::Value>>()? {
+        let (name, error) = (key.get_ref().replace('_', "-"), |cause: &str| document.error_at(Some(key.span()), cause));
+        let keys = Component::installable().map(Component::name).chain(SETTINGS);
+        find_by_name("key", &name, keys, |key| key).map_err(|cause| error(&cause))?;
+        let Some(component) = Component::installable().find(|component| component.name() == name) else { continue };
+        let text =
+            value.as_str().ok_or_else(|| error(&format!("{name} takes a version in quotes, or \"*\" for any")))?;
+        let requirement = Requirement::typed(component, text).map_err(|cause| error(&format!("{name}: {cause}")))?;
+        if versions.insert(component, requirement).is_some() {
+            return Err(error(&format!("`{name}` is set twice")));
+        }
+    }
+    Ok(versions)
+}
+
+/// Lists the built-in components' keys. Other keys stay allowed, because a site can define more components.
+fn add_component_keys(schema: &mut Schema) {
+    let version = json!({ "type": "string" });
+    if let Some(keys) = schema.get_mut("properties").and_then(serde_json::Value::as_object_mut) {
+        keys.extend(Component::installable().map(|component| (component.to_string(), version.clone())));
+    }
+    schema.insert("additionalProperties".into(), version);
 }
 
 impl Request {

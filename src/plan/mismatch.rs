@@ -52,7 +52,7 @@ impl Request {
 
     fn unmet_by(&self, receipt: &Receipt, recipe: &Recipe, gpus: &[u32]) -> Option<String> {
         let title = receipt.title();
-        if self.from.order(receipt.component).iter().all(|source| source.name() != receipt.source) {
+        if self.from.order(receipt.component).iter().all(|source| source.into_str() != receipt.source) {
             return Some(format!("it does not allow {title} from {}", receipt.source));
         }
         let build = receipt.build.as_ref().and_then(|name| recipe.build(name));
@@ -93,7 +93,7 @@ impl Lock {
 impl Locked {
     fn unmet_by(&self, receipt: &Receipt) -> Option<String> {
         let hashes = |files: &[Artifact]| files.iter().map(|file| file.sha256.clone()).collect::<BTreeSet<_>>();
-        if self.source.name() != receipt.source {
+        if self.source.into_str() != receipt.source {
             Some(format!("from {}, and the one installed is from {}", self.source, receipt.source))
         } else if self.options != receipt.options {
             Some(format!("with the options {:?}, and the one installed has {:?}", self.options, receipt.options))

@@ -6,7 +6,7 @@
 use super::lock::Locked;
 use super::{Fetch, Step};
 use crate::recipe::{Build, Source};
-use crate::stack::{Finding, Status, wheel_name};
+use crate::stack::{Finding, FindingId, Status, wheel_name};
 use crate::store::Artifact;
 
 /// How closely a plan keeps to a lock.
@@ -65,7 +65,7 @@ impl Locked {
             if changes.is_empty() { "" } else { ": " },
             changes.join("; ")
         );
-        Finding::new(Status::Info, "lock.revised", step.component.name(), summary)
+        Finding::new(Status::Info, FindingId::LockRevised, step.component.name(), summary)
             .fix("`gpuenv lock` records the new revision")
     }
 }

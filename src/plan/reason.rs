@@ -2,7 +2,7 @@
 
 use super::candidate::{Candidate, Origin};
 use super::constraint::Constraint;
-use super::cost::Demerit;
+use super::cost::Penalty;
 use super::solver::Problem;
 use crate::matrix::Strength;
 use crate::stack::{Key, Value, Version};
@@ -59,21 +59,21 @@ impl<'a> Problem<'a> {
         Some(format!("suggested for {}", self.all_constraints().find(follows)?.rule.when))
     }
 
-    fn loss(&self, demerit: Demerit, solution: &[Candidate], swapped: &[Candidate]) -> String {
+    fn loss(&self, penalty: Penalty, solution: &[Candidate], swapped: &[Candidate]) -> String {
         let already = self.broken_in(solution);
         let is_new =
             |one: &Constraint| already.iter().all(|old| (&old.rule.name, old.key) != (&one.rule.name, one.key));
-        let rule = self.broken_in(swapped).into_iter().find(|one| one.demerit() == demerit && is_new(one));
-        match (demerit, rule) {
-            (Demerit::Unsuggested, _) => "it is outside the suggested stack".to_owned(),
-            (Demerit::FarFromSuggested, _) => "it is further from the suggested stack".to_owned(),
+        let rule = self.broken_in(swapped).into_iter().find(|one| one.penalty() == penalty && is_new(one));
+        match (penalty, rule) {
+            (Penalty::Unsuggested, _) => "it is outside the suggested stack".to_owned(),
+            (Penalty::FarFromSuggested, _) => "it is further from the suggested stack".to_owned(),
             (_, Some(constraint)) => constraint.rule.summary.clone(),
-            (Demerit::Violation, None) => self.unmet_needs(swapped).into_iter().next().unwrap_or_default(),
-            (Demerit::NotInstalled, _) => "this one is in the store already".to_owned(),
-            (Demerit::Compiled, _) => "it would have to be compiled".to_owned(),
-            (Demerit::NoChecksum, _) => "no checksum is known for it".to_owned(),
-            (Demerit::MissingTool, _) => "its build needs a program that this machine lacks".to_owned(),
-            (Demerit::NotCudaAware, _) => "its binary is not CUDA-aware".to_owned(),
+            (Penalty::Violation, None) => self.unmet_needs(swapped).into_iter().next().unwrap_or_default(),
+            (Penalty::NotInstalled, _) => "this one is in the store already".to_owned(),
+            (Penalty::Compiled, _) => "it would have to be compiled".to_owned(),
+            (Penalty::NoChecksum, _) => "no checksum is known for it".to_owned(),
+            (Penalty::MissingTool, _) => "its build needs a program that this machine lacks".to_owned(),
+            (Penalty::NotCudaAware, _) => "its binary is not CUDA-aware".to_owned(),
             _ => "it comes from a later source".to_owned(),
         }
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::recipe::{Recipe, Recipes, Role, Source};
-use crate::stack::{Component, Error, Requirement, Result, nearest};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Result, nearest};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -40,7 +40,7 @@ impl Sources {
     }
 
     pub fn order(&self, component: Component) -> &[Source] {
-        self.named(component).unwrap_or(Source::ALL)
+        self.named(component).unwrap_or(<Source as strum::VariantArray>::VARIANTS)
     }
 
     pub fn is_only_host(&self) -> bool {
@@ -70,7 +70,7 @@ impl TryFrom<Vec<String>> for Sources {
 
 impl From<Sources> for Vec<String> {
     fn from(sources: Sources) -> Self {
-        let spell = |list: &[Source]| list.iter().map(|source| source.name()).collect::<Vec<_>>().join(",");
+        let spell = |list: &[Source]| list.iter().map(|source| source.into_str()).collect::<Vec<_>>().join(",");
         let single = sources.single.iter().map(|(component, list)| format!("{component}={}", spell(list)));
         Some(spell(&sources.all)).filter(|all| !all.is_empty()).into_iter().chain(single).collect()
     }
@@ -78,7 +78,7 @@ impl From<Sources> for Vec<String> {
 
 impl Request {
     pub fn may_use(&self, source: Source) -> bool {
-        Component::ALL.iter().any(|component| self.from.order(*component).contains(&source))
+        Component::all().any(|component| self.from.order(component).contains(&source))
     }
 
     /// `Some(true)` where the user asked for this option, `Some(false)` where they refused it.
@@ -108,8 +108,8 @@ impl Request {
     pub(super) fn recipes<'a>(&self, known: &'a Recipes) -> Result<Vec<&'a Recipe>> {
         let mut pending: BTreeSet<Component> = self.versions.keys().copied().collect();
         if pending.iter().filter(|component| component.is_mpi()).count() > 1 {
-            return Err(Error::input(
-                "usage",
+            return Err(Error::new(
+                ErrorCode::Usage,
                 "an environment holds one MPI, and both Open MPI and MPICH were asked for",
             )
             .hint("make two environments, each with its own --name"));
@@ -130,7 +130,7 @@ impl Request {
     }
 
     fn mpi(&self) -> Component {
-        if self.versions.contains_key(&Component::Mpich) { Component::Mpich } else { Component::Openmpi }
+        if self.versions.contains_key(&Component::MPICH) { Component::MPICH } else { Component::OPENMPI }
     }
 
     fn check_options(&self, recipes: &[&Recipe]) -> Result<()> {
@@ -147,7 +147,8 @@ impl Request {
             None if full.is_empty() => "none of these components has options".to_owned(),
             None => format!("the options are {}", full.join(", ")),
         };
-        Err(Error::input("unknown-option", format!("no component of this plan has the option `{unknown}`")).hint(hint))
+        Err(Error::new(ErrorCode::UnknownOption, format!("no component of this plan has the option `{unknown}`"))
+            .hint(hint))
     }
 }
 

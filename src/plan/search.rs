@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::candidate::Candidate;
 use super::constraint::{Constraint, cost_of};
-use super::cost::{Cost, Demerit};
+use super::cost::{Cost, Penalty};
 use super::solver::{Problem, Solution, apply};
 use crate::stack::Stack;
 
@@ -105,7 +105,7 @@ impl<'p, 'a> Search<'p, 'a> {
             if let Some(choice) = self.chosen.last() {
                 let lacking = [candidate.lacks_in(choice), choice.lacks_in(candidate)].iter().flatten().count();
                 cost = cost
-                    + Cost::of(Demerit::Violation, lacking)
+                    + Cost::of(Penalty::Violation, lacking)
                     + problem.unmet(choice, &stacks, |at| at == Some(level));
             }
             (cost, candidate)

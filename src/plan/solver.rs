@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Planner;
 use super::candidate::Candidate;
 use super::constraint::{Constraint, cost_of};
-use super::cost::{Cost, Demerit};
+use super::cost::{Cost, Penalty};
 use super::search::cheapest_below;
 use crate::stack::{Component, GpuKind, Key, Result, Stack};
 
@@ -26,10 +26,10 @@ pub type Solution<'a> = Vec<Candidate<'a>>;
 impl<'a> Planner<'a> {
     pub(super) fn problem(&self) -> Result<Problem<'a>> {
         let mut recipes = self.request.recipes(self.recipes)?;
-        let with_cuda = recipes.iter().any(|recipe| recipe.component == Component::Cuda);
+        let with_cuda = recipes.iter().any(|recipe| recipe.component == Component::CUDA);
         let mut levels: Vec<_> = Some(self.compilers()).into_iter().filter(|compilers| !compilers.is_empty()).collect();
         // Once the toolkit and what needs most are chosen, the rest hardly bear on each other, and the bound is tight.
-        recipes.sort_by_key(|recipe| (recipe.component != Component::Cuda, std::cmp::Reverse(recipe.needs.len())));
+        recipes.sort_by_key(|recipe| (recipe.component != Component::CUDA, std::cmp::Reverse(recipe.needs.len())));
         for recipe in recipes {
             levels.push(self.candidates(recipe, with_cuda)?);
         }
@@ -52,7 +52,7 @@ impl<'a> Planner<'a> {
 impl<'a> Problem<'a> {
     /// The cheapest stack that breaks nothing.
     pub fn best_fit(&self) -> Option<Solution<'a>> {
-        cheapest_below(self, Cost::of(Demerit::Violation, true))
+        cheapest_below(self, Cost::of(Penalty::Violation, true))
     }
 
     /// The stack that breaks least, for saying what stands in the way.
@@ -81,7 +81,7 @@ impl<'a> Problem<'a> {
         let stacks = self.stacks(solution);
         let own = |candidate: &Candidate| {
             let lacking = solution.iter().filter(|other| candidate.lacks_in(other).is_some()).count();
-            candidate.cost + Cost::of(Demerit::Violation, lacking) + self.unmet(candidate, &stacks, |_| true)
+            candidate.cost + Cost::of(Penalty::Violation, lacking) + self.unmet(candidate, &stacks, |_| true)
         };
         self.constraints.values().map(|constraints| cost_of(constraints, &stacks)).chain(solution.iter().map(own)).sum()
     }
@@ -108,7 +108,7 @@ impl<'a> Problem<'a> {
         let mut keys: Vec<Key> = stacks.iter().flat_map(|stack| candidate.unmet(stack)).collect();
         keys.sort();
         keys.dedup();
-        Cost::of(Demerit::Violation, keys.iter().filter(|key| counted(self.level_of(**key))).count())
+        Cost::of(Penalty::Violation, keys.iter().filter(|key| counted(self.level_of(**key))).count())
     }
 }
 

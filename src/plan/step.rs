@@ -12,7 +12,9 @@ use super::{Fetch, History, Lock, Pick, Pinning, Plan, Planner, Request};
 use crate::host::software::Install;
 use crate::matrix::Strength;
 use crate::recipe::{Build, Placeholders, Proof, Recipe, Source};
-use crate::stack::{Component, Error, Finding, GpuKind, Key, Requirement, Result, Stack, Status, Version};
+use crate::stack::{
+    Component, Error, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status, Version,
+};
 use crate::store::Artifact;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -76,7 +78,7 @@ impl<'a> Planner<'a> {
         findings.extend(
             steps
                 .iter()
-                .filter(|step| step.cuda_aware == Some(false) && versions.contains_key(&Component::Cuda))
+                .filter(|step| step.cuda_aware == Some(false) && versions.contains_key(&Component::CUDA))
                 .map(not_cuda_aware),
         );
         let compiler = solution.iter().find_map(|candidate| match candidate.origin {
@@ -125,7 +127,7 @@ impl<'a> Planner<'a> {
         };
         let is_planned =
             |component: &Component| stack.version(*component).is_some() && self.recipes.get(*component).is_some();
-        let needs: Vec<Component> = Component::ALL.iter().copied().filter(wired).filter(is_planned).collect();
+        let needs: Vec<Component> = Component::all().filter(wired).filter(is_planned).collect();
         let mut values = Placeholders::new(recipe, build, candidate.version, &options);
         values.set("arch", stack.get(Key::Arch).map_or(std::env::consts::ARCH.to_owned(), ToString::to_string));
         needs
@@ -140,12 +142,12 @@ impl<'a> Planner<'a> {
             why: String::new(),
             build: build.map(|build| build.name.clone()),
             ran: build.map(|build| build.ran),
-            cuda_archs: if build.is_some_and(Build::is_bound_to_gpus) && stack.version(Key::Cuda).is_some() {
+            cuda_archs: if build.is_some_and(Build::is_bound_to_gpus) && stack.version(Key::CUDA).is_some() {
                 self.cuda_archs(stack)
             } else {
                 Vec::new()
             },
-            cuda_aware: candidate.cuda_aware(stack.version(Key::Cuda).is_some()),
+            cuda_aware: candidate.cuda_aware(stack.version(Key::CUDA).is_some()),
             packages: build.map(|build| values.fill_all(build.packages_for(&options))).unwrap_or_default(),
             downloads: build.map(|build| fetches(build, candidate.version, &options, &values)).unwrap_or_default(),
             artifacts: Vec::new(),
@@ -160,7 +162,7 @@ impl<'a> Planner<'a> {
     /// The target's GPUs or, where none is known, every data-centre GPU that this stack serves.
     fn cuda_archs(&self, stack: &Stack) -> Vec<u32> {
         let troubles = |gpus: &[GpuKind]| {
-            self.matrix.breaches(stack, gpus).iter().filter(|one| one.rule.strength != Strength::Suggested).count()
+            self.matrix.violations(stack, gpus).iter().filter(|one| one.rule.strength != Strength::Suggested).count()
         };
         let mut archs: Vec<u32> = self.target.gpus.iter().filter_map(GpuKind::sm).collect();
         if archs.is_empty() {
@@ -196,7 +198,7 @@ impl<'a> Planner<'a> {
             planner.price(recipe, &mut offers, false);
             let best = offers.iter().min_by_key(|offer| (!self.is_available(offer), offer.cost));
             let best = best.ok_or_else(|| {
-                Error::input("no-recipe", format!("no recipe gives the {} that a build needs", component.title()))
+                Error::new(ErrorCode::NoRecipe, format!("no recipe gives the {} that a build needs", component.title()))
             })?;
             Ok(Step {
                 why: "fetched only where the host's is missing or too old".to_owned(),
@@ -214,6 +216,6 @@ fn fetches(build: &Build, version: &Version, options: &[String], values: &Placeh
 
 fn not_cuda_aware(step: &Step) -> Finding {
     let summary = format!("{} from {} is not CUDA-aware: it cannot send from GPU memory", step.title(), step.source);
-    Finding::new(Status::Info, "mpi.no-cuda", step.component.name(), summary)
+    Finding::new(Status::Info, FindingId::MpiNoCuda, step.component.name(), summary)
         .fix(format!("--from {}=conda,source", step.component))
 }

@@ -61,7 +61,7 @@ impl Target {
                 .collect(),
             default_compiler: compilers.iter().find(|one| one.default).and_then(usable),
             installs: facts.software.installs.iter().filter(|one| one.complete && !one.in_store).cloned().collect(),
-            unread_toolkits: facts.problems.iter().filter(|one| may_hide(one, Component::Cuda)).cloned().collect(),
+            unread_toolkits: facts.problems.iter().filter(|one| may_hide(one, Component::CUDA)).cloned().collect(),
         }
     }
 
@@ -78,7 +78,7 @@ impl Target {
 
     /// Another machine's driver says nothing of this one's module flavour.
     pub fn set_driver(&mut self, version: &Version) {
-        self.machine.set(Key::Driver, version.clone());
+        self.machine.set(Key::DRIVER, version.clone());
         self.machine.set(Key::Module, None);
     }
 
@@ -92,7 +92,7 @@ impl Target {
             .filter(|recipe| !recipe.component.is_mpi() || mpi.is_some_and(|mpi| mpi.component == recipe.component))
         {
             let has_needs = recipe.needs.iter().all(|role| whole.iter().any(|component| role.is_filled_by(*component)));
-            let is_stack = matches!(recipe.component, Component::Cuda | Component::Nccl | Component::Nvshmem)
+            let is_stack = matches!(recipe.component, Component::CUDA | Component::NCCL | Component::NVSHMEM)
                 || recipe.component.is_mpi();
             if is_stack && has_needs && self.installs.iter().any(|install| install.component == recipe.component) {
                 whole.insert(recipe.component);
@@ -113,7 +113,7 @@ impl Target {
         TargetSpec {
             arch: self.machine.get(Key::Arch).map(ToString::to_string),
             glibc: self.machine.version(Key::Glibc).cloned(),
-            driver: self.machine.version(Key::Driver).cloned(),
+            driver: self.machine.version(Key::DRIVER).cloned(),
             gpus: self.gpus.iter().filter_map(|gpu| gpu.capability.clone()).collect(),
         }
     }

@@ -7,7 +7,7 @@ use super::*;
 use crate::stack::document::Document;
 use crate::stack::{GpuKind, Key, Requirement};
 
-const COMPONENTS: [Component; 4] = [Component::Cuda, Component::Nccl, Component::Openmpi, Component::Nvshmem];
+const COMPONENTS: [Component; 4] = [Component::CUDA, Component::NCCL, Component::OPENMPI, Component::NVSHMEM];
 const KEYS: [&str; 8] = ["cuda", "nccl", "openmpi", "nvshmem", "driver", "gcc", "gpu", "nccl-cuda"];
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
@@ -42,7 +42,7 @@ fn random_recipes(rng: &mut Rng) -> Recipes {
         let build = |(name, versions)| {
             let (from, need, built_for) = (pick(rng, &["pip", "conda"]), condition(rng, 0..=1), rng.u32(1..=3));
             let extra = pick(rng, &["", "provides = ['x']", "provides = ['x']", "need-provided = { cuda = ['x'] }"]);
-            let extra = if component == Component::Cuda && extra.starts_with("need") { "" } else { extra };
+            let extra = if component == Component::CUDA && extra.starts_with("need") { "" } else { extra };
             format!(
                 "[[recipe.build]]\nname = '{name}'\nfrom = '{from}'\nversions = {versions}\npackages = ['p']\nneed = {need}\nbuilt-for = '{built_for}'\n{extra}\n"
             )
@@ -67,7 +67,7 @@ fn target(driver: Option<Version>, capabilities: &[Version], gccs: &[u32]) -> Ta
         ..Target::default()
     };
     target.default_compiler = target.compilers.first().cloned();
-    target.machine.set(Key::Driver, driver);
+    target.machine.set(Key::DRIVER, driver);
     target.machine.set_word(Key::Arch, "x86_64");
     target
 }
@@ -106,7 +106,7 @@ fn the_search_agrees_with_brute_force_on_random_rules() {
         // The judge that doctor uses decides here, and none of the solver's own bookkeeping.
         let fits = |stack: &&Vec<Candidate>| {
             let breaks = matrix
-                .breaches(&planner.stack_of(stack), &target.gpus)
+                .violations(&planner.stack_of(stack), &target.gpus)
                 .iter()
                 .any(|one| one.rule.strength.status() == Status::Fail);
             !breaks && problem.unmet_needs(stack).is_empty()
@@ -122,7 +122,7 @@ fn the_search_agrees_with_brute_force_on_random_rules() {
 #[test]
 fn every_plan_from_the_real_matrix_passes_check() {
     let (matrix, recipes) = (Matrix::load(&[]).unwrap(), Recipes::load(&[]).unwrap());
-    let drivers: Vec<Version> = matrix.releases(Component::Driver).map(|release| release.version.clone()).collect();
+    let drivers: Vec<Version> = matrix.releases(Component::DRIVER).map(|release| release.version.clone()).collect();
     let mut fitting = 0;
     for seed in 0..60 {
         let rng = &mut Rng::with_seed(seed);

@@ -1,19 +1,45 @@
 //! One way to get a component. `docs/recipe-format.md` explains each key.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
 use super::Source;
-use crate::stack::{Component, Condition, Requirement, Version, word_enum};
+use crate::stack::{Component, Condition, Requirement, Version, parse_keyword};
 
-word_enum! {
-    /// How far a build has been run.
-    Proof, "value of `ran`" {
-        Never = "never",
-        StandIn = "stand-in",
-        Real = "real",
+/// How far a build has been run.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Proof {
+    Never,
+    StandIn,
+    Real,
+}
+
+impl FromStr for Proof {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("value of `ran`", text)
     }
 }
 

@@ -70,8 +70,7 @@ impl Recipe {
     }
 
     fn fault(&self) -> Option<Fault> {
-        let is_earlier =
-            |role: &Role| Component::ALL.iter().any(|one| role.is_filled_by(*one) && *one < self.component);
+        let is_earlier = |role: &Role| Component::all().any(|one| role.is_filled_by(one) && one < self.component);
         let mut roles =
             self.needs.iter().chain(&self.uses).chain(self.options.values().flat_map(|option| &option.needs));
         if let Some(role) = roles.find(|role| !is_earlier(role)) {
@@ -92,7 +91,7 @@ impl Recipe {
             Source::Pip | Source::Conda => !build.packages.is_empty(),
             Source::Vendor | Source::Tarball => !build.downloads.is_empty(),
             Source::Host | Source::Distro => {
-                return about(build.from.name(), "takes no build; use pip, conda, vendor or source");
+                return about(build.from.into_str(), "takes no build; use pip, conda, vendor or source");
             }
         };
         if !has_files {

@@ -9,25 +9,53 @@ pub mod system;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
-use crate::stack::{Component, Error, word_enum};
+use crate::stack::{Component, Error, ErrorCode, parse_keyword};
 
 pub use build::{Build, Download, Edit, Expose, ProgressLines, Proof};
 pub use load::RecipeFile;
 pub use placeholders::Placeholders;
 
-word_enum! {
-    /// In the default order of preference.
-    Source, "source" {
-        Host = "host",
-        Pip = "pip",
-        Conda = "conda",
-        Vendor = "vendor",
-        Tarball = "source",
-        Distro = "distro",
+/// In the default order of preference.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Source {
+    Host,
+    Pip,
+    Conda,
+    Vendor,
+    #[serde(rename = "source")]
+    #[strum(serialize = "source")]
+    Tarball,
+    Distro,
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("source", text)
     }
 }
 
@@ -40,7 +68,7 @@ impl Recipes {
     }
 
     pub fn existing(&self, component: Component) -> crate::stack::Result<&Recipe> {
-        let missing = || Error::input("no-recipe", format!("there is no recipe for {component}"));
+        let missing = || Error::new(ErrorCode::NoRecipe, format!("there is no recipe for {component}"));
         self.get(component).ok_or_else(|| missing().hint("a site can add one under /etc/gpuenv/recipes"))
     }
 

@@ -26,7 +26,13 @@ fn page(recipes: &Recipes) -> String {
 
 fn marks(recipe: &Recipe, source: Source) -> String {
     let has = |proof: &&Proof| recipe.builds.iter().any(|build| (build.from, build.ran) == (source, **proof));
-    Proof::ALL.iter().rev().filter(has).map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    <Proof as strum::VariantArray>::VARIANTS
+        .iter()
+        .rev()
+        .filter(has)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn section(recipe: &Recipe) -> String {

@@ -21,7 +21,7 @@ impl Placeholders {
         for option in recipe.options.keys() {
             values.set(format!("option.{option}"), u8::from(options.contains(option)));
         }
-        for role in Component::ALL.iter().map(|component| component.name()).chain(["mpi"]) {
+        for role in Component::all().map(|component| component.name()).chain(["mpi"]) {
             values.set(format!("with.{role}"), 0);
         }
         values
@@ -141,7 +141,7 @@ mod tests {
     fn fills_once_and_drops_what_names_an_absent_component() {
         let mut values = Placeholders::default();
         values.set("prefix", "/a {version}");
-        values.set_component(Component::Mpich, &"4.2.3".parse().unwrap(), Some("/m"));
+        values.set_component(Component::MPICH, &"4.2.3".parse().unwrap(), Some("/m"));
         assert_eq!(values.fill("${{x}}={prefix}:{mpi.prefix}:{mpi.major}").unwrap(), "${x}=/a {version}:/m:4");
         assert_eq!(values.fill("--with-ucx={ucx.prefix}"), None);
     }

@@ -8,7 +8,7 @@ use crate::matrix::NEEDS;
 use crate::stack::{Finding, Key, Report, Status};
 
 pub fn text(report: &Report) -> String {
-    let values = Key::ALL.iter().filter_map(|key| Some(format!("{} {}", key.title(), report.stack.get(key.name())?)));
+    let values = Key::all().filter_map(|key| Some(format!("{} {}", key.title(), report.stack.get(key.name())?)));
     let judged: String = report.findings.iter().filter(|finding| needed(finding).is_none()).map(finding).collect();
     let verdict = match report.status {
         Status::Skip => {
@@ -41,11 +41,11 @@ fn finding(finding: &Finding) -> String {
 fn not_checked(findings: &[Finding]) -> String {
     let mut waiting: BTreeMap<Key, Vec<&str>> = BTreeMap::new();
     for (key, finding) in findings.iter().filter_map(|finding| Some((needed(finding)?, finding))) {
-        waiting.entry(key).or_default().push(&finding.id);
+        waiting.entry(key).or_default().push(finding.id.as_str());
     }
     let line = |(key, ids): (Key, Vec<&str>)| {
         let flag = match key {
-            Key::Driver | Key::Gpu | Key::Gcc => format!("--{key}"),
+            Key::DRIVER | Key::Gpu | Key::Gcc => format!("--{key}"),
             _ => format!("--given {key}=..."),
         };
         format!("{} not checked without {flag} {DIM}({}){DIM:#}\n", mark(Status::Skip), printable(&ids.join(", ")))

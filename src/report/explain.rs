@@ -29,7 +29,7 @@ impl PageList {
 pub fn text(report: &Report) -> String {
     let findings: String = report.findings.iter().map(finding).collect();
     let first = report.findings.iter().find(|finding| finding.status == report.status);
-    let verdict = match first.map(|finding| (finding.status, printable(&finding.id))) {
+    let verdict = match first.map(|finding| (finding.status, printable(finding.id.as_str()))) {
         Some((Status::Fail, id)) => format!("FAIL{BOLD:#} (`gpuenv explain {id}` says more)"),
         Some((Status::Warn, id)) => format!("WARN{BOLD:#} (`gpuenv explain {id}` says more)"),
         _ => format!("NO KNOWN CAUSE{BOLD:#} (this does not show that the job was healthy)"),
@@ -38,7 +38,7 @@ pub fn text(report: &Report) -> String {
 }
 
 fn finding(finding: &Finding) -> String {
-    if [UNKNOWN, UNREADABLE].contains(&&*finding.id) {
+    if [UNKNOWN, UNREADABLE].contains(&&finding.id) {
         let evidence = finding.evidence.iter().map(|line| format!("{INDENT}{}\n", printable(line)));
         let steps = finding.fix.iter().map(|step| format!("{INDENT}{BOLD}next:{BOLD:#} {}\n", printable(step)));
         return findings::finding(finding) + &evidence.chain(steps).collect::<String>();

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::text::{BOLD, DIM, INDENT, count, mark, printable, wrapped};
-use crate::doctor::FOUND;
-use crate::stack::{Finding, Report, Status};
+use crate::stack::{Finding, FindingId, Report, Status};
 
 const LABEL_WIDTH: usize = 10;
 
@@ -14,7 +13,8 @@ pub fn text(report: &Report) -> String {
 
 /// What was found, what is wrong, and the verdict. Unless `verbose`, passed checks and consequences are summed up.
 pub fn overview(report: &Report, verbose: bool) -> String {
-    let (found, mut checks): (Vec<&Finding>, Vec<&Finding>) = report.findings.iter().partition(|one| one.id == FOUND);
+    let (found, mut checks): (Vec<&Finding>, Vec<&Finding>) =
+        report.findings.iter().partition(|one| one.id == FindingId::HostFound);
     checks.sort_by_key(|finding| std::cmp::Reverse(finding.status));
     let mut text: String = report.host.iter().map(|host| row("host", [host])).collect();
     text.extend(found.iter().map(|found| row(&found.subject, std::iter::once(&found.summary).chain(&found.evidence))));
@@ -23,10 +23,10 @@ pub fn overview(report: &Report, verbose: bool) -> String {
     let is_summed = |finding: &&Finding| !verbose && (finding.status == Status::Ok || follows(finding));
     let (summed, shown): (Vec<&Finding>, Vec<&Finding>) = checks.into_iter().partition(is_summed);
     text.extend(shown.into_iter().map(finding));
-    let mut groups = BTreeMap::<Option<&String>, BTreeSet<&str>>::new();
-    summed.iter().for_each(|finding| _ = groups.entry(finding.cause.as_ref()).or_default().insert(&finding.id));
+    let mut groups = BTreeMap::<Option<FindingId>, BTreeSet<&str>>::new();
+    summed.iter().for_each(|finding| _ = groups.entry(finding.cause).or_default().insert(finding.id.as_str()));
     text.extend(groups.iter().rev().map(|(cause, ids)| match cause {
-        Some(cause) => summed_up(Status::Skip, &format!("not judged because of {}:", printable(cause)), ids),
+        Some(cause) => summed_up(Status::Skip, &format!("not judged because of {}:", printable(cause.as_str())), ids),
         None => summed_up(Status::Ok, &format!("{} passed:", count(ids.len(), "check")), ids),
     }));
     format!("{text}\n{}\n", verdict(&report.findings))
@@ -66,7 +66,7 @@ pub fn verdict(findings: &[Finding]) -> String {
     let number = |status| findings.iter().filter(|finding| finding.status == status).count();
     format!(
         "{BOLD}Verdict: {}{BOLD:#} ({} failed, {}, {} not checked)",
-        Report::status_of(findings).name().to_uppercase(),
+        Report::status_of(findings).into_str().to_uppercase(),
         number(Status::Fail),
         count(number(Status::Warn), "warning"),
         number(Status::Skip),

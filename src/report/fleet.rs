@@ -5,8 +5,8 @@ mod page;
 use std::collections::BTreeSet;
 
 use super::text::{BOLD, DIM, INDENT, count, mark, printable, table};
-use crate::fleet::{Cause, Drift, Fleet, Group, NodeReport, ids};
-use crate::stack::{Component, Status};
+use crate::fleet::{Cause, Drift, Fleet, Group, NodeReport};
+use crate::stack::{Component, FindingId, Status};
 pub use page::page;
 
 const MOST_CASES: usize = 5;
@@ -19,8 +19,10 @@ pub fn text(fleet: &Fleet) -> String {
     let groups = fleet.groups.iter().zip(examples.into_iter().flatten());
     let causes = |wanted: fn(Status) -> bool| {
         // The table has said all there is to say of the differences.
-        let is_in_table =
-            |cause: &Cause| cause.status >= Status::Warn && [ids::DRIFT, ids::SLOW, ids::LOCK].contains(&&*cause.id);
+        let is_in_table = |cause: &Cause| {
+            cause.status >= Status::Warn
+                && [FindingId::FleetDrift, FindingId::FleetSlow, FindingId::FleetLock].contains(&cause.id)
+        };
         fleet.findings.iter().filter(|cause| wanted(cause.status) && !is_in_table(cause)).map(cause).collect()
     };
     let sections = [
@@ -36,17 +38,18 @@ pub fn text(fleet: &Fleet) -> String {
 fn group(group: &Group, example: &NodeReport) -> String {
     let problems = example.findings.iter().filter(|finding| finding.status >= Status::Warn);
     let mut lines: Vec<String> = problems
-        .map(|finding| match finding.id.as_str() {
-            ids::SLOW => format!("slow: {}", if group.count == 1 { &finding.summary } else { &finding.subject }),
-            ids::DRIFT | ids::LOCK => finding.summary.clone(),
-            id => id.to_owned(),
+        .map(|finding| match finding.id {
+            FindingId::FleetSlow => {
+                format!("slow: {}", if group.count == 1 { &finding.summary } else { &finding.subject })
+            }
+            FindingId::FleetDrift | FindingId::FleetLock => finding.summary.clone(),
+            id => id.to_string(),
         })
         .collect();
     let mut seen = BTreeSet::new();
     lines.retain(|line| seen.insert(line.clone()));
     if group.status == Status::Ok {
-        let versions =
-            Component::ALL.iter().filter_map(|part| Some(format!("{part} {}", group.values.get(part.name())?)));
+        let versions = Component::all().filter_map(|part| Some(format!("{part} {}", group.values.get(part.name())?)));
         lines.push(versions.collect::<Vec<_>>().join(", "));
     }
     let lines = lines.iter().filter(|line| !line.is_empty()).map(|line| format!("{INDENT}{}\n", printable(line)));
@@ -64,7 +67,8 @@ fn drift(rows: &[Drift]) -> String {
 }
 
 fn cause(cause: &Cause) -> String {
-    let mut text = format!("{} {} on {}\n", mark(cause.status), printable(&cause.id), nodes(&cause.nodes, cause.count));
+    let mut text =
+        format!("{} {} on {}\n", mark(cause.status), printable(cause.id.as_str()), nodes(&cause.nodes, cause.count));
     let shown = cause.cases.get(..MOST_CASES).unwrap_or(&cause.cases);
     for (at, case) in shown.iter().enumerate() {
         let whose = if case.count == cause.count { String::new() } else { format!("{}: ", case.nodes) };
@@ -96,6 +100,6 @@ fn verdict(fleet: &Fleet) -> String {
     ];
     let shares: Vec<String> =
         shares.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).collect();
-    let status = fleet.status.name().to_uppercase();
+    let status = fleet.status.into_str().to_uppercase();
     format!("{BOLD}Verdict: {status}{BOLD:#} ({}: {})\n", count(counts.nodes, "node"), shares.join(", "))
 }

@@ -37,20 +37,20 @@ pub fn text(chart: &Chart, subject: Option<Key>) -> String {
 
 pub fn markdown(chart: &Chart) -> String {
     let section = |title: &str, body: String| format!("\n## {title}\n\n{body}");
-    let component = |component: &Component| {
-        let table = releases(chart, *component);
+    let component = |component: Component| {
+        let table = releases(chart, component);
         let body = if table.heading.len() > 1 { table.markdown() } else { table.rows.concat().join(", ") + "\n" };
         section(component.title(), body)
     };
     let mut page = format!("{INTRODUCTION}{LEGEND}");
-    page.extend(Component::ALL.iter().map(component));
+    page.extend(Component::all().map(component));
     page + &section("GPUs", gpus(&chart.gpus).markdown()) + &section("Rules", rules(&chart.rules).markdown())
 }
 
 fn overview(chart: &Chart) -> Table {
-    let row = |component: &Component| {
-        let rows = rows_of(chart, *component);
-        let rules = chart.rules.iter().filter(|rule| rule.compared().contains(&Key::from(*component))).count();
+    let row = |component: Component| {
+        let rows = rows_of(chart, component);
+        let rules = chart.rules.iter().filter(|rule| rule.compared().contains(&Key::from(component))).count();
         let (oldest, newest) = (&rows.first()?.release.version, &rows.last()?.release.version);
         Some(vec![
             component.to_string(),
@@ -60,7 +60,7 @@ fn overview(chart: &Chart) -> Table {
             rules.to_string(),
         ])
     };
-    Table::new(&["Component", "Oldest", "Newest", "Releases", "Rules"], Component::ALL.iter().filter_map(row))
+    Table::new(&["Component", "Oldest", "Newest", "Releases", "Rules"], Component::all().filter_map(row))
 }
 
 fn rows_of(chart: &Chart, component: Component) -> Vec<&Row> {
@@ -99,7 +99,7 @@ fn releases(chart: &Chart, component: Component) -> Table {
 fn title(key: Key) -> &'static str {
     match key {
         Key::Gpu => "GPU",
-        Key::Driver => "Driver",
+        Key::DRIVER => "Driver",
         _ => key.title(),
     }
 }
@@ -146,7 +146,7 @@ fn rules(rules: &[Rule]) -> Table {
     let row = |rule: &Rule| {
         vec![
             rule.strength.to_string(),
-            rule.finding.clone(),
+            rule.finding.to_string(),
             rule.name.clone(),
             rule.summary.clone(),
             rule.cite.clone(),

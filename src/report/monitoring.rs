@@ -3,12 +3,11 @@
 pub mod nagios;
 pub mod prometheus;
 
-use crate::doctor::FOUND;
-use crate::stack::{Finding, Report, Status};
+use crate::stack::{Finding, FindingId, Report, Status};
 
 /// doctor also lists what it found, which is no check.
 fn checks(report: &Report) -> impl Iterator<Item = &Finding> {
-    report.findings.iter().filter(|finding| finding.id != FOUND)
+    report.findings.iter().filter(|finding| finding.id != FindingId::HostFound)
 }
 
 fn number_of(report: &Report, status: Status) -> usize {

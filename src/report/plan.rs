@@ -9,7 +9,7 @@ use super::findings;
 use super::text::{BOLD, table};
 use crate::plan::{Plan, Step};
 use crate::recipe::Proof;
-use crate::stack::{Component, Finding, GpuKind, Key, Status, Version};
+use crate::stack::{Component, Finding, FindingId, GpuKind, Key, Status, Version};
 use crate::store::EnvName;
 use crate::verify::nvshmem_command;
 
@@ -57,7 +57,7 @@ impl Installed {
     pub fn reject(&mut self) {
         let summary =
             format!("the new stack did not pass, so {} keeps {}", self.name, super::store::versions(&self.before));
-        let finding = Finding::new(Status::Info, "install.rejected", self.name.as_str(), summary)
+        let finding = Finding::new(Status::Info, FindingId::InstallRejected, self.name.as_str(), summary)
             .fix("To look into the new stack, install it with another --name; its packages are kept")
             .fix("To replace the environment all the same, add --force");
         self.plan.findings.push(finding);
@@ -122,7 +122,7 @@ pub fn notes(all: &[Finding]) -> String {
     for finding in skipped {
         by_reason
             .entry(finding.summary.clone())
-            .and_modify(|first| first.id += &format!(", {}", finding.id))
+            .and_modify(|first| first.id = format!("{}, {}", first.id, finding.id).as_str().into())
             .or_insert(finding);
     }
     let lines = findings::list(&by_reason.into_values().chain(others).collect::<Vec<_>>());
@@ -156,7 +156,7 @@ pub fn installed(installed: &Installed) -> String {
     };
     let follow =
         if installed.current { "gpuenv env --add-to ~/.bashrc".to_owned() } else { format!("gpuenv use {name}") };
-    let build = plan.step(Component::Nvshmem).map(|step| {
+    let build = plan.step(Component::NVSHMEM).map(|step| {
         let known = if plan.target.gpus.is_empty() { ", with your GPU's number in -arch" } else { "" };
         format!("\nTo build with NVSHMEM{known}:\n  {}\n", nvshmem_command(&step.version, &plan.cuda_archs()))
     });

@@ -20,7 +20,7 @@ pub fn mark(status: Status) -> String {
         Status::Fail => AnsiColor::Red.on_default().bold(),
         Status::Skip => DIM,
     };
-    format!("{style}{:<6}{style:#}", format!("[{}]", status.name().to_uppercase()))
+    format!("{style}{:<6}{style:#}", format!("[{}]", status.into_str().to_uppercase()))
 }
 
 /// Text from outside, without the control characters that could drive a terminal.

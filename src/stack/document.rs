@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Error, Result, lookup, nearest};
+use super::{Error, ErrorCode, Result, lookup, nearest};
 
 const SIZE_LIMIT: u64 = 16 << 20;
 const FORMAT: u64 = 1;
@@ -76,10 +76,11 @@ impl Document {
             .map_err(unreadable)?;
         if bytes.len() as u64 > SIZE_LIMIT {
             let message = format!("{name} is larger than the limit of {} MiB", SIZE_LIMIT >> 20);
-            return Err(Error::input("file-too-large", message).hint("check that this is the file you meant"));
+            return Err(Error::new(ErrorCode::FileTooLarge, message).hint("check that this is the file you meant"));
         }
-        let text = String::from_utf8(bytes)
-            .map_err(|_| Error::input("not-utf8", format!("{name} is not UTF-8 text")).hint("save it as UTF-8"))?;
+        let text = String::from_utf8(bytes).map_err(|_| {
+            Error::new(ErrorCode::NotUtf8, format!("{name} is not UTF-8 text")).hint("save it as UTF-8")
+        })?;
         Ok(Self::new(name, text))
     }
 
@@ -116,7 +117,7 @@ impl Document {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         self.refuse_newer(serde_json::from_str::<Header>(self.body()).ok().and_then(|header| header.format))?;
         serde_json::from_str(self.body()).map_err(|cause| {
-            Error::input("bad-file", format!("{}: {cause}", self.name))
+            Error::new(ErrorCode::BadFile, format!("{}: {cause}", self.name))
                 .hint("check that gpuenv wrote this file, and that it is whole")
         })
     }
@@ -125,7 +126,7 @@ impl Document {
     pub fn error_at(&self, span: Option<Range<usize>>, cause: &str) -> Error {
         let before = span.and_then(|span| self.body().get(..span.start));
         let line = before.map(|text| format!(":{}", text.matches('\n').count() + 1)).unwrap_or_default();
-        Error::input("bad-file", format!("{}{line}: {cause}", self.name))
+        Error::new(ErrorCode::BadFile, format!("{}{line}: {cause}", self.name))
             .hint("mend that line and run the command again")
     }
 
@@ -142,7 +143,7 @@ impl Document {
         match format {
             Some(newer) if newer > FORMAT => {
                 let message = format!("{} has format {newer}; this gpuenv reads format {FORMAT}", self.name);
-                Err(Error::input("newer-format", message).hint("use a newer gpuenv; the file was left as it is"))
+                Err(Error::new(ErrorCode::NewerFormat, message).hint("use a newer gpuenv; the file was left as it is"))
             }
             _ => Ok(()),
         }
@@ -185,7 +186,7 @@ impl Document {
 }
 
 fn unreadable(cause: std::io::Error) -> Error {
-    Error::input("unreadable-file", cause.to_string()).hint("check the path and its permissions")
+    Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
 }
 
 /// By name. A directory that is absent has none, and one that cannot be read is an error.
@@ -239,6 +240,6 @@ mod tests {
     fn errors_name_file_line_and_cause() {
         assert_eq!(read("\nncl = '2'").unwrap_err().message, "a.toml:2: unknown key `ncl`; did you mean `nccl`?");
         assert!(read("nccl = '1'\nNccl = '2'").unwrap_err().message.contains("set twice"));
-        assert_eq!(read("aaa = 1\nformat = 2").unwrap_err().code, "newer-format");
+        assert_eq!(read("aaa = 1\nformat = 2").unwrap_err().code, ErrorCode::NewerFormat);
     }
 }

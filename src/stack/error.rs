@@ -5,42 +5,28 @@ use std::io;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::hide_secrets;
+use super::{ErrorCode, hide_secrets};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ErrorKind {
-    /// Bad usage or input: exit 2.
-    Input,
-    /// The operation broke (network, disk, build): exit 3.
-    Broken,
-}
 
 #[derive(Clone, Debug, thiserror::Error, Serialize, JsonSchema)]
 #[error("{message}")]
 pub struct Error {
-    #[serde(skip)]
-    pub kind: ErrorKind,
     /// Stays the same in later releases.
-    pub code: &'static str,
+    pub code: ErrorCode,
     pub message: String,
     /// The next step.
     pub hint: Option<String>,
 }
 
 impl Error {
-    pub fn input(code: &'static str, message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, code, message: hide_secrets(&message.into()), hint: None }
-    }
-
-    pub fn broken(code: &'static str, message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Broken, code, message: hide_secrets(&message.into()), hint: None }
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: hide_secrets(&message.into()), hint: None }
     }
 
     /// Whether a file could not be read or written, as opposed to one that is absent or has a bad content.
     pub fn is_unreadable(&self) -> bool {
-        matches!(self.code, "io" | "unreadable-file")
+        matches!(self.code, ErrorCode::Io | ErrorCode::UnreadableFile)
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -52,13 +38,13 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::*;
         match error.kind() {
-            StorageFull | QuotaExceeded => Self::broken("disk-full", error.to_string()).hint(
+            StorageFull | QuotaExceeded => Self::new(ErrorCode::DiskFull, error.to_string()).hint(
                 "`gpuenv remove ENV` and then `gpuenv gc --older-than 0s` free the space of an environment that no job \
                  uses; GPUENV_HOME chooses a directory on a larger disk",
             ),
-            PermissionDenied | ReadOnlyFilesystem => Self::broken("io", error.to_string())
+            PermissionDenied | ReadOnlyFilesystem => Self::new(ErrorCode::Io, error.to_string())
                 .hint("check the path's permissions; GPUENV_HOME chooses where gpuenv keeps its own files"),
-            _ => Self::broken("io", error.to_string()),
+            _ => Self::new(ErrorCode::Io, error.to_string()),
         }
     }
 }
@@ -66,6 +52,6 @@ impl From<io::Error> for Error {
 /// From writing JSON. What is read goes through a `Document`, which names the file.
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Self::broken("json", error.to_string())
+        Self::new(ErrorCode::Json, error.to_string())
     }
 }

@@ -1,26 +1,52 @@
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
-use super::word_enum;
+use super::{FindingId, parse_keyword};
 
-word_enum! {
-    /// From least to most pressing.
-    Status, "status" {
-        /// Not checked; the summary gives the reason.
-        Skip = "skip",
-        Ok = "ok",
-        Info = "info",
-        Warn = "warn",
-        Fail = "fail",
+/// From least to most pressing.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Status {
+    /// Not checked; the summary gives the reason.
+    Skip,
+    Ok,
+    Info,
+    Warn,
+    Fail,
+}
+
+impl FromStr for Status {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("status", text)
     }
 }
 
 /// One verdict, known by its `id` and `subject`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    pub id: String,
+    pub id: FindingId,
     /// Which GPU, port, file or component.
     #[serde(default)]
     pub subject: String,
@@ -40,7 +66,7 @@ pub struct Finding {
     pub cite: Option<String>,
     /// The id of the finding that this one merely follows from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
+    pub cause: Option<FindingId>,
     /// Figures by name. A name ends in its unit: `_gb_s` (gigabytes a second), `_gbit_s` or `_us`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measured: BTreeMap<String, f64>,
@@ -50,9 +76,9 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(status: Status, id: impl Into<String>, subject: impl Into<String>, summary: impl Into<String>) -> Self {
+    pub fn new(status: Status, id: FindingId, subject: impl Into<String>, summary: impl Into<String>) -> Self {
         Self {
-            id: id.into(),
+            id,
             subject: subject.into(),
             status,
             summary: summary.into(),
@@ -85,14 +111,14 @@ impl Finding {
     }
 
     /// Whether a finding's id is among those that a user has typed.
-    pub fn is_listed(id: &str, typed: &[String]) -> bool {
-        typed.iter().any(|one| one.trim().eq_ignore_ascii_case(id))
+    pub fn is_listed(id: FindingId, typed: &[String]) -> bool {
+        typed.iter().any(|one| one.trim().eq_ignore_ascii_case(id.as_str()))
     }
 
     /// One cause gives one `fail`: this turns a mere consequence into a `skip` that points to it.
-    pub fn follows_from(mut self, cause: &str) -> Self {
+    pub fn follows_from(mut self, cause: FindingId) -> Self {
         self.status = Status::Skip;
-        self.cause = Some(cause.to_owned());
+        self.cause = Some(cause);
         self.fix.clear();
         self
     }

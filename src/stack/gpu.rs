@@ -1,16 +1,42 @@
 use std::collections::BTreeSet;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
-use super::{Key, Stack, Version, word_enum};
+use super::{Key, Stack, Version, parse_keyword};
 
-word_enum! {
-    GpuClass, "GPU class" {
-        Datacenter = "datacenter",
-        Workstation = "workstation",
-        Consumer = "consumer",
-        Embedded = "embedded",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum GpuClass {
+    Datacenter,
+    Workstation,
+    Consumer,
+    Embedded,
+}
+
+impl FromStr for GpuClass {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("GPU class", text)
     }
 }
 
@@ -69,7 +95,7 @@ impl GpuKind {
         let with = |kind: &Self| {
             let mut stack = stack.clone();
             stack.set(Key::Gpu, kind.capability.clone());
-            stack.set_word(Key::GpuClass, kind.class.map_or("", GpuClass::name));
+            stack.set_word(Key::GpuClass, kind.class.map_or("", Into::into));
             stack
         };
         if kinds.is_empty() { vec![stack.clone()] } else { kinds.iter().map(with).collect() }

@@ -1,35 +1,82 @@
 //! A stack: one value for each key that rules can speak of.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::str::FromStr;
 
-use super::component::components_and;
-use super::{Component, Version, word_enum};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-components_and! {
-    Key, "key" {
-        Gcc = "gcc",
-        Clang = "clang",
-        Glibc = "glibc",
-        Kernel = "kernel",
-        Ubuntu = "ubuntu",
-        Debian = "debian",
-        Rhel = "rhel",
-        Sles = "sles",
-        Gpu = "gpu",
-        Gdrdrv = "gdrdrv",
-        CudaCompat = "cuda-compat",
-        CudaHeader = "cuda-header",
-        NcclCuda = "nccl-cuda",
-        NvshmemCuda = "nvshmem-cuda",
-        GpuClass = "gpu-class",
-        Module = "module",
-        Arch = "arch",
-        Gpudirect = "gpudirect",
-        Mpi = "mpi",
-    }
+use super::{Component, Version, find_by_name, intern};
+
+/// What a rule can name: a component, or another fact about the machine or a binary.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    strum::IntoStaticStr,
+    strum::EnumDiscriminants,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Key {
+    Component(Component),
+    Gcc,
+    Clang,
+    Glibc,
+    Kernel,
+    Ubuntu,
+    Debian,
+    Rhel,
+    Sles,
+    Gpu,
+    Gdrdrv,
+    CudaCompat,
+    CudaHeader,
+    /// The CUDA release that the component's binary was built for, written as in `nccl-cuda`.
+    BuiltFor(Component),
+    GpuClass,
+    Module,
+    Arch,
+    Gpudirect,
+    Mpi,
 }
 
 impl Key {
+    /// In the order in which reports list them.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        use Key::*;
+        let machine = [Gcc, Clang, Glibc, Kernel, Ubuntu, Debian, Rhel, Sles, Gpu, Gdrdrv, CudaCompat, CudaHeader];
+        let components = super::Component::all();
+        let built_for = components.clone().filter_map(Self::built_for);
+        components.map(Component).chain(machine).chain(built_for).chain([GpuClass, Module, Arch, Gpudirect, Mpi])
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Component(component) => component.name(),
+            Self::BuiltFor(component) => intern(&format!("{component}-cuda")),
+            _ => self.into(),
+        }
+    }
+
+    /// Its position in a [`Stack`]: the fixed keys come first, then two for each component.
+    fn slot(self) -> usize {
+        const FIXED: usize = KeyDiscriminants::Mpi as usize + 1;
+        match self {
+            Self::Component(component) => FIXED + 2 * component.index(),
+            Self::BuiltFor(component) => FIXED + 2 * component.index() + 1,
+            _ => KeyDiscriminants::from(self) as usize,
+        }
+    }
+
     /// The words that this key takes; none for a key that takes versions.
     pub fn words(self) -> &'static [&'static str] {
         match self {
@@ -51,29 +98,25 @@ impl Key {
     /// Every machine has one, so a missing value is unknown rather than absent.
     pub fn is_of_every_machine(self) -> bool {
         use Key::*;
-        matches!(self, Driver | Gpu | GpuClass | Gcc | Glibc | Kernel | Module | Arch)
+        matches!(self, Self::DRIVER | Gpu | GpuClass | Gcc | Glibc | Kernel | Module | Arch)
     }
 
     pub fn component(self) -> Option<Component> {
-        Component::ALL.get(self as usize).copied()
+        if let Self::Component(component) = self { Some(component) } else { None }
     }
 
     /// The component whose releases are its values.
     pub fn releases_of(self) -> Option<Component> {
         match self {
-            Self::CudaCompat | Self::NcclCuda | Self::NvshmemCuda => Some(Component::Cuda),
-            Self::Gdrdrv => Some(Component::Gdrcopy),
+            Self::CudaCompat | Self::BuiltFor(_) => Some(Component::CUDA),
+            Self::Gdrdrv => Some(Component::GDRCOPY),
             _ => self.component(),
         }
     }
 
     /// The key that holds which CUDA a binary of `component` was built for.
     pub fn built_for(component: Component) -> Option<Self> {
-        match component {
-            Component::Nccl => Some(Self::NcclCuda),
-            Component::Nvshmem => Some(Self::NvshmemCuda),
-            _ => None,
-        }
+        component.definition().built_for_cuda.then_some(Self::BuiltFor(component))
     }
 
     pub fn title(self) -> &'static str {
@@ -88,8 +131,7 @@ impl Key {
             Self::Gdrdrv => "GDRCopy's module",
             Self::CudaHeader => "maths header",
             Self::GpuClass => "GPU class",
-            Self::NcclCuda => "NCCL built for CUDA",
-            Self::NvshmemCuda => "NVSHMEM built for CUDA",
+            Self::BuiltFor(component) => intern(&format!("{} built for CUDA", component.title())),
             Self::Gpudirect => "GPUDirect by",
             Self::Mpi => "MPI",
             _ => self.component().map_or(self.name(), Component::title),
@@ -99,18 +141,57 @@ impl Key {
 
 impl From<Component> for Key {
     fn from(component: Component) -> Self {
-        Self::ALL[component as usize]
+        Self::Component(component)
     }
 }
 
-word_enum! {
-    /// How far a toolkit's maths header was edited to suit a newer glibc.
-    CudaHeader, "state of the maths header" {
-        Stock = "stock",
-        /// For sinpi and cospi, and not for rsqrt.
-        HalfPatched = "half-patched",
-        Patched = "patched",
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
+}
+
+impl FromStr for Key {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        find_by_name("key", text, Self::all(), Self::name)
+    }
+}
+
+impl JsonSchema for Key {
+    fn schema_name() -> Cow<'static, str> {
+        "Key".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        super::component::open_enum(Self::all().map(Self::name))
+    }
+}
+
+/// How far a toolkit's maths header was edited to suit a newer glibc.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum CudaHeader {
+    Stock,
+    /// For sinpi and cospi, and not for rsqrt.
+    HalfPatched,
+    Patched,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,18 +210,18 @@ impl fmt::Display for Value {
 }
 
 /// A machine and its software, as far as they are known.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stack([Option<Value>; Key::ALL.len()]);
+#[derive(Clone, Debug, Default)]
+pub struct Stack(Vec<Option<Value>>);
 
-impl Default for Stack {
-    fn default() -> Self {
-        Self([const { None }; Key::ALL.len()])
+impl PartialEq for Stack {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
     }
 }
 
 impl Stack {
     pub fn get(&self, key: Key) -> Option<&Value> {
-        self.0[key as usize].as_ref()
+        self.0.get(key.slot())?.as_ref()
     }
 
     pub fn version(&self, key: impl Into<Key>) -> Option<&Version> {
@@ -162,20 +243,27 @@ impl Stack {
         }
         // A module is built from one release, so its 2.5 is the first of that series and not the newest.
         let version = version.map(|version| if key == Key::Gdrdrv { version.padded(3) } else { version });
-        self.0[key as usize] = version.map(Value::Version);
+        self.put(key, version.map(Value::Version));
     }
 
     /// A word that the key does not take leaves it unknown.
     pub fn set_word(&mut self, key: Key, word: &str) {
-        self.0[key as usize] = key.words().iter().find(|known| **known == word).map(|known| Value::Word(known));
+        self.put(key, key.words().iter().find(|known| **known == word).map(|known| Value::Word(known)));
+    }
+
+    fn put(&mut self, key: Key, value: Option<Value>) {
+        if self.0.len() <= key.slot() {
+            self.0.resize(key.slot() + 1, None);
+        }
+        self.0[key.slot()] = value;
     }
 
     /// `None` takes the key out, so that no rule about the header applies.
     pub fn set_cuda_header(&mut self, header: Option<CudaHeader>) {
-        self.set_word(Key::CudaHeader, header.map_or("", CudaHeader::name));
+        self.set_word(Key::CudaHeader, header.map_or("", Into::into));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Key, &Value)> {
-        Key::ALL.iter().filter_map(|key| Some((*key, self.get(*key)?)))
+        Key::all().filter_map(|key| Some((key, self.get(key)?)))
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::document::Format;
-use super::{Finding, Status, Timestamp};
+use super::{Finding, FindingId, Status, Timestamp};
 
 /// What `doctor`, `check`, `explain` and `verify` print.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -31,9 +31,6 @@ pub struct Report {
 }
 
 impl Report {
-    /// The id of the findings that list what a host has. They check nothing.
-    pub const FOUND: &str = "host.found";
-
     pub fn new(kind: &str, findings: Vec<Finding>) -> Self {
         Self {
             format: Format,
@@ -48,9 +45,10 @@ impl Report {
         }
     }
 
-    /// The most pressing status. Notes leave a report `ok`, and skips alone make it `skip`.
+    /// The most pressing status. Notes leave a report `ok`, and skips alone make it `skip`. `host.found` only
+    /// lists what the host has, so it does not count.
     pub fn status_of(findings: &[Finding]) -> Status {
-        match findings.iter().filter(|finding| finding.id != Self::FOUND).map(|finding| finding.status).max() {
+        match findings.iter().filter(|finding| finding.id != FindingId::HostFound).map(|finding| finding.status).max() {
             Some(Status::Info) => Status::Ok,
             worst => worst.unwrap_or(Status::Skip),
         }

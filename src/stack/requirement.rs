@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Component, Version, spelled_as_text};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use super::{Component, Version};
 
 /// Longer signs first, so that `>=` is not read as `>`.
 const SIGNS: [(&str, Comparison); 7] = [
@@ -27,7 +30,8 @@ enum Comparison {
     Below,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", extend("examples" = ["2.9", ">=2.19,<2.22", "latest"]))]
 pub struct Requirement {
     terms: Vec<(Comparison, Version)>,
     latest: bool,
@@ -42,12 +46,12 @@ impl Requirement {
     pub fn typed(component: Component, text: &str) -> Result<Self, String> {
         let text = text.trim().to_ascii_lowercase();
         let spelled_out = match component {
-            Component::Cuda => cuda_tag(&text),
-            Component::Driver => text.strip_prefix('r').map(str::to_owned),
+            Component::CUDA => cuda_tag(&text),
+            Component::DRIVER => text.strip_prefix('r').map(str::to_owned),
             _ => None,
         };
         let text = spelled_out.unwrap_or(text);
-        if matches!(component, Component::Ofed | Component::DocaOfed) {
+        if matches!(component, Component::OFED | Component::DOCA_OFED) {
             return text.parse();
         }
         let mut requirement: Self = dashed(component, &text).unwrap_or(text).parse()?;
@@ -126,7 +130,7 @@ fn dashed(component: Component, text: &str) -> Option<String> {
     let (low, high) = (term(low)?, term(high)?);
     let ((Comparison::Series, low), (Comparison::Series, high)) = (low, high) else { return None };
     match (low.fields(), high.fields()) {
-        ([major], [minor]) if minor < major => (component == Component::Cuda).then(|| format!("{major}.{minor}")),
+        ([major], [minor]) if minor < major => (component == Component::CUDA).then(|| format!("{major}.{minor}")),
         ([_, _, ..], [_]) => None,
         _ => Some(format!(">={low},<={high}")),
     }
@@ -179,8 +183,6 @@ impl fmt::Display for Requirement {
     }
 }
 
-spelled_as_text!(Requirement, { "type": "string", "examples": ["2.9", ">=2.19,<2.22", "latest"] });
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -206,27 +208,27 @@ mod tests {
     #[test]
     fn reads_what_people_type() {
         let typed = |component, text| Requirement::typed(component, text).unwrap().to_string();
-        assert_eq!(typed(Component::Nvshmem, "2.9.X"), "2.9");
-        assert_eq!(typed(Component::Nvshmem, " v2.9.0-2 "), "2.9.0");
-        assert_eq!(typed(Component::Cuda, "CU124"), "12.4");
-        assert_eq!(typed(Component::Cuda, "cu12"), "12");
-        assert_eq!(typed(Component::Cuda, "cuda-12.4"), "12.4");
-        assert_eq!(typed(Component::Driver, "R535"), "535");
-        assert_eq!(typed(Component::Ofed, "24.10-1.1.4.0"), "24.10-1.1.4.0");
-        assert_eq!(typed(Component::Nccl, "Latest"), "latest");
-        assert_eq!(typed(Component::Nccl, "2.19 – 2.21.x"), ">=2.19,<=2.21");
-        assert_eq!(typed(Component::Driver, "535-550"), ">=535,<=550");
-        assert_eq!(typed(Component::Driver, "535.54.03-1"), "535.54.03");
-        assert_eq!(typed(Component::Cuda, "cuda-12-4"), "12.4");
+        assert_eq!(typed(Component::NVSHMEM, "2.9.X"), "2.9");
+        assert_eq!(typed(Component::NVSHMEM, " v2.9.0-2 "), "2.9.0");
+        assert_eq!(typed(Component::CUDA, "CU124"), "12.4");
+        assert_eq!(typed(Component::CUDA, "cu12"), "12");
+        assert_eq!(typed(Component::CUDA, "cuda-12.4"), "12.4");
+        assert_eq!(typed(Component::DRIVER, "R535"), "535");
+        assert_eq!(typed(Component::OFED, "24.10-1.1.4.0"), "24.10-1.1.4.0");
+        assert_eq!(typed(Component::NCCL, "Latest"), "latest");
+        assert_eq!(typed(Component::NCCL, "2.19 – 2.21.x"), ">=2.19,<=2.21");
+        assert_eq!(typed(Component::DRIVER, "535-550"), ">=535,<=550");
+        assert_eq!(typed(Component::DRIVER, "535.54.03-1"), "535.54.03");
+        assert_eq!(typed(Component::CUDA, "cuda-12-4"), "12.4");
     }
 
     #[test]
     fn what_no_version_can_be_is_refused() {
         for text in ["2.19,2.20", ">=2.21,<2.19", ">2.19,<2.20", "2.21-2.19", "2.19,!=2"] {
-            assert!(Requirement::typed(Component::Nccl, text).unwrap_err().contains("no version"), "{text}");
+            assert!(Requirement::typed(Component::NCCL, text).unwrap_err().contains("no version"), "{text}");
         }
         for text in [">=2.19,<2.19.5", ">2.19.3,<2.20", "2,!=2.0", "<3,<2", "2.19,2"] {
-            assert!(Requirement::typed(Component::Nccl, text).is_ok(), "{text}");
+            assert!(Requirement::typed(Component::NCCL, text).is_ok(), "{text}");
         }
     }
 }

@@ -3,14 +3,16 @@
 use std::fmt;
 use std::fs::Metadata;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::spelled_as_text;
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The end of the year 9999, which is the last that RFC 3339 can write.
 const LATEST: u64 = 253_402_300_799;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", extend("format" = "date-time"))]
 pub struct Timestamp(u64);
 
 impl Timestamp {
@@ -53,8 +55,6 @@ impl FromStr for Timestamp {
         time.map(Self::from).map_err(|_| format!("`{text}` is not a time in UTC such as 2026-01-02T03:04:05Z"))
     }
 }
-
-spelled_as_text!(Timestamp, { "type": "string", "format": "date-time" });
 
 #[cfg(test)]
 mod tests {

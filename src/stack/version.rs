@@ -4,14 +4,16 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
-use std::sync::Arc;
 
-use super::spelled_as_text;
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use std::sync::Arc;
 
 const SEPARATORS: [char; 2] = ['.', '-'];
 
 /// Ordered and compared by its numbers alone.
-#[derive(Clone)]
+#[derive(Clone, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", extend("pattern" = "^[0-9]+([.-][0-9]+)*$"))]
 pub struct Version {
     text: Arc<str>,
     fields: Arc<[u32]>,
@@ -128,8 +130,6 @@ impl PartialOrd for Version {
         Some(self.cmp(other))
     }
 }
-
-spelled_as_text!(Version, { "type": "string", "pattern": "^[0-9]+([.-][0-9]+)*$" });
 
 #[cfg(test)]
 mod tests {

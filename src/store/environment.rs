@@ -4,16 +4,20 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 use sha2::{Digest, Sha256};
 
 use super::disk::{entries, file_name, link_target, relink, sync_directory, unlink};
 use super::{Generation, Store};
-use crate::stack::{Error, Result, nearest, spelled_as_text};
+use crate::stack::{Error, ErrorCode, Result, nearest};
 
 const NAME_LIMIT: usize = 100;
 
 /// A name that is safe as one part of a path.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String")]
 pub struct EnvName(String);
 
 impl EnvName {
@@ -59,8 +63,6 @@ impl fmt::Display for EnvName {
     }
 }
 
-spelled_as_text!(EnvName, { "type": "string" });
-
 impl Store {
     pub fn link_of(&self, name: &EnvName) -> PathBuf {
         self.dir.join("envs").join(name.as_str())
@@ -98,16 +100,22 @@ impl Store {
             return Ok(generation);
         }
         if self.has(name)? {
-            return Err(Error::input("bad-file", format!("the record of the environment `{name}` is damaged or gone"))
-                .hint(format!("`gpuenv install --name {name}` makes it anew, and `gpuenv remove {name}` removes it")));
+            return Err(Error::new(
+                ErrorCode::BadFile,
+                format!("the record of the environment `{name}` is damaged or gone"),
+            )
+            .hint(format!("`gpuenv install --name {name}` makes it anew, and `gpuenv remove {name}` removes it")));
         }
         let names = self.names()?;
         let hint = match nearest(name.as_str(), names.iter().map(EnvName::as_str)) {
             Some(near) => format!("did you mean `{near}`? `gpuenv list` shows them all"),
             None => format!("`gpuenv list` shows the environments, and `gpuenv install --name {name}` makes this one"),
         };
-        Err(Error::input("unknown-environment", format!("there is no environment `{name}` in {}", self.dir.display()))
-            .hint(hint))
+        Err(Error::new(
+            ErrorCode::UnknownEnvironment,
+            format!("there is no environment `{name}` in {}", self.dir.display()),
+        )
+        .hint(hint))
     }
 
     /// Like [`Self::existing`], for a command that goes on to use the environment's packages in another.
@@ -149,7 +157,7 @@ impl Store {
 
     pub fn existing_current(&self) -> Result<EnvName> {
         self.current()?.ok_or_else(|| {
-            Error::input("unknown-environment", "no environment is current")
+            Error::new(ErrorCode::UnknownEnvironment, "no environment is current")
                 .hint("`gpuenv install` makes one, and `gpuenv use ENV` chooses among them")
         })
     }

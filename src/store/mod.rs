@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::stack::document::{Document, Format};
 use crate::stack::lookup::{exists, unless_absent};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 pub use collect::{Collection, Policy};
 pub use damage::Depth;
@@ -56,8 +56,11 @@ impl Store {
     /// Creates nothing. A store of a newer format is refused.
     pub fn open(dir: PathBuf) -> Result<Self> {
         if dir.to_str().is_none_or(|path| path.contains([':', '\n'])) {
-            return Err(Error::input("store-path", format!("the store's path {dir:?} cannot stand in a search path"))
-                .hint("set GPUENV_HOME to a directory whose path is UTF-8 and has no colon"));
+            return Err(Error::new(
+                ErrorCode::StorePath,
+                format!("the store's path {dir:?} cannot stand in a search path"),
+            )
+            .hint("set GPUENV_HOME to a directory whose path is UTF-8 and has no colon"));
         }
         let store = Self { dir, claims: Default::default() };
         if store.is_made()? {
@@ -180,7 +183,9 @@ impl Drop for Temporary {
 /// A damaged record counts as missing, so that an install can replace it. A newer format is still refused, and one
 /// that can't be read is still an error.
 fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
-    read.or_else(|error| if matches!(error.code, "bad-file" | "not-utf8") { Ok(None) } else { Err(error) })
+    read.or_else(
+        |error| if matches!(error.code, ErrorCode::BadFile | ErrorCode::NotUtf8) { Ok(None) } else { Err(error) },
+    )
 }
 
 /// A JSON record of the store; `None` where it is absent.

@@ -37,8 +37,8 @@ impl SearchPaths {
     pub fn following(link: &Path, contents: &Contents) -> Self {
         let mut paths = Self::default();
         paths.add_dir("PATH", &link.join("bin"), |_| true);
-        for component in Component::ALL.iter().filter(|one| **one >= Component::Cuda && **one != Component::Mpich) {
-            paths.add_dirs(&link.join(component.role()), *component, |_| true);
+        for component in Component::installable().filter(|one| *one != Component::MPICH) {
+            paths.add_dirs(&link.join(component.role()), component, |_| true);
         }
         contents.receipts().for_each(|receipt| paths.add_variables(&link.join(receipt.component.role()), receipt));
         paths.add_settings(link, contents);
@@ -83,13 +83,13 @@ impl SearchPaths {
             self.set_compiler(&compiler.cxx);
         }
         // Without it, ranks under mpirun each become "PE 0 of 1" and still exit 0.
-        if contents.member(Component::Nvshmem).is_some()
+        if contents.member(Component::NVSHMEM).is_some()
             && contents.receipts().any(|receipt| receipt.component.is_mpi())
         {
             self.defaults.insert("NVSHMEM_BOOTSTRAP".into(), "MPI".into());
         }
         // Over ssh, Open MPI passes on its own variables alone, so its daemons start through the launcher.
-        if let Some(openmpi) = contents.member(Component::Openmpi) {
+        if let Some(openmpi) = contents.member(Component::OPENMPI) {
             let (variable, daemon) = match openmpi.receipt.version.major() {
                 ..5 => ("OMPI_MCA_orte_launch_agent", "orted"),
                 _ => ("PRTE_MCA_prte_launch_agent", "prted"),
@@ -125,7 +125,7 @@ impl SearchPaths {
 
 /// The directory of a package that goes on the loader's path.
 pub(super) fn library_dir(component: Component) -> &'static str {
-    if component == Component::Cuda { "lib64" } else { "lib" }
+    if component == Component::CUDA { "lib64" } else { "lib" }
 }
 
 /// One that can't be read stays on the path, where the shell or the loader names it.

@@ -80,9 +80,9 @@ impl Switchboard<'_> {
     /// Whether this machine's driver can run these parts; `skip` where it has none.
     pub fn driver_verdict(&self, parts: &[Part]) -> Status {
         let about_driver =
-            self.judge(parts, None).into_iter().filter(|finding| self.names(finding, |key| key == Key::Driver));
+            self.judge(parts, None).into_iter().filter(|finding| self.names(finding, |key| key == Key::DRIVER));
         let worst = about_driver.map(|finding| finding.status).filter(|status| *status != Status::Info).max();
-        worst.filter(|_| self.target.machine.get(Key::Driver).is_some()).unwrap_or(Status::Skip)
+        worst.filter(|_| self.target.machine.get(Key::DRIVER).is_some()).unwrap_or(Status::Skip)
     }
 
     fn judge(&self, parts: &[Part], compiler: Option<&HostCompiler>) -> Vec<Finding> {
@@ -99,7 +99,7 @@ impl Switchboard<'_> {
                 stack.get(key).is_some() && self.target.machine.get(key).is_none() && !key.is_of_every_machine()
             })
         });
-        let cuda = stack.version(Key::Cuda);
+        let cuda = stack.version(Key::CUDA);
         findings.extend(parts.iter().filter_map(|part| other_major(part, cuda?)));
         findings
     }
@@ -118,5 +118,8 @@ fn other_major(part: &Part, cuda: &Version) -> Option<Finding> {
         part.version
     );
     let fix = format!("gpuenv install --name NAME --cuda {} --{}", cuda.truncated(2), part.component);
-    Some(Finding::new(Status::Fail, format!("{}.cuda", part.component), part.component.name(), summary).fix(fix))
+    Some(
+        Finding::new(Status::Fail, format!("{}.cuda", part.component).as_str().into(), part.component.name(), summary)
+            .fix(fix),
+    )
 }

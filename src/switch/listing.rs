@@ -108,7 +108,7 @@ impl Switchboard<'_> {
         };
         installs
             .iter()
-            .filter(|install| install.component == Component::Cuda && !install.in_store)
+            .filter(|install| install.component == Component::CUDA && !install.in_store)
             .map(listed)
             .collect()
     }

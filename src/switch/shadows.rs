@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::host::Variables;
-use crate::stack::{Finding, Status, lookup};
+use crate::stack::{Finding, FindingId, Status, lookup};
 use crate::store::{Contents, SearchPaths};
 
 const REFRESH: &str = "eval \"$(gpuenv env)\"";
@@ -23,7 +23,7 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
     if !entries("PATH", variables).any(|entry| entry.starts_with(link)) {
         let summary = "this shell does not follow the current environment";
         findings.push(
-            Finding::new(Status::Warn, "use.inactive", "", summary)
+            Finding::new(Status::Warn, FindingId::UseInactive, "", summary)
                 .fix(REFRESH)
                 .fix("For every new shell: gpuenv env --add-to ~/.bashrc"),
         );
@@ -43,7 +43,7 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
     let stale: Vec<&str> = stale.map(|(name, _)| name.as_str()).collect::<BTreeSet<_>>().into_iter().collect();
     if !stale.is_empty() {
         let summary = format!("open shells follow the search paths, but not these variables: {}", stale.join(", "));
-        findings.push(Finding::new(Status::Warn, "use.inactive", "", summary).fix(REFRESH));
+        findings.push(Finding::new(Status::Warn, FindingId::UseInactive, "", summary).fix(REFRESH));
     }
     findings
 }
@@ -82,7 +82,7 @@ fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Fi
             (Status::Skip, format!("not checked: whether a directory earlier on {variable} still wins: {}", unread?))
         }
     };
-    Some(Finding::new(status, "use.shadowed", variable, summary))
+    Some(Finding::new(status, FindingId::UseShadowed, variable, summary))
 }
 
 fn names_in(dir: &Path) -> io::Result<BTreeSet<OsString>> {

@@ -2,7 +2,7 @@
 
 use super::{Part, Switchboard};
 use crate::host::{self, Root, Scope, Variables};
-use crate::stack::{Error, Finding, Result, Status};
+use crate::stack::{Error, ErrorCode, Finding, FindingId, Result, Status};
 use crate::store::{Depth, EnvName, Generation, Receipt};
 
 const REPAIR: &str = "the environment's `gpuenv install` again";
@@ -18,8 +18,9 @@ impl Switchboard<'_> {
 
 /// One finding for each member whose package or host copy has gone or changed.
 pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
-    let finding =
-        |subject: &str, summary| Finding::new(Status::Fail, "use.stale", subject, summary).fix(format!("Run {REPAIR}"));
+    let finding = |subject: &str, summary| {
+        Finding::new(Status::Fail, FindingId::UseStale, subject, summary).fix(format!("Run {REPAIR}"))
+    };
     let mut findings = Vec::new();
     for receipt in generation.contents.receipts() {
         let fault = fault(generation, receipt, depth)?;
@@ -38,7 +39,7 @@ pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
     if faults.is_empty() {
         return Ok(());
     }
-    Err(Error::input("stale-environment", format!("in the environment `{name}`, {}", faults.join("; ")))
+    Err(Error::new(ErrorCode::StaleEnvironment, format!("in the environment `{name}`, {}", faults.join("; ")))
         .hint(format!("run {REPAIR}, which makes that part anew")))
 }
 
@@ -47,7 +48,7 @@ pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
     generation.contents.receipts().filter(|receipt| !receipt.has_file_list && receipt.origin.is_none()).map(|receipt| {
         let summary =
             format!("{} was installed with no list of its files, so only the main ones were checked", receipt.title());
-        Finding::new(Status::Skip, "use.stale", receipt.component.name(), summary)
+        Finding::new(Status::Skip, FindingId::UseStale, receipt.component.name(), summary)
             .fix("To have it made anew with a list, `gpuenv remove` the environment and install it with --fresh")
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::host::{Root, Trouble};
 use crate::process;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::relink;
 
 pub const LINK: &str = crate::host::software::DEFAULT_LINK;
@@ -29,8 +29,8 @@ impl SystemLink {
         let link = Self { root: image.as_ref().map_or_else(Root::live, Root::at), image };
         link.check_readable()?;
         if link.root.exists(LINK) && link.root.read_link(LINK).is_none() {
-            return Err(Error::input(
-                "not-a-link",
+            return Err(Error::new(
+                ErrorCode::NotALink,
                 format!("{} is a real directory, and is never replaced", link.outside(LINK)?.display()),
             )
             .hint("rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again"));
@@ -86,7 +86,7 @@ impl SystemLink {
     pub fn check_access(&self) -> Result<()> {
         let dir = self.outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
         rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).map_err(|_| {
-            Error::input("needs-root", format!("--system must write to {}, and this user may not", dir.display()))
+            Error::new(ErrorCode::NeedsRoot, format!("--system must write to {}, and this user may not", dir.display()))
                 .hint("run it with sudo, or leave out --system to switch for this user alone")
         })
     }
@@ -121,7 +121,7 @@ impl SystemLink {
         let inside = self
             .root
             .resolve(dir)
-            .ok_or_else(|| Error::input("bad-root", format!("there is no {dir} in this system")))?
+            .ok_or_else(|| Error::new(ErrorCode::BadRoot, format!("there is no {dir} in this system")))?
             .join(name);
         Ok(self
             .image
@@ -139,8 +139,8 @@ fn run(words: &[String]) -> Result<()> {
     if output.end.success() {
         return Ok(());
     }
-    Err(Error::broken(
-        "command-failed",
+    Err(Error::new(
+        ErrorCode::CommandFailed,
         format!("`{}` {}: {}", process::quote_all(words), output.end, output.stderr.trim()),
     )
     .hint("mend the cause and run this again; `gpuenv doctor` shows the state"))

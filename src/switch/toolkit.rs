@@ -2,7 +2,7 @@
 
 use crate::host::Problem;
 use crate::host::software::Install;
-use crate::stack::{Component, Error, Requirement, Result, Version};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Result, Version};
 use crate::store::{Contents, EnvName, Package, Store};
 
 use super::Part;
@@ -31,7 +31,7 @@ impl<'a> Toolkit<'a> {
             .rev()
             .map(Self::Host)
             .chain(stored)
-            .filter(|one| one.part().component == Component::Cuda)
+            .filter(|one| one.part().component == Component::CUDA)
             .collect();
         if let Some(found) =
             all.iter().filter(|one| wanted.matches(&one.part().version)).max_by_key(|one| one.part().version)
@@ -48,7 +48,7 @@ impl<'a> Toolkit<'a> {
         } else {
             format!("those found are {}", versions.join(", "))
         };
-        Err(Error::input("no-toolkit", format!("no CUDA {wanted} toolkit is installed; {found}")).hint(format!(
+        Err(Error::new(ErrorCode::NoToolkit, format!("no CUDA {wanted} toolkit is installed; {found}")).hint(format!(
             "`gpuenv install --cuda {} --name NAME` installs it",
             crate::process::quote(&wanted.to_string())
         )))
@@ -69,7 +69,7 @@ impl<'a> Toolkit<'a> {
     }
 
     fn is_in(&self, contents: &Contents) -> bool {
-        contents.member(Component::Cuda).is_some_and(|member| match self {
+        contents.member(Component::CUDA).is_some_and(|member| match self {
             Self::Stored(package) => member.package == package.id(),
             Self::Host(install) => {
                 member.receipt.origin.as_ref() == Some(&install.prefix) && member.receipt.version == install.version
@@ -81,7 +81,7 @@ impl<'a> Toolkit<'a> {
 /// An environment that has this toolkit with the rest of `base` (true), or else a name for making one (false).
 pub fn name_for(store: &Store, toolkit: Toolkit, base: &Contents) -> Result<(EnvName, bool)> {
     let rest = |contents: &Contents| {
-        contents.members.iter().filter(|one| one.receipt.component != Component::Cuda).cloned().collect::<Vec<_>>()
+        contents.members.iter().filter(|one| one.receipt.component != Component::CUDA).cloned().collect::<Vec<_>>()
     };
     let current = store.current()?;
     for name in current.iter().chain(&store.names()?) {
@@ -95,7 +95,7 @@ pub fn name_for(store: &Store, toolkit: Toolkit, base: &Contents) -> Result<(Env
         }
     }
     let version = toolkit.part().version.truncated(2);
-    let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| Error::input("usage", cause));
+    let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| Error::new(ErrorCode::Usage, cause));
     let alone = parsed(format!("cuda-{version}"))?;
     if rest(base).is_empty() && !store.has(&alone)? {
         return Ok((alone, false));

@@ -64,7 +64,7 @@ pub(super) fn command(session: &Session, probe: Probe, request: &impl Serialize)
 }
 
 pub(super) fn arguments(probe: Probe, request: &impl Serialize) -> io::Result<Vec<String>> {
-    Ok(vec!["probe".to_owned(), probe.name().to_owned(), serde_json::to_string(request)?])
+    Ok(vec!["probe".to_owned(), probe.into_str().to_owned(), serde_json::to_string(request)?])
 }
 
 /// What follows the mark on each line that has it. A launcher may put a label in front.

@@ -2,7 +2,7 @@
 
 use super::ranks::is_spread;
 use super::{Probe, Session, bandwidth, count, gpu, mpi, nccl};
-use crate::stack::{Component, Demand, Finding, Requirement, Status, Version};
+use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version};
 
 pub fn enforce(session: &Session, findings: &mut Vec<Finding>) {
     let mut demands: Vec<&Demand> = session.options.require.iter().collect();
@@ -27,7 +27,7 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
         .count();
     let shortfall = match demand {
         _ if passed == 0 && needed > 0 => return fail_skip(probe, &format!("--require {demand}"), findings),
-        _ if passed < needed && !has_failed(&probe.id(), findings) => {
+        _ if passed < needed && !has_failed(probe.id(), findings) => {
             Some(format!("only {} passed", count(passed, noun)))
         }
         Demand::Version(component, versions) => match version_of(session, *component) {
@@ -47,11 +47,8 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
 fn would_not_load(session: &Session, component: Component, findings: &[Finding]) -> Option<String> {
     let probe = Probe::proving(&Demand::Version(component, Requirement::default()));
     let ran_elsewhere = is_spread(session) && matches!(probe, Probe::Mpi | Probe::Nccl | Probe::Nvshmem);
-    let error = session
-        .facts
-        .software
-        .load_error(component)
-        .filter(|_| !ran_elsewhere && !has_failed(&probe.id(), findings))?;
+    let error =
+        session.facts.software.load_error(component).filter(|_| !ran_elsewhere && !has_failed(probe.id(), findings))?;
     Some(session.facts.unread_cause(&error).map_or_else(|| error.to_string(), ToString::to_string))
 }
 
@@ -66,15 +63,15 @@ fn is_pass(finding: &Finding) -> bool {
     matches!(finding.status, Status::Ok | Status::Warn)
 }
 
-fn has_failed(id: &str, findings: &[Finding]) -> bool {
+fn has_failed(id: FindingId, findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.id == id && finding.status == Status::Fail)
 }
 
 /// Makes a failure of the probe's skip, unless the probe or the cause of its skip has failed already.
 fn fail_skip(probe: Probe, flag: &str, findings: &mut [Finding]) {
     let id = probe.id();
-    let causes = findings.iter().filter(|finding| finding.id == id).filter_map(|finding| finding.cause.as_ref());
-    if causes.chain([&id]).any(|cause| has_failed(cause, findings)) {
+    let causes = findings.iter().filter(|finding| finding.id == id).filter_map(|finding| finding.cause);
+    if causes.chain([id]).any(|cause| has_failed(cause, findings)) {
         return;
     }
     if let Some(skip) = findings.iter_mut().find(|finding| finding.id == id) {

@@ -14,7 +14,7 @@ use super::{Probe, Session, count, failure};
 use crate::doctor;
 use crate::host::Topic;
 use crate::host::node::Access;
-use crate::stack::{Component, Finding, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status, Version};
 
 /// Enough blocks for every multiprocessor of the largest GPUs to get some.
 const WORDS: u32 = 1 << 16;
@@ -73,7 +73,7 @@ pub struct Host {
 }
 
 pub fn verify(session: &Session) -> Vec<Finding> {
-    let runtime = session.install(Component::Cuda).map(|cuda| cuda.version.clone());
+    let runtime = session.install(Component::CUDA).map(|cuda| cuda.version.clone());
     let host = Host { excuse: excuse(session), driver: session.facts.node.driver.clone(), runtime };
     let mut findings = child::run(session, Probe::Gpu, &Request::Check(host));
     findings.iter_mut().filter(|finding| finding.status == Status::Fail).for_each(|finding| diagnose(session, finding));
@@ -84,8 +84,8 @@ pub fn verify(session: &Session) -> Vec<Finding> {
 fn diagnose(session: &Session, finding: &mut Finding) {
     let diagnosis = doctor::diagnose(session.facts, session.matrix, &[]).findings;
     let concerns_gpus =
-        |id: &str| ["gpu.", "driver.", "fabric.", "os.unreadable"].iter().any(|start| id.starts_with(start));
-    match diagnosis.into_iter().find(|cause| cause.status == Status::Fail && concerns_gpus(&cause.id)) {
+        |id: FindingId| matches!(id.area(), "gpu" | "driver" | "fabric") || id == FindingId::OsUnreadable;
+    match diagnosis.into_iter().find(|cause| cause.status == Status::Fail && concerns_gpus(cause.id)) {
         Some(cause) => {
             finding.evidence.push(format!("doctor finds: {} ({})", cause.summary, cause.id));
             finding.fix = cause.fix;

@@ -21,7 +21,7 @@ pub fn build<'a>(session: &'a Session) -> Result<Build<'a>, String> {
     // An MPI that gpuenv does not know is tested all the same, if it has the usual programs.
     let compiler = session.tool("mpicc", mpi).filter(|_| mpi.is_some() || session.environment.is_none());
     let compiler = compiler
-        .ok_or_else(|| mpi.map_or(session.lacks(Component::Openmpi), |mpi| session.incomplete(mpi, "has no mpicc")))?;
+        .ok_or_else(|| mpi.map_or(session.lacks(Component::OPENMPI), |mpi| session.incomplete(mpi, "has no mpicc")))?;
     let arguments = ["mpi.c", "-O1", "-ldl", "-lrt"].map(str::to_owned).into();
     Ok(Build {
         name: "mpi",

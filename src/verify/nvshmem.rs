@@ -23,7 +23,7 @@ struct Setting {
 fn settings(job: &Job, nvshmem: &Install, shares_gpu: bool) -> Vec<Setting> {
     let variables = job.session.variables;
     // NVSHMEM's own default is PMI, which Open MPI does not speak.
-    let under_open_mpi = job.is_open_mpi() || (job.is_slurm() && job.session.install(Component::Openmpi).is_some());
+    let under_open_mpi = job.is_open_mpi() || (job.is_slurm() && job.session.install(Component::OPENMPI).is_some());
     let bootstrap = (under_open_mpi && !variables.keys().any(|name| name.starts_with(BOOTSTRAP))).then_some(Setting {
         name: BOOTSTRAP,
         value: "MPI",

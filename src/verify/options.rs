@@ -1,26 +1,55 @@
 //! What to verify, and how.
 
+use std::str::FromStr;
 use std::time::Duration;
 
-use crate::stack::{Component, Demand, Finding, Status, word_enum};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
 
-word_enum! {
-    /// In the order in which they run.
-    Probe, "probe" {
-        Gpu = "gpu",
-        Bandwidth = "bandwidth",
-        Compile = "compile",
-        Rdma = "rdma",
-        Gpudirect = "gpudirect",
-        Mpi = "mpi",
-        Nccl = "nccl",
-        Nvshmem = "nvshmem",
+use crate::stack::{Component, Demand, Finding, FindingId, Status, parse_keyword};
+
+/// In the order in which they run.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Probe {
+    Gpu,
+    Bandwidth,
+    Compile,
+    Rdma,
+    Gpudirect,
+    Mpi,
+    Nccl,
+    Nvshmem,
+}
+
+impl FromStr for Probe {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("probe", text)
     }
 }
 
 impl Probe {
-    pub fn id(self) -> String {
-        format!("verify.{self}")
+    pub fn id(self) -> FindingId {
+        FindingId::from(format!("verify.{self}").as_str())
     }
 
     pub fn finding(self, status: Status, subject: impl Into<String>, summary: impl Into<String>) -> Finding {
@@ -29,23 +58,49 @@ impl Probe {
 
     /// The probe that shows that what is demanded works.
     pub fn proving(demand: &Demand) -> Self {
-        use Component::*;
         match demand {
-            Demand::Gpus(_) | Demand::Version(Driver, _) => Self::Gpu,
-            Demand::RdmaPorts(_) | Demand::Version(Ofed | DocaOfed | RdmaCore | Perftest, _) => Self::Rdma,
-            Demand::Gpudirect | Demand::Version(Gdrcopy, _) => Self::Gpudirect,
-            Demand::Mpi | Demand::Version(Openmpi | Mpich | Ucx, _) => Self::Mpi,
-            Demand::Version(Cuda | Cmake, _) => Self::Compile,
-            Demand::Version(Nccl | NcclTests, _) => Self::Nccl,
-            Demand::Version(Nvshmem, _) => Self::Nvshmem,
+            Demand::Gpus(_) | Demand::Version(Component::DRIVER, _) => Self::Gpu,
+            Demand::RdmaPorts(_)
+            | Demand::Version(Component::OFED | Component::DOCA_OFED | Component::RDMA_CORE | Component::PERFTEST, _) => {
+                Self::Rdma
+            }
+            Demand::Gpudirect | Demand::Version(Component::GDRCOPY, _) => Self::Gpudirect,
+            Demand::Mpi | Demand::Version(Component::OPENMPI | Component::MPICH | Component::UCX, _) => Self::Mpi,
+            Demand::Version(Component::NCCL | Component::NCCL_TESTS, _) => Self::Nccl,
+            Demand::Version(Component::NVSHMEM, _) => Self::Nvshmem,
+            Demand::Version(_, _) => Self::Compile,
         }
     }
 }
 
-word_enum! {
-    Launcher, "launcher" {
-        Mpirun = "mpirun",
-        Srun = "srun",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Launcher {
+    Mpirun,
+    Srun,
+}
+
+impl FromStr for Launcher {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("launcher", text)
     }
 }
 
@@ -76,7 +131,7 @@ impl Options {
     pub const TIMEOUT: Duration = Duration::from_secs(120);
 
     pub fn requiring(probes: Vec<Probe>, require: &[Demand]) -> Self {
-        let nccl_tests = require.iter().any(|demand| matches!(demand, Demand::Version(Component::NcclTests, _)));
+        let nccl_tests = require.iter().any(|demand| matches!(demand, Demand::Version(Component::NCCL_TESTS, _)));
         Self { probes, require: require.to_vec(), nccl_tests, ..Self::default() }
     }
 

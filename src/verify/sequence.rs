@@ -65,7 +65,7 @@ pub fn run<'a>(session: &'a Session<'a>) -> Vec<Finding> {
         job: OnceCell::new(),
         ranks_failed: OnceCell::new(),
     };
-    for probe in Probe::ALL.iter().copied().filter(|probe| session.options.asks(*probe)) {
+    for probe in <Probe as strum::VariantArray>::VARIANTS.iter().copied().filter(|probe| session.options.asks(*probe)) {
         let findings =
             sequence.probe(probe).unwrap_or_else(|stop| vec![sequence.excused(probe, stop).finding(probe, "")]);
         sequence.findings.borrow_mut().extend(findings);
@@ -113,10 +113,10 @@ impl<'a> Sequence<'a> {
     fn unless_damaged(&self, probe: Probe) -> Result<(), Stop> {
         let session = self.session;
         let (component, variable, is_whole) = match probe {
-            Probe::Compile => (Component::Cuda, "CUDA_HOME", Toolchain::find(session).is_ok()),
-            Probe::Mpi => (Component::Openmpi, "MPI_HOME", session.mpi().is_some() && mpi::build(session).is_ok()),
-            Probe::Nccl => (Component::Nccl, "NCCL_HOME", nccl::library(session).is_ok()),
-            Probe::Nvshmem => (Component::Nvshmem, "NVSHMEM_HOME", session.install(Component::Nvshmem).is_some()),
+            Probe::Compile => (Component::CUDA, "CUDA_HOME", Toolchain::find(session).is_ok()),
+            Probe::Mpi => (Component::OPENMPI, "MPI_HOME", session.mpi().is_some() && mpi::build(session).is_ok()),
+            Probe::Nccl => (Component::NCCL, "NCCL_HOME", nccl::library(session).is_ok()),
+            Probe::Nvshmem => (Component::NVSHMEM, "NVSHMEM_HOME", session.install(Component::NVSHMEM).is_some()),
             _ => return Ok(()),
         };
         let Some(prefix) = session.package(variable).filter(|_| !is_whole) else { return Ok(()) };
@@ -224,7 +224,7 @@ impl<'a> Sequence<'a> {
 
     /// It is built even where it cannot run.
     fn nvshmem(&self) -> Result<Finding, Stop> {
-        self.session.install(Component::Nvshmem).ok_or_else(|| self.session.lacks(Component::Nvshmem))?;
+        self.session.install(Component::NVSHMEM).ok_or_else(|| self.session.lacks(Component::NVSHMEM))?;
         let toolchain = Toolchain::find(self.session)?;
         let install = toolchain.nvshmem.clone()?;
         self.unless_failed(Probe::Compile, "the compile probe failed")?;

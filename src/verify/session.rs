@@ -41,14 +41,14 @@ impl Session<'_> {
     }
 
     pub(super) fn mpi(&self) -> Option<&Install> {
-        self.install(Component::Openmpi).or_else(|| self.install(Component::Mpich))
+        self.install(Component::OPENMPI).or_else(|| self.install(Component::MPICH))
     }
 
     /// Why there is nothing to test.
     pub(super) fn lacks(&self, component: Component) -> String {
         let title = match component {
-            Component::Cuda => "CUDA toolkit",
-            Component::Openmpi | Component::Mpich => "MPI",
+            Component::CUDA => "CUDA toolkit",
+            Component::OPENMPI | Component::MPICH => "MPI",
             _ => component.title(),
         };
         match (self.facts.unread_copy(component), self.environment) {

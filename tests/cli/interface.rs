@@ -39,6 +39,12 @@ fn finding_ids() -> Names {
     ids.map(|(subject, name)| (format!("finding {subject}"), name.to_owned())).collect()
 }
 
+fn error_codes() -> Names {
+    let schema: Value = serde_json::from_slice(&fs::read(repository("docs/schemas/error.json")).unwrap()).unwrap();
+    let codes = schema["$defs"]["ErrorCode"]["enum"].as_array().unwrap().iter();
+    codes.map(|code| ("error codes".to_owned(), code.as_str().unwrap().to_owned())).collect()
+}
+
 fn ansible_arguments() -> Names {
     let modules = files("ansible/plugins/modules").chain(files("ansible/plugins/doc_fragments"));
     let documented = modules
@@ -63,7 +69,7 @@ fn fields(whole: &Value, schema: &Value, place: &str, names: &mut Names) {
 }
 
 fn present() -> Names {
-    let mut names: Names = [flags(), finding_ids(), ansible_arguments()].into_iter().flatten().collect();
+    let mut names: Names = [flags(), finding_ids(), error_codes(), ansible_arguments()].into_iter().flatten().collect();
     for (name, text) in files("docs/schemas") {
         let schema = serde_json::from_str(&text).unwrap();
         fields(&schema, &schema, &format!("json {name}"), &mut names);
@@ -78,7 +84,7 @@ fn spelled<'a>(names: impl Iterator<Item = &'a (String, String)>) -> String {
 }
 
 #[test]
-fn every_flag_field_finding_and_ansible_argument_is_kept_and_listed() {
+fn every_flag_field_finding_error_code_and_ansible_argument_is_kept_and_listed() {
     let text = fs::read_to_string(repository(LISTED)).unwrap();
     let lines = text.lines().map(|line| line.split_once(':').unwrap());
     let listed: Names = lines

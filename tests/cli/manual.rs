@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use crate::support::{Ran, Sandbox, repository};
 
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 8] = [
     &["cli"],
     &["report"],
+    &["ops"],
     &["install", "verify", "switch", "fleet"],
     &["plan", "doctor", "explain"],
     &["host", "store", "recipe", "matrix"],

@@ -15,7 +15,7 @@ use crate::matrix::Matrix;
 use crate::plan::system::{SystemPlan, SystemPlanner, Wishes};
 use crate::plan::{Planner, Request, Sources, Target};
 use crate::recipe::system::{Part, SystemRecipes};
-use crate::stack::{Component, Error, Requirement, Result};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Result};
 use crate::store::EnvName;
 
 pub struct Job {
@@ -28,7 +28,7 @@ pub struct Job {
 impl Job {
     pub fn read(args: &plan::Args, context: &Context) -> Result<Self> {
         if args.locked {
-            return Err(Error::input("usage", "a lock covers the store, not the system")
+            return Err(Error::new(ErrorCode::Usage, "a lock covers the store, not the system")
                 .hint("run --system first, then `gpuenv install --locked`"));
         }
         let mut setting = Setting::read(&args.request, false, context)?;
@@ -95,14 +95,14 @@ impl Job {
     fn store_request(&self, plan: &SystemPlan) -> Result<Request> {
         let mut request = self.setting.request.clone();
         let mut sources = Vec::from(request.from.clone());
-        for component in [Component::Cuda, Component::Nccl] {
+        for component in [Component::CUDA, Component::NCCL] {
             if plan.steps.iter().any(|step| step.system && step.component == component.name()) {
                 request.versions.insert(component, Requirement::default());
                 sources.retain(|entry| !entry.starts_with(&format!("{component}=")));
                 sources.push(format!("{component}=host"));
             }
         }
-        request.from = Sources::try_from(sources).map_err(|cause| Error::input("usage", cause))?;
+        request.from = Sources::try_from(sources).map_err(|cause| Error::new(ErrorCode::Usage, cause))?;
         Ok(request)
     }
 }
@@ -111,7 +111,7 @@ impl SystemArgs {
     fn wishes(&self, matrix: &Matrix) -> Result<Wishes> {
         let ofed = self.install_ofed.as_deref().map(|text| matrix.typed_ofed(text)).transpose()?;
         let ofed = ofed.map(|(component, wanted)| {
-            (if component == Component::Ofed { Part::Ofed } else { Part::DocaOfed }, wanted)
+            (if component == Component::OFED { Part::Ofed } else { Part::DocaOfed }, wanted)
         });
         Ok(Wishes {
             versions: ofed
@@ -129,8 +129,9 @@ impl SystemArgs {
 }
 
 fn with_digest(patch: &Path) -> Result<(PathBuf, String)> {
-    let unreadable =
-        |cause: std::io::Error| Error::input("unreadable-file", format!("--patch: {cause}")).hint("check the path");
+    let unreadable = |cause: std::io::Error| {
+        Error::new(ErrorCode::UnreadableFile, format!("--patch: {cause}")).hint("check the path")
+    };
     Ok((
         fs_err::canonicalize(patch).map_err(unreadable)?,
         hex::encode(Sha256::digest(fs_err::read(patch).map_err(unreadable)?)),
@@ -142,11 +143,11 @@ fn take_parts(request: &mut Request, recipes: &SystemRecipes, wishes: &mut Wishe
     let is_for_system = |part: Part, component| {
         request.from.named(component).is_none_or(|sources| recipes.ways(part).any(|way| sources.contains(&way.from)))
     };
-    let has_cuda = is_for_system(Part::Cuda, Component::Cuda);
+    let has_cuda = is_for_system(Part::Cuda, Component::CUDA);
     let parts = [
-        (Part::RdmaCore, is_for_system(Part::RdmaCore, Component::RdmaCore)),
+        (Part::RdmaCore, is_for_system(Part::RdmaCore, Component::RDMA_CORE)),
         (Part::Cuda, has_cuda),
-        (Part::Nccl, has_cuda && is_for_system(Part::Nccl, Component::Nccl)),
+        (Part::Nccl, has_cuda && is_for_system(Part::Nccl, Component::NCCL)),
     ];
     for (part, _) in parts.into_iter().filter(|(_, is_taken)| *is_taken) {
         wishes
@@ -159,15 +160,14 @@ fn take_parts(request: &mut Request, recipes: &SystemRecipes, wishes: &mut Wishe
     wishes.from = request.from.clone();
     wishes.with = take_options(request)?;
     if wishes.with.get(&Part::Gdrdrv) != Some(&false) {
-        wishes.versions.extend(request.versions.get(&Component::Gdrcopy).map(|wanted| (Part::Gdrdrv, wanted.clone())));
+        wishes.versions.extend(request.versions.get(&Component::GDRCOPY).map(|wanted| (Part::Gdrdrv, wanted.clone())));
     }
     if wishes.versions.contains_key(&Part::RdmaCore) && wishes.versions.keys().any(|part| part.is_ofed()) {
-        return Err(
-            Error::input("usage", "OFED brings its own rdma-core").hint("leave out --rdma-core or --install-ofed")
-        );
+        return Err(Error::new(ErrorCode::Usage, "OFED brings its own rdma-core")
+            .hint("leave out --rdma-core or --install-ofed"));
     }
     if wishes.versions.is_empty() && !wishes.with.values().any(|wanted| *wanted) {
-        return Err(Error::input("usage", "nothing is asked of the system")
+        return Err(Error::new(ErrorCode::Usage, "nothing is asked of the system")
             .hint("add --install-driver, --install-ofed, --cuda, --nccl, --rdma-core or --with; --driver and --ofed only describe a machine"));
     }
     Ok(())
@@ -175,20 +175,20 @@ fn take_parts(request: &mut Request, recipes: &SystemRecipes, wishes: &mut Wishe
 
 fn take_options(request: &mut Request) -> Result<BTreeMap<Part, bool>> {
     // NVSHMEM has an option of this name too.
-    let is_shared = |part| part == Part::Ibgda && request.versions.contains_key(&Component::Nvshmem);
+    let is_shared = |part| part == Part::Ibgda && request.versions.contains_key(&Component::NVSHMEM);
     let mut taken = BTreeMap::new();
     for part in Part::OPTIONAL {
         for (names, stance) in [(&mut request.with, true), (&mut request.without, false)] {
-            if names.contains(part.name()) {
+            if names.contains(part.into_str()) {
                 taken.insert(part, stance);
-                names.retain(|name| name != part.name() || is_shared(part));
+                names.retain(|name| name != part.into_str() || is_shared(part));
             }
         }
     }
     match request.with.iter().chain(&request.without).next().filter(|_| request.versions.is_empty()) {
         Some(unknown) => {
-            Err(Error::input("unknown-option", format!("no step of this plan has the option `{unknown}`"))
-                .hint(format!("the options are {}", Part::OPTIONAL.map(Part::name).join(", "))))
+            Err(Error::new(ErrorCode::UnknownOption, format!("no step of this plan has the option `{unknown}`"))
+                .hint(format!("the options are {}", Part::OPTIONAL.map(<&str>::from).join(", "))))
         }
         None => Ok(taken),
     }

@@ -5,11 +5,11 @@ use crate::host::node::{Family, Flavour, Node, Os, Package};
 use crate::matrix::Matrix;
 use crate::process::quote_all;
 use crate::recipe::system::HeaderNames;
-use crate::stack::{Finding, Key, Stack, Status, Version};
+use crate::stack::{Finding, FindingId, Key, Stack, Status, Version};
 
 /// Adds this distribution's command to a rule's finding that has none.
 pub fn with_command(finding: Finding, facts: &Facts, matrix: &Matrix) -> Finding {
-    let mended_by_installing = ["driver.flavour", "driver.too-old"].contains(&finding.id.as_str());
+    let mended_by_installing = [FindingId::DriverFlavour, FindingId::DriverTooOld].contains(&finding.id);
     match mended_by_installing && finding.status >= Status::Warn && finding.fix.is_empty() {
         true => finding.fix(install_driver(&facts.node, matrix)),
         false => finding,
@@ -19,9 +19,9 @@ pub fn with_command(finding: Finding, facts: &Facts, matrix: &Matrix) -> Finding
 /// The rule that modules of this flavour would break with the node's GPUs.
 pub fn misfit_of(flavour: Flavour, node: &Node, matrix: &Matrix) -> Option<Finding> {
     let mut stack = Stack::default();
-    stack.set_word(Key::Module, flavour.name());
-    let breaches = matrix.breaches(&stack, &matrix.gpu_kinds(&node.gpu_ids()));
-    Some(breaches.iter().find(|breach| breach.rule.finding == "driver.flavour")?.finding())
+    stack.set_word(Key::Module, flavour.into_str());
+    let violations = matrix.violations(&stack, &matrix.gpu_kinds(&node.gpu_ids()));
+    Some(violations.iter().find(|violation| violation.rule.finding == FindingId::DriverFlavour)?.finding())
 }
 
 pub fn install_driver(node: &Node, matrix: &Matrix) -> String {

@@ -1,7 +1,7 @@
 //! The driver's device nodes, and the unified-memory module that CUDA cannot start without.
 
 use crate::host::node::{Access, Node};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 pub fn findings(node: &Node) -> Vec<Finding> {
     [nodes(node)].into_iter().chain(uvm(node)).collect()
@@ -25,7 +25,7 @@ fn nodes(node: &Node) -> Finding {
     let Some((_, access)) = shut.first() else {
         return Finding::new(
             Status::Ok,
-            "driver.device-nodes",
+            FindingId::DriverDeviceNodes,
             "nvidia",
             "the GPUs' device nodes are open to this user",
         );
@@ -47,7 +47,7 @@ fn nodes(node: &Node) -> Finding {
         }
     };
     let paths: Vec<&str> = shut.iter().filter(|(_, other)| other == access).map(|(path, _)| path.as_str()).collect();
-    Finding::new(Status::Fail, "driver.device-nodes", "nvidia", format!("the driver's device nodes are {fault}"))
+    Finding::new(Status::Fail, FindingId::DriverDeviceNodes, "nvidia", format!("the driver's device nodes are {fault}"))
         .evidence(paths.join(" "))
         .fix(fix)
 }
@@ -58,7 +58,7 @@ fn uvm(node: &Node) -> Option<Finding> {
     if let Some(kernel) = node.running_kernel().filter(|kernel| unloaded && kernel.lacks_uvm) {
         let summary = "nvidia_uvm is not installed, so nvidia-smi works and CUDA does not";
         return Some(
-            Finding::new(Status::Fail, "driver.uvm", "nvidia", summary)
+            Finding::new(Status::Fail, FindingId::DriverUvm, "nvidia", summary)
                 .evidence(format!("/lib/modules/{} has the nvidia module and no nvidia-uvm", kernel.release))
                 .fix("install the driver again with all its modules; with a runfile, leave out --no-unified-memory"),
         );
@@ -71,7 +71,11 @@ fn uvm(node: &Node) -> Option<Finding> {
         true => "on the host, run `sudo nvidia-modprobe -u -c=0`; then restart the container",
         false => "sudo modprobe nvidia_uvm, and install nvidia-modprobe, which makes the device node when it is needed",
     };
-    let finding =
-        Finding::new(Status::Fail, "driver.uvm", "nvidia", format!("{seen}, so nvidia-smi works and CUDA does not"));
+    let finding = Finding::new(
+        Status::Fail,
+        FindingId::DriverUvm,
+        "nvidia",
+        format!("{seen}, so nvidia-smi works and CUDA does not"),
+    );
     Some(finding.evidence("there is no setuid /usr/bin/nvidia-modprobe that could load it on demand").fix(fix))
 }

@@ -3,7 +3,7 @@
 use crate::host::Facts;
 use crate::host::node::Gpu;
 use crate::matrix::Matrix;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 /// Its subject is the card's address. Programs run on the other GPUs, so it is no failure.
 pub fn unsupported(facts: &Facts, matrix: &Matrix, gpu: &Gpu) -> Option<Finding> {
@@ -13,12 +13,13 @@ pub fn unsupported(facts: &Facts, matrix: &Matrix, gpu: &Gpu) -> Option<Finding>
         return None;
     }
     let kind = matrix.gpu_kind(&gpu.id());
-    let breaches = matrix.breaches(&facts.machine(), std::slice::from_ref(&kind));
-    let refuses_it =
-        |rule: &Finding| rule.status == Status::Fail && ["driver.gpu", "driver.flavour"].contains(&&*rule.id);
-    let rule = breaches.iter().map(|breach| breach.finding()).find(refuses_it)?;
+    let violations = matrix.violations(&facts.machine(), std::slice::from_ref(&kind));
+    let refuses_it = |rule: &Finding| {
+        rule.status == Status::Fail && [FindingId::DriverGpu, FindingId::DriverFlavour].contains(&&rule.id)
+    };
+    let rule = violations.iter().map(|violation| violation.finding()).find(refuses_it)?;
     let summary = format!("the driver leaves out the {} at {slot}, so programs see only the other GPUs", kind.name);
-    let finding = Finding::new(Status::Warn, "driver.gpu", slot, summary).evidence(rule.summary);
+    let finding = Finding::new(Status::Warn, FindingId::DriverGpu, slot, summary).evidence(rule.summary);
     let fix = "if programs need that card, use a driver that supports all the GPUs; if not, pass --ignore driver.gpu";
     Some(Finding { rule: rule.rule, cite: rule.cite, ..finding.fix(fix) })
 }

@@ -9,7 +9,7 @@ use crate::host::node::{Kernel, Node, PciDevice, Platform, driver_libraries};
 use crate::host::{Facts, Topic};
 use crate::matrix::Matrix;
 use crate::process::quote;
-use crate::stack::{Component, Finding, Status};
+use crate::stack::{Component, Finding, FindingId, Status};
 
 const CUDA: &str = "libcuda.so.1";
 const NVML: &str = "libnvidia-ml.so.1";
@@ -35,7 +35,7 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
     findings
 }
 
-fn fail(id: &str, summary: impl Into<String>) -> Finding {
+fn fail(id: FindingId, summary: impl Into<String>) -> Finding {
     Finding::new(Status::Fail, id, "nvidia", summary)
 }
 
@@ -48,7 +48,8 @@ fn taken(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
         devices.filter(|gpu| gpu.driver.as_ref().is_some_and(|driver| driver != "nvidia")).collect();
     let worst = taken.iter().min_by_key(|gpu| gpu.is_passed_through())?;
     let owner = worst.driver.as_deref()?;
-    let mut finding = fail("driver.nouveau", format!("{owner} owns the GPU, so NVIDIA's driver cannot take it"));
+    let mut finding =
+        fail(FindingId::DriverNouveau, format!("{owner} owns the GPU, so NVIDIA's driver cannot take it"));
     finding.evidence.extend(
         taken.iter().filter_map(|gpu| Some(format!("{}/driver: {}", gpu.dir().display(), gpu.driver.as_ref()?))),
     );
@@ -75,27 +76,27 @@ fn not_loaded(facts: &Facts, matrix: &Matrix, some_are_taken: bool) -> Finding {
     let node = &facts.node;
     let has_libraries = driver_libraries(&facts.software).next().is_some();
     let has_modules = node.kernels.iter().any(|kernel| kernel.nvidia.is_some());
-    let not_loaded = fail("driver.not-loaded", "the NVIDIA kernel module is not loaded");
+    let not_loaded = fail(FindingId::DriverNotLoaded, "the NVIDIA kernel module is not loaded");
     let is_taken = |device: &PciDevice| device.is_gpu() && device.driver.is_some();
     let all_taken = some_are_taken && node.pci.iter().filter(|device| is_taken(device)).count() >= node.gpus.len();
     if all_taken {
-        not_loaded.follows_from("driver.nouveau")
+        not_loaded.follows_from(FindingId::DriverNouveau)
     } else if node.gpus.iter().all(|gpu| gpu.lost) {
-        not_loaded.follows_from("gpu.lost")
+        not_loaded.follows_from(FindingId::GpuLost)
     } else if node.os.container {
         not_loaded.fix("run gpuenv doctor on the host: a container cannot load it")
     } else if !has_modules && !has_libraries {
-        let missing = fail("driver.missing", "there is an NVIDIA GPU and no driver for it")
+        let missing = fail(FindingId::DriverMissing, "there is an NVIDIA GPU and no driver for it")
             .evidence("no kernel has an nvidia module, and the loader finds no libcuda.so.1 of a driver")
             .fix(commands::install_driver(node, matrix));
         rests_on(missing, facts.unread(&[Topic::Driver, Topic::Kernels]).or(facts.unread_library(&[CUDA, NVML])))
     } else if node.module_file().is_none() && !node.kernels.is_empty() {
         let running = node.os.kernel.as_deref().unwrap_or("$(uname -r)");
-        let finding = fail("driver.no-module", format!("the running kernel, {running}, has no NVIDIA module"));
+        let finding = fail(FindingId::DriverNoModule, format!("the running kernel, {running}, has no NVIDIA module"));
         with_build_steps(finding, node, running, node.running_kernel())
     } else if let Some(enforced) = &node.os.signatures_enforced {
         fail(
-            "driver.secure-boot",
+            FindingId::DriverSecureBoot,
             "the NVIDIA module is not loaded, and the kernel takes only modules signed by an enrolled key",
         )
         .evidence(enforced)
@@ -127,7 +128,7 @@ fn next_boot(node: &Node) -> Option<Finding> {
     let next = node.boot_kernel().filter(|_| !node.os.container)?;
     let release = &next.release;
     let is_installed_here = node.setup.runfile.is_some() || node.module_packages().next().is_some();
-    let finding = |status, summary| Finding::new(status, "driver.next-boot", "nvidia", summary);
+    let finding = |status, summary| Finding::new(status, FindingId::DriverNextBoot, "nvidia", summary);
     match next.nvidia.as_ref().map(|module| (module, module.version.as_ref().zip(node.driver.as_ref()))) {
         Some((module, Some((on_disk, loaded)))) if on_disk != loaded => Some(
             finding(Status::Warn, format!("the next boot will load driver {on_disk}, and {loaded} is in use"))
@@ -182,7 +183,7 @@ fn prebuilt_module(node: &Node, release: &str) -> Option<String> {
 fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
     let node = &facts.node;
     if let Some(library) = facts.software.libraries.get("libcuda.so.1") {
-        let damaged = fail("driver.missing", "the driver's library is damaged, so no CUDA program can start")
+        let damaged = fail(FindingId::DriverMissing, "the driver's library is damaged, so no CUDA program can start")
             .evidence(format!("{} is empty, cut short or no library", library.real.display()))
             .fix("remove that file if it is a stray copy; otherwise reinstall the driver and run sudo ldconfig");
         return library.damaged.then_some(damaged).or_else(|| lacks_needs(facts));
@@ -200,9 +201,9 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
     };
     let finding = if node.nvidia.is_kept_by_nixos() {
         let summary = "only programs that Nix built find the driver's library, and wheels do not";
-        Finding::new(Status::Warn, "driver.missing", "nvidia", summary)
+        Finding::new(Status::Warn, FindingId::DriverMissing, "nvidia", summary)
     } else {
-        fail("driver.missing", "the driver's library is missing, so no CUDA program can start")
+        fail(FindingId::DriverMissing, "the driver's library is missing, so no CUDA program can start")
     };
     let seen = "libcuda.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default directories";
     Some(rests_on(finding.evidence(seen).fix(fix), facts.unread_library(&[CUDA])))
@@ -210,9 +211,9 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
 
 /// The library is whole, and one that it needs is nowhere.
 fn lacks_needs(facts: &Facts) -> Option<Finding> {
-    let error = facts.software.load_error(Component::Driver)?;
+    let error = facts.software.load_error(Component::DRIVER)?;
     let LoadError::NotFound { name, needed_by: Some(file) } = &error else { return None };
-    let finding = fail("driver.missing", "the driver's library does not load, so no CUDA program can start")
+    let finding = fail(FindingId::DriverMissing, "the driver's library does not load, so no CUDA program can start")
         .evidence(error.to_string())
         .fix("reinstall the driver's libraries, then run sudo ldconfig");
     (*file == facts.software.libraries.get(CUDA)?.path).then(|| rests_on(finding, facts.unread_library(&[name])))
@@ -222,7 +223,7 @@ fn lacks_needs(facts: &Facts) -> Option<Finding> {
 fn only_for_pods(facts: &Facts) -> Option<Finding> {
     let dir = facts.node.nvidia.kept_for_pods()?;
     let summary = "not checked: Kubernetes keeps this node's driver for its pods, so run doctor in one of them";
-    let finding = Finding::new(Status::Skip, "driver.missing", "nvidia", summary);
+    let finding = Finding::new(Status::Skip, FindingId::DriverMissing, "nvidia", summary);
     let is_for_pods = !facts.node.os.container && !facts.software.libraries.contains_key("libcuda.so.1");
     is_for_pods.then(|| finding.evidence(format!("libcuda.so.1 is in {}", dir.display())))
 }
@@ -230,13 +231,14 @@ fn only_for_pods(facts: &Facts) -> Option<Finding> {
 fn no_nvml(facts: &Facts) -> Option<Finding> {
     let software = &facts.software;
     software.libraries.get("libcuda.so.1").filter(|library| !library.stub && !library.damaged)?;
-    let status = if software.active(Component::Nccl).is_some() { Status::Fail } else { Status::Warn };
+    let status = if software.active(Component::NCCL).is_some() { Status::Fail } else { Status::Warn };
     let fix = match (&facts.node.nvidia.kept_apart, facts.node.os.container) {
         (Some(dir), _) => search_first(dir),
         (None, true) => "start the container with `utility` in NVIDIA_DRIVER_CAPABILITIES".to_owned(),
         (None, false) => "reinstall the driver's libraries, then run sudo ldconfig".to_owned(),
     };
-    let finding = Finding::new(status, "driver.nvml", "nvidia", "NVML is missing, so nvidia-smi and NCCL do not start");
+    let finding =
+        Finding::new(status, FindingId::DriverNvml, "nvidia", "NVML is missing, so nvidia-smi and NCCL do not start");
     let seen = "libnvidia-ml.so.1 is not on LD_LIBRARY_PATH, in /etc/ld.so.cache or in the default directories";
     match software.libraries.get(NVML) {
         None => Some(rests_on(finding.evidence(seen).fix(fix), facts.unread_library(&[NVML]))),
@@ -255,8 +257,10 @@ fn search_first(dir: &Path) -> String {
 fn linux_driver_in_wsl(facts: &Facts) -> Option<Finding> {
     let is_linuxs = |path: &Path| !path.starts_with("/usr/lib/wsl");
     let (library, version) = driver_libraries(&facts.software).find(|(library, _)| is_linuxs(&library.real))?;
-    let finding =
-        fail("driver.library-mismatch", format!("a Linux driver's library ({version}) hides the one from Windows"));
+    let finding = fail(
+        FindingId::DriverLibraryMismatch,
+        format!("a Linux driver's library ({version}) hides the one from Windows"),
+    );
     Some(
         finding
             .evidence(format!("{} loads instead of the copy in /usr/lib/wsl/lib", library.path.display()))

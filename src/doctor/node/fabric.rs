@@ -4,7 +4,7 @@ use super::{commands, driver_after_reboot};
 use crate::host::Facts;
 use crate::host::node::{FabricState, Gpu, Node};
 use crate::matrix::Matrix;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 const START: &str = "sudo systemctl enable --now nvidia-fabricmanager";
 
@@ -18,7 +18,7 @@ pub fn finding(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
         return (joined == Some(false)).then(|| not_joined(node));
     }
     if joined == Some(true) {
-        let is_sound = about(Status::Ok, "fabric.missing", "the GPUs have joined the NVSwitch fabric");
+        let is_sound = about(Status::Ok, FindingId::FabricMissing, "the GPUs have joined the NVSwitch fabric");
         let until_restart = mismatch(facts).filter(|finding| finding.status >= Status::Warn);
         return Some(until_restart.map_or(is_sound, |finding| Finding { status: Status::Warn, ..finding }));
     }
@@ -32,14 +32,16 @@ pub fn finding(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
             cannot_route(node)
         }
         _ if joined == Some(false) => not_joined(node),
-        (_, Some(true)) => about(Status::Ok, "fabric.missing", "Fabric Manager is running"),
-        (_, None) => {
-            about(Status::Skip, "fabric.missing", "not checked: Fabric Manager's process cannot be seen from here")
-        }
+        (_, Some(true)) => about(Status::Ok, FindingId::FabricMissing, "Fabric Manager is running"),
+        (_, None) => about(
+            Status::Skip,
+            FindingId::FabricMissing,
+            "not checked: Fabric Manager's process cannot be seen from here",
+        ),
     })
 }
 
-fn about(status: Status, id: &str, summary: impl Into<String>) -> Finding {
+fn about(status: Status, id: FindingId, summary: impl Into<String>) -> Finding {
     Finding::new(status, id, "nvidia-fabricmanager", summary)
 }
 
@@ -55,10 +57,13 @@ fn mismatch(facts: &Facts) -> Option<Finding> {
     let (manager, loaded) = (node.fabric.manager_version.as_ref()?, node.driver.as_ref()?);
     let after_reboot = driver_after_reboot(facts);
     let wanted = after_reboot.unwrap_or(loaded);
-    let finding =
-        about(Status::Fail, "fabric.mismatch", format!("Fabric Manager {manager} does not start with driver {wanted}"))
-            .evidence(format!("Fabric Manager: {manager}"))
-            .evidence(format!("/proc/driver/nvidia/version: {loaded}"));
+    let finding = about(
+        Status::Fail,
+        FindingId::FabricMismatch,
+        format!("Fabric Manager {manager} does not start with driver {wanted}"),
+    )
+    .evidence(format!("Fabric Manager: {manager}"))
+    .evidence(format!("/proc/driver/nvidia/version: {loaded}"));
     if manager != wanted {
         let install = commands::install_fabric_manager(node, Some(wanted));
         // It still fits the loaded module, and breaks only with the reboot.
@@ -68,16 +73,17 @@ fn mismatch(facts: &Facts) -> Option<Finding> {
         );
     }
     let summary = format!("Fabric Manager {manager} waits for its driver to be loaded");
-    after_reboot.map(|_| Finding { summary, ..finding }.follows_from("driver.reboot-needed"))
+    after_reboot.map(|_| Finding { summary, ..finding }.follows_from(FindingId::DriverRebootNeeded))
 }
 
 fn missing(node: &Node, fault: &str) -> Finding {
-    about(Status::Fail, "fabric.missing", format!("{fault}, so CUDA fails with error 802")).evidence(
-        match node.fabric.switches {
-            0 => "this board's GPUs are joined by NVSwitch".to_owned(),
-            count => format!("NVSwitch functions in /sys/bus/pci/devices: {count}"),
-        },
-    )
+    about(Status::Fail, FindingId::FabricMissing, format!("{fault}, so CUDA fails with error 802")).evidence(match node
+        .fabric
+        .switches
+    {
+        0 => "this board's GPUs are joined by NVSwitch".to_owned(),
+        count => format!("NVSwitch functions in /sys/bus/pci/devices: {count}"),
+    })
 }
 
 fn not_installed(node: &Node, bridged: bool) -> Finding {
@@ -96,7 +102,7 @@ fn not_running(node: &Node, bridged: bool) -> Finding {
         .fix("read why it stopped: journalctl -u nvidia-fabricmanager")
         .fix(format!("{START}; if it has run since boot, reboot instead, or NVLink SHARP breaks"));
     // It gives up when a GPU of its board does not answer.
-    if node.gpus.iter().any(|gpu| gpu.lost) { finding.follows_from("gpu.lost") } else { finding }
+    if node.gpus.iter().any(|gpu| gpu.lost) { finding.follows_from(FindingId::GpuLost) } else { finding }
 }
 
 /// A manager that runs in a container brings its subnet manager along.
@@ -123,7 +129,7 @@ fn lacking(node: &Node, bridged: bool) -> impl Iterator<Item = (&'static str, St
 fn not_joined(node: &Node) -> Finding {
     let outside = node.gpus.iter().filter(|gpu| gpu.fabric.is_some_and(|state| state != FabricState::Joined));
     let slots: Vec<&str> = outside.filter_map(|gpu| gpu.slot.as_deref()).collect();
-    about(Status::Fail, "fabric.missing", "GPUs have not joined their NVSwitch fabric, so CUDA fails with error 802")
+    about(Status::Fail, FindingId::FabricMissing, "GPUs have not joined their NVSwitch fabric, so CUDA fails with error 802")
         .evidence(format!("NVML's fabric state is not a success on {}", slots.join(" ")))
         .fix("just after boot, wait a minute; otherwise, on the machine that runs Fabric Manager: journalctl -u nvidia-fabricmanager")
 }

@@ -6,7 +6,7 @@ use crate::host::node::nvml::Outcome;
 use crate::host::node::{Gpu, Node, Platform};
 use crate::host::{Facts, Topic};
 use crate::matrix::Matrix;
-use crate::stack::{Demand, Finding, Status};
+use crate::stack::{Demand, Finding, FindingId, Status};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -16,7 +16,10 @@ pub fn findings(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Vec<Findi
     let required = counts.max().filter(|count| *count > 0);
     let if_absent = if required.is_some() { Status::Fail } else { Status::Warn };
     if node.gpus.is_empty() {
-        return [none(node, if_absent)].into_iter().chain(nvml(node).filter(|nvml| nvml.id == "gpu.hang")).collect();
+        return [none(node, if_absent)]
+            .into_iter()
+            .chain(nvml(node).filter(|nvml| nvml.id == FindingId::GpuHang))
+            .collect();
     }
     let absent = |gpu| display::unsupported(facts, matrix, gpu).or_else(|| lost(node, gpu));
     let mut findings: Vec<Finding> = node.gpus.iter().filter_map(absent).collect();
@@ -28,7 +31,7 @@ pub fn findings(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Vec<Findi
 }
 
 fn none(node: &Node, status: Status) -> Finding {
-    let finding = Finding::new(status, "gpu.none", "", "no NVIDIA GPU was found");
+    let finding = Finding::new(status, FindingId::GpuNone, "", "no NVIDIA GPU was found");
     match node.os.platform {
         Platform::Wsl2 => finding
             .evidence("/dev/dxg or /usr/lib/wsl/lib/libcuda.so.1 is missing")
@@ -46,7 +49,8 @@ fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
     let is_ours = device.is_some_and(|device| {
         !device.virtual_function && device.driver.as_deref().is_none_or(|driver| driver == "nvidia")
     });
-    let finding = |fault: &str| Finding::new(Status::Fail, "gpu.lost", slot, format!("the GPU at {slot} {fault}"));
+    let finding =
+        |fault: &str| Finding::new(Status::Fail, FindingId::GpuLost, slot, format!("the GPU at {slot} {fault}"));
     let finding = if gpu.lost && !device.is_some_and(|device| device.is_passed_through()) {
         finding("has fallen off the bus").evidence(match device.filter(|device| device.off_the_bus) {
             Some(device) => format!("{}/config reads all ff", device.dir().display()),
@@ -70,7 +74,7 @@ fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
 fn hidden(facts: &Facts, status: Status) -> Option<Finding> {
     let value = facts.variables.get(VISIBLE)?;
     let reason = why_hidden(value, &facts.node)?;
-    let finding = Finding::new(status, "gpu.hidden", VISIBLE, format!("{VISIBLE} hides every GPU: {reason}"));
+    let finding = Finding::new(status, FindingId::GpuHidden, VISIBLE, format!("{VISIBLE} hides every GPU: {reason}"));
     let finding = finding.evidence(format!("{VISIBLE}={value}"));
     Some(match facts.variables.contains_key("SLURM_JOB_ID") {
         true => finding.fix("ask Slurm for GPUs, as with --gpus-per-node=1, and let it set the variable"),
@@ -111,14 +115,14 @@ fn without_instances(node: &Node) -> Option<Finding> {
     let empty = node.gpus.iter().filter(|gpu| gpu.mig_instances == Some(0));
     let slots = empty.filter_map(|gpu| gpu.slot.as_deref()).collect::<Vec<_>>().join(",");
     (!slots.is_empty()).then(|| {
-        Finding::new(Status::Warn, "gpu.mig", "", "MIG is on and has no instance, so CUDA cannot use the GPU")
+        Finding::new(Status::Warn, FindingId::GpuMig, "", "MIG is on and has no instance, so CUDA cannot use the GPU")
             .evidence(format!("NVML shows no instance on {slots}"))
             .fix(format!("create instances with `nvidia-smi mig`, or switch it off: sudo nvidia-smi -i {slots} -mig 0"))
     })
 }
 
 fn nvml(node: &Node) -> Option<Finding> {
-    let finding = |status, summary: &str| Finding::new(status, "gpu.nvml", "", summary);
+    let finding = |status, summary: &str| Finding::new(status, FindingId::GpuNvml, "", summary);
     Some(match node.nvml.as_ref()? {
         Outcome::Answered => finding(Status::Ok, "the driver answers through NVML"),
         Outcome::Absent => finding(Status::Skip, "not checked: memory, MIG and fabric state, as NVML does not load"),
@@ -130,15 +134,17 @@ fn nvml(node: &Node) -> Option<Finding> {
         // With nothing holding them open, GPUs start anew for each program, which can take seconds apiece.
         Outcome::Hung if node.gpus.iter().any(|gpu| gpu.slot.is_some() && gpu.vbios.is_none()) => Finding::new(
             Status::Warn,
-            "gpu.hang",
+            FindingId::GpuHang,
             "",
             "the driver did not answer in time; it may be starting idle GPUs",
         )
         .fix("keep them started: sudo systemctl enable --now nvidia-persistenced")
         .fix("or wait longer: gpuenv doctor --timeout 60s"),
-        Outcome::Hung => Finding::new(Status::Fail, "gpu.hang", "", "the driver hangs: NVML did not answer in time")
-            .fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'")
-            .fix("drain the node and reboot it"),
+        Outcome::Hung => {
+            Finding::new(Status::Fail, FindingId::GpuHang, "", "the driver hangs: NVML did not answer in time")
+                .fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'")
+                .fix("drain the node and reboot it")
+        }
     })
 }
 
@@ -149,9 +155,9 @@ fn count(facts: &Facts, required: usize) -> Finding {
     if usable >= required {
         // A GPU whose device node is not known counts as usable, unless the file that names the node was closed.
         let unread = facts.unread(&[Topic::Driver]).filter(|_| node.gpus.iter().any(|gpu| gpu.access.is_none()));
-        return rests_on(Finding::new(Status::Ok, "gpu.count", "", summary), unread);
+        return rests_on(Finding::new(Status::Ok, FindingId::GpuCount, "", summary), unread);
     }
-    rests_on(Finding::new(Status::Fail, "gpu.count", "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
+    rests_on(Finding::new(Status::Fail, FindingId::GpuCount, "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
         .evidence(format!("GPUs found: {}", node.gpus.len()))
         .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a sound node")
 }

@@ -6,7 +6,7 @@ use crate::doctor::unread::rests_on;
 use crate::host::Facts;
 use crate::host::node::nvml::Outcome;
 use crate::host::node::{ModuleFile, Node, Package, driver_libraries};
-use crate::stack::{Finding, Status, Version};
+use crate::stack::{Finding, FindingId, Status, Version};
 
 /// Packages whose version is the driver's release start with one of these.
 const DRIVER_PACKAGES: [&str; 10] = [
@@ -28,15 +28,16 @@ pub fn finding(facts: &Facts) -> Option<Finding> {
     let about = |status, id, summary| Finding::new(status, id, "nvidia", summary);
     let Some((_, other)) = node.mismatched(&facts.software).next() else {
         let summary = format!("the libraries and the loaded module are both {loaded}");
-        let equal =
-            driver_libraries(&facts.software).next().map(|_| about(Status::Ok, "driver.library-mismatch", summary));
+        let equal = driver_libraries(&facts.software)
+            .next()
+            .map(|_| about(Status::Ok, FindingId::DriverLibraryMismatch, summary));
         let unread = facts.unread_library(&["libcuda", "libnvidia-ml"]);
         return equal.map(|equal| rests_on(equal, unread)).or_else(|| nameless(facts));
     };
     let mut finding = match driver_after_reboot(facts) {
         Some(new) => about(
             Status::Fail,
-            "driver.reboot-needed",
+            FindingId::DriverRebootNeeded,
             format!("driver {new} is installed, and {loaded} is still loaded"),
         )
         .fix(match node.next_kernel().filter(|kernel| kernel.nvidia.is_none()) {
@@ -46,7 +47,7 @@ pub fn finding(facts: &Facts) -> Option<Finding> {
         .fix("hold the driver's packages, so that an automatic upgrade cannot do this again"),
         None => {
             let summary = format!("the driver's libraries ({other}) do not match its module ({loaded})");
-            with_remedy(about(Status::Fail, "driver.library-mismatch", summary), facts)
+            with_remedy(about(Status::Fail, FindingId::DriverLibraryMismatch, summary), facts)
         }
     };
     let libraries =
@@ -63,7 +64,7 @@ fn nameless(facts: &Facts) -> Option<Finding> {
     let library = facts.software.libraries.get("libcuda.so.1").filter(|library| !library.stub && !library.compat)?;
     let summary = format!("not checked: {} does not tell its release", library.real.display());
     let is_unknown = !matches!(facts.node.nvml, Some(Outcome::Answered | Outcome::Mismatch));
-    is_unknown.then(|| Finding::new(Status::Skip, "driver.library-mismatch", "nvidia", summary))
+    is_unknown.then(|| Finding::new(Status::Skip, FindingId::DriverLibraryMismatch, "nvidia", summary))
 }
 
 /// The installed release, where the loaded one differs and a reboot is all that is needed.

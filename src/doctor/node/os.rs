@@ -2,7 +2,7 @@
 
 use crate::host::node::Node;
 use crate::host::{Facts, Problem, Topic, Trouble};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 /// NCCL takes about 10 MB for each connection within a node; Docker gives 64 MB in all.
 const LEAST_SHM: u64 = 256 << 20;
@@ -10,7 +10,7 @@ const LEAST_SHM: u64 = 256 << 20;
 pub fn shm(node: &Node) -> Option<Finding> {
     let size = node.os.shm_bytes?;
     let free = node.os.shm_free_bytes.unwrap_or(size);
-    let finding = |status, summary: String| Finding::new(status, "os.shm", "/dev/shm", summary);
+    let finding = |status, summary: String| Finding::new(status, FindingId::OsShm, "/dev/shm", summary);
     if free >= LEAST_SHM {
         return Some(finding(Status::Ok, format!("/dev/shm has {} MiB", size >> 20)));
     }
@@ -36,10 +36,10 @@ pub fn unread(facts: &Facts) -> Vec<Finding> {
     let mut findings: Vec<Finding> = others.into_iter().map(of_problem).chain(not_searched(&private)).collect();
     // One dead mount stops each inspector that touches it.
     for later in findings.iter_mut().filter(|finding| finding.status == Status::Fail).skip(1) {
-        *later = later.clone().follows_from("os.hang");
+        *later = later.clone().follows_from(FindingId::OsHang);
     }
     if !facts.node.inspected && findings.is_empty() {
-        let empty = Finding::new(Status::Fail, "os.unreadable", "", "the snapshot holds no facts of a node");
+        let empty = Finding::new(Status::Fail, FindingId::OsUnreadable, "", "the snapshot holds no facts of a node");
         findings.push(empty.fix("take it again: gpuenv snapshot --output FILE"));
     }
     findings
@@ -50,7 +50,7 @@ fn of_problem(problem: &Problem) -> Finding {
         return problem.finding();
     }
     let path = problem.path.display().to_string();
-    Finding::new(Status::Fail, "os.hang", &path, format!("reading {path} hangs, as on a dead mount"))
+    Finding::new(Status::Fail, FindingId::OsHang, &path, format!("reading {path} hangs, as on a dead mount"))
         .evidence("the inspection did not get past it, so parts of this report are missing")
         .fix("mend or unmount that file system, or take it off PATH and LD_LIBRARY_PATH")
         .fix("if it is only slow: gpuenv doctor --timeout 60s")

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::host::Facts;
 use crate::host::node::{Node, PciDevice};
 use crate::matrix::{Matrix, Nvlink};
-use crate::stack::{Finding, GpuClass, Status};
+use crate::stack::{Finding, FindingId, GpuClass, Status};
 
 struct Endpoint<'a> {
     device: &'a PciDevice,
@@ -23,7 +23,12 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
         narrow.map(|finding| (finding.subject.clone(), finding)).collect::<BTreeMap<_, _>>().into_values(),
     );
     if findings.is_empty() && links().next().is_some() {
-        findings.push(Finding::new(Status::Ok, "pcie.width", "", "every GPU and adapter link has its full width"));
+        findings.push(Finding::new(
+            Status::Ok,
+            FindingId::PcieWidth,
+            "",
+            "every GPU and adapter link has its full width",
+        ));
     }
     // A guest needs both ACS and the IOMMU, and does not see the real tree.
     if !node.os.virtual_machine {
@@ -64,7 +69,7 @@ fn narrow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let kind = if device.is_gpu() { "GPU" } else { "adapter" };
     let finding = Finding::new(
         status,
-        "pcie.width",
+        FindingId::PcieWidth,
         &device.slot,
         format!("the {kind} at {} runs at x{width} of x{most}", device.slot),
     );
@@ -84,8 +89,12 @@ fn narrow_above(node: &Node, end: &Endpoint) -> Option<Finding> {
     let mut links = bridges.filter_map(|bridge| Some((bridge, bridge.width?, bridge.max_width?)));
     let (bridge, width, most) = links.find(|(_, width, most)| width < most && *width < own)?;
     let summary = format!("the bridge at {} runs at x{width} of x{most}, which slows all below it", bridge.slot);
-    let finding =
-        Finding::new(if end.in_server { Status::Warn } else { Status::Info }, "pcie.width", &bridge.slot, summary);
+    let finding = Finding::new(
+        if end.in_server { Status::Warn } else { Status::Info },
+        FindingId::PcieWidth,
+        &bridge.slot,
+        summary,
+    );
     Some(
         finding
             .evidence(widths(bridge, width, most))
@@ -104,7 +113,7 @@ fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let speed = device.speed.filter(|speed| *speed < most)?;
     let summary = format!("the adapter at {} runs at {speed} of {most} GT/s", device.slot);
     Some(
-        Finding::new(Status::Warn, "pcie.width", &device.slot, summary)
+        Finding::new(Status::Warn, FindingId::PcieWidth, &device.slot, summary)
             .evidence(format!("{}/current_link_speed: {speed} GT/s", device.dir().display()))
             .fix("reseat the card, and check the slot's PCIe generation in the firmware's setup"),
     )
@@ -118,7 +127,7 @@ fn acs(node: &Node, gpus: &[Endpoint], adapters: &[Endpoint]) -> Option<Finding>
     let bridges: Vec<&PciDevice> = slots.into_iter().filter_map(|slot| node.pci_device(slot)).collect();
     let redirecting = bridges.iter().filter(|bridge| bridge.acs_redirects == Some(true));
     let redirecting = redirecting.map(|bridge| bridge.slot.as_str()).collect::<Vec<_>>().join(" ");
-    let finding = |status, summary| Finding::new(status, "pcie.acs", "", summary);
+    let finding = |status, summary| Finding::new(status, FindingId::PcieAcs, "", summary);
     bridges.first()?;
     Some(if !redirecting.is_empty() {
         finding(Status::Warn, "ACS sends the GPUs' peer traffic through the CPU, which slows or breaks GPUDirect")
@@ -149,7 +158,7 @@ fn iommu(node: &Node, gpus: &[Endpoint], has_adapters: bool) -> Option<Finding> 
     Some(
         Finding::new(
             Status::Warn,
-            "pcie.iommu",
+            FindingId::PcieIommu,
             "",
             "the IOMMU translates the GPUs' traffic, which can hang peer-to-peer copies",
         )

@@ -3,7 +3,7 @@
 use super::{Scene, listed, unless_caused_by};
 use crate::host::node::Access;
 use crate::host::rdma::Device;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Option<Finding> {
     let closed: Vec<&Device> =
@@ -11,7 +11,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Option<Finding> {
     let access = closed.first()?.node.as_ref()?.access;
     let names = listed(closed.iter().map(|device| &device.name));
     let summary = format!("programs can't open {names}: its file under /dev/infiniband {}", trouble(access));
-    let mut finding = Finding::new(status(scene, &closed), "rdma.device-nodes", names, summary);
+    let mut finding = Finding::new(status(scene, &closed), FindingId::RdmaDeviceNodes, names, summary);
     let nodes = closed.iter().filter_map(|device| device.node.as_ref());
     finding.evidence.extend(nodes.map(|node| format!("{} {}", node.path.display(), trouble(node.access))));
     let finding = match (scene.facts.node.os.container, access) {
@@ -22,7 +22,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Option<Finding> {
         (false, Access::Blocked) => finding.fix("let the job's or the service's device cgroup allow /dev/infiniband"),
         (false, _) => finding.fix("sudo udevadm trigger --action=add --subsystem-match=infiniband_verbs"),
     };
-    Some(unless_caused_by(finding, found, &["rdma.modules"]))
+    Some(unless_caused_by(finding, found, &[FindingId::RdmaModules]))
 }
 
 fn trouble(access: Access) -> &'static str {

@@ -3,9 +3,9 @@
 use super::selection::Library;
 use super::{Scene, change, default_rails, listed, spelled};
 use crate::host::rdma::{Fabric, GID_SETTINGS, Gid, PortRef, Setting};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-const ID: &str = "rdma.gid";
+const ID: FindingId = FindingId::RdmaGid;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -118,11 +118,16 @@ fn mtu(rails: &[PortRef]) -> Option<Finding> {
     let (_, _, widest, largest) = known().max_by_key(|(_, _, _, rdma)| *rdma)?;
     let smaller = || known().filter(|(_, _, _, rdma)| *rdma < largest);
     if smaller().next().is_none() {
-        return Some(Finding::new(Status::Ok, "rdma.mtu", "", format!("the RDMA MTU is {largest} on every RoCE rail")));
+        return Some(Finding::new(
+            Status::Ok,
+            FindingId::RdmaMtu,
+            "",
+            format!("the RDMA MTU is {largest} on every RoCE rail"),
+        ));
     }
     let names = listed(smaller().map(|(one, ..)| one));
     let summary = format!("the RDMA MTU of {names} is smaller than the {largest} of the other rails");
-    let mut finding = Finding::new(Status::Warn, "rdma.mtu", names, summary);
+    let mut finding = Finding::new(Status::Warn, FindingId::RdmaMtu, names, summary);
     finding.evidence.extend(
         known()
             .map(|(one, netdev, mtu, rdma)| format!("/sys/class/net/{netdev}/mtu is {mtu}, which gives {one} {rdma}")),

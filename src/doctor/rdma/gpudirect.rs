@@ -3,9 +3,9 @@
 use super::{Scene, change, failed, spelled};
 use crate::host::rdma::Fabric;
 use crate::matrix::Matrix;
-use crate::stack::{Demand, Finding, Key, Status};
+use crate::stack::{Demand, Finding, FindingId, Key, Status};
 
-const ID: &str = "rdma.gpudirect";
+const ID: FindingId = FindingId::RdmaGpudirect;
 /// The providers that are known to take a DMA-BUF.
 const TAKE_DMA_BUF: [&str; 2] = ["mlx5", "efa"];
 
@@ -24,8 +24,8 @@ pub(super) fn findings(scene: &Scene, matrix: &Matrix, demands: &[Demand], found
             None => unless_switched_off(scene, by_dma_buf(scene, matrix), &[NEVER, NO_DMA_BUF]),
         },
     };
-    let causes = ["rdma.modules", "rdma.none", "rdma.port-down", "rdma.subnet-manager"];
-    let no_verbs = || failed(found, &["rdma.library"]).filter(|_| finding.status == Status::Skip);
+    let causes = [FindingId::RdmaModules, FindingId::RdmaNone, FindingId::RdmaPortDown, FindingId::RdmaSubnetManager];
+    let no_verbs = || failed(found, &[FindingId::RdmaLibrary]).filter(|_| finding.status == Status::Skip);
     Some(match failed(found, &causes).filter(|_| scene.rails.is_empty()).or_else(no_verbs) {
         Some(cause) => finding.follows_from(cause),
         None if required && finding.status != Status::Ok => Finding { status: Status::Fail, ..finding },

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use super::{Scene, change, listed, note_stray_characters, spelled, unless_caused_by};
 use crate::host::rdma::{Interface, NameList, Setting};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 /// The finding, the setting that names interfaces, and the one that names an address family.
-const SETTINGS: [(&str, &str, &str); 2] = [
-    ("nccl.interface", "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY"),
-    ("nvshmem.bootstrap", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "NVSHMEM_BOOTSTRAP_UID_SOCK_FAMILY"),
+const SETTINGS: [(FindingId, &str, &str); 2] = [
+    (FindingId::NcclInterface, "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY"),
+    (FindingId::NvshmemBootstrap, "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "NVSHMEM_BOOTSTRAP_UID_SOCK_FAMILY"),
 ];
 
 /// Interfaces that rarely lead to another node.
@@ -32,7 +32,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Vec<Finding> {
     SETTINGS.into_iter().filter_map(judge).chain(ignored_lines(scene)).collect()
 }
 
-fn judge(id: &str, setting: Setting, family: Option<Setting>, interfaces: &[Interface]) -> Finding {
+fn judge(id: FindingId, setting: Setting, family: Option<Setting>, interfaces: &[Interface]) -> Finding {
     let finding = |status, what: String| Finding::new(status, id, setting.name, format!("{} {what}", spelled(setting)));
     let list = NameList::nccl(setting.value);
     let usable = |interface: &&Interface| obstacle(interface, family).is_none();
@@ -57,13 +57,13 @@ fn judge(id: &str, setting: Setting, family: Option<Setting>, interfaces: &[Inte
 }
 
 /// The faults of RDMA that would take the interfaces of this setting with them.
-fn causes(scene: &Scene, setting: Setting) -> &'static [&'static str] {
+fn causes(scene: &Scene, setting: Setting) -> &'static [FindingId] {
     let list = NameList::nccl(setting.value);
     let mut idle = scene.rdma.ports().filter(|one| !one.port.is_active()).filter_map(|one| one.port.netdev.as_ref());
     if idle.any(|netdev| list.selects(netdev, None)) {
-        &["rdma.subnet-manager", "rdma.port-down"]
+        &[FindingId::RdmaSubnetManager, FindingId::RdmaPortDown]
     } else if !list.excludes && list.entries.iter().any(|entry| entry.name.starts_with("ib")) {
-        &["rdma.modules"]
+        &[FindingId::RdmaModules]
     } else {
         &[]
     }
@@ -91,7 +91,7 @@ fn ignored_lines(scene: &Scene) -> Option<Finding> {
     let ignored: Vec<_> = scene.rdma.nccl_conf.iter().filter(|(name, _)| !is_name(name)).collect();
     let file = ignored.first()?.1.file.display();
     let mut finding =
-        Finding::new(Status::Warn, "nccl.conf", file.to_string(), format!("NCCL ignores a line of {file}"));
+        Finding::new(Status::Warn, FindingId::NcclConf, file.to_string(), format!("NCCL ignores a line of {file}"));
     finding
         .evidence
         .extend(ignored.iter().map(|(name, line)| format!("{}: {name:?} is no variable's name", line.file.display())));

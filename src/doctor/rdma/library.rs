@@ -4,10 +4,10 @@ use super::{Scene, listed};
 use crate::doctor::unread::rests_on;
 use crate::host::node::Os;
 use crate::host::rdma::{Provider, Verbs};
-use crate::stack::{Component, Finding, Status};
+use crate::stack::{Component, Finding, FindingId, Status};
 
-const LIBRARY: &str = "rdma.library";
-const PROVIDER: &str = "rdma.provider";
+const LIBRARY: FindingId = FindingId::RdmaLibrary;
+const PROVIDER: FindingId = FindingId::RdmaProvider;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     if scene.rdma.devices.is_empty() {
@@ -18,7 +18,7 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let unusable = |summary: &str, evidence: String| {
         Finding::new(status, LIBRARY, "libibverbs.so.1", summary).evidence(evidence).fix(install(os))
     };
-    let error = scene.facts.software.load_errors.as_ref().and_then(|errors| errors.get(&Component::RdmaCore));
+    let error = scene.facts.software.load_errors.as_ref().and_then(|errors| errors.get(&Component::RDMA_CORE));
     match (&scene.rdma.verbs, error) {
         (None, _) => {
             let summary = "there is an RDMA adapter but no libibverbs, so NCCL and MPI fall back to TCP";

@@ -2,9 +2,9 @@
 
 use super::{Scene, failed};
 use crate::host::node::{Limit, Node};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-const ID: &str = "rdma.memlock";
+const ID: FindingId = FindingId::RdmaMemlock;
 
 /// The defaults of 64 KiB, 8 MiB and 64 MiB are too low for a job; an eighth of the memory, Ubuntu's, is not.
 const ENOUGH: u64 = 128 << 20;
@@ -17,7 +17,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Vec<Finding> {
     let mut own = of_process(node);
     // One set of flags mends both in a container that was started without RDMA in mind.
     if let Some(cause) =
-        failed(found, &["rdma.device-nodes"]).filter(|_| node.os.container && own.status == Status::Fail)
+        failed(found, &[FindingId::RdmaDeviceNodes]).filter(|_| node.os.container && own.status == Status::Fail)
     {
         own = own.follows_from(cause);
     }

@@ -15,7 +15,7 @@ mod ucx;
 use crate::host::Facts;
 use crate::host::rdma::{Fabric, PortRef, Rdma, Setting, widest_group};
 use crate::matrix::Matrix;
-use crate::stack::{Demand, Finding, Status};
+use crate::stack::{Demand, Finding, FindingId, Status};
 use selection::{Library, Selection};
 
 pub fn findings(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Vec<Finding> {
@@ -24,7 +24,7 @@ pub fn findings(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Vec<Findi
         let status = if wanted { Status::Fail } else { Status::Skip };
         return vec![Finding::new(
             status,
-            "rdma.none",
+            FindingId::RdmaNone,
             "",
             "RDMA was not checked: its files could not be read in time",
         )];
@@ -95,12 +95,12 @@ fn default_rails(rdma: &Rdma) -> Vec<PortRef<'_>> {
 }
 
 /// The first of these ids that has failed.
-fn failed<'a>(found: &[Finding], ids: &[&'a str]) -> Option<&'a str> {
+fn failed(found: &[Finding], ids: &[FindingId]) -> Option<FindingId> {
     ids.iter().copied().find(|id| found.iter().any(|finding| finding.id == *id && finding.status == Status::Fail))
 }
 
 /// Makes a finding the consequence of the first of `causes` that has failed, if one has.
-fn unless_caused_by(finding: Finding, found: &[Finding], causes: &[&str]) -> Finding {
+fn unless_caused_by(finding: Finding, found: &[Finding], causes: &[FindingId]) -> Finding {
     match failed(found, causes) {
         Some(cause) => finding.follows_from(cause),
         None => finding,

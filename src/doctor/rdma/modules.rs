@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::{Scene, listed};
 use crate::host::node::{Access, PciDevice};
 use crate::host::rdma::Fabric;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-const ID: &str = "rdma.modules";
+const ID: FindingId = FindingId::RdmaModules;
 const MELLANOX: &str = "15b3";
 const AMAZON: &str = "1d0f";
 

@@ -1,14 +1,14 @@
 //! OFED's user space against the kernel driver that is loaded.
 
 use super::Scene;
-use crate::stack::{Component, Finding, Status};
+use crate::stack::{Component, Finding, FindingId, Status};
 
-const ID: &str = "ofed.mismatch";
+const ID: FindingId = FindingId::OfedMismatch;
 
 pub(super) fn findings(scene: &Scene) -> Option<Finding> {
     let (ofed, node) = (scene.rdma.ofed.as_ref()?, &scene.facts.node);
     let installed = ofed.version.as_ref()?;
-    let title = if ofed.is_doca { Component::DocaOfed } else { Component::Ofed }.title();
+    let title = if ofed.is_doca { Component::DOCA_OFED } else { Component::OFED }.title();
     let name = match &ofed.doca {
         Some(doca) => format!("{title} {doca} ({installed})"),
         None => format!("{title} {installed}"),

@@ -5,11 +5,11 @@ use super::{Scene, failed, listed, spelled, unless_caused_by};
 use crate::host::Topic;
 use crate::host::node::Os;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
-use crate::stack::{Demand, Finding, Status};
+use crate::stack::{Demand, Finding, FindingId, Status};
 
-const DOWN: &str = "rdma.port-down";
-const SUBNET_MANAGER: &str = "rdma.subnet-manager";
-const NONE: &str = "rdma.none";
+const DOWN: FindingId = FindingId::RdmaPortDown;
+const SUBNET_MANAGER: FindingId = FindingId::RdmaSubnetManager;
+const NONE: FindingId = FindingId::RdmaNone;
 
 pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Vec<Finding> {
     let ports: Vec<PortRef> = scene.rdma.ports().filter(|one| !one.device.manages_nvswitch).collect();
@@ -17,7 +17,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Vec<Finding> {
         return vec![unless_caused_by(
             Finding::new(Status::Info, NONE, "", "no RDMA adapter"),
             found,
-            &["rdma.modules"],
+            &[FindingId::RdmaModules],
         )];
     }
     let (mut findings, active) = (Vec::new(), scene.rdma.active_ports());
@@ -44,7 +44,7 @@ fn on_one_lane(scene: &Scene, active: &[PortRef]) -> Option<Finding> {
     let is_used = |one: &PortRef| !scene.has_own_list() || scene.is_selected(one);
     let narrow: Vec<&PortRef> = infiniband().filter(|one| one.port.lanes == Some(1) && is_used(one)).collect();
     let summary = format!("the link of {} runs on one lane, and others on {widest}", listed(&narrow));
-    let mut finding = Finding::new(Status::Warn, "rdma.lanes", listed(&narrow), summary);
+    let mut finding = Finding::new(Status::Warn, FindingId::RdmaLanes, listed(&narrow), summary);
     finding.evidence.extend(narrow.iter().map(|one| format!("{} shows 1X", one.file("rate"))));
     (!narrow.is_empty()).then(|| finding.fix("reseat or replace the cable, and check the port at its other end"))
 }
@@ -138,7 +138,7 @@ fn link_fix(one: &PortRef) -> String {
 fn without_addresses(working: &[PortRef], wanted: usize) -> Option<Finding> {
     let (usable, bare): (Vec<&PortRef>, Vec<&PortRef>) = working.iter().partition(|one| one.is_addressable());
     let summary = format!("RDMA ports with an address: {} of the {wanted} required", usable.len());
-    let mut finding = Finding::new(Status::Fail, "rdma.gid", "required", summary);
+    let mut finding = Finding::new(Status::Fail, FindingId::RdmaGid, "required", summary);
     finding.fix.extend(bare.iter().map(|one| give_address(one)));
     (usable.len() < wanted).then(|| finding.evidence(format!("no routable RoCE v2 address on {}", listed(&bare))))
 }
@@ -162,14 +162,17 @@ pub(super) fn apply_demands(scene: &Scene, demands: &[Demand], found: &mut Vec<F
     }
     let summary = format!("active RDMA ports: {} of the {wanted} required", working.len());
     let down: Vec<PortRef> = idle.into_iter().filter(|one| !one.port.is_active()).collect();
-    let (finding, causes): (Finding, &[&str]) = if present.len() < wanted {
+    let (finding, causes): (Finding, &[FindingId]) = if present.len() < wanted {
         let finding = Finding::new(Status::Fail, NONE, "required", summary)
             .evidence(format!("ports under /sys/class/infiniband: {}", present.len()))
             .fix("compare `lspci` with a healthy node's, and look for the adapter's errors in `dmesg`");
-        (finding, &["rdma.modules"])
+        (finding, &[FindingId::RdmaModules])
     } else if down.is_empty() {
-        let finding = Finding::new(Status::Fail, "rdma.device-nodes", "required", summary);
-        (finding.fix("pass the other adapters' files under /dev/infiniband into the container"), &["rdma.device-nodes"])
+        let finding = Finding::new(Status::Fail, FindingId::RdmaDeviceNodes, "required", summary);
+        (
+            finding.fix("pass the other adapters' files under /dev/infiniband into the container"),
+            &[FindingId::RdmaDeviceNodes],
+        )
     } else {
         let finding = Finding { summary, subject: "required".into(), ..not_active(&scene.facts.node.os, &down) };
         (finding, &[DOWN, SUBNET_MANAGER])

@@ -3,7 +3,7 @@
 use super::{Scene, change, listed, note_stray_characters, spelled, unless_caused_by};
 use crate::host::Facts;
 use crate::host::rdma::{Entry, Fabric, NameList, PortRef, Setting, widest_group};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Library {
@@ -15,11 +15,11 @@ pub(super) enum Library {
 impl Library {
     pub const ALL: [Self; 3] = [Self::Nccl, Self::Nvshmem, Self::Ucx];
 
-    fn finding(self) -> &'static str {
+    fn finding(self) -> FindingId {
         match self {
-            Self::Nccl => "nccl.hca",
-            Self::Nvshmem => "nvshmem.hca",
-            Self::Ucx => "ucx.devices",
+            Self::Nccl => FindingId::NcclHca,
+            Self::Nvshmem => FindingId::NvshmemHca,
+            Self::Ucx => FindingId::UcxDevices,
         }
     }
 
@@ -130,7 +130,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = scene.selections.iter().filter_map(|one| judge(scene, one, found)).collect();
     if let Some(switch) = Library::Nccl.switched_off_by(scene.facts).filter(|_| !scene.rails.is_empty()) {
         let summary = format!("{} keeps NCCL off the RDMA ports", spelled(switch));
-        findings.push(Finding::new(Status::Info, "nccl.hca", switch.name, summary).fix(change(switch, None)));
+        findings.push(Finding::new(Status::Info, FindingId::NcclHca, switch.name, summary).fix(change(switch, None)));
     }
     findings
 }
@@ -140,7 +140,7 @@ fn judge(scene: &Scene, selection: &Selection, found: &[Finding]) -> Option<Find
     let by_interface = selection.list.entries.iter().any(|entry| selection.is_interface(scene, entry));
     if selection.ports.is_empty() && !by_interface {
         return selects_nothing(scene, selection)
-            .map(|finding| unless_caused_by(finding, found, &["rdma.modules", "rdma.none"]));
+            .map(|finding| unless_caused_by(finding, found, &[FindingId::RdmaModules, FindingId::RdmaNone]));
     }
     if !strays.is_empty() {
         // A list that is shared with larger nodes is harmless; a mistyped one leaves a port unused.

@@ -2,9 +2,9 @@
 
 use super::{Scene, change, spelled, unless_caused_by};
 use crate::host::rdma::{Fabric, PortRef};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-const ID: &str = "ucx.transports";
+const ID: FindingId = FindingId::UcxTransports;
 
 pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Option<Finding> {
     let setting = scene.setting("UCX_TLS").filter(|setting| !setting.value.starts_with('^'))?;
@@ -29,7 +29,7 @@ pub(super) fn findings(scene: &Scene, found: &[Finding]) -> Option<Finding> {
                 .evidence(format!("active RDMA ports: {}", active.len()))
         }
     };
-    let causes = ["rdma.modules", "rdma.none", "rdma.port-down", "rdma.subnet-manager"];
+    let causes = [FindingId::RdmaModules, FindingId::RdmaNone, FindingId::RdmaPortDown, FindingId::RdmaSubnetManager];
     Some(unless_caused_by(finding.fix(change(setting, None)), found, &causes))
 }
 

@@ -6,9 +6,9 @@ use crate::host::node::Family;
 use crate::host::software::{Compiler, Nvcc};
 use crate::matrix::Verdict;
 use crate::process::quote;
-use crate::stack::{Component, Finding, Key, Stack, Status};
+use crate::stack::{Component, Finding, FindingId, Key, Stack, Status};
 
-pub const ID: &str = "cuda.compiler";
+pub const ID: FindingId = FindingId::CudaCompiler;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let cuda = &scene.software.cuda;
@@ -23,9 +23,9 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
 
 fn against_glibc(scene: &Scene, nvcc: &Nvcc) -> Option<Finding> {
     let (prefix, version) = nvcc.toolkit.as_ref()?;
-    let toolkit = scene.software.all(Component::Cuda).find(|toolkit| toolkit.prefix == *prefix)?;
+    let toolkit = scene.software.all(Component::CUDA).find(|toolkit| toolkit.prefix == *prefix)?;
     let mut stack = scene.stack.clone();
-    stack.set(Key::Cuda, version.clone());
+    stack.set(Key::CUDA, version.clone());
     stack.set_cuda_header(toolkit.maths_header);
     scene
         .broken(&stack, ID)
@@ -114,7 +114,7 @@ fn newest(nvcc: &Nvcc, compiler: &Compiler) -> Option<u32> {
 
 fn stack_with(scene: &Scene, nvcc: &Nvcc, compiler: &Compiler) -> Stack {
     let mut stack = scene.stack.clone();
-    stack.set(Key::Cuda, nvcc.toolkit.as_ref().map(|(_, version)| version.clone()));
+    stack.set(Key::CUDA, nvcc.toolkit.as_ref().map(|(_, version)| version.clone()));
     for family in [Key::Gcc, Key::Clang] {
         stack.set(family, (family == compiler.family).then(|| compiler.version.clone()));
     }

@@ -7,11 +7,11 @@ use crate::doctor::unread::{near, rests_on};
 use crate::host::Trouble;
 use crate::host::loader::Rule;
 use crate::host::software::{Install, Library, Pointer};
-use crate::stack::{Component, Finding, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status, Version};
 
-const LINK: &str = "cuda.broken-link";
-pub const PTX: &str = "cuda.ptx";
-const MIXED: &str = "cuda.mixed";
+const LINK: FindingId = FindingId::CudaBrokenLink;
+pub const PTX: FindingId = FindingId::CudaPtx;
+const MIXED: FindingId = FindingId::CudaMixed;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let mixed = home_differs(scene).or_else(|| runtime_differs(scene)).or_else(|| default_is_newer(scene));
@@ -27,7 +27,7 @@ fn broken_pointers(scene: &Scene) -> Vec<Finding> {
         .filter(|one| one.variable.is_none())
         .chain(pointers.iter().filter(|one| one.variable.is_some()));
     // A toolkit that only keeps its version to itself has a finding of its own.
-    let is_unversioned = scene.software.unversioned.iter().any(|(component, _)| *component == Component::Cuda);
+    let is_unversioned = scene.software.unversioned.iter().any(|(component, _)| *component == Component::CUDA);
     let is_empty = |pointer: &Pointer| pointer.variable.is_some() && pointer.version.is_none() && !is_unversioned;
     for pointer in link_first.filter(|pointer| !pointer.exists || is_empty(pointer)) {
         if !ends.contains(&pointer.steps.last()) {
@@ -47,7 +47,7 @@ fn broken_pointer(scene: &Scene, pointer: &Pointer) -> Option<Finding> {
     let (status, state) =
         if pointer.exists { (Status::Warn, "holds no CUDA toolkit") } else { (Status::Fail, "leads nowhere") };
     let steps: Vec<String> = pointer.steps.iter().map(|step| step.display().to_string()).collect();
-    let toolkits = scene.software.all(Component::Cuda).filter(|install| pointer.variable.is_some() || !install.shared);
+    let toolkits = scene.software.all(Component::CUDA).filter(|install| pointer.variable.is_some() || !install.shared);
     let best = toolkits.max_by_key(|install| (install.complete, install.active, &install.version));
     let fix = match (&pointer.variable, best) {
         (Some(variable), Some(toolkit)) => format!("export {variable}={}", quoted(&toolkit.prefix)),
@@ -102,7 +102,7 @@ fn runtime_differs(scene: &Scene) -> Option<Finding> {
         Some(one @ (_, runtime)) => (*runtime < series(version)).then_some(one).or_else(other_toolkits),
         None => runtimes.iter().find(|(library, _)| is_chosen(library)),
     }?;
-    let toolkit = scene.software.all(Component::Cuda).find(|install| install.prefix == *prefix)?;
+    let toolkit = scene.software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
     let summary = format!("nvcc is CUDA {version}, but the runtime that loads is CUDA {runtime}");
     let finding = Finding::new(Status::Warn, MIXED, "libcudart", summary);
     let fix = match toolkit.lib.first() {
@@ -118,7 +118,7 @@ fn default_is_newer(scene: &Scene) -> Option<Finding> {
     let nvcc = cuda.nvcc.as_ref()?;
     let (prefix, version) = nvcc.toolkit.as_ref()?;
     let [link @ Pointer { variable: None, version: Some(default), .. }] = cuda.pointers.as_slice() else { return None };
-    let toolkit = software.all(Component::Cuda).find(|install| install.prefix == *prefix)?;
+    let toolkit = software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
     let is_of_environment = toolkit.in_store
         || (toolkit.shared && prefix != Path::new("/usr"))
         || scene.variable("CONDA_PREFIX").is_some_and(|conda| prefix == Path::new(conda));
@@ -143,7 +143,7 @@ fn is_chosen(library: &Library) -> bool {
 fn toolkit_of<'a>(scene: &Scene<'a>, runtime: &Library) -> Option<&'a Install> {
     let holds = |lib: &Path| runtime.real.parent() == Some(lib) || runtime.path.parent() == Some(lib);
     let is_around = |install: &Install| !install.shared && runtime.real.starts_with(&install.prefix);
-    scene.software.all(Component::Cuda).find(|install| install.lib.iter().any(|lib| holds(lib)) || is_around(install))
+    scene.software.all(Component::CUDA).find(|install| install.lib.iter().any(|lib| holds(lib)) || is_around(install))
 }
 
 /// From its name, or else from the toolkit that it lies in.

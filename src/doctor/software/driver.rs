@@ -2,10 +2,10 @@
 
 use super::{Scene, is_system_dir, loads};
 use crate::host::software::Library;
-use crate::stack::{Finding, Key, Status};
+use crate::stack::{Finding, FindingId, Key, Status};
 
-const STUB: &str = "driver.stub";
-const COMPAT: &str = "driver.compat";
+const STUB: FindingId = FindingId::DriverStub;
+const COMPAT: FindingId = FindingId::DriverCompat;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     stub(scene).into_iter().chain(compat(scene).unwrap_or_default()).collect()
@@ -38,7 +38,7 @@ fn compat(scene: &Scene) -> Option<Vec<Finding>> {
     if !broken.is_empty() {
         return Some(broken.into_iter().map(with_cure).collect());
     }
-    let (version, module) = (library.version.as_ref()?, scene.stack.version(Key::Driver)?);
+    let (version, module) = (library.version.as_ref()?, scene.stack.version(Key::DRIVER)?);
     let finding = |status, summary: String| Finding::new(status, COMPAT, "libcuda.so.1", summary);
     Some(vec![if version < module {
         let summary =

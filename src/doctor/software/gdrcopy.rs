@@ -3,7 +3,7 @@
 use super::{Scene, put_first};
 use crate::doctor::unread::{near, rests_on};
 use crate::host::node::Flavour;
-use crate::stack::{Component, Finding, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status, Version};
 
 const MAKE_DEVICE: &str = r#"sudo mknod -m 666 /dev/gdrdrv c "$(awk '/gdrdrv/ {print $1}' /proc/devices)" 0"#;
 
@@ -14,7 +14,7 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     if node.gpus.is_empty() || (library.is_none() && module != Some(true) && !device) {
         return Vec::new();
     }
-    let finding = |status, summary: &str| Finding::new(status, "gdrcopy.device", "gdrdrv", summary);
+    let finding = |status, summary: &str| Finding::new(status, FindingId::GdrcopyDevice, "gdrdrv", summary);
     let unread = match (module, device) {
         (Some(false), _) => None,
         (_, false) => near(scene.facts, &["/dev/gdrdrv"]),
@@ -59,6 +59,6 @@ fn can_use_dmabuf(scene: &Scene, library: Option<&Version>) -> bool {
 }
 
 fn library_fix(scene: &Scene) -> String {
-    let installed = scene.software.all(Component::Gdrcopy).find_map(|install| install.lib.first());
+    let installed = scene.software.all(Component::GDRCOPY).find_map(|install| install.lib.first());
     installed.map_or("gpuenv install --gdrcopy latest".into(), |lib| put_first("LD_LIBRARY_PATH", lib))
 }

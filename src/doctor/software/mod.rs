@@ -19,7 +19,7 @@ use crate::host::loader::Rule;
 use crate::host::software::{Library, Software};
 use crate::matrix::Matrix;
 use crate::process::quote;
-use crate::stack::{Demand, Finding, GpuKind, Stack, Version};
+use crate::stack::{Demand, Finding, FindingId, GpuKind, Stack, Version};
 
 pub fn findings(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Vec<Finding> {
     let gpus = matrix.gpu_kinds(&facts.node.gpu_ids());
@@ -59,9 +59,13 @@ impl Scene<'_> {
     }
 
     /// The findings of the matrix's rules with this id that a stack breaks.
-    fn broken(&self, stack: &Stack, id: &str) -> Vec<Finding> {
-        let breaches = self.matrix.breaches(stack, &self.gpus);
-        breaches.iter().filter(|breach| breach.rule.finding == id).map(|breach| breach.finding()).collect()
+    fn broken(&self, stack: &Stack, id: FindingId) -> Vec<Finding> {
+        let violations = self.matrix.violations(stack, &self.gpus);
+        violations
+            .iter()
+            .filter(|violation| violation.rule.finding == id)
+            .map(|violation| violation.finding())
+            .collect()
     }
 
     /// The change that stops the loader from choosing this copy.

@@ -5,10 +5,10 @@ use crate::doctor::unread::{near, rests_on};
 use crate::host::loader::Rule;
 use crate::host::software::{Install, MpiProgram};
 use crate::process::quote;
-use crate::stack::{Component, Finding, Status};
+use crate::stack::{Component, Finding, FindingId, Status};
 
-const MIXED: &str = "mpi.mixed";
-const NO_CUDA: &str = "mpi.no-cuda";
+const MIXED: FindingId = FindingId::MpiMixed;
+const NO_CUDA: FindingId = FindingId::MpiNoCuda;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let has_gpu = !scene.facts.node.gpus.is_empty();
@@ -58,7 +58,7 @@ fn difference(launcher: &MpiProgram, other: &MpiProgram) -> Option<Status> {
     }
     let (own, theirs) = (launcher.version.as_ref()?, other.version.as_ref()?);
     let status = if series(own) == series(theirs) { Status::Warn } else { Status::Fail };
-    (launcher.family == Component::Openmpi && own != theirs).then_some(status)
+    (launcher.family == Component::OPENMPI && own != theirs).then_some(status)
 }
 
 fn cure(scene: &Scene, launcher: &MpiProgram, other: &MpiProgram, is_compiler: bool) -> Vec<String> {
@@ -89,7 +89,7 @@ fn named(program: &MpiProgram) -> String {
 }
 
 fn mpi_without_cuda(scene: &Scene) -> Option<Finding> {
-    let mpi = scene.software.active(Component::Openmpi)?;
+    let mpi = scene.software.active(Component::OPENMPI)?;
     let note = |state: &str| {
         let summary = format!("Open MPI {} {state}, so MPI calls must not be given GPU memory", mpi.version);
         Finding::new(Status::Info, NO_CUDA, "openmpi", summary)
@@ -111,7 +111,7 @@ fn mpi_without_cuda(scene: &Scene) -> Option<Finding> {
 fn ucx_without_cuda(scene: &Scene) -> Option<Finding> {
     let note =
         |state: &str| Finding::new(Status::Info, NO_CUDA, "ucx", format!("{state}, so it cannot send from GPU memory"));
-    let lacking = match scene.software.active(Component::Ucx) {
+    let lacking = match scene.software.active(Component::UCX) {
         Some(ucx) => ucx
             .lib
             .first()

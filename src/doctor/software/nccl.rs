@@ -4,10 +4,10 @@ use super::{Scene, loads, put_first, series};
 use crate::doctor::unread::{near, rests_on};
 use crate::host::software::{Library, Wheel};
 use crate::process::{quote, quote_all};
-use crate::stack::{Component, Finding, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status, Version};
 
-const SHADOWED: &str = "nccl.shadowed";
-const WHEELS: &str = "nccl.wheels";
+const SHADOWED: FindingId = FindingId::NcclShadowed;
+const WHEELS: FindingId = FindingId::NcclWheels;
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let wheels = wheels(scene);
@@ -78,7 +78,7 @@ fn older_than_torch_needs<'a>(scene: &'a Scene) -> Option<(Finding, &'a Library)
 }
 
 fn older_than_its_home(scene: &Scene) -> Option<Finding> {
-    let (home, library) = (scene.software.named(Component::Nccl)?, scene.software.libraries.get("libnccl.so.2")?);
+    let (home, library) = (scene.software.named(Component::NCCL)?, scene.software.libraries.get("libnccl.so.2")?);
     let version = library.version.as_ref().filter(|version| series(version) < series(&home.version))?;
     let variable = home.named_by.as_ref()?;
     let summary = format!("Programs built with {variable} (NCCL {}) would load the older {version}", home.version);

@@ -3,9 +3,9 @@
 use super::{Scene, loads, put_first, quoted, series};
 use crate::doctor::unread::{near, rests_on};
 use crate::host::software::Nvshmem;
-use crate::stack::{Component, Finding, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status, Version};
 
-const BOOTSTRAP: &str = "nvshmem.bootstrap";
+const BOOTSTRAP: FindingId = FindingId::NvshmemBootstrap;
 const IBGDA: &str = "NVSHMEM_IB_ENABLE_IBGDA";
 const IBGDA_OPTIONS: &str =
     r#"options nvidia NVreg_EnableStreamMemOPs=1 NVreg_RegistryDwords="PeerMappingOverride=1;""#;
@@ -18,7 +18,7 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     let mismatch = mismatch(scene, nvshmem).or_else(|| mismatch_in_torch(scene, nvshmem));
     let plugins = plugins(scene, nvshmem).map(|finding| match &mismatch {
         // They are those of the wrong host library.
-        Some(cause) if cause.status == Status::Fail => finding.follows_from(&cause.id),
+        Some(cause) if cause.status == Status::Fail => finding.follows_from(cause.id),
         _ => finding,
     });
     [mismatch, plugins, bootstrap(scene, nvshmem), ibgda(scene, Some(nvshmem))].into_iter().flatten().collect()
@@ -37,21 +37,21 @@ fn mismatch(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
         (_, dir) if dir == nvshmem.host.real.parent() => "install NVSHMEM again, into an empty directory".into(),
         (_, dir) => put_first("LD_LIBRARY_PATH", dir?),
     };
-    let finding =
-        Finding::new(Status::Fail, "nvshmem.mismatch", "libnvshmem_host", summary).evidence(loads(&nvshmem.host));
+    let finding = Finding::new(Status::Fail, FindingId::NvshmemMismatch, "libnvshmem_host", summary)
+        .evidence(loads(&nvshmem.host));
     (!serves(host, device))
         .then(|| finding.evidence(format!("{} is {device}, by its headers", path.display())).fix(fix))
 }
 
 /// Only a warning, since programs outside Python get the right one.
 fn mismatch_in_torch(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
-    let variable = scene.software.named(Component::Nvshmem)?.named_by.as_ref()?;
+    let variable = scene.software.named(Component::NVSHMEM)?.named_by.as_ref()?;
     let (library, (path, device)) = (scene.software.python.torch.as_ref()?.nvshmem.as_ref()?, nvshmem.device.as_ref()?);
     let host = library.version.as_ref().filter(|host| host.major() == device.major() && !serves(host, device))?;
     let summary = format!(
         "PyTorch loads the host library {host}, which does not serve extensions built with {variable} ({device})"
     );
-    let finding = Finding::new(Status::Warn, "nvshmem.mismatch", "pytorch", summary)
+    let finding = Finding::new(Status::Warn, FindingId::NvshmemMismatch, "pytorch", summary)
         .evidence(loads(library))
         .evidence(format!("{} is {device}, by its headers", path.display()))
         .fix(format!(
@@ -76,7 +76,7 @@ fn plugins(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
     let dir = nvshmem.host.real.parent().filter(|_| !files.is_empty())?;
     let finding = Finding::new(
         Status::Fail,
-        "nvshmem.plugins",
+        FindingId::NvshmemPlugins,
         "nvshmem",
         format!("NVSHMEM cannot start without {}", files.join(" and ")),
     );
@@ -109,7 +109,7 @@ fn bootstrap(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
     match setting(scene, "NVSHMEM_BOOTSTRAP").as_deref() {
         Some("mpi") => {
             let (library, is_found) = nvshmem.mpi_library.as_ref()?;
-            let family = if library.ends_with(".12") { Component::Mpich } else { Component::Openmpi };
+            let family = if library.ends_with(".12") { Component::MPICH } else { Component::OPENMPI };
             let needs = format!("NVSHMEM's MPI bootstrap needs {}'s {library}", family.title());
             let other = launcher.filter(|launcher| launcher.family != family);
             let fault = match other {
@@ -123,7 +123,7 @@ fn bootstrap(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
             };
             let installed = scene.software.all(family).max_by_key(|install| install.active).and_then(|install| install.lib.first());
             let fix = match (other, installed) {
-                (Some(other), _) if other.family == Component::Mpich => "export NVSHMEM_BOOTSTRAP=PMI".into(),
+                (Some(other), _) if other.family == Component::MPICH => "export NVSHMEM_BOOTSTRAP=PMI".into(),
                 (None, Some(lib)) => put_first("LD_LIBRARY_PATH", lib),
                 _ => format!("gpuenv install --nvshmem latest --{family} latest"),
             };
@@ -131,7 +131,7 @@ fn bootstrap(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
         }
         None | Some("pmi") => {
             let speaks_pmix = setting(scene, "NVSHMEM_BOOTSTRAP_PMI").is_some_and(|protocol| protocol == "pmix");
-            let launcher = launcher.filter(|launcher| launcher.family == Component::Openmpi && !speaks_pmix)?;
+            let launcher = launcher.filter(|launcher| launcher.family == Component::OPENMPI && !speaks_pmix)?;
             let summary = "Under Open MPI's mpirun, a plain nvshmem_init() needs NVSHMEM_BOOTSTRAP=MPI, or each PE runs alone";
             // Unset, the program may choose for itself; and another launcher may be the one that is meant.
             let is_certain = !value.is_empty() && !scene.software.mpi.pmi_launcher && scene.variable("SLURM_JOB_ID").is_none();
@@ -151,7 +151,7 @@ fn bootstrap(scene: &Scene, nvshmem: &Nvshmem) -> Option<Finding> {
 fn ibgda(scene: &Scene, nvshmem: Option<&Nvshmem>) -> Option<Finding> {
     let value = setting(scene, IBGDA).filter(|value| !value.starts_with(['0', 'n', 'f']))?;
     let finding = |status, summary: &str| {
-        Finding::new(status, "nvshmem.ibgda", "nvidia", summary).evidence(format!("{IBGDA}={value}"))
+        Finding::new(status, FindingId::NvshmemIbgda, "nvidia", summary).evidence(format!("{IBGDA}={value}"))
     };
     let lacks_plugin =
         |one: &&Nvshmem| one.opens_transports && !one.plugins.iter().any(|name| name == "transport_ibgda");

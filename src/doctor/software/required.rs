@@ -5,23 +5,23 @@ use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::loader::LoadError;
 use crate::process::quote;
-use crate::stack::{Component, Demand, Finding, Requirement, Status, Version};
+use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version};
 
-const ID: &str = "software.required";
+const ID: FindingId = FindingId::SoftwareRequired;
 
 pub(super) fn finding(scene: &Scene, demand: &Demand) -> Option<Finding> {
     let finding =
         |status, state: String| Finding::new(status, ID, demand.to_string(), format!("{demand} is required, {state}"));
     let (component, wanted) = match demand {
         Demand::Version(component, wanted) => (*component, wanted.clone()),
-        Demand::Mpi if scene.software.active(Component::Mpich).is_some() => (Component::Mpich, Requirement::default()),
-        Demand::Mpi => (Component::Openmpi, Requirement::default()),
+        Demand::Mpi if scene.software.active(Component::MPICH).is_some() => (Component::MPICH, Requirement::default()),
+        Demand::Mpi => (Component::OPENMPI, Requirement::default()),
         _ => return None,
     };
     let (title, is_any) =
         (if *demand == Demand::Mpi { "MPI" } else { component.title() }, wanted.bounds().next().is_none());
     let version =
-        if component == Component::Driver { scene.facts.node.driver.as_ref() } else { scene.stack.version(component) };
+        if component == Component::DRIVER { scene.facts.node.driver.as_ref() } else { scene.stack.version(component) };
     let unversioned = scene.software.unversioned.iter().find(|(one, _)| *one == component);
     let launcher = scene.software.mpi.launcher.as_ref().filter(|_| *demand == Demand::Mpi);
     let is_open = |version: &Version| {
@@ -54,7 +54,7 @@ pub(super) fn finding(scene: &Scene, demand: &Demand) -> Option<Finding> {
         (Some(version), _) => format!("but {title} {version} is in use"),
         (None, Some(place)) if is_any => return Some(finding(Status::Ok, format!("and is at {}", place.display()))),
         (None, Some(place)) => format!("and {title} at {} does not tell its version", place.display()),
-        (None, None) if component == Component::Cmake => "but doctor does not inspect CMake".into(),
+        (None, None) if component == Component::CMAKE => "but doctor does not inspect CMake".into(),
         (None, None) => format!("but no {title} is in use"),
     };
     let mut failure = finding(Status::Fail, state);
@@ -64,9 +64,9 @@ pub(super) fn finding(scene: &Scene, demand: &Demand) -> Option<Finding> {
         .collect();
     failure.fix = cure(component, &wanted).into_iter().collect();
     let unread = match component {
-        Component::Driver => scene.facts.unread(&[Topic::Driver]),
-        Component::Ofed | Component::DocaOfed => scene.facts.unread(&[Topic::Setup, Topic::Packages]),
-        Component::Cmake => None,
+        Component::DRIVER => scene.facts.unread(&[Topic::Driver]),
+        Component::OFED | Component::DOCA_OFED => scene.facts.unread(&[Topic::Setup, Topic::Packages]),
+        Component::CMAKE => None,
         _ => scene.facts.unread_copy(component),
     };
     Some(rests_on(failure, unread.filter(|_| version.is_none_or(is_open))))
@@ -90,15 +90,15 @@ fn repair(error: &LoadError, component: Component, wanted: &Requirement) -> Vec<
 }
 
 fn torchs_copy<'a>(scene: &'a Scene, component: Component) -> Option<&'a Version> {
-    scene.software.python.torch.as_ref().filter(|_| component == Component::Nccl)?.nccl.as_ref()?.version.as_ref()
+    scene.software.python.torch.as_ref().filter(|_| component == Component::NCCL)?.nccl.as_ref()?.version.as_ref()
 }
 
 fn cure(component: Component, wanted: &Requirement) -> Option<String> {
     let versions = if wanted.bounds().next().is_none() { "latest".into() } else { quote(&wanted.to_string()) };
     match component {
-        Component::Cmake => None,
-        Component::Driver => Some(format!("sudo gpuenv install --system --install-driver {versions}")),
-        Component::Ofed | Component::DocaOfed => {
+        Component::CMAKE => None,
+        Component::DRIVER => Some(format!("sudo gpuenv install --system --install-driver {versions}")),
+        Component::OFED | Component::DOCA_OFED => {
             Some(format!("sudo gpuenv install --system --install-ofed {versions}"))
         }
         _ => Some(format!("gpuenv install --{component} {versions}")),

@@ -1,9 +1,9 @@
 //! The architectures that builds are told to compile for, against what nvcc still takes.
 
 use super::Scene;
-use crate::stack::{Finding, GpuKind, Key, Status};
+use crate::stack::{Finding, FindingId, GpuKind, Key, Status};
 
-const ID: &str = "cuda.arch";
+const ID: FindingId = FindingId::CudaArch;
 /// PyTorch's extension builder reads the first, and CMake the second.
 const LISTS: [&str; 2] = ["TORCH_CUDA_ARCH_LIST", "CUDAARCHS"];
 
@@ -18,10 +18,10 @@ pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
 fn dropped(scene: &Scene) -> Option<Finding> {
     let (_, toolkit) = scene.software.cuda.nvcc.as_ref()?.toolkit.as_ref()?;
     let mut stack = scene.stack.clone();
-    stack.set(Key::Cuda, toolkit.clone());
+    stack.set(Key::CUDA, toolkit.clone());
     let refusal = |entry: &str| {
-        let breaches = scene.matrix.breaches(&stack, &[target(scene, entry)?]);
-        breaches.iter().map(|breach| breach.finding()).find(|rule| rule.id == ID && rule.status == Status::Fail)
+        let violations = scene.matrix.violations(&stack, &[target(scene, entry)?]);
+        violations.iter().map(|violation| violation.finding()).find(|rule| rule.id == ID && rule.status == Status::Fail)
     };
     let refused_in = |name: &'static str| {
         let list = scene.variable(name)?;

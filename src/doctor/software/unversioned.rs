@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use super::Scene;
-use crate::stack::{Component, Finding, Status};
+use crate::stack::{Component, Finding, FindingId, Status};
 
 pub(super) fn findings(scene: &Scene) -> Vec<Finding> {
     // The benchmarks never tell, and no rule asks.
-    let is_judged = |component| !matches!(component, Component::Perftest | Component::NcclTests);
+    let is_judged = |component| !matches!(component, Component::PERFTEST | Component::NCCL_TESTS);
     let copies = scene.software.unversioned.iter().filter(|(component, _)| is_judged(*component));
     let finding = |(component, prefix): &(Component, PathBuf)| {
         let summary = format!("not checked: {} in {} does not tell its version", component.title(), prefix.display());
-        Finding::new(Status::Skip, "software.version", prefix.to_string_lossy(), summary)
+        Finding::new(Status::Skip, FindingId::SoftwareVersion, prefix.to_string_lossy(), summary)
     };
     copies.map(finding).collect()
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::{Scene, loads, series};
-use crate::matrix::Breach;
-use crate::stack::{Component, Finding, GpuKind, Key, Stack, Status, Version};
+use crate::matrix::Violation;
+use crate::stack::{Component, Finding, FindingId, GpuKind, Key, Stack, Status, Version};
 
-const ARCH: &str = "cuda.arch";
+const ARCH: FindingId = FindingId::CudaArch;
 /// The other rules that are about running; nothing is compiled with a wheel's runtime.
-const RUNNING: [&str; 4] = ["cuda.driver-too-old", "nccl.cuda", "nccl.known-bad", "nccl.arch"];
+const RUNNING: [FindingId; 4] =
+    [FindingId::CudaDriverTooOld, FindingId::NcclCuda, FindingId::NcclKnownBad, FindingId::NcclArch];
 
 struct Runtime<'a> {
     /// What would have to be replaced.
@@ -24,7 +25,7 @@ impl<'a> Runtime<'a> {
         let wheel = python.runtime.as_ref();
         let wheel = wheel.map(|one| Self { users: users(&one.name), version: &one.version, place: &one.record });
         let in_conda = || {
-            let own = scene.software.in_conda(Component::Cuda)?;
+            let own = scene.software.in_conda(Component::CUDA)?;
             Some(Self { users: users("the CUDA runtime"), version: &own.version, place: &own.prefix })
         };
         let in_torch = || {
@@ -45,7 +46,7 @@ fn nccl_of(scene: &Scene) -> Option<(Option<Version>, Option<Version>, String)> 
     if let Some(library) = python.torch.as_ref().and_then(|torch| torch.nccl.as_ref()) {
         return Some((library.version.clone(), library.built_for.clone(), loads(library)));
     }
-    let own = scene.software.in_conda(Component::Nccl).filter(|_| python.nccl_wheel_library.is_none())?;
+    let own = scene.software.in_conda(Component::NCCL).filter(|_| python.nccl_wheel_library.is_none())?;
     Some((
         Some(own.version.clone()),
         own.built_for.clone(),
@@ -60,29 +61,31 @@ fn broken_rules(scene: &Scene) -> Vec<Finding> {
     }
     let (version, built_for, nccl_evidence) = nccl.unwrap_or_default();
     let mut stack = scene.stack.clone();
-    stack.set(Key::Cuda, runtime.as_ref().map(|runtime| series(runtime.version)));
-    stack.set(Key::Nccl, version);
-    stack.set(Key::NcclCuda, built_for);
+    stack.set(Key::CUDA, runtime.as_ref().map(|runtime| series(runtime.version)));
+    stack.set(Key::NCCL, version);
+    stack.set(Key::BuiltFor(Component::NCCL), built_for);
     let (of_wheels, of_host) = (about_running(scene, &stack), about_running(scene, &scene.stack));
-    let is_too_old = of_wheels.iter().any(|finding| finding.id == "cuda.driver-too-old");
-    let cuda = scene.software.active(Component::Cuda).filter(|_| scene.software.cuda.nvcc.is_none());
+    let is_too_old = of_wheels.iter().any(|finding| finding.id == FindingId::CudaDriverTooOld);
+    let cuda = scene.software.active(Component::CUDA).filter(|_| scene.software.cuda.nvcc.is_none());
     let is_only_cuda = cuda.is_some_and(|cuda| scene.software.python.rank_of(&cuda.prefix).is_some());
     // Where the host's own stack breaks the same kind of rule, one finding says it.
     let is_new = |finding: &Finding| {
-        (is_only_cuda && finding.id.starts_with("cuda.")) || of_host.iter().all(|other| other.id != finding.id)
+        (is_only_cuda && finding.id.area() == "cuda") || of_host.iter().all(|other| other.id != finding.id)
     };
     let attribute = |mut finding: Finding| {
         let fits = |gpu: &GpuKind| {
-            let breaches = scene.matrix.breaches(&stack, std::slice::from_ref(gpu));
-            breaches.iter().all(|breach| breach.rule.finding != finding.id)
+            let violations = scene.matrix.violations(&stack, std::slice::from_ref(gpu));
+            violations.iter().all(|violation| violation.rule.finding != finding.id)
         };
         // Jobs may be kept to the GPUs that it does serve.
         let serves_some = finding.id == ARCH && scene.gpus.iter().any(fits);
         finding.subject = "python".into();
         finding.summary = format!("In the Python environment: {}", finding.summary);
-        let finding = match runtime.as_ref().filter(|_| finding.id.starts_with("cuda.")) {
+        let finding = match runtime.as_ref().filter(|_| finding.id.area() == "cuda") {
             Some(runtime) => with_other_build(scene, runtime, finding),
-            None if is_too_old && finding.id == "nccl.cuda" => finding.follows_from("cuda.driver-too-old"),
+            None if is_too_old && finding.id == FindingId::NcclCuda => {
+                finding.follows_from(FindingId::CudaDriverTooOld)
+            }
             None => finding.evidence(&nccl_evidence),
         };
         if serves_some { Finding { status: Status::Warn, ..finding } } else { finding }
@@ -92,11 +95,11 @@ fn broken_rules(scene: &Scene) -> Vec<Finding> {
 
 /// A release's libraries hold no code for a GPU that it has dropped, nor for a generation that came after it.
 fn about_running(scene: &Scene, stack: &Stack) -> Vec<Finding> {
-    let counts = |one: &Finding| match one.id.as_str() {
+    let counts = |one: &Finding| match one.id {
         ARCH => one.status == Status::Fail || predates_a_generation(scene, stack),
         id => RUNNING.contains(&id),
     };
-    scene.matrix.breaches(stack, &scene.gpus).iter().map(Breach::finding).filter(counts).collect()
+    scene.matrix.violations(stack, &scene.gpus).iter().map(Violation::finding).filter(counts).collect()
 }
 
 /// Code for the first GPU of a generation runs on its later ones.
@@ -106,7 +109,7 @@ fn predates_a_generation(scene: &Scene, stack: &Stack) -> bool {
         ..gpu.clone()
     };
     let generations: Vec<GpuKind> = scene.gpus.iter().map(first_of_generation).collect();
-    scene.matrix.breaches(stack, &generations).iter().any(|breach| predates(&breach.finding()))
+    scene.matrix.violations(stack, &generations).iter().any(|violation| predates(&violation.finding()))
 }
 
 fn predates(finding: &Finding) -> bool {
@@ -118,8 +121,8 @@ fn with_other_build(scene: &Scene, runtime: &Runtime, mut finding: Finding) -> F
     if predates(&finding) {
         finding.fix = vec![format!("Install builds of {users} for that CUDA or a later one")];
     } else {
-        let is_of_driver = finding.id == "cuda.driver-too-old";
-        let ceiling = scene.stack.version(Key::Driver).and_then(|driver| scene.matrix.cuda_ceiling(driver));
+        let is_of_driver = finding.id == FindingId::CudaDriverTooOld;
+        let ceiling = scene.stack.version(Key::DRIVER).and_then(|driver| scene.matrix.cuda_ceiling(driver));
         let ceiling = ceiling.filter(|_| is_of_driver);
         let major = ceiling.map_or(runtime.version.major().saturating_sub(1), |ceiling| ceiling.major());
         let start = if is_of_driver { "Upgrade the driver, or install" } else { "Install" };
@@ -133,6 +136,6 @@ fn jit_link(scene: &Scene) -> Option<Finding> {
     let version = library.version.as_ref().filter(|version| series(version) < series(&wheel.version))?;
     let summary =
         format!("The CUDA wheels need nvJitLink {}, and would load {version} of another toolkit", wheel.version);
-    let finding = Finding::new(Status::Warn, "cuda.mixed", "libnvJitLink", summary).evidence(loads(library));
+    let finding = Finding::new(Status::Warn, FindingId::CudaMixed, "libnvJitLink", summary).evidence(loads(library));
     Some(finding.evidence(wheel.record.display().to_string()).fix(scene.removal(library)))
 }

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::*;
 use crate::explain::{Signatures, load};
+use crate::stack::FindingId;
 
 static SIGNATURES: LazyLock<Signatures> = LazyLock::new(|| Signatures::load(&[]).unwrap());
 
@@ -17,7 +18,7 @@ fn holds(log: &str, signature: &Signature) -> bool {
     scan(log).seen().iter().any(|one| one.signature.name == signature.name)
 }
 
-fn raised(log: &str) -> Vec<(String, Status)> {
+fn raised(log: &str) -> Vec<(FindingId, Status)> {
     SIGNATURES.causes(log).into_iter().map(|finding| (finding.id, finding.status)).collect()
 }
 
@@ -43,7 +44,7 @@ fn every_signature_is_sound_and_has_an_example_and_a_source() {
 fn every_example_raises_its_finding_and_no_other_failure() {
     assert_none(examples().filter_map(|(signature, example)| {
         let raised = raised(example);
-        let own = |id: &String| Some(id) == signature.finding.as_ref();
+        let own = |id: &FindingId| Some(id) == signature.finding.as_ref();
         let is_right = match signature.finding {
             Some(_) => {
                 raised.iter().any(|(id, _)| own(id))
@@ -145,7 +146,7 @@ fn near_misses_and_harmless_lines_do_not_hide_a_later_cause() {
     let quiet = harmless.chain(misses).filter(|log| raised(log).is_empty());
     let noise: String = quiet.map(|log| format!("{log}\n")).collect();
     let findings = SIGNATURES.causes(&format!("{noise}Error 802: system not yet initialized\n"));
-    assert_eq!((findings[0].id.as_str(), findings[0].status), ("fabric.missing", Status::Fail));
+    assert_eq!((findings[0].id, findings[0].status), (FindingId::FabricMissing, Status::Fail));
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_flood_keeps_its_count_and_its_late_ranks() {
 #[test]
 fn a_flood_of_near_misses_does_not_hide_a_match() {
     let log = "NVRM: Xid (PCI:0000:3b:00): 13, pid=1\n".repeat(1500) + "NVRM: Xid (PCI:0000:3b:00): 48, pid=1\n";
-    assert_eq!(raised(&log), [("gpu.xid".to_owned(), Status::Fail)]);
+    assert_eq!(raised(&log), [(FindingId::GpuXid, Status::Fail)]);
 }
 
 const NETWORK_FAULT: &str =

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
 use super::{Access, Process};
 use crate::host::{Root, Topic};
-use crate::stack::{Version, word_enum};
+use crate::stack::{Version, parse_keyword};
 
 pub const DRIVER_BANNER: &str = "/proc/driver/nvidia/version";
 
@@ -26,10 +28,34 @@ const APART: [&str; 6] = [
     "/home/kubernetes/bin/nvidia/lib64",
 ];
 
-word_enum! {
-    Flavour, "module flavour" {
-        Open = "open",
-        Proprietary = "proprietary",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Flavour {
+    Open,
+    Proprietary,
+}
+
+impl FromStr for Flavour {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("module flavour", text)
     }
 }
 

@@ -142,8 +142,8 @@ impl Node {
     pub(super) fn describe(&self, stack: &mut Stack) {
         // Jetson's driver numbers are not those of the desktop branches.
         if self.os.platform != Platform::Jetson {
-            stack.set(Key::Driver, self.driver.clone().or_else(|| self.module_file()?.version.clone()));
-            stack.set_word(Key::Module, self.flavour().map_or("", Flavour::name));
+            stack.set(Key::DRIVER, self.driver.clone().or_else(|| self.module_file()?.version.clone()));
+            stack.set_word(Key::Module, self.flavour().map_or("", Into::into));
         }
         stack.set(Key::Kernel, self.os.kernel.as_deref().and_then(Version::leading));
         stack.set_word(Key::Arch, self.os.arch.as_deref().unwrap_or_default());

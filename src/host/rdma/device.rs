@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::gid::{self, Gid};
 use crate::host::Root;
 use crate::host::node::{Access, Node};
-use crate::stack::word_enum;
 
 pub(super) const DEVICES: &str = "/sys/class/infiniband";
 
@@ -52,24 +51,56 @@ pub struct NearGpu {
     pub via: Proximity,
 }
 
-word_enum! {
-    /// What a GPU and an adapter share, from nearest to farthest.
-    Proximity, "proximity" {
-        Switch = "switch",
-        HostBridge = "host-bridge",
-        NumaNode = "numa-node",
-        System = "system",
-    }
+/// What a GPU and an adapter share, from nearest to farthest.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Proximity {
+    Switch,
+    HostBridge,
+    NumaNode,
+    System,
 }
 
-word_enum! {
-    Fabric, "fabric" {
-        InfiniBand = "infiniband",
-        Roce = "roce",
-        Efa = "efa",
-        Iwarp = "iwarp",
-        Other = "other",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Fabric {
+    #[serde(rename = "infiniband")]
+    #[strum(serialize = "infiniband")]
+    InfiniBand,
+    Roce,
+    Efa,
+    Iwarp,
+    Other,
 }
 
 impl Fabric {

@@ -77,8 +77,8 @@ impl Rdma {
     /// Sets the key `ofed` or `doca-ofed`.
     pub(super) fn describe_machine(&self, stack: &mut Stack) {
         match &self.ofed {
-            Some(ofed) if ofed.is_doca => stack.set(Key::DocaOfed, ofed.doca.clone()),
-            Some(ofed) => stack.set(Key::Ofed, ofed.version.clone()),
+            Some(ofed) if ofed.is_doca => stack.set(Key::DOCA_OFED, ofed.doca.clone()),
+            Some(ofed) => stack.set(Key::OFED, ofed.version.clone()),
             None => {}
         }
     }
@@ -86,7 +86,7 @@ impl Rdma {
     /// Sets the key `rdma-core`.
     pub(super) fn describe_active(&self, stack: &mut Stack) {
         if let Some(version) = self.verbs.as_ref().and_then(|verbs| verbs.version.clone()) {
-            stack.set(Key::RdmaCore, version);
+            stack.set(Key::RDMA_CORE, version);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::stack::Component;
 
 pub fn mark(survey: &Survey, software: &mut Software) {
     let choice = Choice { survey, software };
-    let others = MARKS.iter().filter(|marks| marks.component != Component::Cuda && !marks.component.is_mpi());
+    let others = MARKS.iter().filter(|marks| marks.component != Component::CUDA && !marks.component.is_mpi());
     let others = others.map(|marks| choice.other(marks.component, marks.libraries, marks.programs));
     let chosen: Vec<Install> = [choice.cuda(), choice.mpi()].into_iter().chain(others).flatten().cloned().collect();
     for install in &mut software.installs {
@@ -38,7 +38,7 @@ struct Choice<'a> {
 
 impl<'a> Choice<'a> {
     fn cuda(&self) -> Option<&'a Install> {
-        let cuda = Component::Cuda;
+        let cuda = Component::CUDA;
         let runtime = |is_rule: fn(Rule) -> bool| {
             let runtimes = self.software.libraries.iter().rev().filter(|(name, _)| name.starts_with("libcudart."));
             let mut runtimes = runtimes.filter(|(_, library)| library.rule.is_some_and(is_rule));
@@ -67,7 +67,7 @@ impl<'a> Choice<'a> {
         };
         of_library(|library| library.rule == Some(Rule::Mapped))
             .or_else(|| ["mpicc", "mpirun", "mpiexec"].into_iter().find_map(of_program))
-            .or_else(|| self.software.named(Component::Openmpi).or(self.software.named(Component::Mpich)))
+            .or_else(|| self.software.named(Component::OPENMPI).or(self.software.named(Component::MPICH)))
             .or_else(|| of_library(|_| true))
     }
 
@@ -87,7 +87,7 @@ impl<'a> Choice<'a> {
     fn in_wheel(&self, component: Component) -> Option<&'a Install> {
         let python = &self.software.python;
         let is_left_over = |install: &Install| {
-            component == Component::Cuda && python.cuda().is_some_and(|cuda| cuda.major() != install.version.major())
+            component == Component::CUDA && python.cuda().is_some_and(|cuda| cuda.major() != install.version.major())
         };
         let wheels = self.software.all(component).filter(|install| !is_left_over(install));
         let ranked = wheels.filter_map(|install| Some((python.rank_of(&install.prefix)?, install)));

@@ -12,7 +12,7 @@ use super::{Library, places};
 use crate::host::loader::{Candidate, Chain, Fit, LoadError, Refusal, Rule};
 use crate::host::{self, Problem, Root, Scope, Topic};
 use crate::stack::document::Format;
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, ErrorCode, Result, Version};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Explanation {
@@ -107,7 +107,7 @@ fn start(survey: &Survey, program: &Path) -> Result<Chain> {
     let is_name = program.components().count() == 1 && !survey.root.exists(program);
     let path =
         program.to_str().filter(|_| is_name).and_then(|name| survey.which(name)).unwrap_or_else(|| program.to_owned());
-    let refuse = |cause: &str| Error::input("bad-program", format!("{} {cause}", path.display()));
+    let refuse = |cause: &str| Error::new(ErrorCode::BadProgram, format!("{} {cause}", path.display()));
     let root = survey.root.unrecorded();
     if let (None, Some(problem)) = (root.open(&path), root.problems().first()) {
         return Err(refuse(&format!("cannot be read: {problem}")).hint(problem.advice()));

@@ -122,7 +122,7 @@ pub fn inspect(survey: &Survey, software: &Software) -> Cuda {
     let pointer = |(variable, path): (Option<String>, &Path)| {
         let target = |link: &PathBuf| Some(dir_of(link).join(survey.root.read_link(link)?));
         let prefix = survey.root.resolve(prefix_of(path));
-        let toolkit = software.all(Component::Cuda).find(|install| Some(&install.prefix) == prefix.as_ref());
+        let toolkit = software.all(Component::CUDA).find(|install| Some(&install.prefix) == prefix.as_ref());
         Pointer {
             variable,
             steps: std::iter::successors(Some(path.to_owned()), target).take(4).collect(),
@@ -136,8 +136,8 @@ pub fn inspect(survey: &Survey, software: &Software) -> Cuda {
 
 fn nvcc(survey: &Survey, software: &Software) -> Option<Nvcc> {
     let on_path = survey.which("nvcc");
-    let path = on_path.clone().or_else(|| survey.first_in(&software.active(Component::Cuda)?.bin, "nvcc"))?;
-    let toolkit = active::owner(survey, software, Component::Cuda, &path);
+    let path = on_path.clone().or_else(|| survey.first_in(&software.active(Component::CUDA)?.bin, "nvcc"))?;
+    let toolkit = active::owner(survey, software, Component::CUDA, &path);
     let host_config = toolkit.and_then(|toolkit| survey.first_in(&toolkit.include, "crt/host_config.h"));
     let header = host_config.as_deref().and_then(|path| Header::read(survey.root, path));
     Some(Nvcc {

@@ -30,15 +30,15 @@ const NVSHMEM_LIBRARIES: &[&str] =
     &["libnvshmem_host.so.3", "libnvshmem_host.so.2", "libnvshmem_host.so", "libnvshmem.a"];
 
 pub static MARKS: [Marks; 9] = [
-    marks(Component::Cuda, [&["nvcc"], &["cuda_runtime_api.h", "cuda.h"], RUNTIMES]),
-    marks(Component::Gdrcopy, [&[], &["gdrapi.h"], &["libgdrapi.so.2"]]),
-    marks(Component::Ucx, [&["ucx_info"], &["ucp/api/ucp_version.h"], &["libucp.so.0"]]),
-    marks(Component::Nccl, [&[], &["nccl.h"], &["libnccl.so.2"]]),
-    marks(Component::Openmpi, [&["mpicc", "mpirun"], &["mpi.h"], &["libmpi.so.40", "libmpi.so.20", "libmpi.so"]]),
-    marks(Component::Mpich, [&["mpicc", "mpirun"], &["mpi.h"], &["libmpich.so.12", "libmpi.so.12"]]),
-    marks(Component::Nvshmem, [&[], &["nvshmem.h", "non_abi/nvshmem_version.h"], NVSHMEM_LIBRARIES]),
-    marks(Component::Perftest, [&["ib_write_bw"], &[], &[]]),
-    marks(Component::NcclTests, [&["all_reduce_perf"], &[], &[]]),
+    marks(Component::CUDA, [&["nvcc"], &["cuda_runtime_api.h", "cuda.h"], RUNTIMES]),
+    marks(Component::GDRCOPY, [&[], &["gdrapi.h"], &["libgdrapi.so.2"]]),
+    marks(Component::UCX, [&["ucx_info"], &["ucp/api/ucp_version.h"], &["libucp.so.0"]]),
+    marks(Component::NCCL, [&[], &["nccl.h"], &["libnccl.so.2"]]),
+    marks(Component::OPENMPI, [&["mpicc", "mpirun"], &["mpi.h"], &["libmpi.so.40", "libmpi.so.20", "libmpi.so"]]),
+    marks(Component::MPICH, [&["mpicc", "mpirun"], &["mpi.h"], &["libmpich.so.12", "libmpi.so.12"]]),
+    marks(Component::NVSHMEM, [&[], &["nvshmem.h", "non_abi/nvshmem_version.h"], NVSHMEM_LIBRARIES]),
+    marks(Component::PERFTEST, [&["ib_write_bw"], &[], &[]]),
+    marks(Component::NCCL_TESTS, [&["all_reduce_perf"], &[], &[]]),
 ];
 
 pub fn marks_of(component: Component) -> Option<&'static Marks> {
@@ -48,8 +48,8 @@ pub fn marks_of(component: Component) -> Option<&'static Marks> {
 /// Whether a copy of `component`, or a part of one, may be behind a path that could not be read.
 pub fn may_hide(problem: &Problem, component: Component) -> bool {
     let names: Vec<&str> = match component {
-        Component::Driver => vec!["libcuda", "libnvidia-ml"],
-        Component::RdmaCore | Component::Ofed | Component::DocaOfed => vec!["libibverbs"],
+        Component::DRIVER => vec!["libcuda", "libnvidia-ml"],
+        Component::RDMA_CORE | Component::OFED | Component::DOCA_OFED => vec!["libibverbs"],
         _ => marks_of(component).map(|marks| [marks.libraries, marks.headers].concat()).unwrap_or_default(),
     };
     let topics: &[Topic] = match marks_of(component) {
@@ -132,7 +132,7 @@ fn parts<'a>(survey: &Survey, place: &'a Place, marks: &Marks) -> Option<Parts<'
     };
     let (bin, lib) = (holding(&place.bin, marks.programs), holding(&place.lib, marks.libraries));
     let is_there = match marks.component {
-        Component::Cuda | Component::Perftest | Component::NcclTests => !bin.is_empty() || !lib.is_empty(),
+        Component::CUDA | Component::PERFTEST | Component::NCCL_TESTS => !bin.is_empty() || !lib.is_empty(),
         _ => !lib.is_empty(),
     };
     let library = marks.libraries.iter().find_map(|name| survey.first_in(&lib, name));
@@ -151,16 +151,16 @@ fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<Read
     let complete = !parts.include.is_empty();
     let in_header = |name, macros: &[&str]| parts.header(survey, name)?.version(macros);
     Some(match component {
-        Component::Cuda => cuda::read(survey, parts),
-        Component::Openmpi | Component::Mpich => mpi::read(survey, component, parts)?,
-        Component::Nvshmem => nvshmem::read(survey, parts),
-        Component::Nccl => {
+        Component::CUDA => cuda::read(survey, parts),
+        Component::OPENMPI | Component::MPICH => mpi::read(survey, component, parts)?,
+        Component::NVSHMEM => nvshmem::read(survey, parts),
+        Component::NCCL => {
             let Library { version, built_for, .. } = parts.read_library(survey);
             let version = version.or_else(|| in_header("nccl.h", &["NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"]));
             let built_for = built_for.or_else(|| cuda_of_package(survey, parts, "nvidia-nccl"));
             Reading { version, built_for, complete, ..Reading::default() }
         }
-        Component::Ucx => Reading {
+        Component::UCX => Reading {
             version: in_pkgconfig(survey, &parts.lib, "ucx")
                 .or_else(|| parts.read_library(survey).version)
                 .or_else(|| in_header("ucp/api/ucp_version.h", &["UCP_API_MAJOR", "UCP_API_MINOR"])),
@@ -168,7 +168,7 @@ fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<Read
             complete,
             ..Reading::default()
         },
-        Component::Gdrcopy => {
+        Component::GDRCOPY => {
             let in_header = || in_header("gdrapi.h", &["GDR_API_MAJOR_VERSION", "GDR_API_MINOR_VERSION"]);
             Reading { version: parts.read_library(survey).version.or_else(in_header), complete, ..Reading::default() }
         }

@@ -36,11 +36,11 @@ impl<'a> Loading<'a> {
     /// The components that are in use and would not load. NVML counts as the driver's, and libibverbs as rdma-core's.
     pub fn errors(&self) -> BTreeMap<Component, LoadError> {
         let check = |component| match component {
-            Component::Driver => self.driver(),
-            Component::RdmaCore => self.by_name("libibverbs.so.1", None),
+            Component::DRIVER => self.driver(),
+            Component::RDMA_CORE => self.by_name("libibverbs.so.1", None),
             _ => self.in_use(component).and_then(|()| self.in_torch(component)),
         };
-        Component::ALL.iter().filter_map(|component| Some((*component, check(*component).err()?))).collect()
+        Component::all().filter_map(|component| Some((component, check(component).err()?))).collect()
     }
 
     fn driver(&self) -> Result<(), LoadError> {
@@ -132,7 +132,7 @@ impl<'a> Loading<'a> {
             (None, Some((_, own))) => {
                 survey.loader.check(&own, &[], &[copy.lib, &wheels].concat())?;
                 // nvcc links the runtime in, and UCX is reached through its own programs or an MPI's search path.
-                let is_reached = has_own_path || matches!(copy.component, Component::Cuda | Component::Ucx);
+                let is_reached = has_own_path || matches!(copy.component, Component::CUDA | Component::UCX);
                 if is_reached { Ok(()) } else { Err(LoadError::NotSearched { path: own }) }
             }
             (None, None) => self.static_nvshmem(copy).unwrap_or_else(|| Err(self.not_found(name))),
@@ -148,7 +148,7 @@ impl<'a> Loading<'a> {
     /// NVSHMEM 2 may be built as an archive alone. `None` where this copy is not such a build.
     fn static_nvshmem(&self, copy: &Copy) -> Option<Result<(), LoadError>> {
         let had_shared = self.has_entry(copy.lib, "libnvshmem_host.so");
-        let may_be_static = copy.component == Component::Nvshmem && copy.version.is_none_or(|one| one.major() < 3);
+        let may_be_static = copy.component == Component::NVSHMEM && copy.version.is_none_or(|one| one.major() < 3);
         Some(self.archive(self.survey.first_in(copy.lib, "libnvshmem.a").filter(|_| may_be_static && !had_shared)?))
     }
 
@@ -193,8 +193,8 @@ impl<'a> Loading<'a> {
     /// PyTorch loads the copy of its own wheels, whichever one is in use outside Python.
     fn in_torch(&self, component: Component) -> Result<(), LoadError> {
         let own = self.software.python.torch.as_ref().and_then(|torch| match component {
-            Component::Nccl => torch.nccl.as_ref(),
-            Component::Nvshmem => torch.nvshmem.as_ref(),
+            Component::NCCL => torch.nccl.as_ref(),
+            Component::NVSHMEM => torch.nvshmem.as_ref(),
             _ => None,
         });
         own.map_or(Ok(()), |library| self.library(library, &self.python.library_dirs(self.survey)))
@@ -209,10 +209,10 @@ impl<'a> Loading<'a> {
 /// The names by which programs that were built with this copy ask for its library.
 fn sonames(copy: &Copy) -> Vec<String> {
     match (copy.component, copy.version) {
-        (Component::Cuda, Some(cuda)) if cuda.major() >= 12 => vec![format!("libcudart.so.{}", cuda.major())],
-        (Component::Cuda, Some(cuda)) if cuda.major() == 11 => vec!["libcudart.so.11.0".to_owned()],
-        (Component::Cuda, Some(cuda)) => vec![format!("libcudart.so.{}", cuda.truncated(2))],
-        (Component::Nvshmem, Some(nvshmem)) => vec![format!("libnvshmem_host.so.{}", nvshmem.major())],
+        (Component::CUDA, Some(cuda)) if cuda.major() >= 12 => vec![format!("libcudart.so.{}", cuda.major())],
+        (Component::CUDA, Some(cuda)) if cuda.major() == 11 => vec!["libcudart.so.11.0".to_owned()],
+        (Component::CUDA, Some(cuda)) => vec![format!("libcudart.so.{}", cuda.truncated(2))],
+        (Component::NVSHMEM, Some(nvshmem)) => vec![format!("libnvshmem_host.so.{}", nvshmem.major())],
         (component, _) => {
             let names = marks_of(component).into_iter().flat_map(|marks| marks.libraries);
             names.filter(|name| name.contains(".so.")).map(|name| (*name).to_owned()).collect()
@@ -223,8 +223,8 @@ fn sonames(copy: &Copy) -> Vec<String> {
 /// What the other facts tell where they were gathered without this check: a library that is damaged or gone.
 pub fn in_older_snapshot(software: &Software, component: Component) -> Option<LoadError> {
     let names = match component {
-        Component::Driver => &["libcuda.so.1", "libnvidia-ml.so.1"],
-        Component::RdmaCore => &["libibverbs.so.1"][..],
+        Component::DRIVER => &["libcuda.so.1", "libnvidia-ml.so.1"],
+        Component::RDMA_CORE => &["libibverbs.so.1"][..],
         _ => marks_of(component)?.libraries,
     };
     let mut loaded = names.iter().filter_map(|name| software.libraries.get(*name)).peekable();

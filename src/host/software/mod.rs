@@ -119,8 +119,8 @@ impl Software {
 
     /// Why the copy in use would not load. OFED's library is the libibverbs that it brings.
     pub fn load_error(&self, component: Component) -> Option<LoadError> {
-        let is_ofed = matches!(component, Component::Ofed | Component::DocaOfed);
-        let component = if is_ofed { Component::RdmaCore } else { component };
+        let is_ofed = matches!(component, Component::OFED | Component::DOCA_OFED);
+        let component = if is_ofed { Component::RDMA_CORE } else { component };
         match &self.load_errors {
             Some(errors) => errors.get(&component).cloned(),
             None => loading::in_older_snapshot(self, component),

@@ -12,7 +12,7 @@ use crate::host::loader::Elf;
 use crate::stack::{Component, Version};
 
 pub const SONAMES: [(&str, Component); 3] =
-    [("libmpi.so.40", Component::Openmpi), ("libmpi.so.12", Component::Mpich), ("libmpich.so.12", Component::Mpich)];
+    [("libmpi.so.40", Component::OPENMPI), ("libmpi.so.12", Component::MPICH), ("libmpich.so.12", Component::MPICH)];
 
 const PMI_LAUNCHERS: [&str; 4] = ["srun", "nvshmrun", "nvshmrun.hydra", "mpiexec.hydra"];
 const CUDA_SWITCH: &str = "opal_cuda_support";
@@ -46,7 +46,7 @@ pub struct MpiProgram {
 pub fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<Reading> {
     let header = parts.header(survey, "mpi.h");
     let in_header = header.as_ref().and_then(|header| match component {
-        Component::Openmpi => header.version(&["OMPI_MAJOR_VERSION", "OMPI_MINOR_VERSION", "OMPI_RELEASE_VERSION"]),
+        Component::OPENMPI => header.version(&["OMPI_MAJOR_VERSION", "OMPI_MINOR_VERSION", "OMPI_RELEASE_VERSION"]),
         _ => Version::leading(header.value("MPICH_VERSION")?.trim_matches('"')),
     });
     let elf = Elf::open(survey.root, parts.library.as_ref()?).ok();
@@ -55,7 +55,7 @@ pub fn read(survey: &Survey, component: Component, parts: &mut Parts) -> Option<
     let is_mpich = soname.ends_with(".so.12");
     // Intel MPI says that it is an MPICH, and is not one that could be built against as such.
     let is_intel = header.is_some_and(|header| header.value("I_MPI_VERSION").is_some());
-    if is_intel || is_mpich != (component == Component::Mpich) || (soname.ends_with(".so") && in_header.is_none()) {
+    if is_intel || is_mpich != (component == Component::MPICH) || (soname.ends_with(".so") && in_header.is_none()) {
         return None;
     }
     let is_own = |dir: &Path, name| {
@@ -101,17 +101,17 @@ pub fn family(survey: &Survey, program: &Path) -> Option<Component> {
     let name = file_name(&real);
     let beside = |names: &[&str]| names.iter().any(|name| survey.root.exists(dir_of(&real).join(name)));
     if name.ends_with(".openmpi") || ["orterun", "opal_wrapper", "prterun", "prte"].contains(&name) {
-        return Some(Component::Openmpi);
+        return Some(Component::OPENMPI);
     }
     if [".mpich", ".hydra", ".gforker"].iter().any(|end| name.ends_with(end)) {
-        return Some(Component::Mpich);
+        return Some(Component::MPICH);
     }
     match (beside(&["ompi_info", "opal_wrapper", "orterun", "prterun"]), beside(&["mpiexec.hydra", "mpichversion"])) {
-        (true, false) => Some(Component::Openmpi),
-        (false, true) => Some(Component::Mpich),
+        (true, false) => Some(Component::OPENMPI),
+        (false, true) => Some(Component::MPICH),
         // Only MPICH's wrappers are scripts.
-        (true, true) if survey.root.bytes(&real, 2)? == b"#!" => Some(Component::Mpich),
-        (true, true) => Some(Component::Openmpi),
+        (true, true) if survey.root.bytes(&real, 2)? == b"#!" => Some(Component::MPICH),
+        (true, true) => Some(Component::OPENMPI),
         (false, false) => None,
     }
 }
@@ -119,7 +119,7 @@ pub fn family(survey: &Survey, program: &Path) -> Option<Component> {
 /// The family of a program on `PATH`, where need be from the installation that it lies in.
 pub fn family_within(survey: &Survey, software: &Software, program: &Path) -> Option<Component> {
     let owns = |family: &Component| active::owner(survey, software, *family, program).is_some_and(|mpi| !mpi.shared);
-    family(survey, program).or_else(|| [Component::Openmpi, Component::Mpich].into_iter().find(owns))
+    family(survey, program).or_else(|| [Component::OPENMPI, Component::MPICH].into_iter().find(owns))
 }
 
 pub fn inspect(survey: &Survey, software: &Software) -> Mpi {
@@ -138,7 +138,7 @@ pub fn inspect(survey: &Survey, software: &Software) -> Mpi {
         launcher: program("mpirun").or_else(|| program("mpiexec")),
         compiler: program("mpicc"),
         libraries: SONAMES.iter().filter_map(library).collect(),
-        cuda_switched_off_by: software.active(Component::Openmpi).and_then(|mpi| cuda_switched_off_by(survey, mpi)),
+        cuda_switched_off_by: software.active(Component::OPENMPI).and_then(|mpi| cuda_switched_off_by(survey, mpi)),
         pmi_launcher: PMI_LAUNCHERS.iter().any(|name| survey.which(name).is_some()),
         uct_without_cuda: uct_without_cuda(survey),
     }

@@ -57,8 +57,8 @@ pub fn cuda_in_path(text: &str) -> Option<Version> {
 }
 
 pub fn inspect(survey: &Survey, software: &Software) -> Option<Nvshmem> {
-    let active = software.active(Component::Nvshmem)?;
-    let built_with = software.named(Component::Nvshmem).unwrap_or(active);
+    let active = software.active(Component::NVSHMEM)?;
+    let built_with = software.named(Component::NVSHMEM).unwrap_or(active);
     let device = device_half(survey, built_with);
     let host = host_half(survey, software, built_with, active)?;
     let (chain, elf) = ([survey.loader.object(&host.path).ok()?], Elf::open(survey.root, &host.path).ok()?);

@@ -10,23 +10,23 @@ use crate::stack::{Component, RECEIPT};
 
 /// The variables by which builds find a component.
 pub const HOMES: [(&str, &[Component]); 17] = [
-    ("CUDA_HOME", &[Component::Cuda]),
-    ("CUDA_PATH", &[Component::Cuda]),
-    ("CUDA_ROOT", &[Component::Cuda]),
-    ("NCCL_HOME", &[Component::Nccl]),
-    ("NCCL_ROOT", &[Component::Nccl]),
-    ("NCCL_DIR", &[Component::Nccl]),
-    ("NVSHMEM_HOME", &[Component::Nvshmem]),
-    ("NVSHMEM_DIR", &[Component::Nvshmem]),
-    ("NVSHMEM_PREFIX", &[Component::Nvshmem]),
-    ("NVSHMEM_ROOT", &[Component::Nvshmem]),
-    ("MPI_HOME", &[Component::Openmpi, Component::Mpich]),
-    ("MPI_ROOT", &[Component::Openmpi, Component::Mpich]),
-    ("OPAL_PREFIX", &[Component::Openmpi]),
-    ("UCX_HOME", &[Component::Ucx]),
-    ("GDRCOPY_HOME", &[Component::Gdrcopy]),
-    ("PERFTEST_HOME", &[Component::Perftest]),
-    ("NCCL_TESTS_HOME", &[Component::NcclTests]),
+    ("CUDA_HOME", &[Component::CUDA]),
+    ("CUDA_PATH", &[Component::CUDA]),
+    ("CUDA_ROOT", &[Component::CUDA]),
+    ("NCCL_HOME", &[Component::NCCL]),
+    ("NCCL_ROOT", &[Component::NCCL]),
+    ("NCCL_DIR", &[Component::NCCL]),
+    ("NVSHMEM_HOME", &[Component::NVSHMEM]),
+    ("NVSHMEM_DIR", &[Component::NVSHMEM]),
+    ("NVSHMEM_PREFIX", &[Component::NVSHMEM]),
+    ("NVSHMEM_ROOT", &[Component::NVSHMEM]),
+    ("MPI_HOME", &[Component::OPENMPI, Component::MPICH]),
+    ("MPI_ROOT", &[Component::OPENMPI, Component::MPICH]),
+    ("OPAL_PREFIX", &[Component::OPENMPI]),
+    ("UCX_HOME", &[Component::UCX]),
+    ("GDRCOPY_HOME", &[Component::GDRCOPY]),
+    ("PERFTEST_HOME", &[Component::PERFTEST]),
+    ("NCCL_TESTS_HOME", &[Component::NCCL_TESTS]),
 ];
 
 /// A directory in a tree of software is looked into if its path holds one of these.
@@ -150,16 +150,16 @@ fn packaged(survey: &Survey) -> Vec<Place> {
     };
     let mut places = Vec::new();
     if system.lib.contains('/') {
-        places.push(place(Component::Openmpi, lib.join("openmpi/include"), vec![lib.join("openmpi/lib"), lib.clone()]));
+        places.push(place(Component::OPENMPI, lib.join("openmpi/include"), vec![lib.join("openmpi/lib"), lib.clone()]));
         places.push(place(
-            Component::Mpich,
+            Component::MPICH,
             format!("/usr/include/{}/mpich", system.machine.triple).into(),
             vec![lib.clone()],
         ));
     }
     for cuda in survey.root.list(lib.join("nvshmem")) {
         let include = format!("/usr/include/nvshmem_{cuda}").into();
-        places.push(place(Component::Nvshmem, include, vec![lib.join("nvshmem").join(cuda)]));
+        places.push(place(Component::NVSHMEM, include, vec![lib.join("nvshmem").join(cuda)]));
     }
     places
 }

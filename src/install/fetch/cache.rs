@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::local::{checked, readable_file};
 use super::{Fetched, Fetcher};
-use crate::stack::{Result, lookup};
+use crate::stack::{ErrorCode, Result, lookup};
 
 impl Fetcher<'_> {
     /// The error says why an entry cannot be read.
@@ -24,7 +24,7 @@ impl Fetcher<'_> {
     pub(super) fn cached(&self, file: &str, sha256: Option<&str>) -> Option<Fetched> {
         let entry = self.cache_entry(file, sha256).ok()??;
         let fetched = checked(&entry, file, sha256);
-        if fetched.as_ref().is_err_and(|error| error.code != "io") {
+        if fetched.as_ref().is_err_and(|error| error.code != ErrorCode::Io) {
             let _ = fs_err::remove_file(entry);
         }
         fetched.ok()

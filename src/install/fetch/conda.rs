@@ -16,7 +16,7 @@ use super::{Fetched, Fetcher, PATIENCE};
 use crate::install::{Task, make};
 use crate::plan::Step;
 use crate::process;
-use crate::stack::{Error, Result, lookup};
+use crate::stack::{Error, ErrorCode, Result, lookup};
 use crate::store::Artifact;
 
 pub const HOW_TO_GET: &str = "get micromamba, one file that needs no root, as https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html says; mamba and conda serve too";
@@ -87,7 +87,7 @@ impl Fetcher<'_> {
             let (file, path) = names().find_map(|name| cached.by_name.get_key_value(name)).ok_or_else(|| {
                 let unread: String =
                     fetched.unread.iter().chain(&cached.unread).map(|why| format!("; {why}")).collect();
-                Error::broken("fetch-failed", format!("the conda client did not fetch {wanted}{unread}"))
+                Error::new(ErrorCode::FetchFailed, format!("the conda client did not fetch {wanted}{unread}"))
                     .hint("a directory of its `pkgs_dirs` may have that package unpacked, without the archive")
             })?;
             let copy = scratch.path().join(file);
@@ -107,7 +107,7 @@ impl Fetcher<'_> {
         let exact: Vec<String> = step.artifacts.iter().map(|artifact| exact_spec(stem(&artifact.file))).collect();
         match self.solve(if exact.is_empty() { &step.packages } else { &exact }) {
             Ok(_) => Ok(Default::default()),
-            Err(error) if matches!(error.code, "fetch-failed" | "unreachable") => {
+            Err(error) if matches!(error.code, ErrorCode::FetchFailed | ErrorCode::Unreachable) => {
                 let lacks = match absent.as_slice() {
                     [] => vec![format!("{}: {}", step.packages.join(" "), error.message)],
                     files => files.iter().map(|one| self.lack_at_source(one, &error.message)).collect(),
@@ -140,7 +140,7 @@ impl Fetcher<'_> {
         let stems: Option<Vec<String>> =
             answer["actions"]["LINK"].as_array().and_then(|packages| packages.iter().map(stem).collect());
         let stems =
-            stems.ok_or_else(|| Error::broken("fetch-failed", "the conda client's answer lists no packages"))?;
+            stems.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client's answer lists no packages"))?;
         solved.insert(specs.to_vec(), stems.clone());
         Ok(stems)
     }
@@ -170,19 +170,19 @@ impl Fetcher<'_> {
     pub fn micromamba(&self, task: &dyn Task) -> Result<Fetched> {
         let fetched = self.conda_packages(&["micromamba".to_owned()], self.settings.micromamba.as_slice(), task)?;
         let package = fetched.into_iter().find(|one| one.artifact.file.starts_with("micromamba-"));
-        package.ok_or_else(|| Error::broken("fetch-failed", "the conda client did not fetch micromamba"))
+        package.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client did not fetch micromamba"))
     }
 
     /// Packages go to a scratch directory; only the channel's index is kept between runs.
     fn online_command(&self, scratch: &Path) -> Result<Command> {
         if self.settings.offline {
-            return Err(Error::broken(
-                "unreachable",
+            return Err(Error::new(
+                ErrorCode::Unreachable,
                 "--offline is set, and conda packages come from a mirror only as a lock names them",
             ));
         }
         let client = self.conda_on_path().ok_or_else(|| {
-            Error::broken("unreachable", "it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
+            Error::new(ErrorCode::Unreachable, "it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
         })?;
         // micromamba notes the URL of each package there, with the channel's password.
         fs_err::set_permissions(scratch, PermissionsExt::from_mode(0o700))?;

@@ -6,7 +6,7 @@ use super::local::{Mirror, pinned_hash};
 use super::{Fetched, Fetcher};
 use crate::install::{Task, in_parallel};
 use crate::plan::{Fetch, Step};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::Artifact;
 
 /// Connections for one step.
@@ -34,7 +34,7 @@ impl Fetcher<'_> {
         let unknown = files.into_iter().filter(|(fetch, pinned)| self.hash_of(fetch, pinned).is_none());
         let unknown: Vec<&str> = unknown.map(|(fetch, _)| fetch.file.as_str()).collect();
         match unknown.first() {
-            Some(first) if !self.settings.trust_unverified => Err(Error::input("no-checksum", format!("no checksum is known for {}", unknown.join(", ")))
+            Some(first) if !self.settings.trust_unverified => Err(Error::new(ErrorCode::NoChecksum, format!("no checksum is known for {}", unknown.join(", ")))
                 .hint(format!("give it as --sha256 {first}=HASH, or take it as it comes with --trust-unverified; `gpuenv lock` then pins it"))),
             _ => Ok(()),
         }
@@ -50,10 +50,10 @@ impl Fetcher<'_> {
         if let Some(fetched) = self.at_hand(&fetch.file, sha256, task)? {
             return Ok(fetched);
         }
-        let unreachable = |cause| Error::broken("unreachable", format!("{}: {cause}", fetch.file));
+        let unreachable = |cause| Error::new(ErrorCode::Unreachable, format!("{}: {cause}", fetch.file));
         let url = self.url_of(fetch, sha256).map_err(unreachable)?;
         self.download(&url, &fetch.file, sha256, task).map_err(|error| match error.code {
-            "unreachable" | "not-an-archive" => {
+            ErrorCode::Unreachable | ErrorCode::NotAnArchive => {
                 let page = fetch.page.as_ref().unwrap_or(&fetch.url);
                 error.hint(format!(
                     "run the command again, or get {} from {page} and drop it into {}",

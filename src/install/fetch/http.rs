@@ -12,7 +12,7 @@ use reqwest::{Proxy, StatusCode, Url};
 
 use crate::host::Variables;
 use crate::install::Task;
-use crate::stack::{Error, Result, SafeUrl, hide_secrets};
+use crate::stack::{Error, ErrorCode, Result, SafeUrl, hide_secrets};
 
 const STALL_VARIABLE: &str = "GPUENV_HTTP_TIMEOUT";
 const STALL: Duration = Duration::from_secs(30);
@@ -41,7 +41,7 @@ impl Http {
     pub fn new(variables: &Variables) -> Result<Self> {
         let stall = variables.get(STALL_VARIABLE).map(|text| humantime::parse_duration(text.trim())).transpose();
         let stall = stall.map_err(|cause| {
-            Error::input("usage", format!("{STALL_VARIABLE}: {cause}")).hint("write it as 90s or 5m")
+            Error::new(ErrorCode::Usage, format!("{STALL_VARIABLE}: {cause}")).hint("write it as 90s or 5m")
         })?;
         let proxies = super::proxy::proxies(variables);
         Ok(Self { client: OnceLock::new(), proxies, stall: stall.unwrap_or(STALL), dead: Mutex::default() })
@@ -206,7 +206,7 @@ fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 fn unreachable(url: &Url, cause: &str) -> Error {
-    Error::broken("unreachable", format!("could not download {}: {cause}", SafeUrl::from(url.clone())))
+    Error::new(ErrorCode::Unreachable, format!("could not download {}: {cause}", SafeUrl::from(url.clone())))
 }
 
 #[cfg(test)]

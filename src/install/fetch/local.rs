@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Fetched, Fetcher};
 use crate::install::Task;
-use crate::stack::{Error, Result, SafeUrl, lookup};
+use crate::stack::{Error, ErrorCode, Result, SafeUrl, lookup};
 use crate::store::Artifact;
 
 /// A flat set of files by name, as `gpuenv bundle` writes it.
@@ -115,8 +115,12 @@ impl Fetcher<'_> {
         }
         let fetched = self.in_mirror_server(file).map(|url| self.download(&url, file, sha256, task)).transpose();
         fetched.map_err(|error| match error.code {
-            "checksum" | "not-an-archive" => error.hint("it came from the server given to --mirror; replace it there"),
-            "unreachable" => error.hint("run the command again, or leave out --mirror to fetch it from its source"),
+            ErrorCode::Checksum | ErrorCode::NotAnArchive => {
+                error.hint("it came from the server given to --mirror; replace it there")
+            }
+            ErrorCode::Unreachable => {
+                error.hint("run the command again, or leave out --mirror to fetch it from its source")
+            }
             _ => error,
         })
     }
@@ -147,15 +151,15 @@ pub(super) fn pinned_hash<'x>(artifacts: &'x [Artifact], file: &str) -> Option<&
 pub(super) fn checked(path: &Path, file: &str, expected: Option<&str>) -> Result<Fetched> {
     let sha256 = sha256_of(path)?;
     if expected != Some(&sha256) && is_web_page(path)? {
-        return Err(Error::broken(
-            "not-an-archive",
+        return Err(Error::new(
+            ErrorCode::NotAnArchive,
             format!("{file} is an HTML page, perhaps one that asks for a login"),
         )
         .hint("fetch the file with a browser, and give its directory to --mirror"));
     }
     match expected.filter(|expected| *expected != sha256) {
-        Some(expected) => Err(Error::broken(
-            "checksum",
+        Some(expected) => Err(Error::new(
+            ErrorCode::Checksum,
             format!("{file} has the wrong checksum: its sha256 is {sha256}, and should be {expected}"),
         )
         .hint("the file was damaged on its way or has been replaced at its source; nothing of it was used")),

@@ -26,7 +26,7 @@ use crate::host::Variables;
 use crate::plan::{Pick, Step, TargetSpec};
 use crate::process::{self, Output};
 use crate::recipe::Source;
-use crate::stack::{Error, Result, hide_secrets_in_output, lookup};
+use crate::stack::{Error, ErrorCode, Result, hide_secrets_in_output, lookup};
 use crate::store::{Artifact, Store, Temporary};
 
 pub use local::{Mirror, sha256_of};
@@ -171,7 +171,7 @@ impl<'a> Fetcher<'a> {
             let (_, log) = self.store.log(name)?;
             let printed = hide_secrets_in_output(&format!("{}{}", output.stdout, output.stderr));
             fs_err::write(&log, format!("$ {}\n{printed}", process::spell(command)))?;
-            Ok(Error::broken("fetch-failed", format!("{name} {}: {}", output.end, cause(output)))
+            Ok(Error::new(ErrorCode::FetchFailed, format!("{name} {}: {}", output.end, cause(output)))
                 .hint(format!("its log is {}", log.display())))
         };
         logged().unwrap_or_else(|error| error)

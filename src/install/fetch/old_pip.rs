@@ -17,7 +17,7 @@ use super::pip::{BRIEFLY, Listing, cause, failure, name_and_version};
 use super::tags::Platforms;
 use super::{Fetcher, PATIENCE};
 use crate::process::{self, Output};
-use crate::stack::{Error, Result, Version, wheel_name};
+use crate::stack::{Error, ErrorCode, Result, Version, wheel_name};
 
 const NO_MATCH: &str = "No matching distribution";
 
@@ -37,7 +37,7 @@ impl Fetcher<'_> {
     }
 
     pub(super) fn old_pip_download(&self, requirement: &str, dir: &Path) -> Result<()> {
-        let fail = |lack: String| Error::broken("fetch-failed", lack);
+        let fail = |lack: String| Error::new(ErrorCode::FetchFailed, lack);
         let links = self.links(requirement)?.map_err(|answer| fail(answer.lack(requirement).unwrap_or_default()))?;
         // Before 19.2 pip holds a link's Requires-Python against the Python that runs it. These links have none.
         let page = tempfile::Builder::new().suffix(".html").tempfile()?;

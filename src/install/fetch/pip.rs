@@ -13,7 +13,7 @@ use super::{Fetched, Fetcher, Mirror, PATIENCE, last_line, trust};
 use crate::install::Task;
 use crate::plan::Step;
 use crate::process::{self, End, Output};
-use crate::stack::{Error, Result, Version, lookup, wheel_name};
+use crate::stack::{Error, ErrorCode, Result, Version, lookup, wheel_name};
 
 pub const HOW_TO_GET: &str = "get pip from the distribution (python3-pip) or with `python3 -m ensurepip --user`";
 
@@ -77,8 +77,11 @@ impl Fetcher<'_> {
             Ok(command) => command,
             Err(cause) => {
                 let files: Vec<&str> = self.not_at_hand(&step.artifacts)?.iter().map(|one| one.file.as_str()).collect();
-                return Err(Error::broken("unreachable", format!("{} ({}): {cause}", step.title(), files.join(", ")))
-                    .hint("run it where pip reaches its index, or name a directory that has the files with --mirror"));
+                return Err(Error::new(
+                    ErrorCode::Unreachable,
+                    format!("{} ({}): {cause}", step.title(), files.join(", ")),
+                )
+                .hint("run it where pip reaches its index, or name a directory that has the files with --mirror"));
             }
         };
         command.args(self.platform_flags()).arg("--dest").arg(scratch.path()).args(&step.packages);
@@ -92,8 +95,8 @@ impl Fetcher<'_> {
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect::<Result<Vec<_>>>()?;
         if let Some(absent) = step.artifacts.iter().find(|artifact| !files.contains(&artifact.file)) {
-            return Err(Error::broken(
-                "checksum",
+            return Err(Error::new(
+                ErrorCode::Checksum,
                 format!("pip fetched {}, and not the pinned {}", files.join(", "), absent.file),
             )
             .hint("`gpuenv lock --upgrade` or `gpuenv install --upgrade` takes what the index has now"));

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use crate::install::Task;
 use crate::install::fetch::Fetched;
-use crate::stack::{Error, Result, decompressed};
+use crate::stack::{Error, ErrorCode, Result, decompressed};
 
 /// What one archive, or the wheels of one package, may unpack to.
 pub const SIZE_LIMIT: u64 = 32 << 30;
@@ -43,8 +43,11 @@ fn require_tar(archive: &Fetched) -> Result<()> {
     if read.is_err() || has_header(tar::Archive::new(&start)) {
         return Ok(());
     }
-    Err(Error::broken("bad-archive", format!("{} cannot be unpacked: it is not a tar archive", archive.artifact.file))
-        .hint("if the recipe's steps use the file as it is, as they do a runfile, its download needs `unpack = false`"))
+    Err(Error::new(
+        ErrorCode::BadArchive,
+        format!("{} cannot be unpacked: it is not a tar archive", archive.artifact.file),
+    )
+    .hint("if the recipe's steps use the file as it is, as they do a runfile, its download needs `unpack = false`"))
 }
 
 /// `name` serves only the error message.
@@ -87,7 +90,7 @@ pub fn damaged(name: &str, cause: io::Error) -> Error {
     if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
         return io::Error::new(cause.kind(), message).into();
     }
-    Error::broken("bad-archive", message)
+    Error::new(ErrorCode::BadArchive, message)
         .hint("check that it is the file that its recipe means; nothing of it was installed")
 }
 

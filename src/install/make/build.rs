@@ -11,7 +11,7 @@ use crate::host::Variables;
 use crate::install::{Installer, Made, Task};
 use crate::plan::Plan;
 use crate::process::{self, End, Running};
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 use crate::store::SearchPaths;
 
 impl Installer<'_> {
@@ -44,7 +44,7 @@ impl Installer<'_> {
                 log_path.display()
             );
             let cite = job.build.cite.as_ref().map(|cite| format!("\nthe recipe follows {cite}")).unwrap_or_default();
-            return Err(Error::broken("build-failed", message)
+            return Err(Error::new(ErrorCode::BuildFailed, message)
                 .hint(format!("no environment was changed; `gpuenv explain` with that log may name the cause{cite}")));
         }
         Ok(())

@@ -14,7 +14,7 @@ use crate::install::fetch::Fetched;
 use crate::process;
 use crate::recipe::Expose;
 use crate::stack::lookup::is_file;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 /// Where in a package its conda environment is. Its `lib/` would shadow the host's libstdc++ and libibverbs.
 pub const DIR: &str = ".conda";
@@ -44,8 +44,8 @@ fn copy_bound(library: &Path, copy: &Path, environment: &Path) -> Result<()> {
     patchelf.args(["--force-rpath", "--set-rpath"]).arg(environment.join("lib")).arg(copy);
     match process::run(&mut patchelf, Duration::MAX)? {
         output if output.end.success() => Ok(()),
-        output => Err(Error::broken(
-            "build-failed",
+        output => Err(Error::new(
+            ErrorCode::BuildFailed,
             format!("`{}` {}: {}", process::spell(&patchelf), output.end, output.stderr.trim()),
         )),
     }

@@ -15,7 +15,7 @@ use super::fetch::Fetched;
 use super::{Installer, Made, Task};
 use crate::plan::{Plan, Step};
 use crate::recipe::{Build, Placeholders, Source};
-use crate::stack::{Component, Error, GpuKind, Result};
+use crate::stack::{Component, Error, ErrorCode, GpuKind, Result};
 use crate::store::{Package, Receipt, Reuse};
 
 pub use archive::unpack;
@@ -47,7 +47,7 @@ impl Installer<'_> {
             return super::adopt(&self.stock, recipe, install);
         }
         let (Some(build), Some(key)) = (self.build_of(step), self.key(step, plan, made)?) else {
-            return Err(Error::broken("plan", format!("{} has no files", step.title())));
+            return Err(Error::new(ErrorCode::Plan, format!("{} has no files", step.title())));
         };
         if let Some(package) = self.stock.find(&key, &super::needs_of(step, made), Reuse::Claim)? {
             return Ok(package);
@@ -102,7 +102,7 @@ impl Installer<'_> {
         values.set("arch", std::env::consts::ARCH);
         values.set("cc", plan.compiler.as_ref().map_or(Path::new("cc"), |compiler| &compiler.cc).display());
         values.set("cxx", plan.compiler.as_ref().map_or(Path::new("c++"), |compiler| &compiler.cxx).display());
-        if step.needs.contains(&Component::Cuda) {
+        if step.needs.contains(&Component::CUDA) {
             values.set("gencode", GpuKind::gencode(&step.cuda_archs));
             values.set("cuda-archs", step.cuda_archs.iter().map(u32::to_string).collect::<Vec<_>>().join(";"));
         }

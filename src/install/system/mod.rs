@@ -16,7 +16,7 @@ use crate::host::{Facts, Variables};
 use crate::plan::system::{CACHE, Deed, SystemDownload, SystemPlan, SystemPlanner, SystemStep, Wishes};
 use crate::process::show_all;
 use crate::recipe::system::Part;
-use crate::stack::{Error, Result, Version, lookup};
+use crate::stack::{Error, ErrorCode, Result, Version, lookup};
 use record::{Journal, Replaced};
 use shell::Shell;
 
@@ -88,7 +88,7 @@ impl SystemInstaller<'_> {
     fn step(&self, part: Part, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
         // If this run is cut off, what builds on this step must still be done again by the next.
         let dependents = plan.due().filter_map(|step| step.part).filter(|other| other.needs().contains(&part));
-        let marks = dependents.chain([part]).map(|part| Path::new(UNFINISHED).join(part.name()));
+        let marks = dependents.chain([part]).map(|part| Path::new(UNFINISHED).join(part.into_str()));
         let mut new_marks = Vec::new();
         for mark in marks {
             if !lookup::exists(&mark)? {
@@ -204,8 +204,8 @@ impl SystemInstaller<'_> {
             let is_planned =
                 |version: &Version| step.version.as_ref().is_none_or(|planned| planned.agrees_with(version));
             let found = installed.into_iter().find(is_planned).ok_or_else(|| {
-                Error::broken(
-                    "not-installed",
+                Error::new(
+                    ErrorCode::NotInstalled,
                     format!("the commands for {} ended well, but it is not whole on the disk", step.title()),
                 )
                 .hint(format!(
@@ -219,7 +219,7 @@ impl SystemInstaller<'_> {
             touch(Path::new(REBOOT_DUE))?;
         }
         journal.step_done(step)?;
-        remove(&Path::new(UNFINISHED).join(part.name()))
+        remove(&Path::new(UNFINISHED).join(part.into_str()))
     }
 }
 
@@ -232,7 +232,7 @@ fn step_of(plan: &SystemPlan, part: Part) -> Result<&SystemStep> {
 }
 
 fn lost_step() -> Error {
-    Error::broken("plan", "the plan changed while it was carried out").hint("run the command again")
+    Error::new(ErrorCode::Plan, "the plan changed while it was carried out").hint("run the command again")
 }
 
 fn touch(path: &Path) -> Result<()> {

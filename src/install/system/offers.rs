@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use glob::Pattern;
 
 use crate::plan::system::Offers;
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, ErrorCode, Result, Version};
 
 const SHOWN: usize = 4;
 
 /// The newest release that every package has. Each line of `answer` starts with a name and a version.
 pub fn newest_shared(question: &Offers, answer: &str) -> Result<Version> {
     let pattern = Pattern::new(&question.glob)
-        .map_err(|cause| Error::input("bad-file", format!("`{}`: {cause}", question.glob)))?;
+        .map_err(|cause| Error::new(ErrorCode::BadFile, format!("`{}`: {cause}", question.glob)))?;
     let matching = |package: &String| -> BTreeSet<Version> {
         versions_of(package, answer).filter(|version| pattern.matches(version)).filter_map(Version::leading).collect()
     };
@@ -23,8 +23,8 @@ pub fn newest_shared(question: &Offers, answer: &str) -> Result<Version> {
             .iter()
             .map(|package| format!("\n    {package}: {}", on_offer(package, answer, &question.glob)))
             .collect();
-        Error::input(
-            "not-offered",
+        Error::new(
+            ErrorCode::NotOffered,
             format!("the package manager has no release {} of all of these:{lines}", question.glob),
         )
         .hint(question.hint.as_deref().unwrap_or("ask for a release that is on offer"))

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::node::Package;
 use crate::plan::system::{SystemFile, SystemStep};
 use crate::stack::document::Format;
-use crate::stack::{Error, Result, Version, hide_secrets, lookup};
+use crate::stack::{Error, ErrorCode, Result, Version, hide_secrets, lookup};
 use crate::store::{write_json, write_whole};
 
 /// Holds a directory for each run, with `record.json`, `log` and `kept/`.
@@ -76,7 +76,7 @@ pub fn lock() -> Result<File> {
     super::touch(Path::new(LOCK))?;
     let file = fs_err::File::open(LOCK)?.into_file();
     file.try_lock().map_err(|_| {
-        Error::broken("busy", "another `gpuenv install --system` is running").hint("wait for it to end")
+        Error::new(ErrorCode::Busy, "another `gpuenv install --system` is running").hint("wait for it to end")
     })?;
     Ok(file)
 }

@@ -6,7 +6,7 @@ use super::offer::Offer;
 use super::{SystemPlanner, Wishes};
 use crate::matrix::{Rule, Strength};
 use crate::recipe::system::Part;
-use crate::stack::{Component, Finding, Key, Requirement, Result, Stack, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Key, Requirement, Result, Stack, Status, Version};
 
 #[derive(Clone, Debug)]
 pub struct Chosen<'a> {
@@ -26,14 +26,14 @@ impl Chosen<'_> {
 
     /// A driver that predates the GPU is a caution where it is found, and leaves no GPU where it is installed.
     fn strength_of(&self, rule: &Rule) -> Strength {
-        if rule.finding == "driver.gpu" && self.changes_driver() { Strength::Required } else { rule.strength }
+        if rule.finding == FindingId::DriverGpu && self.changes_driver() { Strength::Required } else { rule.strength }
     }
 
     fn is_concerned(&self, rule: &Rule) -> bool {
         let is_chosen = |key: Key| {
             let part = match key {
                 Key::Module => Some(Part::Driver),
-                Key::NcclCuda => Some(Part::Nccl),
+                Key::BuiltFor(Component::NCCL) => Some(Part::Nccl),
                 _ => key.name().parse().ok(),
             };
             part.is_some_and(|part| self.offers.contains_key(&part))
@@ -49,10 +49,12 @@ impl<'a> SystemPlanner<'a> {
     /// The machine with the software that is active on it now.
     pub(super) fn base_stack(&self) -> Stack {
         let (mut stack, active) = (self.target.machine.clone(), self.facts.stack());
-        for key in [Key::Cuda, Key::Nccl, Key::NcclCuda, Key::Nvshmem, Key::NvshmemCuda] {
+        for key in
+            [Key::CUDA, Key::NCCL, Key::BuiltFor(Component::NCCL), Key::NVSHMEM, Key::BuiltFor(Component::NVSHMEM)]
+        {
             stack.set(key, active.version(key).cloned());
         }
-        stack.set(Key::Driver, self.current_driver().cloned());
+        stack.set(Key::DRIVER, self.current_driver().cloned());
         if let Some(compiler) = &self.target.default_compiler {
             compiler.describe(&mut stack);
         }
@@ -60,7 +62,7 @@ impl<'a> SystemPlanner<'a> {
             stack.set_word(Key::Arch, std::env::consts::ARCH);
         }
         let class = self.target.gpus.iter().map(|gpu| gpu.class).max().flatten();
-        stack.set_word(Key::GpuClass, class.map_or("", |class| class.name()));
+        stack.set_word(Key::GpuClass, class.map_or("", |class| class.into_str()));
         stack
     }
 
@@ -98,9 +100,10 @@ impl<'a> SystemPlanner<'a> {
 
     fn troubles(&self, chosen: &Chosen) -> Troubles {
         let count = |stack: Stack| {
-            let mut breaches = self.matrix.breaches(&stack, &self.target.gpus);
-            breaches.retain(|breach| chosen.is_concerned(breach.rule));
-            let of = |strength| breaches.iter().filter(|breach| chosen.strength_of(breach.rule) == strength).count();
+            let mut violations = self.matrix.violations(&stack, &self.target.gpus);
+            violations.retain(|violation| chosen.is_concerned(violation.rule));
+            let of =
+                |strength| violations.iter().filter(|violation| chosen.strength_of(violation.rule) == strength).count();
             (of(Strength::Required), of(Strength::Caution))
         };
         self.with_each_compiler(&chosen.stack).map(count).min().unwrap_or_default()
@@ -157,13 +160,13 @@ impl<'a> SystemPlanner<'a> {
             let mut wishes = self.wishes.clone();
             wishes.versions.insert(part, Requirement::default());
             let version: Version = fitting(&wishes)?.get(&part)?.truncated(if part == Part::Driver { 1 } else { 2 });
-            let flag = if part == Part::Driver { "install-driver" } else { part.name() };
+            let flag = if part == Part::Driver { "install-driver" } else { part.into_str() };
             Some(format!("Use {} {version}: --{flag} {version}", part.title()))
         };
         let plain = Wishes { flavour: None, from: Default::default(), patches: Vec::new(), ..self.wishes.clone() };
         let other_flavour =
             fitting(&plain).map(|_| "Let gpuenv pick the modules: leave out --modules, --patch and --from".to_owned());
-        let parts = [(Part::Driver, Component::Driver), (Part::Cuda, Component::Cuda), (Part::Nccl, Component::Nccl)];
+        let parts = [(Part::Driver, Component::DRIVER), (Part::Cuda, Component::CUDA), (Part::Nccl, Component::NCCL)];
         other_flavour.into_iter().chain(parts.into_iter().filter_map(other_release)).collect()
     }
 }

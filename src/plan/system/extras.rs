@@ -6,7 +6,7 @@ use super::offer::Offer;
 use super::script::Scribe;
 use crate::host::node::Gpu;
 use crate::recipe::system::{Part, Repository, Way};
-use crate::stack::{Error, Key, Requirement, Result};
+use crate::stack::{Error, ErrorCode, Key, Requirement, Result};
 
 impl<'a> SystemPlanner<'a> {
     pub(super) fn add_extras(&self, chosen: &mut Chosen<'a>) -> Result<()> {
@@ -14,8 +14,8 @@ impl<'a> SystemPlanner<'a> {
             if !self.wishes.with.get(&part).copied().unwrap_or_else(|| self.follows(part, chosen)) {
                 continue;
             }
-            if part.needs().contains(&Part::Driver) && chosen.stack.get(Key::Driver).is_none() {
-                return Err(Error::input("usage", format!("{part} needs the driver, and this node has none"))
+            if part.needs().contains(&Part::Driver) && chosen.stack.get(Key::DRIVER).is_none() {
+                return Err(Error::new(ErrorCode::Usage, format!("{part} needs the driver, and this node has none"))
                     .hint("add --install-driver"));
             }
             let mut offer = self.extra(part, chosen)?;
@@ -39,7 +39,7 @@ impl<'a> SystemPlanner<'a> {
             }
             Part::FabricManager => asked(Part::Driver) && self.wants_fabric_manager(),
             Part::Peermem => {
-                (asked_ofed || asked(Part::Driver)) && has(Key::Driver) && (has(Key::Ofed) || has(Key::DocaOfed))
+                (asked_ofed || asked(Part::Driver)) && has(Key::DRIVER) && (has(Key::OFED) || has(Key::DOCA_OFED))
             }
             Part::Memlock => asked_ofed || asked(Part::RdmaCore),
             Part::Gdrdrv => self.wishes.versions.contains_key(&Part::Gdrdrv),
@@ -54,7 +54,7 @@ impl<'a> SystemPlanner<'a> {
                 let of_new_driver =
                     chosen.offers.get(&Part::Driver).and_then(|driver| driver.way).map(|way| way.repository);
                 let way = self.fabric_manager_way(of_new_driver.unwrap_or_else(|| self.driver_repository()));
-                way.map(|way| Offer::new(part, Some(way), chosen.stack.version(Key::Driver).cloned()))
+                way.map(|way| Offer::new(part, Some(way), chosen.stack.version(Key::DRIVER).cloned()))
             }
             Part::Gdrdrv => self.gdrdrv(&wanted, chosen)?,
             _ => self.offers(part, &wanted, chosen).into_iter().next(),

@@ -3,7 +3,7 @@
 use super::SystemPlanner;
 use super::choose::Chosen;
 use super::offer::Offer;
-use crate::matrix::{Breach, Strength};
+use crate::matrix::{Strength, Violation};
 use crate::recipe::system::Part;
 use crate::stack::{Finding, Key, Requirement, Result, Version};
 
@@ -33,8 +33,8 @@ impl<'a> SystemPlanner<'a> {
         let better = best.filter(|best| self.worst_against(best, chosen) < self.worst_against(offer, chosen));
         let advice =
             better.and_then(|best| best.version.as_ref()).map(|one| format!("Use GDRCopy {one}: --gdrcopy {one}"));
-        let finding = |breach: &Breach| {
-            let mut finding = breach.finding();
+        let finding = |violation: &Violation| {
+            let mut finding = violation.finding();
             finding.fix.splice(..0, advice.clone());
             finding.fix("Leave the module out: --without gdrdrv")
         };
@@ -42,18 +42,18 @@ impl<'a> SystemPlanner<'a> {
     }
 
     fn worst_against(&self, offer: &Offer, chosen: &Chosen) -> Option<Strength> {
-        self.against(offer, chosen).iter().map(|breach| breach.rule.strength).max()
+        self.against(offer, chosen).iter().map(|violation| violation.rule.strength).max()
     }
 
     /// The module is also built for a newer kernel that the reboot will start.
-    fn against(&self, offer: &Offer, chosen: &Chosen) -> Vec<Breach<'a>> {
+    fn against(&self, offer: &Offer, chosen: &Chosen) -> Vec<Violation<'a>> {
         let mut stack = chosen.stack.clone();
         stack.set(Key::Gdrdrv, offer.version.clone());
         if let Some(next) = self.facts.node.next_kernel() {
             stack.set(Key::Kernel, Version::leading(&next.release));
         }
-        let mut breaches = self.matrix.breaches(&stack, &self.target.gpus);
-        breaches.retain(|breach| breach.rule.keys().any(|key| key == Key::Gdrdrv));
-        breaches
+        let mut violations = self.matrix.violations(&stack, &self.target.gpus);
+        violations.retain(|violation| violation.rule.keys().any(|key| key == Key::Gdrdrv));
+        violations
     }
 }

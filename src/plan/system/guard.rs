@@ -7,10 +7,10 @@ use crate::host::Topic;
 use crate::host::node::Platform;
 use crate::recipe::Source;
 use crate::recipe::system::{Part, Signing};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
-fn refusal(id: &str, part: Part, summary: impl Into<String>) -> Finding {
-    Finding::new(Status::Fail, id, part.name(), summary)
+fn refusal(id: FindingId, part: Part, summary: impl Into<String>) -> Finding {
+    Finding::new(Status::Fail, id, part.into_str(), summary)
 }
 
 impl SystemPlanner<'_> {
@@ -30,7 +30,7 @@ impl SystemPlanner<'_> {
             Platform::Linux => return None,
         };
         let summary = format!("this {machine}, which cannot load its own kernel modules ({part})");
-        Some(Finding::new(status, "system.machine", part.name(), summary).fix(fix))
+        Some(Finding::new(status, FindingId::SystemMachine, part.into_str(), summary).fix(fix))
     }
 
     pub(super) fn refusals(&self, chosen: &Chosen) -> Vec<Finding> {
@@ -43,7 +43,7 @@ impl SystemPlanner<'_> {
     /// Each overwrites the other's files, and the next upgrade leaves libraries and module of different releases.
     fn mixed_driver(&self, chosen: &Chosen) -> Option<Finding> {
         let way = chosen.offers.get(&Part::Driver)?.way?;
-        let mixed = |summary| refusal("system.mixed-driver", Part::Driver, summary);
+        let mixed = |summary| refusal(FindingId::SystemMixedDriver, Part::Driver, summary);
         if way.from == Source::Distro {
             let runfile = self.facts.node.setup.runfile.as_ref()?;
             return Some(
@@ -73,7 +73,7 @@ impl SystemPlanner<'_> {
         let ofed = self.facts.rdma.ofed.as_ref().filter(|ofed| ofed.version.is_some())?;
         let present = if ofed.is_doca { Part::DocaOfed } else { Part::Ofed };
         let summary = format!("{} is installed, and {} would replace a part of it", present.title(), new.title());
-        let finding = refusal("system.mixed-rdma", new, summary).evidence("/usr/bin/ofed_info exists");
+        let finding = refusal(FindingId::SystemMixedRdma, new, summary).evidence("/usr/bin/ofed_info exists");
         (present != new).then(|| {
             finding.fix("From the node's console, remove it with `sudo ofed_uninstall.sh --force`, then run this again")
         })
@@ -87,14 +87,16 @@ impl SystemPlanner<'_> {
             chosen.offers.values().filter_map(|offer| offer.way).find(|way| way.modules.is_some_and(is_rejected))?;
         if let Some(problem) = self.facts.unread(&[Topic::SigningKeys]).filter(|_| way.modules == Some(Signing::Dkms)) {
             let summary = format!("not checked: whether Secure Boot accepts DKMS's key: {problem}");
-            return Some(refusal("driver.secure-boot", way.part, summary).evidence(evidence).fix(problem.advice()));
+            return Some(
+                refusal(FindingId::DriverSecureBoot, way.part, summary).evidence(evidence).fix(problem.advice()),
+            );
         }
         let why = match way.modules {
             Some(Signing::Dkms) => "DKMS's key is not enrolled",
             _ => "this way leaves them unsigned",
         };
         let summary = format!("Secure Boot would reject the kernel modules of {}: {why}", way.part.title());
-        let mut finding = refusal("driver.secure-boot", way.part, summary).evidence(evidence);
+        let mut finding = refusal(FindingId::DriverSecureBoot, way.part, summary).evidence(evidence);
         let mut signed = self.recipes.ways(way.part).filter(|other| other.modules == Some(Signing::Distribution));
         if signed.any(|other| other.when.holds(&chosen.stack)) {
             finding = finding.fix("Take the modules that the distribution signs: --signed");
@@ -134,7 +136,7 @@ impl SystemPlanner<'_> {
                 (Status::Warn, "the loaded driver may be in use: a snapshot does not tell by whom".to_owned())
             }
         };
-        let mut finding = Finding::new(status, "system.driver-in-use", Part::Driver.name(), summary);
+        let mut finding = Finding::new(status, FindingId::SystemDriverInUse, Part::Driver.into_str(), summary);
         finding
             .evidence
             .extend(jobs.iter().take(8).map(|job| format!("process {} ({}) has a GPU open", job.pid, job.name)));
@@ -164,7 +166,7 @@ impl SystemPlanner<'_> {
     fn no_gpu(&self, chosen: &Chosen) -> Option<Finding> {
         let finding = Finding::new(
             Status::Warn,
-            "gpu.none",
+            FindingId::GpuNone,
             "",
             "no NVIDIA GPU was found, so the modules' flavour is only the usual one",
         );
@@ -177,8 +179,8 @@ impl SystemPlanner<'_> {
             chosen.offers.contains_key(&Part::Driver) || node.is_driver_loaded() || self.whole_driver().is_some();
         let finding = Finding::new(
             Status::Warn,
-            "driver.missing",
-            Part::Driver.name(),
+            FindingId::DriverMissing,
+            Part::Driver.into_str(),
             "this node has GPUs and no driver, and the plan adds none",
         );
         (chosen.offers.contains_key(&Part::Cuda) && !node.gpus.is_empty() && !has_one)
@@ -195,14 +197,15 @@ impl SystemPlanner<'_> {
         {
             return None;
         }
-        let warning = |id, summary| Finding::new(Status::Warn, id, Part::Driver.name(), summary);
+        let warning = |id, summary| Finding::new(Status::Warn, id, Part::Driver.into_str(), summary);
         match chosen.offers.contains_key(&Part::Nouveau) {
             true => Some(
-                warning("driver.nouveau", "nouveau is blacklisted and still loaded")
+                warning(FindingId::DriverNouveau, "nouveau is blacklisted and still loaded")
                     .fix("Add modprobe.blacklist=nouveau to the kernel's command line, and reboot"),
             ),
             false => driver.way.is_none().then(|| {
-                warning("driver.not-loaded", "the driver is installed and not loaded").fix("`gpuenv doctor` says why")
+                warning(FindingId::DriverNotLoaded, "the driver is installed and not loaded")
+                    .fix("`gpuenv doctor` says why")
             }),
         }
     }
@@ -215,7 +218,7 @@ impl SystemPlanner<'_> {
     pub fn unserved_kernel(&self) -> Option<Finding> {
         let next = self.facts.node.next_kernel().filter(|kernel| kernel.nvidia.is_none())?;
         let summary = format!("kernel {} is installed, and will start without the driver", next.release);
-        let finding = Finding::new(Status::Warn, "driver.next-boot", &next.release, summary);
+        let finding = Finding::new(Status::Warn, FindingId::DriverNextBoot, &next.release, summary);
         Some(
             finding.fix("Run this again once that kernel is running, or build its modules now as `gpuenv doctor` says"),
         )
@@ -224,7 +227,7 @@ impl SystemPlanner<'_> {
     fn no_fabric_manager(&self, chosen: &Chosen) -> Option<Finding> {
         let summary =
             "this node has NVSwitch, and CUDA will not start without a Fabric Manager of the new driver's release";
-        let finding = Finding::new(Status::Warn, "fabric.missing", Part::FabricManager.name(), summary);
+        let finding = Finding::new(Status::Warn, FindingId::FabricMissing, Part::FabricManager.into_str(), summary);
         (chosen.changes_driver() && self.has_switches() && !chosen.offers.contains_key(&Part::FabricManager))
             .then(|| finding.fix("Leave out --without fabric-manager, unless something else runs it"))
     }
@@ -233,7 +236,7 @@ impl SystemPlanner<'_> {
         let is_stale =
             chosen.changes(Part::is_ofed) && chosen.changes(|part| part == Part::Peermem) && !chosen.changes_driver();
         let summary = "the driver was not built by DKMS, so its nvidia-peermem cannot be built again for the new OFED";
-        let finding = Finding::new(Status::Warn, "rdma.gpudirect", Part::Peermem.name(), summary);
+        let finding = Finding::new(Status::Warn, FindingId::RdmaGpudirect, Part::Peermem.into_str(), summary);
         (is_stale && self.dkms_build().is_none())
             .then(|| finding.fix("Add --install-driver, or use DMA-BUF and add --without peermem"))
     }
@@ -245,7 +248,12 @@ fn unverified(steps: &[SystemStep]) -> Option<Finding> {
         downloads.filter(|one| one.fetch.sha256.is_none() && !one.is_key).map(|one| one.fetch.file.as_str()).collect();
     let fix = format!("install needs --sha256 {}=HASH, or --trust-unverified", files.first()?);
     Some(
-        Finding::new(Status::Info, "system.checksum", "", format!("no checksum is built in for {}", files.join(", ")))
-            .fix(fix),
+        Finding::new(
+            Status::Info,
+            FindingId::SystemChecksum,
+            "",
+            format!("no checksum is built in for {}", files.join(", ")),
+        )
+        .fix(fix),
     )
 }

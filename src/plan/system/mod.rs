@@ -23,7 +23,7 @@ use crate::host::{Facts, Problem, Topic, Trouble};
 use crate::matrix::Matrix;
 use crate::recipe::system::{Part, Repository, SystemRecipes};
 use crate::stack::document::Format;
-use crate::stack::{Error, Finding, Report, Requirement, Result, Status, Version};
+use crate::stack::{Error, ErrorCode, Finding, Report, Requirement, Result, Status, Version};
 
 pub use script::{Deed, Offers, SystemDownload, SystemFile};
 pub use step::SystemStep;
@@ -144,14 +144,14 @@ impl SystemPlanner<'_> {
         let hides_part = |component| is_systems && may_hide(problem, component);
         problem.hides_any(&[Topic::Bus, Topic::Driver, Topic::Kernels, Topic::Packages, Topic::Setup])
             || (problem.hides_any(&[Topic::System]) && (node.os.id.is_none() || node.os.kernel.is_none()))
-            || asked.chain([crate::stack::Component::Driver]).any(hides_part)
+            || asked.chain([crate::stack::Component::DRIVER]).any(hides_part)
     }
 
     /// Nothing may be taken for absent on a node that could not be read.
     fn check_known(&self) -> Result<()> {
         let hung = self.facts.problems.iter().any(|problem| problem.trouble == Trouble::Hung);
         if hung || !self.facts.node.inspected {
-            return Err(Error::broken("hang", "the node could not be read whole, so no change to it is planned")
+            return Err(Error::new(ErrorCode::Hang, "the node could not be read whole, so no change to it is planned")
                 .hint("`gpuenv doctor` names what does not answer"));
         }
         if let Some(problem) = self.facts.problems.iter().find(|problem| self.depends_on(problem)) {
@@ -159,7 +159,7 @@ impl SystemPlanner<'_> {
         }
         if !self.machine_words(&self.base_stack()).has("install") {
             let name = self.facts.node.os.name.as_deref().unwrap_or("a system with no /etc/os-release");
-            return Err(Error::input("no-recipe", format!("there are no system recipes for {name}")).hint(
+            return Err(Error::new(ErrorCode::NoRecipe, format!("there are no system recipes for {name}")).hint(
                 "they cover Debian, Ubuntu and the RHEL family from 8; without --system, gpuenv installs on any Linux",
             ));
         }

@@ -7,7 +7,7 @@ use super::choose::Chosen;
 use crate::host::node::Flavour;
 use crate::recipe::Source;
 use crate::recipe::system::{Part, Repository, Signing, Way};
-use crate::stack::{Component, CudaHeader, Error, Key, Requirement, Stack, Version};
+use crate::stack::{Component, CudaHeader, Error, ErrorCode, Key, Requirement, Stack, Version};
 
 #[derive(Clone, Debug)]
 pub struct Offer<'a> {
@@ -30,9 +30,9 @@ impl<'a> Offer<'a> {
         let mut stack = stack.clone();
         self.part.component().into_iter().for_each(|component| stack.set(component, self.version.clone()));
         match self.part {
-            Part::Driver => stack.set_word(Key::Module, self.flavour.map_or("", Flavour::name)),
+            Part::Driver => stack.set_word(Key::Module, self.flavour.map_or("", Into::into)),
             Part::Cuda => stack.set_cuda_header(self.maths_header),
-            Part::Nccl => stack.set(Key::NcclCuda, self.built_for.clone()),
+            Part::Nccl => stack.set(Key::BuiltFor(Component::NCCL), self.built_for.clone()),
             _ => {}
         }
         stack
@@ -98,7 +98,7 @@ impl<'a> SystemPlanner<'a> {
                 versions.iter().flat_map(flavours).collect()
             }
             Part::Nccl => {
-                let cuda = stack.version(Key::Cuda).map(|cuda| cuda.truncated(2));
+                let cuda = stack.version(Key::CUDA).map(|cuda| cuda.truncated(2));
                 let built = |version| {
                     Some(Offer { built_for: Some(toolkit_for(way, version, cuda.as_ref()?)?), ..offer(version) })
                 };
@@ -130,17 +130,18 @@ impl<'a> SystemPlanner<'a> {
     /// The usual one first. The matrix then rules out what the GPUs cannot use.
     fn flavours(&self, driver: &Version, stack: &Stack) -> Vec<Flavour> {
         let mut stack = stack.clone();
-        stack.set(Key::Driver, driver.clone());
+        stack.set(Key::DRIVER, driver.clone());
         let usual = self.current_flavour().or_else(|| self.machine_words(&stack).get("flavour")?.parse().ok());
-        let mut flavours = self.wishes.flavour.map_or(Flavour::ALL.to_vec(), |asked| vec![asked]);
+        let mut flavours =
+            self.wishes.flavour.map_or(<Flavour as strum::VariantArray>::VARIANTS.to_vec(), |asked| vec![asked]);
         flavours.sort_by_key(|flavour| Some(*flavour) != usual);
         flavours
     }
 
     fn rank(&self, offers: &mut [Offer], wanted: &Requirement, stack: &Stack) {
-        let branch = stack.version(Key::Driver).map(Version::major);
+        let branch = stack.version(Key::DRIVER).map(Version::major);
         let is_exact = wanted.as_series().is_some_and(|series| series.fields().len() > 1);
-        let cuda = stack.version(Key::Cuda).map_or(0, Version::minor);
+        let cuda = stack.version(Key::CUDA).map_or(0, Version::minor);
         let origin = self.driver_origin();
         offers.sort_by_cached_key(|offer| {
             let is_other = |origin| offer.way.is_some_and(|way| way.from != origin);
@@ -173,7 +174,7 @@ impl<'a> SystemPlanner<'a> {
                 installed.filter(|_| is_whole).map(found).collect()
             }
             Part::Nccl => {
-                let major = before.stack.version(Key::Cuda).map(Version::major);
+                let major = before.stack.version(Key::CUDA).map(Version::major);
                 let copies = self.system_copies(part).filter(|one| one.built_for.as_ref().map(Version::major) == major);
                 copies
                     .map(|one| Offer {
@@ -210,7 +211,7 @@ impl<'a> SystemPlanner<'a> {
         let mut others: Vec<&Version> = others.iter().filter_map(|offer| offer.version.as_ref()).collect();
         others.sort();
         others.dedup();
-        let in_store = part.component().filter(|component| *component > Component::Driver);
+        let in_store = part.component().filter(|component| *component > Component::DRIVER);
         let hint = match (others.is_empty(), in_store) {
             (false, _) => format!("the nearest that can be had so are {}", wanted.nearest_of(&others)),
             (true, Some(component)) => format!("put it in the store instead: --from {component}=pip,conda"),
@@ -219,7 +220,7 @@ impl<'a> SystemPlanner<'a> {
                     .to_owned()
             }
         };
-        Error::input("no-recipe", format!("there is no system recipe for {name} on {system} with these flags"))
+        Error::new(ErrorCode::NoRecipe, format!("there is no system recipe for {name} on {system} with these flags"))
             .hint(hint)
     }
 }

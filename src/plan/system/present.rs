@@ -56,7 +56,7 @@ impl<'a> SystemPlanner<'a> {
 
     pub(super) fn system_copies(&self, part: Part) -> impl Iterator<Item = &'a Install> + use<'a> {
         let is_in_place = |install: &Install| match install.component {
-            Component::Cuda => install.prefix.starts_with("/usr/local"),
+            Component::CUDA => install.prefix.starts_with("/usr/local"),
             _ => install.prefix == Path::new("/usr"),
         };
         let is_wanted = |install: &&Install| Some(install.component) == part.component() && install.complete;
@@ -83,8 +83,8 @@ impl<'a> SystemPlanner<'a> {
     /// The one that `--driver` describes, or else the one that the next boot loads, or else what is left of one.
     pub(super) fn current_driver(&self) -> Option<&'a Version> {
         let of_libraries = driver_libraries(&self.facts.software).map(|(_, version)| version).next();
-        let of_target = self.target.machine.version(Key::Driver);
-        let described = of_target.filter(|_| of_target != self.facts.machine().version(Key::Driver));
+        let of_target = self.target.machine.version(Key::DRIVER);
+        let described = of_target.filter(|_| of_target != self.facts.machine().version(Key::DRIVER));
         described.or(self.whole_driver()).or(of_target).or(of_libraries)
     }
 
@@ -134,7 +134,7 @@ impl<'a> SystemPlanner<'a> {
     }
 
     pub(super) fn is_unfinished(&self, part: Part) -> bool {
-        self.facts.node.setup.unfinished.iter().any(|name| name == part.name())
+        self.facts.node.setup.unfinished.iter().any(|name| name == part.into_str())
     }
 
     pub(super) fn is_nouveau_loaded(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::host::node::setup::OWN_DIRS;
 use crate::plan::Fetch;
 use crate::recipe::Download;
 use crate::recipe::system::{Action, Verb, Words};
-use crate::stack::{Error, Result, Version};
+use crate::stack::{Error, ErrorCode, Result, Version};
 
 /// Pieces that use each other without end stop here.
 const DEEPEST: usize = 16;
@@ -138,7 +138,7 @@ impl<'a> Scribe<'a> {
 
     fn add_piece(&mut self, name: &'a str, words: &Words, depth: usize) -> Result<()> {
         let fault = |cause: &str| {
-            Error::input("bad-file", format!("the piece `{name}` of the system recipes {cause}"))
+            Error::new(ErrorCode::BadFile, format!("the piece `{name}` of the system recipes {cause}"))
                 .hint("check the files in /etc/gpuenv/recipes/system")
         };
         let piece = self
@@ -200,7 +200,7 @@ fn absolute(path: String) -> Result<PathBuf> {
     let is_plain = path.starts_with('/') && path.split('/').skip(1).all(|name| !["", ".", ".."].contains(&name));
     match is_plain {
         true => Ok(path.into()),
-        false => Err(Error::input("bad-file", format!("a system recipe names the path `{path}`"))
+        false => Err(Error::new(ErrorCode::BadFile, format!("a system recipe names the path `{path}`"))
             .hint("write it in full, from /")),
     }
 }

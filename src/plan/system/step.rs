@@ -132,7 +132,7 @@ impl SystemPlanner<'_> {
             cite: offer.way.and_then(|way| way.cite.clone()),
             part: Some(offer.part),
             deeds: script.deeds,
-            ..SystemStep::bare(offer.part.name(), self.release_of(offer, chosen).cloned(), source)
+            ..SystemStep::bare(offer.part.into_str(), self.release_of(offer, chosen).cloned(), source)
         }
     }
 }
@@ -145,12 +145,12 @@ impl SystemPlan {
                 continue;
             };
             match (component, &step.prefix) {
-                (Component::Driver, _) => {
+                (Component::DRIVER, _) => {
                     target.set_driver(version);
-                    target.machine.set_word(Key::Module, step.modules.map_or("", Flavour::name));
+                    target.machine.set_word(Key::Module, step.modules.map_or("", Into::into));
                 }
-                (Component::Ofed | Component::DocaOfed, _) => target.machine.set(component, version.clone()),
-                (Component::Cuda | Component::Nccl, Some(prefix)) => {
+                (Component::OFED | Component::DOCA_OFED, _) => target.machine.set(component, version.clone()),
+                (Component::CUDA | Component::NCCL, Some(prefix)) => {
                     let is_this = |install: &Install| install.prefix == *prefix && install.version.agrees_with(version);
                     target.installs.retain(|install| install.component != component || is_this(install));
                     if target.installs.iter().all(|install| install.component != component) {
@@ -192,7 +192,7 @@ fn foreseen(component: Component, version: &Version, prefix: &std::path::Path, s
         component,
         version: version.clone(),
         prefix: prefix.to_owned(),
-        shared: component != Component::Cuda,
+        shared: component != Component::CUDA,
         bin: Vec::new(),
         include: Vec::new(),
         lib: Vec::new(),

@@ -6,7 +6,7 @@ use super::present::{branch_in, is_like};
 use super::{CACHE, SystemPlanner};
 use crate::host::node::Package;
 use crate::recipe::system::{Part, Repository, Signing, Way, Words};
-use crate::stack::{Component, Error, Key, Result, Stack, Version};
+use crate::stack::{Component, Error, ErrorCode, Key, Result, Stack, Version};
 
 /// The entry of `NVreg_RegistryDwords` that IBGDA needs.
 const PEER_MAPPING: &str = "PeerMappingOverride";
@@ -28,7 +28,7 @@ impl SystemPlanner<'_> {
             words.set("os-major", release.major());
             words.set("os-minor", release.minor());
         }
-        for component in [Component::Driver, Component::Cuda] {
+        for component in [Component::DRIVER, Component::CUDA] {
             stack.version(component).into_iter().for_each(|version| words.set_component(component, version));
         }
         words
@@ -75,7 +75,7 @@ impl SystemPlanner<'_> {
     }
 
     fn driver_release<'x>(&'x self, chosen: &'x Chosen) -> Option<&'x Version> {
-        self.wishes.settled.as_ref().or(chosen.stack.version(Key::Driver))
+        self.wishes.settled.as_ref().or(chosen.stack.version(Key::DRIVER))
     }
 
     /// Modules are built for the running kernel, and for a newer one that the reboot will start.
@@ -83,7 +83,7 @@ impl SystemPlanner<'_> {
         let node = &self.facts.node;
         let running = node.os.kernel.as_ref().or(node.kernels.last().map(|kernel| &kernel.release));
         if running.is_none() && way.modules.is_some() {
-            return Err(Error::input("no-kernel", format!("{} is built for a kernel, and this system names none", way.part.title()))
+            return Err(Error::new(ErrorCode::NoKernel, format!("{} is built for a kernel, and this system names none", way.part.title()))
                 .hint("plan on the node itself or with its --snapshot, or put the release in the image's proc/sys/kernel/osrelease"));
         }
         running.into_iter().for_each(|kernel| words.set("kernel", kernel));
@@ -139,7 +139,7 @@ impl SystemPlanner<'_> {
 
     /// Packages of another branch or flavour. They are held, so the package manager would not remove them itself.
     fn stale_packages(&self, offer: &Offer, way: &Way, words: &Words, chosen: &Chosen) -> Result<Vec<String>> {
-        let branch = chosen.stack.version(Key::Driver).map(Version::major);
+        let branch = chosen.stack.version(Key::DRIVER).map(Version::major);
         let mut installed = self.packages_like("companion-patterns");
         match offer.part {
             Part::Driver => installed.extend(self.driver_packages()),

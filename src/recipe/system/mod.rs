@@ -6,33 +6,59 @@ mod load;
 mod words;
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
 
 use super::{Download, Proof, Source};
-use crate::stack::{Component, Condition, Stack, Version, word_enum};
+use crate::stack::{Component, Condition, Stack, Version, parse_keyword};
 
 pub use action::{Action, Verb};
 pub use headers::HeaderNames;
 pub use load::SystemRecipeFile;
 pub use words::{Template, Words};
 
-word_enum! {
-    /// What a step installs or sets, in the order of the steps.
-    Part, "part" {
-        Ofed = "ofed",
-        DocaOfed = "doca-ofed",
-        RdmaCore = "rdma-core",
-        Nouveau = "nouveau",
-        Driver = "driver",
-        FabricManager = "fabric-manager",
-        Peermem = "peermem",
-        Ibgda = "ibgda",
-        Gdrdrv = "gdrdrv",
-        Cuda = "cuda",
-        Nccl = "nccl",
-        Memlock = "memlock",
+/// What a step installs or sets, in the order of the steps.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Part {
+    Ofed,
+    DocaOfed,
+    RdmaCore,
+    Nouveau,
+    Driver,
+    FabricManager,
+    Peermem,
+    Ibgda,
+    Gdrdrv,
+    Cuda,
+    Nccl,
+    Memlock,
+}
+
+impl FromStr for Part {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("part", text)
     }
 }
 
@@ -42,12 +68,12 @@ impl Part {
 
     /// The component that the matrix knows it as.
     pub fn component(self) -> Option<Component> {
-        self.name().parse().ok()
+        self.into_str().parse().ok()
     }
 
     /// The component whose releases it has.
     pub fn released_with(self) -> Option<Component> {
-        self.component().or((self == Self::Gdrdrv).then_some(Component::Gdrcopy))
+        self.component().or((self == Self::Gdrdrv).then_some(Component::GDRCOPY))
     }
 
     pub fn is_ofed(self) -> bool {
@@ -72,26 +98,78 @@ impl Part {
             Self::Peermem => "nvidia-peermem",
             Self::Ibgda => "IBGDA module options",
             Self::Memlock => "locked-memory limit",
-            _ => self.component().map_or(self.name(), Component::title),
+            _ => self.component().map_or(self.into_str(), Component::title),
         }
     }
 }
 
-word_enum! {
-    /// Whose packages apt or dnf installs.
-    Repository, "repository" {
-        Distribution = "distribution",
-        Nvidia = "nvidia",
-        Local = "local",
+/// Whose packages apt or dnf installs.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Repository {
+    Distribution,
+    Nvidia,
+    Local,
+}
+
+impl FromStr for Repository {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("repository", text)
     }
 }
 
-word_enum! {
-    /// Who signs the kernel modules of a way.
-    Signing, "value of `modules`" {
-        Distribution = "signed",
-        Dkms = "dkms",
-        Nobody = "unsigned",
+/// Who signs the kernel modules of a way.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Signing {
+    #[serde(rename = "signed")]
+    #[strum(serialize = "signed")]
+    Distribution,
+    Dkms,
+    #[serde(rename = "unsigned")]
+    #[strum(serialize = "unsigned")]
+    Nobody,
+}
+
+impl FromStr for Signing {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("value of `modules`", text)
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::recipe::Placeholders;
-use crate::stack::{Component, Error, Result, Version};
+use crate::stack::{Component, Error, ErrorCode, Result, Version};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a quoted text or a list of them")]
@@ -73,8 +73,8 @@ impl Words {
 
     pub fn text(&self, template: &str) -> Result<String> {
         self.texts.fill(template).ok_or_else(|| {
-            Error::input(
-                "bad-file",
+            Error::new(
+                ErrorCode::BadFile,
                 format!("a system recipe has `{template}`, with a placeholder that is not set here"),
             )
             .hint("docs/system.md lists the placeholders; write {{ and }} for literal braces")

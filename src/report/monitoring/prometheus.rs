@@ -13,11 +13,15 @@ pub fn metrics(report: &Report, time: Timestamp) -> String {
     // Every sample names its command, so the files of doctor and verify can lie side by side.
     let gauge = |name: &str, help: &str, samples: Vec<Sample>| family(name, help, &report.kind, samples);
     let verdicts = [Status::Ok, Status::Warn, Status::Fail, Status::Skip]
-        .map(|status| sample(&[("status", status.name())], f64::from(status == report.status)));
-    let counts =
-        Status::ALL.iter().map(|status| sample(&[("status", status.name())], number_of(report, *status) as f64));
+        .map(|status| sample(&[("status", status.into_str())], f64::from(status == report.status)));
+    let counts = <Status as strum::VariantArray>::VARIANTS
+        .iter()
+        .map(|status| sample(&[("status", status.into_str())], number_of(report, *status) as f64));
     let findings = checks(report).map(|finding| {
-        sample(&[("id", &finding.id), ("subject", &finding.subject), ("status", finding.status.name())], 1.0)
+        sample(
+            &[("id", finding.id.as_str()), ("subject", &finding.subject), ("status", finding.status.into_str())],
+            1.0,
+        )
     });
     let stack = report.stack.iter().map(|(name, version)| sample(&[("component", name), ("version", version)], 1.0));
     let inventory = report.inventory.iter().map(|(key, value)| sample(&[("key", key), ("value", value)], 1.0));
@@ -69,13 +73,14 @@ fn family(name: &str, help: &str, kind: &str, samples: Vec<Sample>) -> String {
 mod tests {
     use super::*;
     use crate::stack::Finding;
+    use crate::stack::FindingId;
 
     #[test]
     fn labels_are_escaped_series_are_distinct_and_units_are_base_units() {
-        let mut port = Finding::new(Status::Warn, "verify.rdma", "a\"b\\c\nd", "slow");
+        let mut port = Finding::new(Status::Warn, FindingId::VerifyRdma, "a\"b\\c\nd", "slow");
         port.measured = [("write_gbit_s".to_owned(), 400.0), ("write_us".to_owned(), 2.5)].into();
         let text = metrics(&Report::new("verify", vec![port.clone(), port]), "1970-01-01T00:00:07Z".parse().unwrap());
-        let labels = r#"kind="verify",id="verify.rdma",subject="a\"b\\c d""#;
+        let labels = r#"kind="verify",id=FindingId::VerifyRdma,subject="a\"b\\c d""#;
         for line in [
             format!("gpuenv_finding{{{labels},status=\"warn\"}} 1"),
             format!("gpuenv_bandwidth_bytes_per_second{{{labels},figure=\"write\"}} 50000000000"),

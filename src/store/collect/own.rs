@@ -69,7 +69,7 @@ impl Store {
 }
 
 fn key_pattern() -> String {
-    let components: Vec<&str> = Component::ALL.iter().map(|component| component.name()).collect();
+    let components: Vec<&str> = Component::all().map(|component| component.name()).collect();
     format!("({})-.+-[0-9a-f]{{16}}", components.join("|"))
 }
 

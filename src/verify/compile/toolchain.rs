@@ -25,7 +25,7 @@ pub struct Toolchain<'a> {
 impl<'a> Toolchain<'a> {
     /// Fails with the reason why nothing can be compiled.
     pub fn find(session: &'a Session<'a>) -> Result<Self, String> {
-        let cuda = session.install(Component::Cuda).ok_or_else(|| session.lacks(Component::Cuda))?;
+        let cuda = session.install(Component::CUDA).ok_or_else(|| session.lacks(Component::CUDA))?;
         let nvcc = file_in(&cuda.bin, "nvcc").ok_or_else(|| session.incomplete(cuda, "has no nvcc"))?;
         let usable = |component: Component| match session.install(component) {
             Some(install) if install.complete || install.in_store => Ok(install),
@@ -33,14 +33,14 @@ impl<'a> Toolchain<'a> {
             None => Err(session.lacks(component)),
         };
         // A framework's wheel may bring an NVSHMEM for another CUDA than the host's toolkit, and never meet its nvcc.
-        let nvshmem = usable(Component::Nvshmem).and_then(|install| match &install.built_for {
+        let nvshmem = usable(Component::NVSHMEM).and_then(|install| match &install.built_for {
             Some(built_for) if built_for.major() != cuda.version.major() && !install.in_store => {
                 Err(format!("{} is built for CUDA {built_for}, and nvcc is {}", placed(install), cuda.version))
             }
             _ => Ok(install),
         });
         let mpi = session.mpi().filter(|mpi| mpi.complete || mpi.in_store);
-        Ok(Self { session, nvcc, cuda, nccl: usable(Component::Nccl), mpi, nvshmem })
+        Ok(Self { session, nvcc, cuda, nccl: usable(Component::NCCL), mpi, nvshmem })
     }
 
     fn parts(&self) -> Vec<&'a Install> {

@@ -19,14 +19,14 @@ pub fn verify(session: &Session, layout: Layout) -> Finding {
         None => Probe::Nccl.finding(
             Status::Skip,
             "",
-            format!("{SUBJECT} was not run: {}", session.lacks(Component::NcclTests)),
+            format!("{SUBJECT} was not run: {}", session.lacks(Component::NCCL_TESTS)),
         ),
     };
     Finding { subject: SUBJECT.to_owned(), ..finding }
 }
 
 fn program(session: &Session, layout: Layout) -> Option<PathBuf> {
-    let tool = |name| session.tool(name, session.install(Component::NcclTests));
+    let tool = |name| session.tool(name, session.install(Component::NCCL_TESTS));
     layout.job.and_then(|_| tool("all_reduce_perf_mpi")).or_else(|| tool(SUBJECT))
 }
 

@@ -46,11 +46,11 @@ impl<'a> Layout<'a> {
 
 /// The library to load, or the reason why there is none. By its bare name it is the copy that programs get.
 pub fn library(session: &Session) -> Result<PathBuf, String> {
-    let install = session.install(Component::Nccl);
+    let install = session.install(Component::NCCL);
     let loads =
         session.facts.software.libraries.contains_key(SONAME) && (install.is_some() || session.environment.is_none());
     let path = if loads { Some(SONAME.into()) } else { install.and_then(|install| file_in(&install.lib, SONAME)) };
-    path.ok_or_else(|| session.lacks(Component::Nccl))
+    path.ok_or_else(|| session.lacks(Component::NCCL))
 }
 
 pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Finding, Box<Finding>> {

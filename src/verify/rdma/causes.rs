@@ -6,7 +6,7 @@ use crate::doctor;
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
 use crate::matrix::Matrix;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 
 pub struct Causes<'a> {
     facts: &'a Facts,
@@ -24,24 +24,23 @@ impl<'a> Causes<'a> {
     }
 
     /// The first of these ids that warns or fails.
-    pub fn first(&self, ids: &[&str]) -> Option<&Finding> {
+    pub fn first(&self, ids: &[FindingId]) -> Option<&Finding> {
         ids.iter().find_map(|id| self.findings().find(|finding| finding.id == *id && finding.status >= Status::Warn))
     }
 
     /// Why no port is active; `None` where there is no adapter.
     pub fn without_port(&self) -> Option<&Finding> {
-        self.first(&["rdma.subnet-manager", "rdma.port-down", "rdma.modules"])
+        self.first(&[FindingId::RdmaSubnetManager, FindingId::RdmaPortDown, FindingId::RdmaModules])
     }
 
     /// Why this port is not active.
     pub fn of_port(&self, port: PortRef) -> Option<&Finding> {
-        let (name, ids) = (port.to_string(), ["rdma.subnet-manager", "rdma.port-down"]);
-        self.findings()
-            .find(|finding| ids.contains(&finding.id.as_str()) && finding.subject.split(", ").any(|one| one == name))
+        let (name, ids) = (port.to_string(), [FindingId::RdmaSubnetManager, FindingId::RdmaPortDown]);
+        self.findings().find(|finding| ids.contains(&finding.id) && finding.subject.split(", ").any(|one| one == name))
     }
 
     /// Adds the first of these causes to a failure, with its fixes.
-    pub fn add_to(&self, mut finding: Finding, ids: &[&str]) -> Finding {
+    pub fn add_to(&self, mut finding: Finding, ids: &[FindingId]) -> Finding {
         if let Some(cause) = self.first(ids) {
             // What the host shows replaces a guess at the same cause from the probe's output.
             let mark = format!("({})", cause.id);

@@ -82,7 +82,7 @@ fn obstacle(facts: &Facts, one: PortRef) -> Option<&'static str> {
         let is_seen_down = one.port.state.is_some() && !one.port.is_active();
         return Some(unless(is_unread && !is_seen_down && !one.device.manages_nvswitch, obstacle));
     }
-    let loads = facts.software.load_errors.as_ref().is_none_or(|errors| !errors.contains_key(&Component::RdmaCore));
+    let loads = facts.software.load_errors.as_ref().is_none_or(|errors| !errors.contains_key(&Component::RDMA_CORE));
     let hides_software = unreadable(facts).any(|problem| problem.hides_any(&[Topic::Libraries, Topic::Providers]));
     match facts.rdma.verbs.as_ref().filter(|verbs| !verbs.damaged && loads) {
         _ if one.device.node.is_none() && is_unread => Some("not checked"),

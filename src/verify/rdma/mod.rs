@@ -9,7 +9,7 @@ mod serve;
 
 use super::{Probe, Session};
 use crate::host::{Facts, Problem, Topic};
-use crate::stack::{Error, Finding, Result};
+use crate::stack::{Error, ErrorCode, Finding, Result};
 
 pub(super) use serve::serve;
 
@@ -33,6 +33,6 @@ fn check_inspected(facts: &Facts) -> Result<()> {
     if let Some(problem) = hiding_ports(facts).filter(|_| facts.rdma.inspected) {
         return Err(problem.error("the RDMA ports are not known"));
     }
-    let error = || Error::broken("hung", "the RDMA devices' files could not be read in time");
+    let error = || Error::new(ErrorCode::Hung, "the RDMA devices' files could not be read in time");
     facts.rdma.inspected.then_some(()).ok_or_else(|| error().hint("`gpuenv doctor` names the file that hangs"))
 }

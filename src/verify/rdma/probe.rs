@@ -3,7 +3,7 @@
 use super::causes::Causes;
 use super::serve::Target;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 use crate::verify::{Probe, Session, child};
 
 pub fn run(session: &Session, probe: Probe) -> Vec<Finding> {
@@ -74,8 +74,8 @@ fn target(one: PortRef) -> Target {
 
 /// No job can pick an on-board port that libibverbs has no provider for.
 fn excuse_spare_port(finding: Finding, rails: &[String]) -> Finding {
-    match finding.cause.as_deref() {
-        Some("rdma.provider") if !rails.contains(&finding.subject) => Finding {
+    match finding.cause {
+        Some(FindingId::RdmaProvider) if !rails.contains(&finding.subject) => Finding {
             status: Status::Skip,
             summary: format!("not tested: {}", finding.summary),
             cause: None,
@@ -103,12 +103,14 @@ fn explained(mut finding: Finding, probe: Probe, causes: &Causes) -> Finding {
         return finding;
     }
     finding.summary = format!("{}: {}", finding.subject, finding.summary);
-    let ids: &[&str] = match finding.cause.take().as_deref() {
+    let ids: &[FindingId] = match finding.cause.take() {
         _ if finding.status != Status::Fail => &[],
-        Some("rdma.memlock") => &["rdma.memlock"],
-        Some(_) => &["rdma.modules", "rdma.device-nodes", "rdma.library", "rdma.provider"],
-        None if probe == Probe::Gpudirect => &["rdma.gpudirect", "pcie.acs", "pcie.iommu"],
-        None => &["rdma.gid"],
+        Some(FindingId::RdmaMemlock) => &[FindingId::RdmaMemlock],
+        Some(_) => {
+            &[FindingId::RdmaModules, FindingId::RdmaDeviceNodes, FindingId::RdmaLibrary, FindingId::RdmaProvider]
+        }
+        None if probe == Probe::Gpudirect => &[FindingId::RdmaGpudirect, FindingId::PcieAcs, FindingId::PcieIommu],
+        None => &[FindingId::RdmaGid],
     };
     causes.add_to(finding, ids)
 }
@@ -120,7 +122,7 @@ fn notes(session: &Session, causes: &Causes, findings: &[Finding]) -> Vec<Findin
     let idle = merged(idle.map(|one| Probe::Rdma.finding(Status::Skip, one.to_string(), state(one))));
     let passed = findings.iter().all(|finding| finding.status != Status::Fail);
     let limit = causes
-        .first(&["rdma.memlock"])
+        .first(&[FindingId::RdmaMemlock])
         .filter(|_| passed)
         .map(|cause| Finding { status: Status::Warn, ..cause.clone() });
     let idle = idle.into_iter().map(|note| Finding { status: Status::Info, ..explained(note, Probe::Rdma, causes) });

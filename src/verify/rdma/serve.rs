@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::exchange::{BYTES, Buffer, exchange};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 use crate::verify::Probe;
 use crate::verify::child::{self, Fault};
 use crate::verify::ffi::cuda::{self, Cuda};
@@ -27,7 +27,7 @@ pub fn serve(probe: Probe, request: &str) -> Result<(), Fault> {
         let name = format!("{}:{}", target.device, target.port);
         child::step(&format!("moving data on {name}"));
         child::report(&test(probe, &target, &name).unwrap_or_else(|fault| Finding {
-            cause: fault.downcast_ref().and_then(likely_cause).map(str::to_owned),
+            cause: fault.downcast_ref().and_then(likely_cause),
             ..probe.finding(Status::Fail, &name, fault.to_string())
         }));
     }
@@ -35,13 +35,13 @@ pub fn serve(probe: Probe, request: &str) -> Result<(), Fault> {
 }
 
 /// The finding of doctor that usually lies behind an error.
-fn likely_cause(error: &verbs::Error) -> Option<&'static str> {
+fn likely_cause(error: &verbs::Error) -> Option<FindingId> {
     match error {
-        verbs::Error::Load(_) => Some("rdma.library"),
-        verbs::Error::Unlisted => Some("rdma.provider"),
-        verbs::Error::Call { function: "ibv_open_device", .. } => Some("rdma.device-nodes"),
+        verbs::Error::Load(_) => Some(FindingId::RdmaLibrary),
+        verbs::Error::Unlisted => Some(FindingId::RdmaProvider),
+        verbs::Error::Call { function: "ibv_open_device", .. } => Some(FindingId::RdmaDeviceNodes),
         verbs::Error::Call { cause, .. } if matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM)) => {
-            Some("rdma.memlock")
+            Some(FindingId::RdmaMemlock)
         }
         _ => None,
     }

@@ -2,9 +2,7 @@
 
 use std::net::{IpAddr, ToSocketAddrs};
 
-use crate::stack::{Error, Result};
-
-const CODE: &str = "perftest-address";
+use crate::stack::{Error, ErrorCode, Result};
 
 /// The host without ssh's `user@`, unless it is an address of the fabric.
 pub fn host_of(typed: &str) -> Result<&str> {
@@ -12,13 +10,14 @@ pub fn host_of(typed: &str) -> Result<&str> {
     if let Some(kind) = fabric_address(host) {
         let message =
             format!("{host} is a {kind}, but perftest's control connection needs an IP address or a host name");
-        return Err(Error::input(CODE, message).hint(
+        return Err(Error::new(ErrorCode::PerftestAddress, message).hint(
             "give the other host's name or any of its IP addresses: the two ends exchange their LIDs and GIDs over that \
              connection, and only the measured data crosses the fabric",
         ));
     }
     if host.is_empty() || typed.starts_with('-') || typed.contains(char::is_whitespace) {
-        return Err(Error::input(CODE, format!("`{typed}` is not a host")).hint("give a host name or an IP address"));
+        return Err(Error::new(ErrorCode::PerftestAddress, format!("`{typed}` is not a host"))
+            .hint("give a host name or an IP address"));
     }
     Ok(host)
 }
@@ -42,7 +41,7 @@ fn fabric_address(host: &str) -> Option<&'static str> {
 pub fn resolve(host: &str) -> Result<IpAddr> {
     let addresses = (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip().to_canonical());
     addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
-        Error::input(CODE, format!("no IP address is known for {host}"))
+        Error::new(ErrorCode::PerftestAddress, format!("no IP address is known for {host}"))
             .hint("check the name, or give an address: `gpuenv rdma` on that host shows those of its ports")
     })
 }

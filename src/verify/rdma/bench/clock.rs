@@ -77,7 +77,12 @@ mod tests {
 
     #[test]
     fn the_clock_is_named_and_no_failure_becomes_a_pass() {
-        let judged = |status, stderr| qualify(Finding::new(status, "id", "", "as it was"), &client(0, "", stderr));
+        let judged = |status, stderr| {
+            qualify(
+                Finding::new(status, crate::stack::FindingId::PerftestResult, "", "as it was"),
+                &client(0, "", stderr),
+            )
+        };
         let failed = judged(Status::Fail, DISTURBED);
         assert!(failed.status == Status::Fail && failed.summary.contains("clock") && !failed.fix.is_empty());
         assert!(judged(Status::Ok, DISTURBED).evidence[0].contains("was not measured"));

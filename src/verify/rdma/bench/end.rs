@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{Stop, Stopped};
 use crate::host::Facts;
 use crate::host::rdma::{Fabric, PortRef};
-use crate::stack::{Error, Finding, Status};
+use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
 use crate::verify::rdma::causes::Causes;
 use crate::verify::rdma::map::gid_index;
 
@@ -82,7 +82,7 @@ pub(super) fn choose<'a, K: Ord>(
         (None, Some(name)) if rdma.ports().next().is_some() => Err(unknown(facts, name).into()),
         (None, _) => Err(match causes.without_port() {
             Some(cause) => down(Some(cause), "", "no RDMA port is active"),
-            None => Finding::new(Status::Fail, "rdma.none", "", "there is no RDMA adapter")
+            None => Finding::new(Status::Fail, FindingId::RdmaNone, "", "there is no RDMA adapter")
                 .evidence("/sys/class/infiniband is empty")
                 .into(),
         }),
@@ -96,7 +96,7 @@ fn is_called(facts: &Facts, one: PortRef, name: &str) -> bool {
 }
 
 fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> Stop {
-    let mut finding = Finding::new(Status::Fail, "rdma.port-down", subject, summary);
+    let mut finding = Finding::new(Status::Fail, FindingId::RdmaPortDown, subject, summary);
     if let Some(cause) = cause {
         let why = if cause.id == finding.id { "the link is down" } else { &cause.summary };
         finding = Finding {
@@ -112,7 +112,7 @@ fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> Stop {
 fn unknown(facts: &Facts, name: &str) -> Error {
     let spelled = |one: PortRef| one.port.netdev.as_ref().map_or(one.to_string(), |netdev| format!("{one} ({netdev})"));
     let ports: Vec<String> = facts.rdma.ports().map(spelled).collect();
-    Error::input("unknown-device", format!("no RDMA port is called {name}"))
+    Error::new(ErrorCode::UnknownDevice, format!("no RDMA port is called {name}"))
         .hint(format!("the ports are {}", ports.join(", ")))
 }
 
@@ -133,6 +133,6 @@ pub(super) fn check_gid(one: PortRef, index: u32) -> Stopped<()> {
     }
     let right = gid_index(one).filter(|_| one.port.fabric == Fabric::Roce).unwrap_or(0);
     let finding =
-        Finding::new(Status::Fail, "rdma.gid", one.to_string(), format!("GID index {index} is empty on {one}"));
+        Finding::new(Status::Fail, FindingId::RdmaGid, one.to_string(), format!("GID index {index} is empty on {one}"));
     Err(finding.fix(format!("leave out --gid-index, and {right} is taken")).into())
 }

@@ -4,7 +4,7 @@ use super::End;
 use super::pair::STOPPED;
 use super::test::Test;
 use crate::process::{self, Output};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
 use crate::verify::rdma::causes::Causes;
 
 /// One end's run.
@@ -89,13 +89,16 @@ pub(super) fn unequal_versions(runs: &[Ran]) -> Option<Finding> {
     let versions = one.end.perftest.as_ref().zip(other.end.perftest.as_ref()).filter(|(a, b)| a != b)?;
     let summary =
         format!("perftest is {} for {} and {} for {}", versions.0, one.end.name(), versions.1, other.end.name());
-    Some(Finding::new(Status::Warn, "perftest.version", "", summary).fix("install the same perftest on both hosts"))
+    Some(
+        Finding::new(Status::Warn, FindingId::PerftestVersion, "", summary)
+            .fix("install the same perftest on both hosts"),
+    )
 }
 
 fn describe(kind: Kind, ran: &Ran, test: &Test, server: Option<&str>) -> Finding {
     let (name, program) = (ran.end.name(), test.program());
-    let fail = |id: &str, summary: String| Finding::new(Status::Fail, id, &name, summary);
-    let diagnosed = |ids: &[&str]| {
+    let fail = |id, summary: String| Finding::new(Status::Fail, id, &name, summary);
+    let diagnosed = |ids: &[FindingId]| {
         let cause = ran.causes?.first(ids)?;
         Some(Finding {
             summary: format!("{program} failed on {name}: {}", cause.summary),
@@ -104,62 +107,68 @@ fn describe(kind: Kind, ran: &Ran, test: &Test, server: Option<&str>) -> Finding
         })
     };
     match kind {
-        Kind::Version => fail("perftest.version", "the other end's perftest is too old for this one".into())
+        Kind::Version => fail(FindingId::PerftestVersion, "the other end's perftest is too old for this one".into())
             .fix(format!("install the same perftest on both hosts; `{program} --version` shows it")),
-        Kind::PortDown => {
-            fail("rdma.port-down", format!("{name} is not active")).fix("`gpuenv rdma` there shows the active ports")
-        }
-        Kind::NoDevice => diagnosed(&["rdma.modules", "rdma.device-nodes", "rdma.library", "rdma.provider"])
+        Kind::PortDown => fail(FindingId::RdmaPortDown, format!("{name} is not active"))
+            .fix("`gpuenv rdma` there shows the active ports"),
+        Kind::NoDevice => diagnosed(&[
+            FindingId::RdmaModules,
+            FindingId::RdmaDeviceNodes,
+            FindingId::RdmaLibrary,
+            FindingId::RdmaProvider,
+        ])
+        .unwrap_or_else(|| {
+            fail(FindingId::PerftestDevice, format!("perftest can't open {name}"))
+                .fix("name that host's port with --device or --peer-device")
+        }),
+        Kind::Registration if test.gpu.is_some() => diagnosed(&[FindingId::RdmaMemlock, FindingId::RdmaGpudirect])
             .unwrap_or_else(|| {
-                fail("perftest.device", format!("perftest can't open {name}"))
-                    .fix("name that host's port with --device or --peer-device")
-            }),
-        Kind::Registration if test.gpu.is_some() => {
-            diagnosed(&["rdma.memlock", "rdma.gpudirect"]).unwrap_or_else(|| {
-                fail("rdma.gpudirect", format!("{name} can't register GPU memory"))
+                fail(FindingId::RdmaGpudirect, format!("{name} can't register GPU memory"))
                     .fix("`gpuenv verify gpudirect` there says why")
-            })
-        }
-        Kind::Registration => diagnosed(&["rdma.memlock"]).unwrap_or_else(|| {
+            }),
+        Kind::Registration => diagnosed(&[FindingId::RdmaMemlock]).unwrap_or_else(|| {
             fail(
-                "rdma.memlock",
+                FindingId::RdmaMemlock,
                 format!("{name} can't register its buffer, which a limit on locked memory usually causes"),
             )
             .fix("raise `ulimit -l` there to unlimited, or choose a smaller --size")
         }),
-        Kind::PortTaken => fail("perftest.failed", format!("the TCP port of the server on {name} is taken"))
+        Kind::PortTaken => fail(FindingId::PerftestFailed, format!("the TCP port of the server on {name} is taken"))
             .fix("choose another with --port, on both ends"),
-        Kind::Gid => fail("rdma.gid", format!("{name} can't address the other end")).fix(
+        Kind::Gid => fail(FindingId::RdmaGid, format!("{name} can't address the other end")).fix(
             "both ports must be of one fabric, and on RoCE use one IP version; compare `gpuenv rdma` on both hosts",
         ),
-        Kind::NoRoute => {
-            fail("perftest.address", format!("rdma_cm finds no RDMA path to {}", server.unwrap_or("the server")))
-                .fix("with --rdma-cm, give the address of the other end's RDMA port, which `gpuenv rdma` there shows")
-        }
+        Kind::NoRoute => fail(
+            FindingId::PerftestAddress,
+            format!("rdma_cm finds no RDMA path to {}", server.unwrap_or("the server")),
+        )
+        .fix("with --rdma-cm, give the address of the other end's RDMA port, which `gpuenv rdma` there shows"),
         Kind::Transfer => fail(
-            "rdma.unreachable",
+            FindingId::RdmaUnreachable,
             format!("the two ends met, but the data from {name} did not arrive"),
         )
         .fix(
             "choose ports on one rail with --device, and compare the GID index and MTU in `gpuenv rdma` on both hosts",
         ),
-        Kind::NoServer => {
-            fail("perftest.server", format!("no perftest server answers at {}", server.unwrap_or("the other end")))
-                .fix("start `gpuenv rdma bench --server` there with the same options, or add --ssh")
-                .fix("if it is running, let that port through the firewall")
-        }
-        Kind::Hung if server.is_none() => fail("perftest.server", format!("the server on {name} {}", ran.output.end))
-            .fix(
+        Kind::NoServer => fail(
+            FindingId::PerftestServer,
+            format!("no perftest server answers at {}", server.unwrap_or("the other end")),
+        )
+        .fix("start `gpuenv rdma bench --server` there with the same options, or add --ssh")
+        .fix("if it is running, let that port through the firewall"),
+        Kind::Hung if server.is_none() => {
+            fail(FindingId::PerftestServer, format!("the server on {name} {}", ran.output.end)).fix(
                 "start `gpuenv rdma bench --to THIS_HOST` on the other host with the same options, or raise --timeout",
-            ),
-        Kind::Hung => fail("perftest.failed", format!("{program} on {name} {}", ran.output.end))
+            )
+        }
+        Kind::Hung => fail(FindingId::PerftestFailed, format!("{program} on {name} {}", ran.output.end))
             .fix("give both ends the same options and check that their ports reach each other, or raise --timeout"),
         Kind::PeerGone => {
-            fail("perftest.failed", "the other end stopped before the test was done".into()).fix(format!(
+            fail(FindingId::PerftestFailed, "the other end stopped before the test was done".into()).fix(format!(
                 "read its output for the cause; both ends need the same options and the same `{program} --version`"
             ))
         }
-        Kind::Unknown => fail("perftest.failed", format!("{program} on {name} {}", ran.output.end)),
+        Kind::Unknown => fail(FindingId::PerftestFailed, format!("{program} on {name} {}", ran.output.end)),
     }
 }
 
@@ -197,11 +206,11 @@ mod tests {
         let (down, refused) =
             (("6", Exited(1), " Port number 1 state is Down"), ("6", Exited(1), "Couldn't connect to a:1"));
         assert_eq!(cause([down, refused]).unwrap(), "rdma.port-down: far:1 is not active");
-        assert!(cause([("6", STOPPED, ""), refused]).unwrap().starts_with("perftest.server"));
+        assert!(cause([("6", STOPPED, ""), refused]).unwrap().starts_with(FindingId::PerftestServer.as_str()));
         assert!(
             cause([gone, ("6", Exited(1), " Completion with error at client")])
                 .unwrap()
-                .starts_with("rdma.unreachable")
+                .starts_with(FindingId::RdmaUnreachable.as_str())
         );
         assert_eq!(cause([("6", Exited(0), ""), ("6", Exited(0), "")]), None);
     }
@@ -217,9 +226,13 @@ mod tests {
         assert!(
             cause([("5.6", Exited(1), GONE), ("6.2", Exited(1), "Couldn't allocate MR")])
                 .unwrap()
-                .starts_with("rdma.memlock")
+                .starts_with(FindingId::RdmaMemlock.as_str())
         );
         let refusal = "Current implementation is not compatible with versions older than 5.70";
-        assert!(cause([("6", Exited(1), GONE), ("6", Exited(1), refusal)]).unwrap().starts_with("perftest.version"));
+        assert!(
+            cause([("6", Exited(1), GONE), ("6", Exited(1), refusal)])
+                .unwrap()
+                .starts_with(FindingId::PerftestVersion.as_str())
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
-use crate::stack::{Error, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gpu {
@@ -15,7 +15,7 @@ impl Gpu {
     /// `help` is that of the perftest on `host`, and `place` that host's facts and port, where they are known.
     pub(super) fn arguments(self, help: &str, host: &str, place: Option<(&Facts, PortRef)>) -> Result<Vec<String>> {
         if !help.contains("--use_cuda") {
-            let error = Error::input("perftest-no-cuda", format!("the perftest on {host} was built without CUDA"));
+            let error = Error::new(ErrorCode::PerftestNoCuda, format!("the perftest on {host} was built without CUDA"));
             return Err(error.hint("build one that has it: `gpuenv install --cuda latest --perftest latest`"));
         }
         let index = match self {
@@ -37,7 +37,7 @@ impl Gpu {
 
 fn slot<'a>(facts: &'a Facts, index: usize, host: &str) -> Result<Option<&'a String>> {
     let gpu = facts.node.gpus.get(index).ok_or_else(|| {
-        Error::input("unknown-gpu", format!("{host} has no GPU {index}"))
+        Error::new(ErrorCode::UnknownGpu, format!("{host} has no GPU {index}"))
             .hint(format!("it has {}; leave out --gpu to use host memory", facts.node.gpus.len()))
     });
     Ok(gpu?.slot.as_ref())
@@ -49,7 +49,7 @@ mod tests {
 
     use super::*;
 
-    fn arguments(gpu: Gpu, help: &str, module: &str) -> Result<String, &'static str> {
+    fn arguments(gpu: Gpu, help: &str, module: &str) -> Result<String, ErrorCode> {
         let mut facts = Facts::default();
         let node = json!({ "gpus": [{ "slot": "0000:18:00.0" }, { "slot": "0000:28:00.0" }], "modules": [module] });
         let nearest = json!({ "index": 1, "slot": "0000:28:00.0", "via": "switch" });
@@ -69,7 +69,7 @@ mod tests {
             "--use_cuda_bus_id=0000:18:00.0 --use_cuda_dmabuf"
         );
         assert_eq!(arguments(Gpu::Nearest, "--use_cuda=<id>", "nvidia").unwrap(), "--use_cuda=1");
-        assert_eq!(arguments(Gpu::Index(2), all, "nvidia"), Err("unknown-gpu"));
-        assert_eq!(arguments(Gpu::Nearest, "--size", "nvidia"), Err("perftest-no-cuda"));
+        assert_eq!(arguments(Gpu::Index(2), all, "nvidia"), Err(ErrorCode::UnknownGpu));
+        assert_eq!(arguments(Gpu::Nearest, "--size", "nvidia"), Err(ErrorCode::PerftestNoCuda));
     }
 }

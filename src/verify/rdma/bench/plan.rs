@@ -8,7 +8,7 @@ use super::side::Side;
 use super::{Here, Request, Role, Stop, Stopped, address};
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
-use crate::stack::{Error, Finding, Status};
+use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
 use crate::verify::rdma::causes::Causes;
 
 const DEFAULT_PORT: u16 = 18515;
@@ -158,7 +158,7 @@ fn with_port(mut part: Part, port: u16) -> Part {
 
 fn rdma_address(end: &End) -> Stopped<IpAddr> {
     let summary = format!("rdma_cm connects by IP address, and {} has none", end.name());
-    let finding = Finding::new(Status::Fail, "perftest.address", end.name(), summary);
+    let finding = Finding::new(Status::Fail, FindingId::PerftestAddress, end.name(), summary);
     Ok(end.address.ok_or_else(|| finding.fix("give its network interface an address, or leave out --rdma-cm"))?)
 }
 
@@ -166,7 +166,7 @@ fn on_host(stop: Stop, host: Option<&str>) -> Stop {
     let placed = |text: &str| format!("on {}: {text}", host.unwrap_or_default());
     match stop {
         Stop::Failed(finding) => Finding { summary: placed(&finding.summary), ..*finding }.into(),
-        Stop::Error(error) if error.code == "unknown-device" => {
+        Stop::Error(error) if error.code == ErrorCode::UnknownDevice => {
             Error { message: placed(&error.message), ..error }.into()
         }
         other => other,

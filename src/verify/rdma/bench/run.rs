@@ -8,10 +8,10 @@ use super::plan::{Part, Plan, Planner};
 use super::table::{self, BANDWIDTH, LATENCY, Row};
 use super::{Bench, End, Here, Request, Stopped, clock, pair, side};
 use crate::process::{self, Output};
-use crate::stack::{Error, Finding, Status};
+use crate::stack::{Error, Finding, FindingId, Status};
 use crate::verify::rdma::causes::Causes;
 
-const RESULT: &str = "perftest.result";
+const RESULT: FindingId = FindingId::PerftestResult;
 
 pub(super) fn measure(request: &Request, here: &Here, bench: &mut Bench) -> Stopped<()> {
     let causes = Causes::of(here.facts, here.matrix);
@@ -74,7 +74,7 @@ fn result(bench: &Bench, output: &Output) -> Finding {
             );
         }
         let finding =
-            Finding::new(Status::Fail, "perftest.failed", subject, "perftest ended without measuring anything");
+            Finding::new(Status::Fail, FindingId::PerftestFailed, subject, "perftest ended without measuring anything");
         return Finding { evidence: failure::last_words(output), ..finding };
     };
     let share = |rate: f64| format!(", {:.0}% of the line rate of {rate} Gb/s", 100.0 * value / rate);

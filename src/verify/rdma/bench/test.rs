@@ -1,23 +1,77 @@
 //! What to measure, as perftest's arguments.
 
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
+
 use super::Gpu;
-use crate::stack::{Error, Result, word_enum};
+use crate::stack::{Error, ErrorCode, Result, parse_keyword};
 
 const ATOMIC_BYTES: u64 = 8;
 
-word_enum! {
-    Operation, "operation" {
-        Write = "write",
-        Read = "read",
-        Send = "send",
-        Atomic = "atomic",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Operation {
+    Write,
+    Read,
+    Send,
+    Atomic,
+}
+
+impl FromStr for Operation {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("operation", text)
     }
 }
 
-word_enum! {
-    Measure, "measure" {
-        Bandwidth = "bandwidth",
-        Latency = "latency",
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Measure {
+    Bandwidth,
+    Latency,
+}
+
+impl FromStr for Measure {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("measure", text)
     }
 }
 
@@ -60,7 +114,7 @@ impl Test {
 
     /// Refuses what perftest would, before a far end is started for it.
     pub(super) fn check(&self) -> Result<()> {
-        let refuse = |message: &str, hint: &str| Err(Error::input("usage", message).hint(hint));
+        let refuse = |message: &str, hint: &str| Err(Error::new(ErrorCode::Usage, message).hint(hint));
         if self.operation == Operation::Atomic
             && (self.all_sizes || self.bytes.is_some_and(|bytes| bytes != ATOMIC_BYTES))
         {

@@ -1,16 +1,16 @@
 //! This user's configuration, store and variables.
 
 use std::env;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Once;
 
-use super::output::note;
 use crate::host::{self, Facts, Root, Scope, Variables};
 use crate::matrix::Matrix;
 use crate::plan::MANIFEST_FILE;
 use crate::recipe::Recipes;
 use crate::stack::document::is_toml;
-use crate::stack::{Error, Finding, Result};
+use crate::stack::{Error, ErrorCode, Finding, Result};
 use crate::store::{EnvName, Generation, SearchPaths, Store};
 use crate::switch;
 
@@ -60,7 +60,7 @@ impl Context {
 
     pub fn store(&self) -> Result<Store> {
         let missing = || {
-            Error::input("no-home", "there is no place for the store: neither HOME nor GPUENV_HOME is set")
+            Error::new(ErrorCode::NoHome, "there is no place for the store: neither HOME nor GPUENV_HOME is set")
                 .hint("set GPUENV_HOME to a directory")
         };
         Store::open(self.store.clone().ok_or_else(missing)?)
@@ -99,10 +99,8 @@ impl Context {
     pub fn activated(&self, name: &str, paths: &SearchPaths) -> Result<Variables> {
         let is_not_text = |name: &&&str| matches!(env::var(name), Err(env::VarError::NotUnicode(_)));
         match paths.prepend.keys().find(is_not_text) {
-            Some(variable) => {
-                Err(Error::input("not-utf8", format!("{variable} is not UTF-8 text"))
-                    .hint("take the odd entry out of it"))
-            }
+            Some(variable) => Err(Error::new(ErrorCode::NotUtf8, format!("{variable} is not UTF-8 text"))
+                .hint("take the odd entry out of it")),
             None => Ok(switch::activate(&own_variables(), name, paths)),
         }
     }
@@ -117,6 +115,12 @@ impl Context {
         }
         Ok(switch::after_switch(&store.current_link(), &store.existing(name)?.contents, &variables))
     }
+}
+
+/// Writes a warning or a line of progress to standard error.
+pub fn note(text: &str) {
+    // There is nowhere left to say that this failed.
+    let _ = writeln!(anstream::stderr(), "{text}");
 }
 
 /// A service account often inherits the `HOME` of whoever started it. That gets a warning, and stops no command.

@@ -1,10 +1,10 @@
-//! The smallest change of one version that mends a broken rule.
+//! The smallest change of one version that fixes a broken rule.
 
-use super::judge::Breach;
+use super::judge::Violation;
 use super::{Matrix, Rule, Strength};
 use crate::stack::{GpuKind, Key, Stack, Version};
 
-pub struct Mend<'a> {
+pub struct Adjustment<'a> {
     pub key: Key,
     pub version: Version,
     /// The caution that the change brings, where no version is free of one.
@@ -12,18 +12,18 @@ pub struct Mend<'a> {
 }
 
 impl Matrix {
-    /// One change for each version that the rule compares, where one mends it and breaks no required rule.
+    /// One change for each version that the rule compares, where one fixes it and breaks no required rule.
     /// Those that bring no caution come first, and among them those that leave the driver and OFED alone.
-    pub(super) fn mends(&self, rule: &Rule, stack: &Stack, gpus: &[GpuKind]) -> Vec<Mend<'_>> {
-        let before = self.breaches(stack, gpus);
+    pub(super) fn adjustments(&self, rule: &Rule, stack: &Stack, gpus: &[GpuKind]) -> Vec<Adjustment<'_>> {
+        let before = self.violations(stack, gpus);
         let attempt = |key, version: Version| {
             let mut changed = stack.clone();
             changed.set(key, version.clone());
-            let after = self.breaches(&changed, gpus);
-            let worst = after.iter().map(|breach| breach.rule).find(|other| is_new(other, rule, &before));
-            let is_mended = after.iter().all(|breach| breach.rule.name != rule.name);
+            let after = self.violations(&changed, gpus);
+            let worst = after.iter().map(|violation| violation.rule).find(|other| is_new(other, rule, &before));
+            let is_fixed = after.iter().all(|violation| violation.rule.name != rule.name);
             let is_better = worst.is_none_or(|other| other.strength < rule.strength);
-            (is_mended && is_better).then_some(Mend { key, version, brings: worst })
+            (is_fixed && is_better).then_some(Adjustment { key, version, brings: worst })
         };
         let best = |key| {
             let mut found =
@@ -32,20 +32,23 @@ impl Matrix {
             if nearest.brings.is_none() {
                 return Some(nearest);
             }
-            Some(found.find(|mend| mend.brings.is_none()).unwrap_or(nearest))
+            Some(found.find(|adjustment| adjustment.brings.is_none()).unwrap_or(nearest))
         };
         let can_be_chosen = |key: &Key| key.component().is_some() || matches!(key, Key::Gcc | Key::Clang | Key::Gdrdrv);
-        let mut mends: Vec<Mend> = rule.compared().into_iter().filter(can_be_chosen).filter_map(best).collect();
-        let is_of_system = |key| matches!(key, Key::Driver | Key::Ofed | Key::DocaOfed);
+        let mut adjustments: Vec<Adjustment> =
+            rule.compared().into_iter().filter(can_be_chosen).filter_map(best).collect();
+        let is_of_system = |key| matches!(key, Key::DRIVER | Key::OFED | Key::DOCA_OFED);
         let is_needed = |key| rule.need.keys().any(|needed| needed == key);
-        mends.sort_by_key(|mend| (mend.brings.is_some(), is_of_system(mend.key), !is_needed(mend.key)));
-        mends
+        adjustments.sort_by_key(|adjustment| {
+            (adjustment.brings.is_some(), is_of_system(adjustment.key), !is_needed(adjustment.key))
+        });
+        adjustments
     }
 
     /// The other values of `key`, nearest first, and the newer of two that are as near.
     fn by_distance(&self, rule: &Rule, key: Key, now: &Version) -> impl Iterator<Item = Version> {
         let mut values = self.known(key);
-        if key == Key::Driver {
+        if key == Key::DRIVER {
             // Drivers are listed by branch, and a floor can lie within one.
             values.retain(|branch| !rule.bounds(key).any(|floor| floor.starts_with(branch)));
             values.extend(rule.bounds(key).cloned());
@@ -62,10 +65,10 @@ impl Matrix {
 }
 
 /// Whether a change brought this trouble. One that was there keeps its finding id, though another rule may now raise it.
-fn is_new(rule: &Rule, being_mended: &Rule, before: &[Breach]) -> bool {
+fn is_new(rule: &Rule, being_fixed: &Rule, before: &[Violation]) -> bool {
     let is_same = |earlier: &Rule| {
         let same_trouble = earlier.finding == rule.finding && earlier.strength >= rule.strength;
-        earlier.name == rule.name || (same_trouble && rule.finding != being_mended.finding)
+        earlier.name == rule.name || (same_trouble && rule.finding != being_fixed.finding)
     };
-    rule.strength > Strength::Suggested && !before.iter().any(|breach| is_same(breach.rule))
+    rule.strength > Strength::Suggested && !before.iter().any(|violation| is_same(violation.rule))
 }

@@ -1,0 +1,86 @@
+//! The id of a finding. `build.rs` generates one variant for each page in `matrix/findings/`. `Other` holds any
+//! other id, such as one from a site's rule or from a newer gpuenv's report.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use strum::IntoEnumIterator;
+
+use super::intern;
+
+include!(concat!(env!("OUT_DIR"), "/finding_id.rs"));
+
+impl FindingId {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    /// The part before the dot, such as `driver` in `driver.missing`.
+    pub fn area(self) -> &'static str {
+        self.as_str().split('.').next().unwrap_or_default()
+    }
+}
+
+/// Letter case and surrounding spaces make no difference.
+impl From<&str> for FindingId {
+    fn from(text: &str) -> Self {
+        static BY_NAME: LazyLock<HashMap<&str, FindingId>> =
+            LazyLock::new(|| FindingId::iter().map(|id| (id.as_str(), id)).collect());
+        let text = text.trim().to_ascii_lowercase();
+        BY_NAME.get(text.as_str()).copied().unwrap_or_else(|| Self::Other(intern(&text)))
+    }
+}
+
+impl FromStr for FindingId {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(text.into())
+    }
+}
+
+/// Alphabetical.
+impl Ord for FindingId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.as_str().cmp(other.as_str())
+    }
+}
+
+impl PartialOrd for FindingId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Display for FindingId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for FindingId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl JsonSchema for FindingId {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "FindingId".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        String::json_schema(generator)
+    }
+}
