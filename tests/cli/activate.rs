@@ -57,12 +57,10 @@ impl Awkward {
         assert_eq!(lines[1..3], [self.cuda_home("a"), "12.2.2".to_owned()]);
         assert_eq!(lines[3], lines[4], "activating twice adds nothing");
         assert_eq!(lines[5..7], [self.cuda_home("b"), "12.4.1".to_owned()]);
-        assert!(
-            lines[7..10]
-                .iter()
-                .flat_map(|list| list.split(':'))
-                .all(|entry| !entry.is_empty() && !entry.starts_with(&self.cuda_home("a")))
-        );
+        for entry in lines[7..10].iter().flat_map(|list| list.split(':')) {
+            assert!(!entry.is_empty(), "a search path has an empty entry: {lines:?}");
+            assert!(!entry.starts_with(&self.cuda_home("a")), "{entry} is left from the first environment");
+        }
         assert_eq!(lines[0], lines[10], "deactivating restores every variable");
         self.check_saved_script(shell);
     }
@@ -104,7 +102,8 @@ impl Awkward {
         let collect = "gpuenv remove a >/dev/null; gpuenv gc --older-than 0s >/dev/null";
         let script = format!("gpuenv env a --shell {shell} >saved; {collect}; source ./saved 2>&1 || echo $CUDA_HOME");
         let lines = self.lines(shell, &script);
-        assert!(lines[0].contains("are gone") && lines[1] == "/old", "{lines:?}");
+        assert!(lines[0].contains("are gone"), "{lines:?}");
+        assert_eq!(lines[1], "/old", "{lines:?}");
     }
 }
 
@@ -189,6 +188,6 @@ fn the_rc_line_leaves_a_job_its_own_stack_and_works_before_the_first_install() {
 #[test]
 fn a_file_of_csh_is_left_alone() {
     let sandbox = Sandbox::new();
-    sandbox.run(&["env", "--add-to", ".tcshrc"]).exits(2).says("a file of csh");
+    sandbox.run(&["env", "--add-to", ".tcshrc"]).exits(2).stderr_has("a file of csh");
     assert!(!sandbox.path(".tcshrc").exists());
 }

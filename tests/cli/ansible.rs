@@ -23,15 +23,15 @@ fn preflight_from_a_checkout_names_the_bad_nodes_and_leaves_nothing_behind() {
         ["changed=0 unreachable=0 failed=0", "changed=0 unreachable=0 failed=1", "changed=0 unreachable=1 failed=0"]
     );
     let (_, last_task) = ran.stdout.rsplit_once("TASK [").unwrap();
-    assert!(
-        last_task.starts_with("Fleet summary") && last_task.contains("Verdict: FAIL (3 nodes: 1 failed, 1 without")
-    );
+    assert!(last_task.starts_with("Fleet summary"), "{last_task}");
+    assert!(last_task.contains("Verdict: FAIL (3 nodes: 1 failed, 1 without"), "{last_task}");
     // Ansible reports a broken pipe where ssh has given up before it was sent anything.
     assert!(["refused", "pipe"].iter().any(|cause| last_task.contains(cause)), "{last_task}");
-    ran.says("cuda.broken-link: ").says("[fix: ");
+    ran.stdout_has("cuda.broken-link: ").stdout_has("[fix: ");
 
     let nodes = roll_call(&cluster.sandbox.run(&["fleet", "--json", "gpuenv-preflight/reports.jsonl"]).json());
-    assert!(nodes[0].starts_with("broken fail cuda.broken-link") && !nodes[1].contains("fail"), "{nodes:?}");
+    assert!(nodes[0].starts_with("broken fail cuda.broken-link"), "{nodes:?}");
+    assert!(!nodes[1].contains("fail"), "{nodes:?}");
     assert_eq!(nodes[2], "unreachable fail fleet.no-report");
     assert!(cluster.sandbox.path("gpuenv-preflight/fleet.html").exists());
     assert_eq!([cluster.files("healthy"), cluster.files("broken")], [[Path::new("tmp")]; 2]);
@@ -44,7 +44,7 @@ fn the_installed_preflight_sums_up_even_when_every_node_fails_a_requirement() {
     cluster.install_collection();
     let variables = json!({ "gpuenv_require": ["gpus=99"] });
     let ran = cluster.play("gpuenv.cluster.preflight", variables, &["--limit", "healthy", "--check"]).exits(2);
-    ran.says("[fix: ").says("Verdict: FAIL (1 node: 1 failed)");
+    ran.stdout_has("[fix: ").stdout_has("Verdict: FAIL (1 node: 1 failed)");
     assert_eq!(cluster.files("healthy"), [Path::new("tmp")]);
 }
 
@@ -62,13 +62,13 @@ fn the_install_module_brings_up_a_system_once_and_passes_a_due_reboot_on() {
         Ran::of(ansible.env("LC_ALL", "C.UTF-8"))
     };
     let mut node = json!({ "versions": { "ofed": "24.10", "driver": "580" } });
-    install(node.clone(), &[]).exits(2).says("no checksum is known for MLNX_OFED");
+    install(node.clone(), &[]).exits(2).stdout_has("no checksum is known for MLNX_OFED");
     node["trust_unverified"] = json!(true);
-    install(node.clone(), &["--check"]).exits(0).says("| CHANGED");
+    install(node.clone(), &["--check"]).exits(0).stdout_has("| CHANGED");
     assert_eq!(chroot.calls(), "");
-    install(node.clone(), &[]).exits(0).says("| CHANGED").says("\n    \"reboot_required\": true");
+    install(node.clone(), &[]).exits(0).stdout_has("| CHANGED").stdout_has("\n    \"reboot_required\": true");
     assert!(chroot.calls().contains("payload modules 580."));
-    install(node, &[]).exits(0).says("| SUCCESS").says("\n    \"reboot_required\": true");
-    install(json!({ "features": ["ibgda"] }), &[]).exits(0).says("| CHANGED");
-    chroot.sh("cat /etc/modprobe.d/*gpuenv*").says("PeerMappingOverride=1");
+    install(node, &[]).exits(0).stdout_has("| SUCCESS").stdout_has("\n    \"reboot_required\": true");
+    install(json!({ "features": ["ibgda"] }), &[]).exits(0).stdout_has("| CHANGED");
+    chroot.sh("cat /etc/modprobe.d/*gpuenv*").stdout_has("PeerMappingOverride=1");
 }

@@ -78,13 +78,13 @@ fn each_fault_raises_its_own_finding_and_no_other() {
 fn a_broken_rule_shows_its_name_source_and_ways_out() {
     run("--driver 535.54.03 --cuda 13.0")
         .exits(1)
-        .says("[FAIL] CUDA 13 needs driver 580 or later")
-        .says("rule: cuda-13-driver-floor")
-        .says("source: https://docs.nvidia.com/")
-        .says("fix: Use CUDA 12.2.2")
-        .says("or: Use driver 580")
-        .says("cuda-compat")
-        .says("not checked without --gcc (cuda.compiler)");
+        .stdout_has("[FAIL] CUDA 13 needs driver 580 or later")
+        .stdout_has("rule: cuda-13-driver-floor")
+        .stdout_has("source: https://docs.nvidia.com/")
+        .stdout_has("fix: Use CUDA 12.2.2")
+        .stdout_has("or: Use driver 580")
+        .stdout_has("cuda-compat")
+        .stdout_has("not checked without --gcc (cuda.compiler)");
 }
 
 #[test]
@@ -147,10 +147,10 @@ fn what_is_typed_stands_for_the_newest_release_in_it() {
 fn a_version_newer_than_the_matrix_is_neither_a_failure_nor_ok() {
     for line in ["--cuda 99.0 --driver 580 --gcc 30", "--nccl >9", "--driver 999.1 --cuda 12.4", "--gpu sm_990"] {
         check(&format!("{line} --strict")).exits(1);
-        let ran = check(line).exits(0).says("is not known to the matrix");
+        let ran = check(line).exits(0).stdout_has("is not known to the matrix");
         assert_eq!(ran.json()["status"], "skip", "{line}");
     }
-    run("--cuda 99.0 --driver 580").says("Verdict: SKIP");
+    run("--cuda 99.0 --driver 580").stdout_has("Verdict: SKIP");
 }
 
 #[test]
@@ -167,6 +167,6 @@ fn bad_input_names_the_cause_and_the_next_step() {
         ("--given cuda=12", "a flag of its own"),
         ("--strict", "nothing to check"),
     ] {
-        run(line).exits(2).says(text);
+        run(line).exits(2).stderr_has(text);
     }
 }

@@ -41,11 +41,15 @@ fn a_healthy_node_fits_one_screen_and_ends_with_the_verdict() {
     let tree = healthy(8);
     add_toolkit(&tree, "11.8", 11080);
     add_toolkit(&tree, "12.4", 12040);
-    let ran = tree.run(&["doctor"]).exits(0).says("8 x NVIDIA H100 80GB HBM3, sm_90").says("550.90.07, open modules");
-    let text = ran.says("12.4 in /usr/local/cuda-12.4").says("11.8 in /usr/local/cuda-11.8").stdout;
+    let ran = tree
+        .run(&["doctor"])
+        .exits(0)
+        .stdout_has("8 x NVIDIA H100 80GB HBM3, sm_90")
+        .stdout_has("550.90.07, open modules");
+    let text = ran.stdout_has("12.4 in /usr/local/cuda-12.4").stdout_has("11.8 in /usr/local/cuda-11.8").stdout;
     assert!(text.lines().count() <= 24, "{text}");
     assert!(text.lines().last().unwrap().starts_with("Verdict: OK"), "{text}");
-    tree.run(&["doctor", "--verbose"]).says("[OK]   the libraries and the loaded module are both 550.90.07");
+    tree.run(&["doctor", "--verbose"]).stdout_has("[OK]   the libraries and the loaded module are both 550.90.07");
 }
 
 #[test]
@@ -97,7 +101,7 @@ fn a_small_shm_is_named_with_the_fix_for_its_place() {
 fn a_driver_newer_than_the_matrix_is_not_known_and_no_error() {
     let tree = Tree::with_gpus(H100, 1, "995.10.01");
     assert_eq!(tree.raised(), NOTHING);
-    tree.run(&["doctor"]).says("995.10.01 is not known");
+    tree.run(&["doctor"]).stdout_has("995.10.01 is not known");
 }
 
 #[test]

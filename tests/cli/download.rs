@@ -45,7 +45,7 @@ fn a_stalled_download_is_given_up_and_resumed() {
     let (sandbox, server) =
         served(|request, file| if request.earlier == 0 { Reply::Stall(file, 1000) } else { Reply::File(file) });
     let mut install = sandbox.fenced("install", "--cuda 12.4.1 --from vendor");
-    Ran::of(install.env("GPUENV_HTTP_TIMEOUT", "soon")).exits(2).says("GPUENV_HTTP_TIMEOUT").says("90s");
+    Ran::of(install.env("GPUENV_HTTP_TIMEOUT", "soon")).exits(2).stderr_has("GPUENV_HTTP_TIMEOUT").stderr_has("90s");
     installs(&sandbox, Ran::of(install.env("GPUENV_HTTP_TIMEOUT", "3s")));
     assert_eq!(server.downloads(), [0, 1000]);
 }
@@ -67,7 +67,12 @@ fn the_next_run_resumes_what_this_one_gave_up() {
         1..=4 => Reply::Status(503),
         _ => Reply::File(file),
     });
-    sandbox.fetch_cuda("").exits(3).says("503").says("4 times in a row").says("https://files.invalid/page");
+    sandbox
+        .fetch_cuda("")
+        .exits(3)
+        .stderr_has("503")
+        .stderr_has("4 times in a row")
+        .stderr_has("https://files.invalid/page");
     sandbox.assert_nothing_installed();
     installs(&sandbox, sandbox.fetch_cuda(""));
     assert_eq!(server.downloads(), [0, 1000, 1000, 1000, 1000, 1000]);
@@ -102,7 +107,7 @@ fn only_passing_errors_are_tried_again() {
     assert_eq!(server.downloads().len(), 4);
     let (sandbox, server) = served(|request, _| Reply::Status([404, 403, 401][request.earlier]));
     for (tries, status) in [(1, "404 Not Found"), (2, "403 Forbidden"), (3, "401 Unauthorized")] {
-        sandbox.fetch_cuda("").exits(3).says(status);
+        sandbox.fetch_cuda("").exits(3).stderr_has(status);
         assert_eq!(server.downloads().len(), tries);
     }
 }
@@ -111,8 +116,11 @@ fn only_passing_errors_are_tried_again() {
 fn a_wrong_checksum_is_refused_and_the_file_is_not_kept() {
     let (sandbox, _server) =
         served(|request, file| Reply::File(if request.earlier == 0 { toolkit("other") } else { file }));
-    let refused =
-        sandbox.fetch_cuda("--json").exits(3).says(&sha256(&toolkit("other"))).says(&sha256(&toolkit("served")));
+    let refused = sandbox
+        .fetch_cuda("--json")
+        .exits(3)
+        .stdout_has(&sha256(&toolkit("other")))
+        .stdout_has(&sha256(&toolkit("served")));
     assert_eq!(refused.json()["error"]["code"], "checksum");
     sandbox.assert_nothing_installed();
     assert_eq!((sandbox.names("store/cache/files"), sandbox.names("store/cache/partial")), (vec![], vec![]));
@@ -134,7 +142,11 @@ fn a_login_page_is_named_as_one_before_any_download() {
         _ => Reply::Redirect("/login".into()),
     });
     let sandbox = Sandbox::with_cuda_at(&format!("{}/cuda.tar.gz", server.url), None);
-    sandbox.fetch_cuda("--trust-unverified").exits(3).says("asks for a login").says("https://files.invalid/page");
+    sandbox
+        .fetch_cuda("--trust-unverified")
+        .exits(3)
+        .stderr_has("asks for a login")
+        .stderr_has("https://files.invalid/page");
     assert_eq!(server.downloads(), [0; 0]);
 }
 
@@ -143,7 +155,7 @@ fn a_login_page_that_poses_as_the_file_is_never_pinned() {
     let server = Server::start(|_| Reply::File(LOGIN_PAGE.into()));
     let sandbox = Sandbox::with_cuda_at(&format!("{}/cuda.tar.gz", server.url), None);
     let mut lock = sandbox.fenced("lock", "--cuda 12.4.1 --from vendor --trust-unverified");
-    Ran::of(&mut lock).exits(3).says("cuda.tar.gz is an HTML page").says("drop it into");
+    Ran::of(&mut lock).exits(3).stderr_has("cuda.tar.gz is an HTML page").stderr_has("drop it into");
     assert!(!sandbox.path("gpuenv.lock").exists());
 }
 
@@ -152,17 +164,17 @@ fn a_file_with_no_known_checksum_needs_one_or_consent_and_the_lock_pins_it() {
     let server = Server::start(|request| Reply::File(toolkit(if request.earlier < 3 { "served" } else { "swapped" })));
     let (url, hash) = (format!("{}/cuda.tar.gz", server.url), sha256(&toolkit("served")));
     let sandbox = Sandbox::with_cuda_at(&url, None);
-    sandbox.fetch_cuda("").exits(2).says("--sha256 cuda.tar.gz=HASH").says("--trust-unverified");
-    sandbox.fetch_cuda("--sha256 cuda.tar.gz=abc").exits(2).says("64 hexadecimal digits");
+    sandbox.fetch_cuda("").exits(2).stderr_has("--sha256 cuda.tar.gz=HASH").stderr_has("--trust-unverified");
+    sandbox.fetch_cuda("--sha256 cuda.tar.gz=abc").exits(2).stderr_has("64 hexadecimal digits");
     assert_eq!(server.downloads(), [0; 0]);
-    sandbox.fetch_cuda(&format!("--sha256 cuda.tar.gz={}", sha256(b""))).exits(3).says("wrong checksum");
+    sandbox.fetch_cuda(&format!("--sha256 cuda.tar.gz={}", sha256(b""))).exits(3).stderr_has("wrong checksum");
     installs(&sandbox, sandbox.fetch_cuda(&format!("--sha256 cuda.tar.gz={}", hash.to_uppercase())));
 
     let sandbox = Sandbox::with_cuda_at(&url, None);
     Ran::of(&mut sandbox.fenced("lock", "--cuda 12.4.1 --from vendor --trust-unverified")).exits(0);
     assert!(fs::read_to_string(sandbox.path("gpuenv.lock")).unwrap().contains(&hash));
     fs::remove_dir_all(sandbox.path("store")).unwrap();
-    sandbox.fetch("--locked --trust-unverified").exits(3).says("wrong checksum");
+    sandbox.fetch("--locked --trust-unverified").exits(3).stderr_has("wrong checksum");
 }
 
 #[test]

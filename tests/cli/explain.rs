@@ -44,7 +44,11 @@ fn the_cause_comes_with_its_line_ranks_hosts_and_fix() {
     assert_eq!(ran.json()["findings"][1]["cause"], "rdma.memlock");
     let details = &first(&ran)["details"];
     assert_eq!((&details["line"], &details["ranks"]), (&json!(4), &json!([8, 9, 17])));
-    explain(&log, &[]).exits(1).says("job.log:4: 8: gpu2").says("ranks 8-9, 17; hosts gpu2, gpu3").says("LimitMEMLOCK");
+    explain(&log, &[])
+        .exits(1)
+        .stdout_has("job.log:4: 8: gpu2")
+        .stdout_has("ranks 8-9, 17; hosts gpu2, gpu3")
+        .stdout_has("LimitMEMLOCK");
 }
 
 #[test]
@@ -66,8 +70,8 @@ fn an_unknown_log_is_never_ok_and_shows_its_first_error() {
     let log = "gpu1:5:6 [0] NCCL INFO NET/Plugin: Failed to find ncclNetPlugin_v9 symbol.\n0 errors so far\nKeyError: 'loss'\nAborted\n";
     let ran = explain(log, &["--json"]).exits(0);
     assert_eq!((&ran.json()["status"], &first(&ran)["id"]), (&json!("skip"), &json!("log.unknown")));
-    explain(log, &[]).says("job.log:3: KeyError").says("NO KNOWN CAUSE").says("job.log:1: harmless");
-    explain("", &[]).exits(0).says("the log is empty");
+    explain(log, &[]).stdout_has("job.log:3: KeyError").stdout_has("NO KNOWN CAUSE").stdout_has("job.log:1: harmless");
+    explain("", &[]).exits(0).stdout_has("the log is empty");
 }
 
 #[test]
@@ -76,8 +80,9 @@ fn damaged_text_and_huge_lines_hide_nothing() {
     log.extend(format!("{}{MEMLOCK} \x1b]0;title\x07{}", "x".repeat(300_000), "y".repeat(9000)).bytes());
     let ran = explain(&log, &["--json"]).exits(1);
     assert_eq!((&first(&ran)["id"], &first(&ran)["details"]["line"]), (&json!("rdma.memlock"), &json!(2)));
-    let text = explain(&log, &[]).says(MEMLOCK).stdout;
-    assert!(text.len() < 2000 && !text.contains(['\x1b', '\x07']), "{text}");
+    let text = explain(&log, &[]).stdout_has(MEMLOCK).stdout;
+    assert!(text.len() < 2000, "{text}");
+    assert!(!text.contains(['\x1b', '\x07']), "{text}");
 }
 
 #[test]
@@ -98,16 +103,16 @@ fn several_files_and_standard_input_are_one_job() {
     let piped = |args| Ran::of(sandbox.command(args).stdin(File::open(&second).unwrap()));
     let ran = piped(&["explain", "0.log", "-", "--json"]);
     assert_eq!((ran.ids("fail"), ran.ids("warn")), (vec!["rdma.memlock".into()], vec!["nccl.mixed".into()]));
-    piped(&["explain"]).exits(1).says("stdin:2:");
+    piped(&["explain"]).exits(1).stdout_has("stdin:2:");
 }
 
 #[test]
 fn a_wrong_argument_names_the_next_step() {
     let sandbox = Sandbox::new();
     sandbox.write("logs/a.log", "");
-    sandbox.run(&["explain", "driver.stubb"]).exits(2).says("did you mean `driver.stub`");
-    sandbox.run(&["explain", "logs"]).exits(2).says("logs is a directory");
-    sandbox.run(&["explain", "logs/a.log", "logs/b.log"]).exits(2).says("logs/b.log");
+    sandbox.run(&["explain", "driver.stubb"]).exits(2).stderr_has("did you mean `driver.stub`");
+    sandbox.run(&["explain", "logs"]).exits(2).stderr_has("logs is a directory");
+    sandbox.run(&["explain", "logs/a.log", "logs/b.log"]).exits(2).stderr_has("logs/b.log");
 }
 
 #[test]
@@ -121,13 +126,15 @@ fn a_site_adds_and_replaces_signatures() {
     };
     sandbox.write("job.log", "ls: /scratch: Stale file handle\nNo CUDA GPUs are available\n");
     let stale = "role = 'cause'\nanchors = ['stale file handle']";
-    overlay("stale", &format!("{stale}\npatterns = ['(?<value>/\\w+): Stale']")).exits(1).says("/scratch is gone");
+    overlay("stale", &format!("{stale}\npatterns = ['(?<value>/\\w+): Stale']"))
+        .exits(1)
+        .stdout_has("/scratch is gone");
     overlay("no-gpu-visible", "role = 'harmless'\nanchors = ['No CUDA GPUs']").exits(0);
     overlay("stale", &format!("{stale}\npatterns = ['(']"))
         .exits(2)
-        .says("site.toml: signature `stale` has a bad pattern");
-    overlay("stale", &format!("{stale}\nwith = ['nothing']")).exits(2).says("refers to `nothing`");
-    overlay("stale", "role = 'cause'\nanchors = ['--']").exits(2).says("needs `anchors`");
+        .stderr_has("site.toml: signature `stale` has a bad pattern");
+    overlay("stale", &format!("{stale}\nwith = ['nothing']")).exits(2).stderr_has("refers to `nothing`");
+    overlay("stale", "role = 'cause'\nanchors = ['--']").exits(2).stderr_has("needs `anchors`");
 }
 
 #[test]
@@ -149,7 +156,11 @@ fn here_confirms_refines_or_does_not_see_the_guess() {
 
 #[test]
 fn an_id_prints_its_page() {
-    Sandbox::new().run(&["explain", "Driver.Stub"]).exits(0).says("How it is detected").says("`LD_LIBRARY_PATH`");
+    Sandbox::new()
+        .run(&["explain", "Driver.Stub"])
+        .exits(0)
+        .stdout_has("How it is detected")
+        .stdout_has("`LD_LIBRARY_PATH`");
 }
 
 #[test]

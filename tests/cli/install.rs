@@ -64,9 +64,9 @@ fn a_store_path_with_spaces_works_or_is_refused_before_any_download() {
         Ran::of(sandbox.fenced("install", "--cuda 12.4.1 --from vendor").env("GPUENV_HOME", sandbox.path(store)))
     };
     sandbox.cuda_at(&url, Some(&toolkit("served")), "");
-    install("my store").exits(2).says("CUDA 12.4.1 from vendor does not work under a path with a space");
+    install("my store").exits(2).stderr_has("CUDA 12.4.1 from vendor does not work under a path with a space");
     sandbox.cuda_at(&url, Some(&toolkit("served")), "spaces = true");
-    install("my$store").exits(2).says("a path with `$`");
+    install("my$store").exits(2).stderr_has("a path with `$`");
     assert_eq!(server.downloads(), [0; 0]);
     install("my [st'ore] é").exits(0);
     let mut nvcc = sandbox.command(&["run", "nvcc"]);
@@ -83,6 +83,6 @@ fn a_wrong_recipe_is_refused_with_its_file_and_cause() {
     ] {
         let sandbox = Sandbox::new();
         sandbox.cuda_at("http://127.0.0.1:9/a.tgz", None, keys);
-        sandbox.fetch_cuda("").exits(2).says("site/recipes/cuda.toml:").says(cause);
+        sandbox.fetch_cuda("").exits(2).stderr_has("site/recipes/cuda.toml:").stderr_has(cause);
     }
 }

@@ -31,14 +31,14 @@ fn a_manifest_as_people_type_it_plans_like_a_clean_one() {
 
 #[test]
 fn a_wrong_manifest_is_refused_with_its_line_and_cause() {
-    planned("cuda = '12'\nncl = '2.20'").exits(2).says("gpuenv.toml:2: unknown key `ncl`; did you mean `nccl`?");
-    planned("\ncuda = 12.2.2").exits(2).says("gpuenv.toml:2").says("go in quotes");
-    planned("name = 'x'\ncuda = 'twelve'").exits(2).says("gpuenv.toml:2: cuda: `twelve` is not a version");
-    planned("name = '../x'\ncuda = '12'").exits(2).says("cannot name an environment");
-    planned(b"\xff\xfec\0u\0").exits(2).says("is not UTF-8");
-    planned("format = 2\ncuda = '12'").exits(2).says("newer-format");
-    planned(format!("cuda = {}", "[".repeat(100_000))).exits(2).says("gpuenv.toml:1");
-    planned("").exits(2).says("nothing is asked for");
+    planned("cuda = '12'\nncl = '2.20'").exits(2).stdout_has("gpuenv.toml:2: unknown key `ncl`; did you mean `nccl`?");
+    planned("\ncuda = 12.2.2").exits(2).stdout_has("gpuenv.toml:2").stdout_has("go in quotes");
+    planned("name = 'x'\ncuda = 'twelve'").exits(2).stdout_has("gpuenv.toml:2: cuda: `twelve` is not a version");
+    planned("name = '../x'\ncuda = '12'").exits(2).stdout_has("cannot name an environment");
+    planned(b"\xff\xfec\0u\0").exits(2).stdout_has("is not UTF-8");
+    planned("format = 2\ncuda = '12'").exits(2).stdout_has("newer-format");
+    planned(format!("cuda = {}", "[".repeat(100_000))).exits(2).stdout_has("gpuenv.toml:1");
+    planned("").exits(2).stdout_has("nothing is asked for");
 }
 
 #[test]
@@ -85,17 +85,17 @@ fn locked_reproduces_the_lock_although_something_newer_fits() {
 #[test]
 fn locked_refuses_with_the_difference() {
     let sandbox = Sandbox::with_stand_ins();
-    sandbox.install(&["--locked"]).exits(2).says("there is no gpuenv.lock");
+    sandbox.install(&["--locked"]).exits(2).stdout_has("there is no gpuenv.lock");
     sandbox.write("gpuenv.toml", "cuda = '12.2'");
     lock(&sandbox, &[]).exits(0);
     sandbox.write("gpuenv.toml", "cuda = '12.4'");
-    sandbox.install(&["--locked"]).exits(2).says("cuda: 12.4 is asked for, and the lock was made for 12.2");
+    sandbox.install(&["--locked"]).exits(2).stdout_has("cuda: 12.4 is asked for, and the lock was made for 12.2");
     sandbox.write("gpuenv.toml", "cuda = '12.2'");
     Ran::of(&mut sandbox.command(&["plan", "--locked", "--from", "vendor", "--driver", "470"]))
         .exits(1)
-        .says("cuda.driver-too-old");
+        .stdout_has("cuda.driver-too-old");
     sandbox.stand_in("cuda", "bin/other", &["12.2.2"], "");
-    sandbox.install(&["--locked"]).exits(3).says("wrong checksum");
+    sandbox.install(&["--locked"]).exits(3).stdout_has("wrong checksum");
     assert_eq!(sandbox.names("store/envs"), [""; 0]);
 }
 
@@ -105,12 +105,12 @@ fn a_damaged_or_newer_lock_is_refused_and_left_alone() {
     lock(&sandbox, &["--cuda", "12.2"]).exits(0);
     let text = fs::read_to_string(sandbox.path("gpuenv.lock")).unwrap();
     sandbox.write("gpuenv.lock", text.replace("file = \"cuda", "file = \"../cuda"));
-    sandbox.install(&["--locked"]).exits(2).says("is not a file's name");
+    sandbox.install(&["--locked"]).exits(2).stdout_has("is not a file's name");
     sandbox.write("gpuenv.lock", &text[..text.find("[[package]]").unwrap()]);
-    sandbox.install(&["--locked"]).exits(2).says("it asks for cuda, and has no package of it");
+    sandbox.install(&["--locked"]).exits(2).stdout_has("it asks for cuda, and has no package of it");
     let newer = text.replace("format = 1", "format = 2");
     sandbox.write("gpuenv.lock", &newer);
-    lock(&sandbox, &["--cuda", "12.4", "--upgrade"]).exits(2).says("newer-format");
+    lock(&sandbox, &["--cuda", "12.4", "--upgrade"]).exits(2).stdout_has("newer-format");
     assert_eq!(fs::read_to_string(sandbox.path("gpuenv.lock")).unwrap(), newer);
 }
 
@@ -132,7 +132,7 @@ fn every_gpu_of_a_manifest_counts() {
         planned("cuda = '12.2'\ngcc = 11\ngpu = 'V100, H100'").exits(0).json()["target"]["gpus"],
         serde_json::json!(["7.0", "9.0"])
     );
-    planned("cuda = '12.2'\ngpu = 'V100 H100'").exits(2).says("more than one GPU");
+    planned("cuda = '12.2'\ngpu = 'V100 H100'").exits(2).stdout_has("more than one GPU");
 }
 
 #[test]
@@ -144,14 +144,14 @@ fn a_lock_that_has_lost_a_needed_package_is_refused() {
         "gpuenv.lock",
         [&text[..text.find("[[package]]").unwrap()], &text[text.rfind("[[package]]").unwrap()..]].concat(),
     );
-    sandbox.install(&["--locked"]).exits(2).says("nccl needs cuda, which the lock lacks");
+    sandbox.install(&["--locked"]).exits(2).stdout_has("nccl needs cuda, which the lock lacks");
 }
 
 #[test]
 fn version_flags_keep_the_manifests_machine() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.write("gpuenv.toml", "cuda = '12.2'\ndriver = '535'");
-    sandbox.run(&["plan", "--cuda", "13.0", "--fresh"]).exits(1).says("cuda.driver-too-old");
+    sandbox.run(&["plan", "--cuda", "13.0", "--fresh"]).exits(1).stdout_has("cuda.driver-too-old");
 }
 
 #[test]
@@ -172,5 +172,5 @@ fn a_lock_is_refused_for_a_gpu_that_its_builds_do_not_serve() {
     lock(&sandbox, &["--cuda", "12.2.2", "--nccl", "2.20.5"]).exits(0);
     let plan = |gpu| sandbox.run(&["plan", "--locked", "--driver", "580", "--gcc", "11", "--gpu", gpu]);
     plan("sm_86").exits(0);
-    plan("h100").exits(2).says("for sm_80, which sm_90 cannot run");
+    plan("h100").exits(2).stderr_has("for sm_80, which sm_90 cannot run");
 }

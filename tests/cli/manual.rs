@@ -174,11 +174,11 @@ fn a_store_of_the_first_format_still_opens() {
         (&listed["environments"][0]["stack"]["nccl"], &listed["environments"][0]["current"]),
         (&"2.20.5".into(), &true.into())
     );
-    sandbox.run(&["run", "sh", "-c", "nvcc; cat $NCCL_HOME/lib/libnccl.so"]).exits(0).says("12.2.2\nedited");
+    sandbox.run(&["run", "sh", "-c", "nvcc; cat $NCCL_HOME/lib/libnccl.so"]).exits(0).stdout_has("12.2.2\nedited");
     assert_eq!(sandbox.run(&["gc", "--older-than", "0s", "--json"]).exits(0).json()["changed"], false);
-    sandbox.run(&["rollback", "--force"]).exits(0).says("to CUDA 12.2.2.");
+    sandbox.run(&["rollback", "--force"]).exits(0).stdout_has("to CUDA 12.2.2.");
     sandbox.write("store/store.json", "{\"format\": 2}");
-    sandbox.run(&["gc"]).exits(2).says("has format 2");
+    sandbox.run(&["gc"]).exits(2).stderr_has("has format 2");
 }
 
 /// These samples are frozen too. A later release may add to what it prints, and must keep every field.
@@ -214,8 +214,8 @@ fn overlays_of_the_first_format_still_load() {
     let with_site =
         |args: &[&str]| Ran::of(sandbox.command(args).env("GPUENV_SITE", repository("tests/samples/site-1")));
     sandbox.write("job.log", "ls: /scratch/a: Stale file handle\n");
-    with_site(&["explain", "job.log"]).exits(1).says("/scratch/a is no longer mounted");
-    with_site(&["explain", "site.scratch"]).exits(0).says("The scratch file system is stale");
+    with_site(&["explain", "job.log"]).exits(1).stdout_has("/scratch/a is no longer mounted");
+    with_site(&["explain", "site.scratch"]).exits(0).stdout_has("The scratch file system is stale");
     assert_eq!(with_site(&["verify", "rdma", "--json"]).json()["kind"], "verify");
 }
 
@@ -232,6 +232,6 @@ fn the_guide_to_adding_a_release_works() {
     sandbox
         .run(&["plan", "--nccl", "2.99", "--gpu", "a100", "--driver", "580", "--gcc", "12"])
         .exits(0)
-        .says("2.99.1")
-        .says("hangs on our A100");
+        .stdout_has("2.99.1")
+        .stdout_has("hangs on our A100");
 }

@@ -28,7 +28,7 @@ fn the_compatibility_page_is_current() {
 
 #[test]
 fn a_row_shows_what_goes_with_the_release() {
-    let text = Sandbox::new().run(&["matrix", "NVSHMEM"]).exits(0).says("nvshmem-from-volta: https://").stdout;
+    let text = Sandbox::new().run(&["matrix", "NVSHMEM"]).exits(0).stdout_has("nvshmem-from-volta: https://").stdout;
     let row = text.lines().find(|line| line.starts_with("2.9.0")).unwrap();
     for cell in ["7.0-9.0 (7.0+)", "12.2-12.3", "2.19-2.21", "4.0-4.1"] {
         assert!(row.contains(cell), "{row}");
@@ -50,15 +50,15 @@ fn json_tells_what_works_from_what_fits() {
 #[test]
 fn the_overview_leads_to_each_table() {
     let sandbox = Sandbox::new();
-    sandbox.run(&["matrix"]).exits(0).says("doca-ofed").says("NVSHMEM 2.9 is usually run with");
-    sandbox.run(&["matrix", "gpus"]).exits(0).says("H200");
-    sandbox.run(&["matrix", "nvshem"]).exits(2).says("did you mean `nvshmem`");
+    sandbox.run(&["matrix"]).exits(0).stdout_has("doca-ofed").stdout_has("NVSHMEM 2.9 is usually run with");
+    sandbox.run(&["matrix", "gpus"]).exits(0).stdout_has("H200");
+    sandbox.run(&["matrix", "nvshem"]).exits(2).stderr_has("did you mean `nvshmem`");
 }
 
 #[test]
 fn format_1_is_still_read() {
     let stack = ["check", "--json", "--cuda", "90", "--nccl", "9.20", "--driver", "580", "--gpu", "x900s"];
-    let ran = with_overlay(SAMPLE, &stack).exits(1).says("Use driver 900").says("Ask for the new image");
+    let ran = with_overlay(SAMPLE, &stack).exits(1).stdout_has("Use driver 900").stdout_has("Ask for the new image");
     assert_eq!(ran.json()["stack"], json!({ "cuda": "90.0.1", "nccl": "9.20.0", "driver": "580", "gpu": "30.0" }));
     with_overlay(SAMPLE, &[&stack[..], &["--given", "cuda-compat=90.0"]].concat()).exits(0);
 }
@@ -133,7 +133,7 @@ fn a_mistake_in_an_overlay_shows_file_line_and_cause() {
         ("[\"X900\", \"X900S\"]", "[]", "site.toml:33: `names` is empty"),
         ("format = 1\n", "", "missing field `format`"),
     ] {
-        with_overlay(&SAMPLE.replace(right, wrong), &["matrix"]).exits(2).says(message);
+        with_overlay(&SAMPLE.replace(right, wrong), &["matrix"]).exits(2).stderr_has(message);
     }
 }
 
@@ -142,7 +142,7 @@ fn a_rule_reads_versions_as_the_command_line_does() {
     for versions in ["2.20.5-1", "2.19-2.21"] {
         let fields = "name = 'a'\nfinding = 'site.bad'\nstrength = 'required'\nsummary = 's'\ncite = 'c'";
         let rule = format!("format = 1\n[[rule]]\n{fields}\nwhen.nccl = '{versions}'");
-        with_overlay(&rule, &["check", "--nccl", "2.20"]).exits(1).says("site.bad");
+        with_overlay(&rule, &["check", "--nccl", "2.20"]).exits(1).stdout_has("site.bad");
     }
 }
 
@@ -150,7 +150,7 @@ fn a_rule_reads_versions_as_the_command_line_does() {
 fn an_overlay_outside_its_directory_is_named() {
     let sandbox = Sandbox::new();
     sandbox.write("site/rules.toml", SAMPLE);
-    sandbox.run(&["matrix"]).exits(0).says("site/rules.toml is not read");
+    sandbox.run(&["matrix"]).exits(0).stderr_has("site/rules.toml is not read");
 }
 
 #[test]
@@ -162,6 +162,6 @@ fn a_newer_format_is_refused() {
 #[test]
 fn an_overlays_text_stays_text() {
     let overlay = SAMPLE.replace("A site build", "a|b <i>\\u001b[2J");
-    with_overlay(&overlay, &["matrix", "--markdown"]).says("| a\\|b \\<i\\> \\[2J |");
-    with_overlay(&overlay, &["matrix", "cuda"]).says("a|b <i> [2J");
+    with_overlay(&overlay, &["matrix", "--markdown"]).stdout_has("| a\\|b \\<i\\> \\[2J |");
+    with_overlay(&overlay, &["matrix", "cuda"]).stdout_has("a|b <i> [2J");
 }

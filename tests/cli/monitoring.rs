@@ -24,12 +24,12 @@ fn broken_node() -> Tree {
 #[test]
 fn nagios_has_its_own_exit_codes() {
     let nagios = |node: &Tree, more: &[&str]| node.run(&[&["doctor", "--format", "nagios"], more].concat());
-    nagios(&healthy_node(), &[]).exits(0).says("GPUENV OK - ").says(" | fail=0;;;0 warn=0;;;0 ");
-    nagios(&Tree::new(), &[]).exits(1).says("GPUENV WARNING - gpu.none: ");
-    nagios(&Tree::new(), &["--strict"]).exits(2).says("GPUENV CRITICAL - gpu.none: ");
-    nagios(&broken_node(), &[]).exits(2).says(&format!("GPUENV CRITICAL - {FAULT}: "));
+    nagios(&healthy_node(), &[]).exits(0).stdout_has("GPUENV OK - ").stdout_has(" | fail=0;;;0 warn=0;;;0 ");
+    nagios(&Tree::new(), &[]).exits(1).stdout_has("GPUENV WARNING - gpu.none: ");
+    nagios(&Tree::new(), &["--strict"]).exits(2).stdout_has("GPUENV CRITICAL - gpu.none: ");
+    nagios(&broken_node(), &[]).exits(2).stdout_has(&format!("GPUENV CRITICAL - {FAULT}: "));
     nagios(&broken_node(), &["--ignore", FAULT]).exits(0);
-    nagios(&Tree::new(), &["--require", "speed"]).exits(3).says("GPUENV UNKNOWN - ");
+    nagios(&Tree::new(), &["--require", "speed"]).exits(3).stdout_has("GPUENV UNKNOWN - ");
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn output_replaces_the_file_in_one_step() {
 
     write("new.prom").exits(1);
     assert_eq!(fs::metadata(node.sandbox.path("new.prom")).unwrap().permissions().mode() & 0o777, 0o644);
-    write("nowhere/gpuenv.prom").exits(3).says("could not write nowhere/gpuenv.prom");
+    write("nowhere/gpuenv.prom").exits(3).stderr_has("could not write nowhere/gpuenv.prom");
 }
 
 #[test]

@@ -42,7 +42,8 @@ fn nvshmem_2_9_brings_its_suggested_stack_in_build_order() {
         steps(&plan, "needs"),
         [json!([]), json!(["cuda"]), json!(["cuda"]), json!(["cuda", "nccl", "openmpi"])]
     );
-    assert!(picked(&plan, "cuda").starts_with("12.2") && picked(&plan, "openmpi").starts_with("4.1"));
+    assert!(picked(&plan, "cuda").starts_with("12.2"), "{plan}");
+    assert!(picked(&plan, "openmpi").starts_with("4.1"), "{plan}");
     assert!(["2.19", "2.20", "2.21"].contains(&&picked(&plan, "nccl")[..4]));
     assert_eq!((picked(&plan, "nvshmem"), &plan["steps"][3]["cuda_archs"]), ("2.9.0".to_owned(), &json!([80])));
     assert!(plan["steps"][0]["why"].as_str().unwrap().contains("suggested for NVSHMEM 2.9"));
@@ -58,7 +59,7 @@ fn a_new_gcc_moves_the_plan_off_the_suggestion_unless_an_older_one_is_beside_it(
     .exits(0);
     assert!(picked(&alone.json(), "cuda").starts_with("12.4"));
     assert_eq!(alone.ids("info"), ["stack.suggested"]);
-    alone.says("refuses a GCC newer than 12");
+    alone.stdout_has("refuses a GCC newer than 12");
     let beside = plan(&format!(
         "--nvshmem 2.9 --json --snapshot {}",
         snapshot(&sandbox, json!({ "compilers": [gcc(13, true), gcc(12, false)] }))
@@ -95,18 +96,21 @@ fn a_conflict_gives_the_rule_and_the_ways_out_in_a_few_lines() {
     let request = "--cuda 13.0 --driver 535 --gcc 11 --gpu h100 --fresh";
     let text = plan(request)
         .exits(1)
-        .says("needs driver 580")
-        .says("Use CUDA 12.x")
-        .says("Upgrade to driver 580")
-        .says("cuda-compat")
+        .stdout_has("needs driver 580")
+        .stdout_has("Use CUDA 12.x")
+        .stdout_has("Upgrade to driver 580")
+        .stdout_has("cuda-compat")
         .stdout;
     assert!(text.lines().count() <= 8, "{text}");
     assert_eq!(plan(&format!("{request} --json")).exits(1).ids("fail"), ["cuda.driver-too-old"]);
-    plan("--cuda 12.2 --gcc 13 --driver 580 --gpu h100 --fresh").exits(1).says("--cuda 12.4").says("Install GCC 12");
+    plan("--cuda 12.2 --gcc 13 --driver 580 --gpu h100 --fresh")
+        .exits(1)
+        .stdout_has("--cuda 12.4")
+        .stdout_has("Install GCC 12");
     plan("--cuda 13.0 --nccl 2.18 --from pip --gcc 11 --driver 580 --gpu h100")
         .exits(1)
-        .says("NCCL 2.18")
-        .says("not 13.0");
+        .stdout_has("NCCL 2.18")
+        .stdout_has("not 13.0");
 }
 
 #[test]
@@ -126,13 +130,13 @@ fn sources_and_options_shape_the_plan() {
 
 #[test]
 fn bad_requests_name_what_is_known() {
-    plan("--cuda 12.7").exits(2).says("12.6.3, 12.8.0");
-    plan("--cuda 11.0 --fresh").exits(2).says("there is no recipe for CUDA 11.0");
-    plan("--cuda 12.2 --from pip").exits(2).says("cannot be had from pip").says("conda");
-    plan("--nvshmem --with ibgd").exits(2).says("did you mean `ibgda`?");
-    plan("--openmpi --mpich").exits(2).says("one MPI");
-    plan("--cuda 12 --gpu h1000x").exits(2).says("not a known GPU");
-    plan("--cuda 12 --name ../x").exits(2).says("cannot name an environment");
+    plan("--cuda 12.7").exits(2).stderr_has("12.6.3, 12.8.0");
+    plan("--cuda 11.0 --fresh").exits(2).stderr_has("there is no recipe for CUDA 11.0");
+    plan("--cuda 12.2 --from pip").exits(2).stderr_has("cannot be had from pip").stderr_has("conda");
+    plan("--nvshmem --with ibgd").exits(2).stderr_has("did you mean `ibgda`?");
+    plan("--openmpi --mpich").exits(2).stderr_has("one MPI");
+    plan("--cuda 12 --gpu h1000x").exits(2).stderr_has("not a known GPU");
+    plan("--cuda 12 --name ../x").exits(2).stderr_has("cannot name an environment");
 }
 
 /// Each once sent the search through every combination of the other components.
@@ -141,15 +145,17 @@ fn a_conflict_among_many_components_is_found() {
     let others = "--ucx --gdrcopy --rdma-core --perftest --nccl-tests --gpu h100 --fresh";
     plan(&format!("--nvshmem 3.4 --mpich --from nvshmem=pip --driver 580 --gcc 12 {others}"))
         .exits(1)
-        .says("needs MPI openmpi");
+        .stdout_has("needs MPI openmpi");
     plan(&format!("--nvshmem 2.9 --nccl 2.30 --openmpi 5 --driver 535 --gcc 13 {others}"))
         .exits(0)
-        .says("stack.suggested");
+        .stdout_has("stack.suggested");
 }
 
 #[test]
 fn a_gpu_that_the_matrix_does_not_know_is_shown_as_not_checked() {
-    plan("--cuda 12.4 --gpu sm_130 --driver 550").exits(0).says("compute capability 13.0 is not known to the matrix");
+    plan("--cuda 12.4 --gpu sm_130 --driver 550")
+        .exits(0)
+        .stdout_has("compute capability 13.0 is not known to the matrix");
 }
 
 #[test]

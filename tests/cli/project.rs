@@ -34,8 +34,8 @@ impl Project<'_> {
     /// `run` and `env` refuse for this reason, and work again after the commands that they name.
     #[track_caller]
     fn is_refused_until_fixed(&self, reason: &str) {
-        self.run("env").exits(2).says(reason);
-        let refusal = self.run("run true").exits(125).says(reason).stderr;
+        self.run("env").exits(2).stderr_has(reason);
+        let refusal = self.run("run true").exits(125).stderr_has(reason).stderr;
         let fixes: Vec<&str> = refusal.split('`').filter_map(|part| part.strip_prefix("gpuenv ")).collect();
         assert!(!fixes.is_empty(), "{refusal}");
         fixes.into_iter().for_each(|fix| drop(self.run(fix).exits(0)));
@@ -47,7 +47,7 @@ impl Project<'_> {
 fn projects_with_no_name_have_an_environment_each_even_where_their_directories_are_namesakes() {
     let sandbox = Sandbox::with_stand_ins();
     let [a, b] = ["a/my app", "b/my app"].map(|directory| Project { sandbox: &sandbox, directory });
-    a.ask("cuda = '12.2'").run("install").exits(0).says("The environment my-app-");
+    a.ask("cuda = '12.2'").run("install").exits(0).stdout_has("The environment my-app-");
     b.ask("cuda = '12.4'").is_refused_until_fixed("is not installed");
     assert_eq!([a.nvcc(), b.nvcc()], ["12.2.2", "12.4.1"]);
     assert_eq!(b.run("run --env default nvcc").exits(0).stdout, "12.4.1\n");
@@ -55,14 +55,14 @@ fn projects_with_no_name_have_an_environment_each_even_where_their_directories_a
     // The first project's environment has become the current one.
     let home = b.run("env --json").exits(0).json()["variables"]["CUDA_HOME"].as_str().unwrap().to_owned();
     assert_eq!(Ran::of(&mut sandbox.program(format!("{home}/bin/nvcc"))).stdout, "12.4.1\n");
-    b.run("env --ignore-manifest").exits(0).says("/current/cuda");
-    b.run("env --rc").exits(0).says("/current/cuda");
+    b.run("env --ignore-manifest").exits(0).stdout_has("/current/cuda");
+    b.run("env --rc").exits(0).stdout_has("/current/cuda");
 
     fs::create_dir(sandbox.path("b/my app/src")).unwrap();
     std::os::unix::fs::symlink("b/my app", sandbox.path("link")).unwrap();
     assert_eq!(Project { sandbox: &sandbox, directory: "link/src" }.nvcc(), "12.4.1");
     let outside = Project { sandbox: &sandbox, directory: "" };
-    outside.run("install --manifest link/gpuenv.toml").exits(0).says("is up to date");
+    outside.run("install --manifest link/gpuenv.toml").exits(0).stdout_has("is up to date");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn the_environment_named_default_serves_a_project_with_no_name_only_while_it_mat
     let project = Project { sandbox: &sandbox, directory: "app" };
     assert_eq!(project.ask("cuda = '12.2'").nvcc(), "12.2.2");
     project.ask("cuda = '12.4'").is_refused_until_fixed("it asks for CUDA 12.4, and 12.2.2 is installed");
-    project.run("run --env default true").exits(125).says("which is used where no name is given");
+    project.run("run --env default true").exits(125).stderr_has("which is used where no name is given");
     assert_eq!([project.nvcc(), sandbox.nvcc("default")], ["12.4.1", "12.2.2"]);
 }
 
@@ -97,7 +97,7 @@ fn each_kind_of_change_to_the_manifest_is_refused_until_it_is_installed() {
         .ask("cuda = '12.4'\nfrom = 'pip'")
         .run("run true")
         .exits(125)
-        .says("does not allow CUDA 12.4.1 from vendor");
+        .stderr_has("does not allow CUDA 12.4.1 from vendor");
     // What is installed still meets these, and a flag that was given on top of the manifest still holds.
     assert_eq!(project.ask("# a comment\ncuda = '>=12'\nfrom = 'pip,vendor'").nvcc(), "12.4.1");
     project.run("install --with extra").exits(0);
@@ -124,7 +124,7 @@ fn a_lock_that_pins_something_else_is_refused_until_it_is_installed() {
     let lock = fs::read_to_string(sandbox.path("app/gpuenv.lock")).unwrap();
     let hash = lock.split('"').find(|word| word.len() == 64).unwrap();
     sandbox.write("app/gpuenv.lock", lock.replace(hash, &"0".repeat(64)));
-    project.run("run true").exits(125).says("from other files");
+    project.run("run true").exits(125).stderr_has("from other files");
 }
 
 #[test]
@@ -134,11 +134,11 @@ fn naming_the_project_s_environment_compares_it_too_and_naming_another_does_not(
     project.ask("name = 'dev'\ncuda = '12.2'").run("install").exits(0);
     project.run("install --name other").exits(0);
     project.ask("name = 'dev'\ncuda = '12.4'").run("install").exits(0);
-    project.run("rollback --force").exits(0).says("does not match");
-    project.run("run --env dev true").exits(125).says("does not match");
-    project.run("env dev").exits(2).says("does not match");
+    project.run("rollback --force").exits(0).stderr_has("does not match");
+    project.run("run --env dev true").exits(125).stderr_has("does not match");
+    project.run("env dev").exits(2).stderr_has("does not match");
     for flags in ["--env other", "--env dev --ignore-manifest"] {
         assert_eq!(project.run(&format!("run {flags} nvcc")).exits(0).stdout, "12.2.2\n");
     }
-    project.ask("cuda = ").run("run --env other true").exits(0).says("no manifest was compared");
+    project.ask("cuda = ").run("run --env other true").exits(0).stderr_has("no manifest was compared");
 }

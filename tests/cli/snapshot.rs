@@ -63,10 +63,11 @@ fn it_holds_only_the_settings_that_are_judged() {
     tree.write("/etc/nccl.conf", "NCCL_NOTE=sesame\nexport NCCL_DEBUG=sesame\nlogin sesame; NCCL_ALGO=Ring\n");
     tree.append("/proc/driver/nvidia/params", "TmpFilePath: \"/sesame\"\n");
     let (snapshot, report) = (tree.run(&["snapshot"]), tree.doctor());
-    assert!(!snapshot.stdout.contains("sesame") && !report.stdout.contains("sesame"), "{}", snapshot.stdout);
+    assert!(!snapshot.stdout.contains("sesame"), "{}", snapshot.stdout);
+    assert!(!report.stdout.contains("sesame"), "{}", report.stdout);
     assert_eq!(snapshot.json()["variables"]["NCCL_IB_GID_INDEX"], "1");
     assert_eq!(snapshot.json()["variables"]["NVCC_APPEND_FLAGS"], "-ccbin /usr/bin/g++ ...");
-    report.says("export NCCL_DEBUG");
+    report.stdout_has("export NCCL_DEBUG");
 }
 
 #[test]
@@ -74,7 +75,8 @@ fn redaction_hides_the_site_and_keeps_the_findings() {
     let tree = troubled();
     let (plain, redacted) = (tree.run(&["snapshot"]).stdout, tree.run(&["snapshot", "--redact"]).exits(0).stdout);
     for word in ["orca17", "lab.example", "kim", "/lee", "00e04c", "5edd", "e8eb:d303", "198.51.100.7"] {
-        assert!(plain.contains(word) && !redacted.contains(word), "{word} in {redacted}");
+        assert!(plain.contains(word), "no {word} in {plain}");
+        assert!(!redacted.contains(word), "{word} in {redacted}");
     }
     assert!(redacted.contains("/usr/lib/x86_64-linux-gnu/libcuda.so.550.107.02"));
     tree.sandbox.write("redacted.json", redacted);
@@ -106,7 +108,8 @@ fn a_name_in_any_input_that_a_site_words_is_redacted() {
     tree.write("/sys/class/infiniband/rxe0/ports/1/gid_attrs/ndevs/1", "zebra0\n");
     let (plain, redacted) = (tree.run(&["snapshot"]).stdout, tree.run(&["snapshot", "--redact"]).exits(0).stdout);
     for word in ["zebra", "10.1.2.3", "73519"] {
-        assert!(plain.contains(word) && !redacted.to_lowercase().contains(word), "{word} in {redacted}");
+        assert!(plain.contains(word), "no {word} in {plain}");
+        assert!(!redacted.to_lowercase().contains(word), "{word} in {redacted}");
     }
     tree.sandbox.write("redacted.json", redacted);
     assert_eq!(verdicts(&doctor_on(&tree.sandbox, "redacted.json").json()), verdicts(&tree.doctor().json()));
@@ -147,5 +150,5 @@ fn what_is_no_snapshot_is_refused() {
     assert_eq!(refused(&troubled().doctor().stdout), "bad-file");
     assert_eq!(refused(&whole.replacen("\"format\": 1", "\"format\": 2", 1)), "newer-format");
     sandbox.write("windows.json", format!("\u{feff}{}", whole.replace('\n', "\r\n")));
-    doctor_on(&sandbox, "windows.json").exits(1).says("driver.reboot-needed");
+    doctor_on(&sandbox, "windows.json").exits(1).stdout_has("driver.reboot-needed");
 }

@@ -20,7 +20,7 @@ fn shell(sandbox: &Sandbox, stack: (&str, &str), script: &str) -> Ran {
 /// With no GPU the program still starts, which proves that every library loads.
 fn builds_and_starts(stack: (&str, &str), nccl: &str) {
     let script = "nvcc -rdc=true -arch=sm_90 $PROGRAMS/put.cu -lnvshmem_host -lnvshmem_device -lnccl -lmpi; CUDA_VISIBLE_DEVICES= ./a.out";
-    shell(&Sandbox::new(), stack, script).exits(77).says(&format!("NCCL {nccl}"));
+    shell(&Sandbox::new(), stack, script).exits(77).stdout_has(&format!("NCCL {nccl}"));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn an_older_toolkit_compiles_beside_a_newer_glibc() {
     sandbox.write("a.cu", "#include <math.h>\n");
     for stack in [OLD, DEV] {
         shell(&sandbox, stack, "nvcc -isystem new -isystem maths -c a.cu").exits(0);
-        shell(&sandbox, stack, "! nvcc -isystem maths -c a.cu").exits(0).says("exception specification");
+        shell(&sandbox, stack, "! nvcc -isystem maths -c a.cu").exits(0).stderr_has("exception specification");
     }
 }
 
@@ -84,8 +84,8 @@ fn cmake_and_mpicc_find_each_toolkit() {
         );
         shell(&Sandbox::new(), stack, &script)
             .exits(0)
-            .says(&format!("rank 1 of 2, headers {headers}"))
-            .says("rank 0 of 1");
+            .stdout_has(&format!("rank 1 of 2, headers {headers}"))
+            .stdout_has("rank 0 of 1");
     }
 }
 
@@ -113,14 +113,14 @@ fn ranks_on_other_nodes_get_the_same_stack() {
 #[ignore = "needs a GPU, with CUDA, NCCL, Open MPI and NVSHMEM on the host"]
 fn on_gpu_an_environment_of_the_hosts_parts_runs_two_pes() {
     let sandbox = Sandbox::new();
-    sandbox.run(&["install", "--from", "host"]).exits(0).says("PE 0 of 2").says("PE 1 of 2");
+    sandbox.run(&["install", "--from", "host"]).exits(0).stdout_has("PE 0 of 2").stdout_has("PE 1 of 2");
     let script = format!(
         "nvcc -rdc=true -arch=native \"$0\" -lnvshmem_host -lnvshmem_device -lnccl -lmpi && {MPIRUN} -np 2 ./a.out"
     );
     Ran::of(sandbox.command(&["run", "sh", "-c", &script]).arg(repository("tests/programs/put.cu")))
         .exits(0)
-        .says("PE 0 of 2 got 1")
-        .says("PE 1 of 2 got 0");
+        .stdout_has("PE 0 of 2 got 1")
+        .stdout_has("PE 1 of 2 got 0");
 }
 
 #[test]

@@ -40,16 +40,20 @@ fn remove_only_unlinks_and_gc_waits_until_the_environment_has_long_been_gone() {
     sandbox.install(&["--cuda", "12.2", "--name", "dev"]).exits(0);
     let nvcc = fs::canonicalize(sandbox.path("store/envs/dev")).unwrap().join("cuda/bin/nvcc");
     let_two_months_pass(&sandbox);
-    sandbox.run(&["remove", "other"]).exits(2).says("there is no environment `other`");
-    sandbox.run(&["remove", "../envs/dev"]).exits(2).says("cannot name an environment");
+    sandbox.run(&["remove", "other"]).exits(2).stderr_has("there is no environment `other`");
+    sandbox.run(&["remove", "../envs/dev"]).exits(2).stderr_has("cannot name an environment");
     sandbox.run(&["remove", "dev", "--dry-run"]).exits(0);
     assert_eq!(sandbox.nvcc("dev"), "12.2.2");
     assert_eq!(sandbox.run(&["remove", "dev", "--json"]).exits(0).json()["changed"], true);
-    assert!(!sandbox.path("store/current").is_symlink() && sandbox.names("store/envs").is_empty());
-    assert!(!gc(&sandbox, &[]) && nvcc.exists());
+    assert!(!sandbox.path("store/current").is_symlink());
+    assert!(sandbox.names("store/envs").is_empty());
+    assert!(!gc(&sandbox, &[]), "gc freed a package that is too young");
+    assert!(nvcc.exists());
     let_two_months_pass(&sandbox);
-    assert!(gc(&sandbox, &["--dry-run"]) && nvcc.exists());
-    assert!(gc(&sandbox, &[]) && !gc(&sandbox, &[]));
+    assert!(gc(&sandbox, &["--dry-run"]));
+    assert!(nvcc.exists(), "a dry run deleted a package");
+    assert!(gc(&sandbox, &[]));
+    assert!(!gc(&sandbox, &[]), "a second gc found more to free");
     sandbox.assert_nothing_installed();
     assert_eq!(sandbox.names("store/retired"), [""; 0]);
 }
@@ -60,7 +64,7 @@ fn gc_keeps_the_last_two_generations_so_that_rollback_works() {
     for version in ["11.8", "12.2", "12.4"] {
         sandbox.install(&["--cuda", version]).exits(0);
     }
-    assert!(!gc(&sandbox, &[]));
+    assert!(!gc(&sandbox, &[]), "a second gc found more to free");
     assert!(gc(&sandbox, &["--older-than", "0s"]));
     assert_eq!(packages(&sandbox), ["cuda-12.2.2", "cuda-12.4.1"]);
     sandbox.run(&["rollback", "default"]).exits(0);
@@ -123,7 +127,7 @@ fn gc_clears_old_downloads_and_logs() {
     let_two_months_pass(&sandbox);
     assert_eq!((gc(&sandbox, &[]), counts()), (true, [0, 0]));
     assert_eq!(sandbox.nvcc("default"), "a");
-    sandbox.run(&["gc", "--older-than", "soon"]).exits(2).says("--older-than");
+    sandbox.run(&["gc", "--older-than", "soon"]).exits(2).stderr_has("--older-than");
 }
 
 #[test]
@@ -131,9 +135,9 @@ fn a_store_of_a_newer_format_is_left_alone() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--cuda", "12.2"]).exits(0);
     sandbox.write("store/store.json", "{\"format\": 2}");
-    sandbox.run(&["remove", "default"]).exits(2).says("format 2");
-    sandbox.run(&["gc", "--older-than", "0s"]).exits(2).says("format 2");
-    sandbox.install(&["--cuda", "12.4"]).exits(2).says("format 2");
+    sandbox.run(&["remove", "default"]).exits(2).stderr_has("format 2");
+    sandbox.run(&["gc", "--older-than", "0s"]).exits(2).stderr_has("format 2");
+    sandbox.install(&["--cuda", "12.4"]).exits(2).stdout_has("format 2");
     assert_eq!((packages(&sandbox), sandbox.names("store/envs")), (vec!["cuda-12.2.2".into()], vec!["default".into()]));
 }
 
@@ -165,7 +169,7 @@ fn gc_says_what_a_shorter_age_would_free() {
     sandbox.install(&["--cuda", "12.2"]).exits(0);
     assert_eq!(sandbox.run(&["gc", "--json"]).exits(0).json()["young_bytes"], 0);
     sandbox.run(&["remove", "default"]).exits(0);
-    sandbox.run(&["gc"]).exits(0).says("`gpuenv gc --older-than 0s` frees it");
+    sandbox.run(&["gc"]).exits(0).stdout_has("`gpuenv gc --older-than 0s` frees it");
     let promised = sandbox.run(&["gc", "--json"]).json()["young_bytes"].clone();
     assert_eq!(sandbox.run(&["gc", "--json", "--older-than", "0s"]).json()["bytes"], promised);
 }

@@ -41,7 +41,7 @@ pub fn toolkit(prefix: &Path, major: u32, minor: u32) {
 fn use_switches_and_a_dash_goes_back() {
     let sandbox = two_environments();
     assert_eq!(current_nvcc(&sandbox), "12.2.2", "an install becomes current only when nothing is");
-    sandbox.run(&["use", "-"]).exits(2).says("no previous choice");
+    sandbox.run(&["use", "-"]).exits(2).stderr_has("no previous choice");
     assert_eq!(switch(&sandbox, &["use", "b", "--dry-run"]).json()["changed"], true);
     assert_eq!(current_nvcc(&sandbox), "12.2.2");
     switch(&sandbox, &["use", "b"]);
@@ -49,8 +49,8 @@ fn use_switches_and_a_dash_goes_back() {
     assert_eq!(switch(&sandbox, &["use", "b"]).json()["changed"], false);
     assert_eq!(switch(&sandbox, &["use", "-"]).json()["after"], "a");
     assert_eq!(current_nvcc(&sandbox), "12.2.2");
-    sandbox.run(&["use", "../x"]).exits(2).says("cannot name an environment");
-    sandbox.run(&["use", "bb"]).exits(2).says("did you mean `b`?");
+    sandbox.run(&["use", "../x"]).exits(2).stderr_has("cannot name an environment");
+    sandbox.run(&["use", "bb"]).exits(2).stderr_has("did you mean `b`?");
 }
 
 #[test]
@@ -60,9 +60,10 @@ fn a_toolkit_replaces_only_cuda_and_is_refused_where_nccl_is_for_another_major()
     assert!(sandbox.run(&["use", "--cuda", "13.0", "--json"]).exits(1).ids("fail").contains(&"nccl.cuda".to_owned()));
     assert_eq!((current_nvcc(&sandbox), sandbox.names("store/envs").len()), ("12.2.2".to_owned(), 3));
     assert_eq!(switch(&sandbox, &["use", "--cuda", "12.4.1"]).json()["after"], "a+cuda-12.4");
-    assert!(current_nvcc(&sandbox) == "12.4.1" && sandbox.path("store/current/nccl/lib/libnccl.so").exists());
+    assert_eq!(current_nvcc(&sandbox), "12.4.1");
+    assert!(sandbox.path("store/current/nccl/lib/libnccl.so").exists());
     assert_eq!(switch(&sandbox, &["use", "--cuda", "12.2.2"]).json()["after"], "a");
-    sandbox.run(&["use", "--cuda", "10"]).exits(2).says("12.2.2, 12.4.1");
+    sandbox.run(&["use", "--cuda", "10"]).exits(2).stderr_has("12.2.2, 12.4.1");
 }
 
 #[test]
@@ -71,16 +72,20 @@ fn a_toolkit_that_gpuenv_did_not_install_is_listed_and_used_and_left_as_it_was()
     toolkit(&sandbox.path("my cuda"), 11, 3);
     let with_toolkit =
         |args: &[&str]| Ran::of(sandbox.command(args).env("CUDA_HOME", sandbox.path("my cuda"))).exits(0);
-    with_toolkit(&["list"]).says("11.3").says("my cuda");
-    with_toolkit(&["use", "--cuda", "11.3", "--force"]).says("cuda-11.3");
+    with_toolkit(&["list"]).stdout_has("11.3").stdout_has("my cuda");
+    with_toolkit(&["use", "--cuda", "11.3", "--force"]).stdout_has("cuda-11.3");
     assert_eq!(current_nvcc(&sandbox), "11.3");
     assert_eq!(sandbox.names("my cuda"), ["bin", "include", "lib64"]);
     toolkit(&sandbox.path("my cuda"), 13, 0);
-    with_toolkit(&["list"]).says("stale");
-    with_toolkit(&["use", "cuda-11.3", "--force"]).says("has become 13.0");
+    with_toolkit(&["list"]).stdout_has("stale");
+    with_toolkit(&["use", "cuda-11.3", "--force"]).stdout_has("has become 13.0");
     fs::remove_dir_all(sandbox.path("my cuda")).unwrap();
     assert!(sandbox.run(&["use", "cuda-11.3", "--json"]).exits(1).ids("fail").contains(&"use.stale".to_owned()));
-    sandbox.run(&["run", "--env", "cuda-11.3", "nvcc"]).exits(125).says("has lost").says("my cuda/bin/nvcc");
+    sandbox
+        .run(&["run", "--env", "cuda-11.3", "nvcc"])
+        .exits(125)
+        .stderr_has("has lost")
+        .stderr_has("my cuda/bin/nvcc");
     assert_eq!(sandbox.run(&["verify", "--env", "cuda-11.3", "--json"]).exits(1).ids("fail"), ["use.stale"]);
 }
 
@@ -93,7 +98,7 @@ fn a_toolkit_of_the_host_is_refused_under_a_path_that_breaks_nvcc() {
     {
         let mut gpuenv = sandbox.command(&words.split(' ').collect::<Vec<_>>());
         gpuenv.env("CUDA_HOME", sandbox.path("cuda")).env("GPUENV_HOME", sandbox.path("d$x"));
-        Ran::of(&mut gpuenv).exits(2).says("under a path with `$`");
+        Ran::of(&mut gpuenv).exits(2).stderr_has("under a path with `$`");
     }
 }
 
@@ -101,12 +106,12 @@ fn a_toolkit_of_the_host_is_refused_under_a_path_that_breaks_nvcc() {
 fn a_package_that_has_lost_a_file_is_refused_until_an_install_makes_it_anew() {
     let sandbox = two_environments();
     fs::remove_file(sandbox.path("store/envs/a/nccl/lib/libnccl.so.2")).unwrap();
-    sandbox.run(&["list"]).exits(0).says("stale");
-    sandbox.run(&["use", "a"]).exits(1).says("NCCL 2.20.5 has lost");
-    sandbox.run(&["env", "a"]).exits(2).says("`gpuenv install` again");
-    sandbox.run(&["env"]).exits(0).says("warning: in the environment `a`");
+    sandbox.run(&["list"]).exits(0).stdout_has("stale");
+    sandbox.run(&["use", "a"]).exits(1).stdout_has("NCCL 2.20.5 has lost");
+    sandbox.run(&["env", "a"]).exits(2).stderr_has("`gpuenv install` again");
+    sandbox.run(&["env"]).exits(0).stderr_has("warning: in the environment `a`");
     assert_eq!(sandbox.install(&["--cuda", "12.2", "--nccl", "2.20", "--name", "a"]).exits(0).json()["changed"], true);
-    sandbox.run(&["run", "--env", "a", "sh", "-c", "$NCCL_HOME/lib/libnccl.so.2"]).exits(0).says("2.20.5");
+    sandbox.run(&["run", "--env", "a", "sh", "-c", "$NCCL_HOME/lib/libnccl.so.2"]).exits(0).stdout_has("2.20.5");
 }
 
 #[test]
@@ -127,7 +132,7 @@ fn a_switch_says_what_still_wins_and_when_the_shell_does_not_follow() {
 #[test]
 fn rollback_returns_to_the_state_before_the_last_install() {
     let sandbox = two_environments();
-    sandbox.run(&["rollback", "a"]).exits(2).says("no earlier state");
+    sandbox.run(&["rollback", "a"]).exits(2).stderr_has("no earlier state");
     sandbox.install(&["--cuda", "13.0", "--name", "a"]).exits(0);
     assert_eq!(switch(&sandbox, &["rollback"]).json()["after"], "CUDA 12.2.2, NCCL 2.20.5");
     assert_eq!(current_nvcc(&sandbox), "12.2.2");
@@ -151,7 +156,7 @@ fn list_shows_what_is_current_and_what_the_driver_can_run() {
 fn run_becomes_its_command() {
     let sandbox = two_environments();
     sandbox.run(&["run", "--", "sh", "-c", "exit 7"]).exits(7);
-    sandbox.run(&["run", "--env", "none", "--", "true"]).exits(125).says("no environment `none`");
+    sandbox.run(&["run", "--env", "none", "--", "true"]).exits(125).stderr_has("no environment `none`");
     sandbox.run(&["run", "--no-such-flag"]).exits(125);
     sandbox.run(&["run", "--", "./mirror"]).exits(126);
     sandbox.run(&["run", "--", "no-such-program", "--json"]).exits(127);
@@ -201,7 +206,7 @@ fn the_system_link_is_switched_in_an_image_and_back() {
         tree.run(&["use", "--cuda", "13.0", "--system", "--json"]).exits(1).ids("fail"),
         ["cuda.driver-too-old"]
     );
-    tree.run(&["use", "--cuda", "12.2", "--system", "--dry-run"]).exits(0).says("ldconfig -r");
+    tree.run(&["use", "--cuda", "12.2", "--system", "--dry-run"]).exits(0).stdout_has("ldconfig -r");
     assert_eq!(link.read_link().unwrap(), Path::new("cuda-12.1"));
     tree.run(&["use", "--cuda", "12.2", "--system"]).exits(0);
     assert_eq!(link.read_link().unwrap(), Path::new("/usr/local/cuda-12.2"));
@@ -215,7 +220,7 @@ fn the_system_link_is_switched_in_an_image_and_back() {
 fn a_real_directory_at_the_system_link_is_never_deleted() {
     let tree = image();
     toolkit(&tree.path("/usr/local/cuda"), 11, 8);
-    tree.run(&["use", "--cuda", "12.2", "--system", "--force"]).exits(2).says("is a real directory");
+    tree.run(&["use", "--cuda", "12.2", "--system", "--force"]).exits(2).stderr_has("is a real directory");
     assert!(tree.path("/usr/local/cuda/bin/nvcc").exists());
 }
 
@@ -231,10 +236,10 @@ fn update_alternatives_is_used_where_it_manages_the_link() {
     };
     alternatives(&["--install", "/usr/local/cuda", "cuda", "/usr/local/cuda-12.1", "121"]);
     tree.run(&["use", "--cuda", "12.2", "--system"]).exits(0);
-    alternatives(&["--query", "cuda"]).says("Status: manual").says("Value: /usr/local/cuda-12.2");
+    alternatives(&["--query", "cuda"]).stdout_has("Status: manual").stdout_has("Value: /usr/local/cuda-12.2");
     assert_eq!(tree.path("/usr/local/cuda").read_link().unwrap(), Path::new("/etc/alternatives/cuda"));
     tree.run(&["use", "-", "--system"]).exits(0);
-    alternatives(&["--query", "cuda"]).says("Value: /usr/local/cuda-12.1");
+    alternatives(&["--query", "cuda"]).stdout_has("Value: /usr/local/cuda-12.1");
 }
 
 #[test]
@@ -242,8 +247,8 @@ fn a_damaged_record_blocks_nothing_else_and_can_be_mended() {
     let sandbox = two_environments();
     sandbox.write("store/envs/b/generation.json", "");
     sandbox.write("store/envs/b/cuda/.gpuenv-receipt.json", "");
-    sandbox.run(&["list"]).exits(0).says("stale");
-    sandbox.run(&["use", "b"]).exits(2).says("is damaged");
+    sandbox.run(&["list"]).exits(0).stdout_has("stale");
+    sandbox.run(&["use", "b"]).exits(2).stderr_has("is damaged");
     sandbox.install(&["--cuda", "12.4", "--name", "b"]).exits(0);
     assert_eq!(sandbox.nvcc("b"), "12.4.1");
     fs::remove_dir_all(sandbox.path("store/envs/a").canonicalize().unwrap()).unwrap();

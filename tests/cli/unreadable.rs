@@ -86,7 +86,7 @@ fn a_closed_directory_elsewhere_raises_no_alarm_and_hides_no_fault() {
     let tree = node();
     tree.dir("/opt/containerd/bin").dir("/root/bin").env("PATH", "/root/bin:/usr/local/cuda/bin:/usr/bin");
     for path in ["/opt/containerd", "/root"] {
-        closed(&tree, path, "doctor --require nccl --require cuda --require gpus=2").exits(0).says(path);
+        closed(&tree, path, "doctor --require nccl --require cuda --require gpus=2").exits(0).stdout_has(path);
     }
     tree.write(&format!("{TOOLKIT}/include/crt/host_config.h"), "#if __GNUC__ > 10\n");
     assert_eq!(closed(&tree, "/root", "doctor --json").ids("fail"), ["cuda.compiler"]);
@@ -120,7 +120,12 @@ fn the_other_commands_name_the_path() {
         ("/boot", "plan --system --install-driver", 0),
         ("/", "doctor", 2),
     ] {
-        closed(&tree, path, args).exits(code).says(&format!("{path} is closed to this user"));
+        let (ran, reason) = (closed(&tree, path, args).exits(code), format!("{path} is closed to this user"));
+        if code == 2 {
+            ran.stderr_has(&reason)
+        } else {
+            ran.stdout_has(&reason)
+        };
     }
 }
 
@@ -131,11 +136,16 @@ fn an_overlay_that_cannot_be_read_is_an_error() {
     sandbox.write("site/matrix/own.toml", "format = 1");
     sandbox.write("config/gpuenv/matrix/own.toml", "format = 1");
     for path in ["site", "site/matrix", "site/matrix/own.toml", "config/gpuenv/matrix"] {
-        with_closed(&sandbox, &sandbox.path(path), "check --cuda 12.4").exits(2).says(path).says("Permission denied");
+        with_closed(&sandbox, &sandbox.path(path), "check --cuda 12.4")
+            .exits(2)
+            .stderr_has(path)
+            .stderr_has("Permission denied");
     }
-    with_closed(&sandbox, &sandbox.path("config"), "check --cuda 12.4").exits(0).says("configuration is not read");
+    with_closed(&sandbox, &sandbox.path("config"), "check --cuda 12.4")
+        .exits(0)
+        .stderr_has("configuration is not read");
     symlink("recipes", sandbox.path("site/recipes")).unwrap();
-    sandbox.run(&["plan", "--cuda", "12.4"]).exits(2).says("site/recipes");
+    sandbox.run(&["plan", "--cuda", "12.4"]).exits(2).stderr_has("site/recipes");
 }
 
 #[test]

@@ -5,11 +5,8 @@ use crate::support::tree::{H100, Tree};
 use crate::support::{Ran, Sandbox};
 
 #[test]
-fn bad_usage_is_json_too_when_json_is_asked_for() {
-    let error = Sandbox::new().run(&["doctor", "--json", "--no-such-flag"]).exits(2).json();
-    assert_eq!(error["format"], 1);
-    assert_eq!(error["error"]["code"], "usage");
-    assert!(error["error"]["message"].as_str().unwrap().contains("--no-such-flag"));
+fn a_usage_error_is_printed_in_the_format_that_was_asked_for() {
+    Sandbox::new().run(&["doctor", "--json", "--no-such-flag"]).matches_snapshot("usage-unknown-flag-json");
 }
 
 const READ_ONLY: [&[&str]; 6] = [
@@ -36,10 +33,12 @@ fn commands_work_with_no_home_no_path_and_any_locale() {
             ],
         ] {
             let ran = Ran::of(sandbox.command(args).env_clear().envs(variables));
-            assert!(ran.code <= 1 && !ran.stdout.is_empty() && ran.stderr.is_empty(), "{args:?}: {ran:?}");
+            assert!(ran.code <= 1, "{args:?}: {ran:?}");
+            assert!(!ran.stdout.is_empty(), "{args:?}: {ran:?}");
+            assert!(ran.stderr.is_empty(), "{args:?}: {ran:?}");
         }
     }
-    Ran::of(sandbox.command(&["install", "--cuda", "13"]).env_clear()).exits(2).says("set GPUENV_HOME");
+    Ran::of(sandbox.command(&["install", "--cuda", "13"]).env_clear()).exits(2).stderr_has("set GPUENV_HOME");
 }
 
 #[test]
@@ -48,19 +47,20 @@ fn a_closed_pipe_is_no_error() {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let ran = Ran::of(Sandbox::new().command(args).stdout(writer));
-        assert!(matches!(ran.code, 0 | 1) && ran.stderr.is_empty(), "{args:?}: {ran:?}");
+        assert!(matches!(ran.code, 0 | 1), "{args:?}: {ran:?}");
+        assert!(ran.stderr.is_empty(), "{args:?}: {ran:?}");
     }
 }
 
 #[test]
 fn output_that_is_lost_is_an_error() {
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-    Ran::of(Sandbox::new().command(&["matrix"]).stdout(full)).exits(3).says("could not write the output");
+    Ran::of(Sandbox::new().command(&["matrix"]).stdout(full)).exits(3).stderr_has("could not write the output");
 }
 
 #[test]
 fn a_file_beyond_the_size_limit_is_refused() {
-    Sandbox::new().run(&["plan", "--manifest", "/dev/zero"]).exits(2).says("larger than the limit of 16 MiB");
+    Sandbox::new().run(&["plan", "--manifest", "/dev/zero"]).exits(2).stderr_has("larger than the limit of 16 MiB");
 }
 
 #[test]

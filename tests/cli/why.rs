@@ -36,7 +36,7 @@ fn lists_each_copy_once_in_the_order_of_the_search() {
     for short in ["nccl", "libnccl", "NCCL"] {
         tree.run(&["why", short])
             .exits(0)
-            .says("libnccl.so.2 loads from /opt/old/lib/libnccl.so.2, by LD_LIBRARY_PATH.");
+            .stdout_has("libnccl.so.2 loads from /opt/old/lib/libnccl.so.2, by LD_LIBRARY_PATH.");
     }
 }
 
@@ -49,7 +49,7 @@ fn a_program_brings_its_own_search_path_through_a_link() {
     tree.write("/opt/nccl/2.27/bin/train", program).mode("/opt/nccl/2.27/bin/train", 0o755);
     tree.link("/usr/bin/train", "/opt/nccl/2.27/bin/train");
     let ran = tree.run(&["why", "nccl", "--for", "train"]).exits(0);
-    ran.says("by the DT_RPATH of /opt/nccl/2.27/bin/train").says("Needed by /opt/nccl/2.27/bin/train");
+    ran.stdout_has("by the DT_RPATH of /opt/nccl/2.27/bin/train").stdout_has("Needed by /opt/nccl/2.27/bin/train");
 }
 
 #[test]
@@ -57,26 +57,36 @@ fn shows_stubs_and_compat_copies_for_what_they_are() {
     let tree = Tree::with_gpus(H100, 1, "550.90.07");
     tree.library("/usr/local/cuda-12.4/lib64/stubs/libcuda.so", "libcuda.so.1", "");
     tree.library("/usr/local/cuda-12.4/compat/libcuda.so.550.54.15", "libcuda.so.1", "");
-    tree.run(&["why", "cuda"]).exits(0).says("550.90.07").says("550.54.15 compat").says("not searched  stub");
+    tree.run(&["why", "cuda"])
+        .exits(0)
+        .stdout_has("550.90.07")
+        .stdout_has("550.54.15 compat")
+        .stdout_has("not searched  stub");
 }
 
 #[test]
 fn exits_1_where_no_copy_would_load() {
     let tree = three_nccls();
-    tree.run(&["why", "libnone.so.1"]).exits(1).says("libnone.so.1 is not found");
+    tree.run(&["why", "libnone.so.1"]).exits(1).stdout_has("libnone.so.1 is not found");
     tree.write("/opt/old/lib/libnccl.so.2", "");
-    tree.run(&["why", "nccl"]).exits(1).says("LD_LIBRARY_PATH leads to /opt/old/lib/libnccl.so.2, which is damaged");
+    tree.run(&["why", "nccl"])
+        .exits(1)
+        .stdout_has("LD_LIBRARY_PATH leads to /opt/old/lib/libnccl.so.2, which is damaged");
     tree.remove("/opt/old").remove(&format!("{LIB}/libnccl.so.2"));
-    tree.run(&["why", "nccl"]).exits(1).says("Add the directory").says("/opt/nccl/2.27/lib/libnccl.so.2");
+    tree.run(&["why", "nccl"]).exits(1).stdout_has("Add the directory").stdout_has("/opt/nccl/2.27/lib/libnccl.so.2");
 }
 
 #[test]
 fn names_what_is_wrong_with_its_arguments() {
     let sandbox = Sandbox::new();
     sandbox.write("train.py", "import torch\n");
-    sandbox.run(&["why", "nccl", "--for", "./train.py"]).exits(2).says("not a whole ELF file").says("libtorch_cuda.so");
-    sandbox.run(&["why", "nccl", "--for", "./absent"]).exits(2).says("does not exist");
-    sandbox.run(&["why", "./train"]).exits(2).says("--for");
+    sandbox
+        .run(&["why", "nccl", "--for", "./train.py"])
+        .exits(2)
+        .stderr_has("not a whole ELF file")
+        .stderr_has("libtorch_cuda.so");
+    sandbox.run(&["why", "nccl", "--for", "./absent"]).exits(2).stderr_has("does not exist");
+    sandbox.run(&["why", "./train"]).exits(2).stderr_has("--for");
     assert_eq!(
         sandbox.run(&["why", "nccl", "--root", "absent", "--json"]).exits(2).json()["error"]["code"],
         "bad-root"

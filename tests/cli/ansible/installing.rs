@@ -68,7 +68,8 @@ fn a_rollout_writes_nothing_under_check_changes_once_and_stops_at_a_bad_batch() 
         json!({ "gpuenv_mirror": cluster.sandbox.path("mirror"), "gpuenv_offline": true, "gpuenv_probes": ["gpu"] });
     let roll = |flags: &[&str]| cluster.play("gpuenv.cluster.rollout", variables.clone(), flags);
 
-    let predicted = roll(&["--limit", "healthy", "--check", "--diff"]).exits(0).says("gdrcopy").says("+++ after");
+    let predicted =
+        roll(&["--limit", "healthy", "--check", "--diff"]).exits(0).stdout_has("gdrcopy").stdout_has("+++ after");
     assert_eq!(cluster.files("healthy"), [Path::new("tmp")]);
     let first = roll(&["--limit", "healthy"]).exits(0);
     assert_eq!([recap(&predicted, "healthy"), recap(&first, "healthy")], ["changed=3 unreachable=0 failed=0"; 2]);
@@ -76,7 +77,7 @@ fn a_rollout_writes_nothing_under_check_changes_once_and_stops_at_a_bad_batch() 
     assert_eq!(recap(&roll(&["--limit", "healthy"]).exits(0), "healthy"), "changed=0 unreachable=0 failed=0");
 
     variables["gpuenv_require"] = json!(["gpus=99"]);
-    let stopped = cluster.play("gpuenv.cluster.rollout", variables.clone(), &[]).exits(2).says("verify.gpu: ");
+    let stopped = cluster.play("gpuenv.cluster.rollout", variables.clone(), &[]).exits(2).stdout_has("verify.gpu: ");
     assert_eq!(recap(&stopped, "healthy"), "changed=0 unreachable=0 failed=1");
     assert_eq!(cluster.files("broken"), [Path::new("tmp")]);
 
@@ -87,7 +88,7 @@ fn a_rollout_writes_nothing_under_check_changes_once_and_stops_at_a_bad_batch() 
         .sandbox
         .run(&["lock", "--gdrcopy", "2.4.4", "--from", "vendor", "--mirror", "mirror", "--offline"])
         .exits(0);
-    cluster.play("gpuenv.cluster.rollout", variables.clone(), &[]).exits(2).says("verify.gpu: ");
+    cluster.play("gpuenv.cluster.rollout", variables.clone(), &[]).exits(2).stdout_has("verify.gpu: ");
     assert_eq!(generation(), before);
     variables["gpuenv_force"] = json!(true);
     cluster.play("gpuenv.cluster.rollout", variables, &[]).exits(2);
@@ -99,7 +100,10 @@ fn a_rollout_writes_nothing_under_check_changes_once_and_stops_at_a_bad_batch() 
 fn the_modules_gather_facts_switch_once_and_refuse_an_unquoted_version() {
     let cluster = cluster_with_mirror();
     cluster.sandbox.write("switching.yml", SWITCHING);
-    cluster.play("switching.yml", json!({}), &["--diff"]).exits(0).says("-old\n+new\n");
+    cluster.play("switching.yml", json!({}), &["--diff"]).exits(0).stdout_has("-old\n+new\n");
     let modules = ["stack_facts", "preflight", "verify", "install", "use"].map(|name| format!("gpuenv.cluster.{name}"));
-    cluster.run("ansible-doc", &modules.each_ref().map(String::as_str)).exits(0).says("The gpuenv program on the node");
+    cluster
+        .run("ansible-doc", &modules.each_ref().map(String::as_str))
+        .exits(0)
+        .stdout_has("The gpuenv program on the node");
 }

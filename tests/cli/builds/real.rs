@@ -54,24 +54,24 @@ const CUDA_SUPPORT: &str = "mpi_built_with_cuda_support:value:true";
 #[ignore = "needs Debian's apt, pip, micromamba, make, GCC and pkg-config"]
 fn rdma_core_and_perftest_with_cuda() {
     let sandbox = built(&["rdma-core", "perftest"]);
-    run(&sandbox, "pkg-config --modversion libibverbs").exits(0).says("56.1");
+    run(&sandbox, "pkg-config --modversion libibverbs").exits(0).stdout_has("56.1");
     // The programs link the driver's library, so without a driver they are started with its stub.
     let stub = sandbox.path("store/current/cuda/lib/stubs/libcuda.so");
     let perftest = format!("env LD_PRELOAD={} ib_write_bw --help", stub.display());
-    run(&sandbox, &perftest).says("--use_cuda");
+    run(&sandbox, &perftest).stdout_has("--use_cuda");
     let own = sandbox.path("store").display().to_string();
     let loaded = run(&sandbox, &format!("ldd {own}/current/perftest/bin/ib_write_bw")).exits(0);
-    loaded.says(&format!("libibverbs.so.1 => {own}"));
+    loaded.stdout_has(&format!("libibverbs.so.1 => {own}"));
 }
 
 #[test]
 #[ignore = "needs Debian's apt, a CUDA toolkit or micromamba, make, GCC, autoconf, automake and libtool"]
 fn slow_build_openmpi_4_over_ucx() {
     let sandbox = built(&["ucx", "openmpi-4"]);
-    run(&sandbox, "ucx_info -b").exits(0).says("--enable-mt").says(":cuda");
-    run(&sandbox, "ompi_info --parsable --all").exits(0).says(CUDA_SUPPORT).says("mca:pml:ucx");
+    run(&sandbox, "ucx_info -b").exits(0).stdout_has("--enable-mt").stdout_has(":cuda");
+    run(&sandbox, "ompi_info --parsable --all").exits(0).stdout_has(CUDA_SUPPORT).stdout_has("mca:pml:ucx");
     if has_gpu() {
-        run(&sandbox, "ucx_info -d").exits(0).says("cuda_copy");
+        run(&sandbox, "ucx_info -d").exits(0).stdout_has("cuda_copy");
     }
     passes_messages(&sandbox);
 }
@@ -80,7 +80,7 @@ fn slow_build_openmpi_4_over_ucx() {
 #[ignore = "needs Debian's apt, a CUDA toolkit or micromamba, make and GCC"]
 fn slow_build_openmpi_5() {
     let sandbox = built(&["openmpi-5"]);
-    run(&sandbox, "ompi_info --parsable --all").exits(0).says(CUDA_SUPPORT);
+    run(&sandbox, "ompi_info --parsable --all").exits(0).stdout_has(CUDA_SUPPORT);
     passes_messages(&sandbox);
 }
 

@@ -122,7 +122,7 @@ fn a_prebuilt_bootstrap_plugin_is_never_paired_with_mpich() {
     sandbox
         .fetch("--nvshmem 3.4.5 --mpich 4.2 --from vendor --trust-unverified")
         .exits(1)
-        .says("needs MPI openmpi, not mpich");
+        .stdout_has("needs MPI openmpi, not mpich");
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn the_ibgda_transport_of_nvshmem_3_0_compiles_without_gdrcopy() {
     let compile =
         |flag| Ran::of(sandbox.program("c++").args(["-fsyntax-only", flag, "store/current/nvshmem/ibgda.cpp"]));
     compile("-UNVSHMEM_USE_GDRCOPY").exits(0);
-    compile("-DNVSHMEM_USE_GDRCOPY").exits(1).says("gdrcopy_ftable");
+    compile("-DNVSHMEM_USE_GDRCOPY").exits(1).stderr_has("gdrcopy_ftable");
 }
 
 #[test]

@@ -10,7 +10,7 @@ const PARAMS: &str = "/proc/driver/nvidia/params";
 #[track_caller]
 fn costs_one_finding(tree: &Tree, words: &str) {
     assert_eq!(tree.raised(), ["os.unreadable=warn"]);
-    tree.run(&["doctor"]).exits(0).says(words);
+    tree.run(&["doctor"]).exits(0).stdout_has(words);
 }
 
 #[test]
@@ -87,7 +87,8 @@ fn garbage_in_any_file_of_the_node_never_panics() {
             std::fs::write(file.path(), bytes).unwrap();
         }
         let ran = tree.doctor();
-        assert!(ran.code <= 1 && ran.stderr.is_empty(), "{ran:?}");
+        assert!(ran.code <= 1, "{ran:?}");
+        assert!(ran.stderr.is_empty(), "{ran:?}");
     }
 }
 
@@ -95,8 +96,8 @@ fn garbage_in_any_file_of_the_node_never_panics() {
 fn a_root_that_is_no_system_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("photos/cat.txt", "");
-    sandbox.run(&["doctor", "--root", "photos"]).exits(2).says("holds no system");
-    sandbox.run(&["doctor", "--root", "photos/cat.txt"]).exits(2).says("is not a directory");
+    sandbox.run(&["doctor", "--root", "photos"]).exits(2).stderr_has("holds no system");
+    sandbox.run(&["doctor", "--root", "photos/cat.txt"]).exits(2).stderr_has("is not a directory");
     assert_eq!(sandbox.run(&["doctor", "--json", "--root", "nowhere"]).exits(2).json()["error"]["code"], "bad-root");
 }
 
@@ -108,7 +109,7 @@ fn a_file_closed_to_the_user_is_a_skip() {
     tree.sandbox
         .run_as(ALICE, "doctor --root root")
         .exits(0)
-        .says("[SKIP] /var/lib/dpkg/status is closed to this user");
+        .stdout_has("[SKIP] /var/lib/dpkg/status is closed to this user");
 }
 
 #[test]
@@ -121,5 +122,5 @@ fn a_dead_mount_is_one_finding_and_no_hang() {
                   \"$0\" doctor --json --root root --timeout 3s 3<&-";
     let ran = Ran::of(tree.sandbox.program("unshare").args(["--mount", "sh", "-c", script, GPUENV])).exits(1);
     assert_eq!((ran.ids("fail"), ran.ids("warn")), (vec!["os.hang".to_owned()], vec![]));
-    ran.says("reading /nfs");
+    ran.stdout_has("reading /nfs");
 }

@@ -50,7 +50,8 @@ fn a_kernel_without_the_module_gets_the_steps_to_build_it() {
     tree.link("/var/lib/dkms/nvidia/390.48/source", "/usr/src/nvidia-390.48");
     assert_eq!(tree.raised(), ["driver.no-module=fail"]);
     let fix = field(&tree, "driver.no-module", "fix");
-    assert!(fix.contains("rm -r /var/lib/dkms/nvidia/390.48") && fix.contains("linux-headers-5.15.0-122"), "{fix}");
+    assert!(fix.contains("rm -r /var/lib/dkms/nvidia/390.48"), "{fix}");
+    assert!(fix.contains("linux-headers-5.15.0-122"), "{fix}");
     assert!(field(tree.os("rhel", "9.4"), "driver.no-module", "fix").contains("dnf install kernel-devel-"));
 }
 
@@ -89,11 +90,10 @@ fn a_reboot_is_advised_only_where_it_cures() {
     );
     assert_eq!(tree.raised(), ["driver.library-mismatch=fail"]);
     let finding = tree.finding("driver.library-mismatch").to_string();
-    assert!(
-        finding.contains("packages of 550.90.07: nvidia-dkms-550") && finding.contains("--fix-broken"),
-        "{finding}"
-    );
-    assert!(!finding.contains("535") && !finding.contains("sudo reboot"), "{finding}");
+    assert!(finding.contains("packages of 550.90.07: nvidia-dkms-550"), "{finding}");
+    assert!(finding.contains("--fix-broken"), "{finding}");
+    assert!(!finding.contains("535"), "{finding}");
+    assert!(!finding.contains("sudo reboot"), "{finding}");
     assert_eq!(tree.kernel(NEWER_KERNEL, Some(("550.90.12", OPEN))).raised(), ["driver.reboot-needed=fail"]);
 }
 
@@ -231,7 +231,8 @@ fn the_module_for_a_new_kernel_comes_as_the_last_one_did() {
     tree.package("libnvidia-compute-550-server", "550.90.07-1");
     tree.package(&format!("linux-modules-nvidia-550-server-{KERNEL}"), "5.15.0-119.129");
     let fix = field(&tree, "driver.no-module", "fix");
-    assert!(fix.contains(&format!("linux-modules-nvidia-550-server-{NEWER_KERNEL}")) && !fix.contains("dkms"), "{fix}");
+    assert!(fix.contains(&format!("linux-modules-nvidia-550-server-{NEWER_KERNEL}")), "{fix}");
+    assert!(!fix.contains("dkms"), "{fix}");
     tree.remove("/var/lib/dpkg").os("sles", "15.5").write("/proc/sys/kernel/osrelease", "6.4.0-150600.23-default");
     assert!(field(&tree, "driver.no-module", "fix").contains("kernel-default-devel=6.4.0-150600.23"));
 }

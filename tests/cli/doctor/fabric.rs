@@ -60,7 +60,8 @@ fn b200_boards_need_the_subnet_manager_and_umad_and_gb200_needs_no_local_manager
     let tree = Tree::with_gpus(("0x2901", "NVIDIA B200"), 8, "580.95.05");
     assert_eq!(tree.package("nvidia-fabricmanager", "580.95.05-1").raised(), ["fabric.missing=fail"]);
     let fix = field(&tree, "fabric.missing", "fix");
-    assert!(fix.contains("install nvlsm") && fix.contains("modprobe ib_umad"), "{fix}");
+    assert!(fix.contains("install nvlsm"), "{fix}");
+    assert!(fix.contains("modprobe ib_umad"), "{fix}");
     assert_eq!(start_manager(&tree).raised(), ["fabric.missing=fail"]);
     tree.executable("/opt/nvidia/nvlsm/sbin/nvlsm").write("/sys/class/infiniband_mad/abi_version", "5\n");
     assert_eq!(start_manager(&tree).raised(), NOTHING);

@@ -52,7 +52,7 @@ fn a_gpu_that_nothing_has_opened_yet_is_sound() {
     let placeholders = "Model: \t Unknown\nGPU UUID: \t GPU-????????-????\nVideo BIOS: \t ??.??\nDevice Minor: \t 0\n";
     tree.write(&format!("/proc/driver/nvidia/gpus/{}/information", gpu_slot(0)), placeholders);
     assert_eq!(tree.raised(), NOTHING);
-    tree.run(&["doctor"]).says("1 x H100");
+    tree.run(&["doctor"]).stdout_has("1 x H100");
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn visible_devices_warns_only_where_it_hides_every_gpu() {
 fn required_gpus_must_be_there_and_usable() {
     let failed = |tree: &Tree, demand| tree.run(&["doctor", "--json", "--require", demand]).ids("fail");
     assert_eq!(failed(&Tree::new(), "gpu"), ["gpu.none"]);
-    Tree::new().run(&["doctor", "--require", "gpu"]).exits(1).says("if this node should have one");
+    Tree::new().run(&["doctor", "--require", "gpu"]).exits(1).stdout_has("if this node should have one");
     let tree = healthy(7);
     assert_eq!(failed(&tree, "gpus=7"), NOTHING);
     assert_eq!(failed(&tree, "gpus=8"), ["gpu.count"]);

@@ -45,7 +45,7 @@ fn nvml_that_prints_fails_or_crashes_does_not_spoil_the_output() {
 
 #[test]
 fn nvml_that_hangs_is_a_finding() {
-    with_nvml("for (;;) pause()", &["doctor", "--timeout", "3"]).says("(gpu.hang)");
+    with_nvml("for (;;) pause()", &["doctor", "--timeout", "3"]).stdout_has("(gpu.hang)");
 }
 
 #[test]
@@ -96,9 +96,9 @@ fn a_process_is_judged_by_its_own_environment_and_limits() {
     let facts = sandbox.run(&["snapshot", "--pid", &pid]).exits(0).json();
     assert_eq!(facts["variables"]["NCCL_NET"], "of-the-job");
     assert_eq!(facts["node"]["process"]["memlock"]["soft"], 32 << 10);
-    sandbox.run(&["doctor", "--pid", &pid]).says(&format!("as process {pid} (sh) sees it"));
+    sandbox.run(&["doctor", "--pid", &pid]).stdout_has(&format!("as process {pid} (sh) sees it"));
     job.wait().unwrap();
-    sandbox.run(&["doctor", "--pid", &pid]).exits(2).says("no running process");
+    sandbox.run(&["doctor", "--pid", &pid]).exits(2).stderr_has("no running process");
 }
 
 #[test]
@@ -110,6 +110,6 @@ fn a_process_in_a_container_is_judged_by_its_own_files() {
     job.args(["--mount", "sh", "-c", "mount --bind release /etc/os-release && echo ready && read _"]);
     let mut job = job.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(job.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    sandbox.run(&["doctor", "--pid", &job.id().to_string()]).says("Inside Linux");
+    sandbox.run(&["doctor", "--pid", &job.id().to_string()]).stdout_has("Inside Linux");
     job.wait().unwrap();
 }

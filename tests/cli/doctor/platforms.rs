@@ -65,7 +65,7 @@ fn jetson_has_a_gpu_and_numbers_of_its_own() {
     tree.library(&format!("{LIB}/nvidia/libnvidia-ml.so.1"), "libnvidia-ml.so.1", "");
     super::add_toolkit(tree.env("LD_LIBRARY_PATH", &format!("{LIB}/nvidia")), "12.6", 12060);
     assert_eq!(tree.raised(), NOTHING);
-    tree.run(&["doctor", "--require", "gpu"]).exits(0).says("Orin Developer Kit, sm_87");
+    tree.run(&["doctor", "--require", "gpu"]).exits(0).stdout_has("Orin Developer Kit, sm_87");
 }
 
 #[test]
@@ -105,6 +105,6 @@ fn a_pod_is_told_where_its_driver_is_and_never_offered_a_stub() {
     super::add_toolkit(tree.library("/usr/local/cuda-12.4/lib64/stubs/libcuda.so", "libcuda.so.1", ""), "12.4", 12040);
     assert_eq!(tree.raised(), ["driver.missing=fail"]);
     assert!(field(&tree, "driver.missing", "fix").contains("LD_LIBRARY_PATH=/usr/local/nvidia/lib64"));
-    tree.run(&["why", "libcuda.so.1"]).says("such as /usr/local/nvidia/lib64/libcuda.so.1");
-    tree.remove("/usr/local/nvidia").run(&["why", "libcuda.so.1"]).says("no usable copy");
+    tree.run(&["why", "libcuda.so.1"]).stdout_has("such as /usr/local/nvidia/lib64/libcuda.so.1");
+    tree.remove("/usr/local/nvidia").run(&["why", "libcuda.so.1"]).stdout_has("no usable copy");
 }

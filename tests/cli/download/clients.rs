@@ -25,10 +25,14 @@ pub fn wheel(more: impl FnOnce(&mut zip::ZipWriter<Cursor<Vec<u8>>>)) -> Vec<u8>
 #[test]
 fn a_missing_client_is_named_with_how_to_get_it() {
     let sandbox = Sandbox::new();
-    sandbox.fetch("--cuda 13.0 --from pip").exits(2).says("needs pip").says("python3-pip");
-    sandbox.fetch("--cuda 13.0 --from pip,conda").exits(2).says("pip or micromamba").says("micromamba-installation");
+    sandbox.fetch("--cuda 13.0 --from pip").exits(2).stderr_has("needs pip").stderr_has("python3-pip");
+    sandbox
+        .fetch("--cuda 13.0 --from pip,conda")
+        .exits(2)
+        .stderr_has("pip or micromamba")
+        .stderr_has("micromamba-installation");
     sandbox.tool("python3", "exit 1");
-    sandbox.fetch("--cuda 13.0 --from pip").exits(3).says("pip cannot be found").says("python3-pip");
+    sandbox.fetch("--cuda 13.0 --from pip").exits(3).stderr_has("pip cannot be found").stderr_has("python3-pip");
     sandbox.assert_nothing_installed();
 }
 
@@ -39,8 +43,8 @@ fn a_pip_that_cannot_reach_its_index_is_passed_over() {
         build("runfile", "12.4.1", "from = 'vendor'", &format!("{}/a.tgz", server.url), Some(&toolkit("served")));
     sandbox.recipe("cuda", "bin/nvcc", &(vendor + WHEEL_BUILD));
     sandbox.tool("pip", "echo 'WARNING: Retrying (Retry(total=0)) after connection broken' >&2; exit 1");
-    sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).says("pip cannot reach its index");
-    sandbox.fetch("--cuda 12.4.1 --from pip,vendor").exits(0).says("planning again");
+    sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).stderr_has("pip cannot reach its index");
+    sandbox.fetch("--cuda 12.4.1 --from pip,vendor").exits(0).stderr_has("planning again");
     assert_eq!(sandbox.nvcc("default"), "served");
 }
 
@@ -51,8 +55,9 @@ fn a_release_that_the_index_lacks_is_known_before_any_download() {
     let asked = sandbox.path("asked");
     let lists = "echo 'Available versions: 12.4.1, 3.0.0, 1.3'";
     sandbox.tool("pip", &format!("echo $1 >> {}; {lists}", asked.display()));
-    let refused = sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).says("maths==1.2: pip's index lacks it");
-    assert!(!refused.stderr.contains("whole==") && !refused.stderr.contains("tool-kit"), "{}", refused.stderr);
+    let refused = sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).stderr_has("maths==1.2: pip's index lacks it");
+    assert!(!refused.stderr.contains("whole=="), "{}", refused.stderr);
+    assert!(!refused.stderr.contains("tool-kit"), "{}", refused.stderr);
     assert_eq!(fs::read_to_string(asked).unwrap(), "index\n".repeat(3));
 }
 
@@ -62,9 +67,9 @@ fn a_failed_pip_names_its_cause_and_its_log() {
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
     sandbox
         .tool("pip", "[ \"$1\" = index ] && exit; echo Collecting; echo 'ERROR: No matching distribution' >&2; exit 1");
-    let failed = sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).says("No matching distribution");
+    let failed = sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).stderr_has("No matching distribution");
     let log = sandbox.path("store/logs").join(&sandbox.names("store/logs")[0]);
-    failed.says(&log.display().to_string());
+    failed.stderr_has(&log.display().to_string());
     assert!(fs::read_to_string(log).unwrap().contains("Collecting"));
     sandbox.assert_nothing_installed();
 }
@@ -75,7 +80,7 @@ fn a_directory_of_wheels_needs_no_pip_and_a_given_checksum_is_held_to() {
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
     sandbox.write(&format!("wheels/{WHEEL}"), &wheel);
     let install = |hash| sandbox.fetch(&format!("--cuda 12.4.1 --from pip --mirror wheels --sha256 {WHEEL}={hash}"));
-    install(sha256(b"other")).exits(3).says("wrong checksum");
+    install(sha256(b"other")).exits(3).stderr_has("wrong checksum");
     install(sha256(&wheel)).exits(0);
     assert_eq!(sandbox.nvcc("default"), "wheel");
 }

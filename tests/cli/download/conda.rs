@@ -46,7 +46,7 @@ fn a_clients_failure_is_given_by_its_cause_and_not_by_its_bug_tracker() {
         (r#"{"errors": [{"message": "HTTP 404 File not found"}]}"#, "", "1: HTTP 404 File not found"),
     ] {
         let (_sandbox, ran) = lock_with("mamba", &format!("printf %s '{stdout}'; printf %s '{stderr}' >&2; exit 1"));
-        let ran = ran.exits(3).says(cause);
+        let ran = ran.exits(3).stderr_has(cause);
         assert!(!ran.stderr.contains("bugs.invalid"), "{}", ran.stderr);
     }
 }
@@ -57,19 +57,21 @@ fn the_settings_of_mamba_1_come_from_the_conda_beside_it() {
     assert!(!ran.exits(3).stderr.contains("CERTIFICATE"));
     sandbox.tool("conda", r#"[ $2 = --show ] && echo '{"ssl_verify": true}'"#);
     let ca = sandbox.write("ca.pem", super::trust::pem("site"));
-    Ran::of(sandbox.alone("lock", "--cuda 12.4.1 --from conda").env("SSL_CERT_FILE", ca)).exits(3).says("CERTIFICATE");
+    Ran::of(sandbox.alone("lock", "--cuda 12.4.1 --from conda").env("SSL_CERT_FILE", ca))
+        .exits(3)
+        .stderr_has("CERTIFICATE");
 }
 
 #[test]
 fn mamba_keeps_its_root_prefix_and_with_it_the_sites_settings() {
     let script = "echo \"root ${MAMBA_ROOT_PREFIX:-of its own}\" >&2; exit 1";
-    lock_with("mamba", script).1.exits(3).says("root of its own");
-    lock_with("micromamba", script).1.exits(3).says("root /");
+    lock_with("mamba", script).1.exits(3).stderr_has("root of its own");
+    lock_with("micromamba", script).1.exits(3).stderr_has("root /");
 }
 
 #[test]
 fn the_scratch_prefix_has_the_name_that_mamba_leaves_out_of_the_users_environments() {
-    lock_with("micromamba", "echo \"prefix ${5##*/}\" >&2; exit 1").1.exits(3).says("prefix placehold_pl");
+    lock_with("micromamba", "echo \"prefix ${5##*/}\" >&2; exit 1").1.exits(3).stderr_has("prefix placehold_pl");
 }
 
 #[test]

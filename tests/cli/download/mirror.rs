@@ -26,10 +26,14 @@ fn bundled() -> (Sandbox, Server) {
 fn offline_takes_only_the_mirror_and_names_what_is_missing_or_damaged_there() {
     let (sandbox, server) = bundled();
     let asked = server.requests().len();
-    sandbox.fetch("--locked --offline").exits(3).says("cuda+1.tar.gz: it is in no mirror");
-    sandbox.fetch("--locked --offline --mirror typo").exits(2).says("neither a directory nor");
+    sandbox.fetch("--locked --offline").exits(3).stderr_has("cuda+1.tar.gz: it is in no mirror");
+    sandbox.fetch("--locked --offline --mirror typo").exits(2).stderr_has("neither a directory nor");
     sandbox.write("worn/cuda+1.tar.gz", "worn");
-    sandbox.fetch("--locked --offline --mirror worn").exits(3).says("wrong checksum").says("worn/cuda+1.tar.gz");
+    sandbox
+        .fetch("--locked --offline --mirror worn")
+        .exits(3)
+        .stderr_has("wrong checksum")
+        .stderr_has("worn/cuda+1.tar.gz");
     sandbox.fetch("--locked --offline --mirror usb").exits(0);
     assert_eq!(server.requests().len(), asked);
     fs::remove_dir_all(sandbox.path("usb")).unwrap();
@@ -45,7 +49,7 @@ fn a_bundle_serves_over_http_and_its_password_is_never_shown() {
         None => Reply::Status(401),
     });
     let url = mirror.url.replace("://", "://me:secret@");
-    let refused = sandbox.fetch(&format!("--locked --offline --mirror {url}/other")).exits(3).says("401");
+    let refused = sandbox.fetch(&format!("--locked --offline --mirror {url}/other")).exits(3).stderr_has("401");
     assert!(!refused.stderr.contains("secret"), "{}", refused.stderr);
     sandbox.fetch(&format!("--locked --offline --mirror {url}/stack")).exits(0);
     assert_eq!(sandbox.nvcc("default"), "served");
@@ -94,6 +98,10 @@ fn a_mirror_server_that_refuses_or_serves_another_file_is_named() {
     let source = Server::start(|_| Reply::Status(404));
     let sandbox = Sandbox::with_cuda_at(&format!("{}/cuda.tar.gz", source.url), Some(&toolkit("served")));
     let (refusing, wrong) = (Server::start(|_| Reply::Status(401)), Server::start(|_| Reply::File(toolkit("other"))));
-    sandbox.fetch_cuda(&format!("--mirror {}", refusing.url)).exits(3).says("404").says("answers 401");
-    sandbox.fetch_cuda(&format!("--mirror {}", wrong.url)).exits(3).says("wrong checksum").says("given to --mirror");
+    sandbox.fetch_cuda(&format!("--mirror {}", refusing.url)).exits(3).stderr_has("404").stderr_has("answers 401");
+    sandbox
+        .fetch_cuda(&format!("--mirror {}", wrong.url))
+        .exits(3)
+        .stderr_has("wrong checksum")
+        .stderr_has("given to --mirror");
 }

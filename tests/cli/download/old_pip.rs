@@ -94,7 +94,7 @@ fn names_what_the_index_lacks(sandbox: &Sandbox) {
     fs::remove_file(sandbox.path(&format!("index/{}", file("any", "")))).unwrap();
     let page = fs::read_to_string(sandbox.path("index/tool-kit/index.html")).unwrap();
     sandbox.write("index/tool-kit/index.html", page.replace(&file("any", ""), "gone"));
-    lock(sandbox, "ppc64le", "2.28", "").exits(3).says("tool-kit==12.4.1: pip's index lacks it for this machine");
+    lock(sandbox, "ppc64le", "2.28", "").exits(3).stderr_has("tool-kit==12.4.1: pip's index lacks it for this machine");
 }
 
 #[test]
@@ -124,9 +124,10 @@ fn an_old_pip_that_cannot_reach_its_index_or_fetch_says_why() {
         sandbox.tool("pip", &OLD_PIP.replace(line, &format!("echo '{text}' >&2; exit 1; {line}")));
         sandbox.fetch("--cuda 12.4.1 --from pip").exits(3)
     };
-    failing("for file in", "Retrying (Retry(total=0)) after connection broken").says("pip cannot reach its index");
-    failing("for file in", "Retrying: [SSL: CERTIFICATE_VERIFY_FAILED]").says("certificate is not trusted");
-    failing("cp ", "HTTP error 403 while getting it").says("HTTP error 403").says("its log is");
+    failing("for file in", "Retrying (Retry(total=0)) after connection broken")
+        .stderr_has("pip cannot reach its index");
+    failing("for file in", "Retrying: [SSL: CERTIFICATE_VERIFY_FAILED]").stderr_has("certificate is not trusted");
+    failing("cp ", "HTTP error 403 while getting it").stderr_has("HTTP error 403").stderr_has("its log is");
     sandbox.assert_nothing_installed();
 }
 

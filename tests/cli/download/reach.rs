@@ -22,8 +22,8 @@ fn with_second_source() -> (Sandbox, Server) {
 #[test]
 fn install_plans_again_within_the_sources_that_it_may_use() {
     let (sandbox, _server) = with_second_source();
-    sandbox.fetch_cuda("").exits(3).says("gone.tar.gz: the server answers 404");
-    sandbox.fetch("--cuda 12.4.1 --from vendor,source").exits(0).says("planning again");
+    sandbox.fetch_cuda("").exits(3).stderr_has("gone.tar.gz: the server answers 404");
+    sandbox.fetch("--cuda 12.4.1 --from vendor,source").exits(0).stderr_has("planning again");
     assert_eq!(sandbox.nvcc("default"), "compiled");
 }
 
@@ -32,7 +32,7 @@ fn locked_never_plans_again() {
     let (sandbox, server) = with_second_source();
     sandbox.write("lost/gone.tar.gz", "gone");
     Ran::of(&mut sandbox.fenced("lock", "--cuda 12.4.1 --from vendor,source --mirror lost")).exits(0);
-    let refused = sandbox.fetch("--locked").exits(3).says("gone.tar.gz: the server answers 404");
+    let refused = sandbox.fetch("--locked").exits(3).stderr_has("gone.tar.gz: the server answers 404");
     assert!(!refused.stderr.contains("planning again"), "{}", refused.stderr);
     assert!(server.requests().iter().all(|request| request.target == "/gone.tar.gz"));
 }
@@ -48,7 +48,12 @@ fn nothing_is_downloaded_until_every_file_is_known_to_be_there_and_a_dropped_fil
     let url = format!("{}/nccl.tar.gz", server.url);
     sandbox.recipe("nccl", "lib/libnccl.so.2", &build("site", "2.22.3", "from = 'vendor'", &url, Some(&nccl)));
     let dir = sandbox.path("store/mirror").display().to_string();
-    sandbox.fetch_cuda("--nccl 2.22.3").exits(3).says("nccl.tar.gz").says("https://files.invalid/page").says(&dir);
+    sandbox
+        .fetch_cuda("--nccl 2.22.3")
+        .exits(3)
+        .stderr_has("nccl.tar.gz")
+        .stderr_has("https://files.invalid/page")
+        .stderr_has(&dir);
     assert_eq!(server.downloads(), [0; 0]);
     sandbox.write("store/mirror/nccl.tar.gz", nccl);
     sandbox.fetch_cuda("--nccl 2.22.3").exits(0);
@@ -62,9 +67,11 @@ fn nvshmem_2_9_names_its_file_its_place_and_the_nearest_release() {
     for client in ["pip", "micromamba"] {
         sandbox.tool(client, &format!("echo \"$@\" >> {}", sandbox.path("asked").display()));
     }
-    let refused = sandbox.fetch("--nvshmem 2.9 --fresh").exits(3).says("nvshmem_src_2.9.0-2.tar.xz");
-    let refused = refused.says("page: https://developer.nvidia.com/nvshmem-downloads");
-    refused.says(&format!("drop them into {}", sandbox.path("store/mirror").display())).says("--nvshmem 3.2.5");
+    let refused = sandbox.fetch("--nvshmem 2.9 --fresh").exits(3).stderr_has("nvshmem_src_2.9.0-2.tar.xz");
+    let refused = refused.stderr_has("page: https://developer.nvidia.com/nvshmem-downloads");
+    refused
+        .stderr_has(&format!("drop them into {}", sandbox.path("store/mirror").display()))
+        .stderr_has("--nvshmem 3.2.5");
     assert!(!std::fs::read_to_string(sandbox.path("asked")).unwrap_or_default().contains("download"));
     sandbox.assert_nothing_installed();
 }

@@ -32,7 +32,8 @@ fn has_header(request: &Request, header: &str) -> bool {
 /// Neither the output nor the name or content of a file that gpuenv wrote holds the secret.
 #[track_caller]
 fn keeps_quiet(sandbox: &Sandbox, ran: Ran) -> Ran {
-    assert!(!ran.stdout.contains(SECRET) && !ran.stderr.contains(SECRET), "{ran:?}");
+    assert!(!ran.stdout.contains(SECRET), "{ran:?}");
+    assert!(!ran.stderr.contains(SECRET), "{ran:?}");
     for file in ["store", "gpuenv.lock"].into_iter().flat_map(|name| WalkDir::new(sandbox.path(name))).flatten() {
         let text = format!("{file:?}{}", String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()));
         assert!(!text.contains(SECRET), "{text}");
@@ -47,8 +48,8 @@ fn a_recipes_url_is_fetched_with_its_secrets_and_shown_without() {
     let sandbox = Sandbox::with_cuda_at(&url, Some(&toolkit("served")));
     let run = |command, flags| Ran::of(&mut sandbox.fenced(command, &format!("--cuda 12.4.1 --from vendor {flags}")));
     let shown = format!("{}/t/***/cuda.tgz?***", server.url.replace("://", "://***@"));
-    keeps_quiet(&sandbox, run("plan", "--json")).exits(0).says(&shown);
-    keeps_quiet(&sandbox, run("install", "--offline")).exits(3).says(&shown);
+    keeps_quiet(&sandbox, run("plan", "--json")).exits(0).stdout_has(&shown);
+    keeps_quiet(&sandbox, run("install", "--offline")).exits(3).stderr_has(&shown);
     for command in ["plan", "lock", "install"] {
         keeps_quiet(&sandbox, run(command, "")).exits(0);
     }
@@ -68,7 +69,7 @@ fn a_signed_mirror_keeps_its_query_and_a_redirect_does_not_pass_it_on() {
         let install = install.arg(format!("--mirror={}/{path}?v=1&sig=sesame%2F", logged_in(&mirror.url)));
         keeps_quiet(&sandbox, Ran::of(install))
     };
-    install("other").exits(3).says("403");
+    install("other").exits(3).stderr_has("403");
     install("stack").exits(0);
 }
 
@@ -110,10 +111,11 @@ fn pip_gets_no_secret_on_its_command_line_and_what_it_prints_is_cleaned() {
     sandbox.tool("pip", script);
     let mut install = sandbox.alone("install", "--cuda 12.4.1 --from pip");
     install.arg(format!("--mirror={}/a?sig=sesame", logged_in(&mirror.url)));
-    keeps_quiet(&sandbox, Ran::of(proxy(&mut install, &logged_in(&mirror.url)))).exits(3).says("no answer from");
+    keeps_quiet(&sandbox, Ran::of(proxy(&mut install, &logged_in(&mirror.url)))).exits(3).stderr_has("no answer from");
     let seen = |file| fs::read_to_string(sandbox.path(file)).unwrap();
     assert!(!seen("arguments").contains(SECRET));
-    assert!(seen("variables").contains("/a/?sig=sesame ") && seen("variables").matches("me:sesame%23").count() == 2);
+    assert!(seen("variables").contains("/a/?sig=sesame "), "{}", seen("variables"));
+    assert_eq!(seen("variables").matches("me:sesame%23").count(), 2);
 }
 
 #[test]
@@ -123,7 +125,7 @@ fn what_conda_prints_is_cleaned_and_its_index_is_closed_to_others() {
     let printed = "critical libmamba Download error [https://sesame@files.invalid/t/sesame/noarch/repodata.json]";
     sandbox.tool("micromamba", &format!("echo '{printed}' >&2; exit 1"));
     let ran = Ran::of(&mut sandbox.alone("lock", "--cuda 12.4.1 --from conda"));
-    keeps_quiet(&sandbox, ran).exits(3).says("https://***@files.invalid/t/***/noarch");
+    keeps_quiet(&sandbox, ran).exits(3).stderr_has("https://***@files.invalid/t/***/noarch");
     let own = sandbox.path("store/cache/conda").join(&sandbox.names("store/cache/conda")[0]);
     assert_eq!(own.metadata().unwrap().permissions().mode() & 0o077, 0);
 }
@@ -133,7 +135,7 @@ fn a_builds_log_holds_no_secret() {
     let (sandbox, server) = (Sandbox::new(), serving(|_| true));
     let steps = format!("steps = [['sh', '-c', 'echo $0; exit 1', '{}']]", logged_in("http://127.0.0.1:9/a"));
     sandbox.cuda_at(&format!("{}/cuda.tgz", server.url), Some(&toolkit("served")), &steps);
-    keeps_quiet(&sandbox, sandbox.fetch_cuda("")).exits(3).says("http://***@127.0.0.1:9/a");
+    keeps_quiet(&sandbox, sandbox.fetch_cuda("")).exits(3).stderr_has("http://***@127.0.0.1:9/a");
 }
 
 #[test]
@@ -146,7 +148,7 @@ fn a_system_plan_shows_no_secret() {
         tree.sandbox.write("site/recipes/system/site.toml", values);
         for form in ["--format=text", "--format=json"] {
             let ran = tree.run(&["plan", "--system", "--cuda", "12.4", "--from", "distro", form]);
-            keeps_quiet(&tree.sandbox, ran).says("http://***@127.0.0.1:9/repos");
+            keeps_quiet(&tree.sandbox, ran).stdout_has("http://***@127.0.0.1:9/repos");
         }
     }
 }

@@ -48,7 +48,7 @@ fn https_works_through_a_proxy_with_a_private_ca_and_not_without_it() {
 
     let relay = Server::start(move |_| Reply::Tunnel(port));
     let mut install = sandbox.fenced("install", "--cuda 12.4.1 --from vendor");
-    Ran::of(proxy(&mut install, &relay.url)).exits(3).says("certificate").says("SSL_CERT_FILE");
+    Ran::of(proxy(&mut install, &relay.url)).exits(3).stderr_has("certificate").stderr_has("SSL_CERT_FILE");
     installs(&sandbox, Ran::of(install.env("SSL_CERT_FILE", sandbox.path("ca.pem"))));
     assert!(relay.requests().iter().all(|request| request.target == "files.invalid:443"));
 }
@@ -87,16 +87,16 @@ fn real_clients_trust_a_private_ca_unless_their_own_configuration_names_another(
     sandbox.recipe("cuda", "bin/nvcc", CONDA_BUILD);
     sandbox.tool("mamba", &format!("exec '{}' \"$@\"", real::program("mamba", "2.5").display()));
     sandbox.write(".condarc", format!("channel_alias: {url}\n"));
-    lock("conda").says("the packages cannot be solved");
+    lock("conda").stderr_has("the packages cannot be solved");
     sandbox.write(".condarc", format!("channel_alias: {url}\nssl_verify: {}\n", other.display()));
-    lock("conda").says("unable to get local issuer certificate");
+    lock("conda").stderr_has("unable to get local issuer certificate");
 
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
     sandbox.tool("pip", &real::pip("20.0.2"));
     // Without this machine's own configuration files, which may name CAs.
     let mut trusting = sandbox.alone("lock", "--cuda 12.4.1 --from pip");
     trusting.env("PIP_CONFIG_FILE", "/dev/null").env("PIP_INDEX_URL", &url);
-    Ran::of(trusting.env("SSL_CERT_FILE", sandbox.path("ca.pem"))).exits(3).says("pip's index lacks it");
+    Ran::of(trusting.env("SSL_CERT_FILE", sandbox.path("ca.pem"))).exits(3).stderr_has("pip's index lacks it");
     sandbox.write("config/pip/pip.conf", format!("[global]\ncert = {}\n", other.display()));
-    lock("pip").says("certificate is not trusted");
+    lock("pip").stderr_has("certificate is not trusted");
 }

@@ -23,12 +23,12 @@ fn unreadable(sandbox: &Sandbox, name: &str) -> String {
 fn a_mirror_or_its_file_is_named() {
     let (sandbox, _server) = served(|_, file| Reply::File(file));
     let (dir, file) = (unreadable(&sandbox, "closed"), unreadable(&sandbox, "usb/cuda.tar.gz"));
-    sandbox.fetch_cuda("--mirror closed").exits(2).says(&dir).says("os error");
-    sandbox.fetch_cuda("--mirror usb").exits(3).says(&file);
+    sandbox.fetch_cuda("--mirror closed").exits(2).stderr_has(&dir).stderr_has("os error");
+    sandbox.fetch_cuda("--mirror usb").exits(3).stderr_has(&file);
     let own = unreadable(&sandbox, "store/mirror");
-    sandbox.fetch_cuda("--offline").exits(3).says(&own).says("os error");
+    sandbox.fetch_cuda("--offline").exits(3).stderr_has(&own).stderr_has("os error");
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
-    sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).says(&own).says("os error");
+    sandbox.fetch("--cuda 12.4.1 --from pip").exits(3).stderr_has(&own).stderr_has("os error");
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_cache_that_cannot_be_used_is_passed_over_and_named_if_nothing_else_has_the_
         let (sandbox, _server) = served(|_, file| Reply::File(file));
         let path = unreadable(&sandbox, &format!("store/cache/{name}"));
         if name != "partial" {
-            sandbox.fetch_cuda("--offline").exits(3).says("the cache cannot be read").says(&path);
+            sandbox.fetch_cuda("--offline").exits(3).stderr_has("the cache cannot be read").stderr_has(&path);
         }
         sandbox.fetch_cuda("").exits(0);
         assert_eq!((sandbox.nvcc("default"), sandbox.names("store/tmp").len()), ("served".to_owned(), 0));
@@ -51,7 +51,7 @@ fn conda_runs_without_its_cache() {
     sandbox.recipe("cuda", "bin/nvcc", CONDA_BUILD);
     sandbox.tool("micromamba", "echo the client ran >&2; exit 1");
     unreadable(&sandbox, "store/cache/conda");
-    Ran::of(&mut sandbox.alone("lock", "--cuda 12.4.1 --from conda")).exits(3).says("the client ran");
+    Ran::of(&mut sandbox.alone("lock", "--cuda 12.4.1 --from conda")).exits(3).stderr_has("the client ran");
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_file_of_cas_is_named() {
         let file = unreadable(&sandbox, "cas/site.pem");
         for (name, value) in [("SSL_CERT_FILE", "cas/site.pem"), ("SSL_CERT_DIR", "cas")] {
             let mut lock = sandbox.alone("lock", &format!("--cuda 12.4.1 --from {source}"));
-            Ran::of(lock.env(name, sandbox.path(value))).exits(3).says(&file);
+            Ran::of(lock.env(name, sandbox.path(value))).exits(3).stderr_has(&file);
         }
     }
 }
@@ -72,7 +72,7 @@ fn a_file_of_cas_is_named() {
 fn a_root_or_an_output_file_is_named_and_left_alone() {
     let sandbox = Sandbox::new();
     let path = unreadable(&sandbox, "closed");
-    sandbox.run(&["snapshot", "--root", &path]).exits(2).says(&path).says("os error");
-    sandbox.run(&["snapshot", "--output", &path]).exits(3).says(&path);
+    sandbox.run(&["snapshot", "--root", &path]).exits(2).stderr_has(&path).stderr_has("os error");
+    sandbox.run(&["snapshot", "--output", &path]).exits(3).stderr_has(&path);
     assert!(sandbox.path("closed").is_symlink());
 }

@@ -39,8 +39,8 @@ fn each_file_in_an_archive_is_a_log() {
     let log = gzip(format!("starting\n{MEMLOCK}\n"));
     let files = [("a.log", &b"fine\n"[..]), ("core", b"\x7fELF"), ("job/2_Run.txt.gz", &log)];
     for archive in [zip(&files), tar(&files), gzip(tar(&files))] {
-        let ran = explain(&archive, &["--json"]).exits(1).says("job.log/job/2_Run.txt.gz:2: NCCL WARN");
-        assert_eq!(ran.says("job.log/core is a program").ids("fail"), ["rdma.memlock"]);
+        let ran = explain(&archive, &["--json"]).exits(1).stdout_has("job.log/job/2_Run.txt.gz:2: NCCL WARN");
+        assert_eq!(ran.stdout_has("job.log/core is a program").ids("fail"), ["rdma.memlock"]);
     }
 }
 
@@ -49,8 +49,8 @@ fn utf_16_is_read_with_or_without_its_mark() {
     for mark in ["\u{feff}", ""] {
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
             let wide = |log: &str| format!("{mark}go\r\n{log}\r\n").encode_utf16().flat_map(order).collect::<Vec<_>>();
-            explain(wide(MEMLOCK), &[]).exits(1).says("job.log:2: NCCL WARN");
-            explain(wide("KeyError: 'é'"), &[]).says("job.log:2: KeyError: 'é'");
+            explain(wide(MEMLOCK), &[]).exits(1).stdout_has("job.log:2: NCCL WARN");
+            explain(wide("KeyError: 'é'"), &[]).stdout_has("job.log:2: KeyError: 'é'");
         }
     }
 }
@@ -69,14 +69,14 @@ fn what_holds_no_text_is_refused_with_the_next_step() {
         (gzip(&archive), "a file of its own"),
         ((0..9).fold(noise(), |inner, _| gzip(inner)), "unpack it first"),
     ] {
-        explain(content, &[]).exits(2).says(reason);
+        explain(content, &[]).exits(2).stderr_has(reason);
     }
 }
 
 #[test]
 fn a_log_with_a_damaged_start_is_still_searched() {
     for start in [noise(), vec![0; 4090], vec![0; 9000]] {
-        explain([&start[..], b"\n", MEMLOCK.as_bytes()].concat(), &[]).exits(1).says("rdma.memlock");
+        explain([&start[..], b"\n", MEMLOCK.as_bytes()].concat(), &[]).exits(1).stdout_has("rdma.memlock");
     }
     explain([&[0; 4090][..], b"step 1\nstep 2\n"].concat(), &["--strict"]).exits(0);
 }
@@ -86,7 +86,7 @@ fn strict_passes_only_a_log_that_was_examined_in_full() {
     explain("step 1\n", &["--strict"]).exits(0);
     explain("", &["--strict"]).exits(1);
     let partly = tar(&[("a.log", b"step 1\n"), ("b.pt", &noise())]);
-    explain(&partly, &[]).exits(0).says("in the part that could be read");
+    explain(&partly, &[]).exits(0).stdout_has("in the part that could be read");
     explain(&partly, &["--strict"]).exits(1);
 }
 
@@ -104,8 +104,9 @@ fn the_first_cause_in_a_line_of_json_keeps_its_line_host_and_count() {
 
 #[test]
 fn an_unknown_error_in_json_is_shown() {
-    explain(r#"{"log":"step 1\nKeyError: \"loss\"\n","stream":"stderr"}"#, &[]).says("job.log:1: KeyError: \"loss\"\n");
-    explain(r#"{"level":"error","msg":"no luck"}"#, &[]).says("job.log:1: no luck (level: error)");
+    explain(r#"{"log":"step 1\nKeyError: \"loss\"\n","stream":"stderr"}"#, &[])
+        .stdout_has("job.log:1: KeyError: \"loss\"\n");
+    explain(r#"{"level":"error","msg":"no luck"}"#, &[]).stdout_has("job.log:1: no luck (level: error)");
 }
 
 #[test]
@@ -114,8 +115,8 @@ fn a_log_that_cannot_be_reached_is_not_taken_for_a_mistyped_id() {
     for name in ["job.log", "driver.stub"] {
         symlink(name, sandbox.path(name)).unwrap();
     }
-    sandbox.run(&["explain", "job.log"]).exits(2).says("job.log").says("levels of symbolic links");
-    sandbox.run(&["explain", "driver.stub"]).exits(0).says("How it is detected");
+    sandbox.run(&["explain", "job.log"]).exits(2).stderr_has("job.log").stderr_has("levels of symbolic links");
+    sandbox.run(&["explain", "driver.stub"]).exits(0).stdout_has("How it is detected");
 }
 
 #[test]
@@ -124,5 +125,5 @@ fn a_sites_signatures_that_cannot_be_reached_are_not_left_out_in_silence() {
     sandbox.write("job.log", "step 1\n");
     fs::create_dir_all(sandbox.path("site/matrix")).unwrap();
     symlink("signatures", sandbox.path("site/matrix/signatures")).unwrap();
-    sandbox.run(&["explain", "job.log"]).exits(2).says("site/matrix/signatures");
+    sandbox.run(&["explain", "job.log"]).exits(2).stderr_has("site/matrix/signatures");
 }

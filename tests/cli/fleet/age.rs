@@ -41,19 +41,19 @@ fn a_report_is_as_old_as_it_says_or_else_as_its_file() {
             file_age,
         );
     }
-    let fleet = sandbox.run(&["fleet", "reports", "--json"]).exits(1).says("365 days old").json();
+    let fleet = sandbox.run(&["fleet", "reports", "--json"]).exits(1).stdout_has("365 days old").json();
     assert_eq!(
         roll_call(&fleet).join(", "),
         "a ok, b fail fleet.stale, c ok, d fail fleet.stale, e ok, f warn fleet.clock, g fail fleet.stale, h warn fleet.clock"
     );
     assert_eq!(fleet["counts"]["missing"], 3);
     sandbox.run(&["fleet", "reports", "--ignore", "*"]).exits(1);
-    sandbox.run(&["fleet", "reports", "--format", "html"]).exits(1).says("fleet.stale");
+    sandbox.run(&["fleet", "reports", "--format", "html"]).exits(1).stdout_has("fleet.stale");
     sandbox.run(&["fleet", "reports/a.json", "--max-age", "1h"]).exits(1);
     for limit in ["400d", "none"] {
         sandbox.run(&["fleet", "reports", "--strict", "--max-age", limit]).exits(0);
     }
-    sandbox.run(&["fleet", "reports", "--max-age", "soon"]).exits(2).says("or none");
+    sandbox.run(&["fleet", "reports", "--max-age", "soon"]).exits(2).stderr_has("or none");
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_redirected_file_has_an_age_and_a_pipe_has_none() {
     set_age(&file, YEAR);
     let run = |line: &str| Ran::of(sandbox.program("sh").args(["-c", line, GPUENV]));
     assert_eq!(roll_call(&run("\"$0\" fleet --json < all").json()), ["a fail fleet.stale", "b fail fleet.stale"]);
-    let piped = run("cat all | \"$0\" fleet --json").says("its age was not checked");
+    let piped = run("cat all | \"$0\" fleet --json").stdout_has("its age was not checked");
     assert_eq!(roll_call(&piped.json()), ["a ok", "b fail fleet.stale"]);
 }
 
@@ -84,8 +84,8 @@ fn a_baseline_file_may_have_any_age() {
     let sandbox = Sandbox::new();
     let old = aged(with(healthy("a"), "stack", "nccl", "2.18.5"), YEAR);
     set_age(&sandbox.write("good.json", pretty(&old)), YEAR);
-    pipe(&sandbox, lines([healthy("b")]), &["--baseline", "good.json"]).exits(0).says("baseline: 2.18.5");
-    pipe(&sandbox, lines([old, healthy("b")]), &["--baseline", "a"]).exits(2).says("365 days old");
+    pipe(&sandbox, lines([healthy("b")]), &["--baseline", "good.json"]).exits(0).stdout_has("baseline: 2.18.5");
+    pipe(&sandbox, lines([old, healthy("b")]), &["--baseline", "a"]).exits(2).stderr_has("365 days old");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn reports_carry_the_time_at_which_the_node_was_looked_at() {
     };
     assert_eq!(hours(judge(&snapshot, "json")), 0);
     snapshot["time"] = "1970-01-01T00:00:07Z".into();
-    judge(&snapshot, "prometheus").says("gpuenv_last_run_timestamp_seconds{kind=\"doctor\"} 7\n");
+    judge(&snapshot, "prometheus").stdout_has("gpuenv_last_run_timestamp_seconds{kind=\"doctor\"} 7\n");
     snapshot.as_object_mut().unwrap().remove("time");
     assert_eq!(hours(judge(&snapshot, "json")), 50);
 }

@@ -56,7 +56,7 @@ fn a_difference_warns_unless_it_is_strict_or_ignored() {
         ["gpu001 ok", "gpu002 warn fleet.drift"]
     );
     pipe(&sandbox, &input, &["--strict"]).exits(1);
-    pipe(&sandbox, &input, &["--strict", "--ignore", "*MTU"]).exits(0).says("Verdict: OK");
+    pipe(&sandbox, &input, &["--strict", "--ignore", "*MTU"]).exits(0).stdout_has("Verdict: OK");
     pipe(&sandbox, lines([failing("a")]), &["--ignore", "driver.reboot-needed"]).exits(0);
     pipe(&sandbox, &input, &["--ignore", "*", "--expect", "gpu003"]).exits(1);
 }
@@ -92,12 +92,13 @@ fn a_good_node_outweighs_the_majority() {
     sandbox.write("good.json", pretty(&good));
     let input = lines([gpu(1), gpu(2), good]);
     for baseline in ["gpu003", "good.json"] {
-        let ran = pipe(&sandbox, &input, &["--json", "--baseline", baseline]).says("nccl: 2.22.3 (baseline: 2.19.4)");
+        let ran =
+            pipe(&sandbox, &input, &["--json", "--baseline", baseline]).stdout_has("nccl: 2.22.3 (baseline: 2.19.4)");
         assert_eq!(roll_call(&ran.json()), ["gpu001 warn fleet.drift", "gpu002 warn fleet.drift", "gpu003 ok"]);
     }
     sandbox.write("empty.json", "");
-    pipe(&sandbox, &input, &["--baseline", "gpu009"]).exits(2).says("neither a node");
-    pipe(&sandbox, &input, &["--baseline", "empty.json"]).exits(2).says("holds no report");
+    pipe(&sandbox, &input, &["--baseline", "gpu009"]).exits(2).stderr_has("neither a node");
+    pipe(&sandbox, &input, &["--baseline", "empty.json"]).exits(2).stderr_has("holds no report");
 }
 
 #[test]
@@ -126,8 +127,8 @@ fn a_summary_of_format_1_stays_readable_and_a_newer_one_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("old.json", frozen);
     sandbox.write("new.json", frozen.replace(r#""format": 1"#, r#""format": 2"#));
-    pipe(&sandbox, lines([healthy("a")]), &["--baseline", "old.json"]).says("nccl: 2.22.3 (baseline: 2.18.5)");
-    pipe(&sandbox, lines([healthy("a")]), &["--baseline", "new.json"]).exits(2).says("format 2");
+    pipe(&sandbox, lines([healthy("a")]), &["--baseline", "old.json"]).stdout_has("nccl: 2.22.3 (baseline: 2.18.5)");
+    pipe(&sandbox, lines([healthy("a")]), &["--baseline", "new.json"]).exits(2).stderr_has("format 2");
 }
 
 #[test]
@@ -135,7 +136,8 @@ fn a_report_cannot_drive_the_terminal() {
     let input = lines([healthy("a"), healthy("b"), with(failing("c\u{1b}[2J"), "stack", "nccl", "\u{1b}[2J")]);
     let sandbox = Sandbox::new();
     let ran = Ran::of(sandbox.command(&["fleet"]).arg(sandbox.write("all", input)).env("CLICOLOR_FORCE", "1"));
-    assert!(ran.stdout.contains("c [2J") && !ran.stdout.contains("\u{1b}[2J"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("c [2J"), "{}", ran.stdout);
+    assert!(!ran.stdout.contains("\u{1b}[2J"), "{}", ran.stdout);
 }
 
 #[test]
@@ -144,14 +146,14 @@ fn a_lock_fails_every_node_that_departs_from_it_even_the_majority() {
     let (mut bare, locked) = (gpu(3), with(gpu(4), "stack", "nccl", "2.21.5"));
     bare["stack"].as_object_mut().unwrap().remove("nccl");
     let input = lines([gpu(1), gpu(2), bare, locked]);
-    pipe(&sandbox, &input, &["--locked"]).exits(2).says("gpuenv lock");
+    pipe(&sandbox, &input, &["--locked"]).exits(2).stderr_has("gpuenv lock");
 
     let package =
         |name, version| format!("[[package]]\ncomponent = '{name}'\nversion = '{version}'\nsource = 'host'\n");
     let packages = package("cuda", "12.4.1") + &package("nccl", "2.21.5");
     sandbox.write("gpuenv.lock", format!("format = 1\n[request]\n[target]\n{packages}"));
     for flags in [&["--json", "--locked"][..], &["--json", "--lock-file", "gpuenv.lock"]] {
-        let ran = pipe(&sandbox, &input, flags).exits(1).says("nccl: none (locked: 2.21.5)");
+        let ran = pipe(&sandbox, &input, flags).exits(1).stdout_has("nccl: none (locked: 2.21.5)");
         let departed = ["gpu001", "gpu002", "gpu003"].map(|node| format!("{node} fail fleet.lock"));
         assert_eq!(roll_call(&ran.json()), [&departed[..], &["gpu004 ok".to_owned()]].concat());
     }
@@ -164,7 +166,7 @@ fn what_only_one_side_measured_is_held_against_the_others_or_shown_as_not_compar
     let both = doctors.clone() + &lines([measuring("a", 50.0, 5.0), measuring("b", 3.0, 5.0)]);
     sandbox.write("doctors", &doctors);
     sandbox.write("both", &both);
-    let ran = pipe(&sandbox, &both, &["--json", "--baseline", "doctors"]).says("3.00 (usual: 50.0)");
+    let ran = pipe(&sandbox, &both, &["--json", "--baseline", "doctors"]).stdout_has("3.00 (usual: 50.0)");
     assert_eq!(roll_call(&ran.json()), ["a ok", "b warn fleet.slow"]);
-    pipe(&sandbox, &doctors, &["--baseline", "both"]).exits(0).says("verify report was not compared");
+    pipe(&sandbox, &doctors, &["--baseline", "both"]).exits(0).stdout_has("verify report was not compared");
 }

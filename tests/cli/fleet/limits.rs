@@ -56,7 +56,9 @@ fn endless_input_is_refused() {
         drop(input);
         let ended = fleet.wait_with_output().unwrap();
         let said = String::from_utf8_lossy(&ended.stderr);
-        assert!(was_stopped && ended.status.code() == Some(2) && said.contains(reason), "{reason}: {said}");
+        assert!(was_stopped, "{reason}: {said}");
+        assert_eq!(ended.status.code(), Some(2), "{reason}: {said}");
+        assert!(said.contains(reason), "{reason}: {said}");
     }
 }
 
@@ -64,9 +66,11 @@ fn endless_input_is_refused() {
 fn a_list_of_more_nodes_than_any_cluster_has_is_refused() {
     let sandbox = Sandbox::new();
     for list in ["gpu[1-999999]", "a[1-999]b[1-999]", "a[1-200000],b", &format!("{}[1-9]", "a".repeat(300))] {
-        pipe(&sandbox, "", &["--expect", list]).exits(2).says("than the limit of");
+        pipe(&sandbox, "", &["--expect", list]).exits(2).stderr_has("than the limit of");
     }
-    pipe(&sandbox, "srun: error: gpu[1-999999]: tasks 0-999998: Killed\n", &[]).exits(2).says("than the limit of");
+    pipe(&sandbox, "srun: error: gpu[1-999999]: tasks 0-999998: Killed\n", &[])
+        .exits(2)
+        .stderr_has("than the limit of");
 }
 
 #[test]
@@ -79,7 +83,9 @@ fn a_long_array_of_reports_and_a_large_summary_are_within_the_limits() {
         report
     };
     pipe(&sandbox, Value::from_iter((1..=18).map(wordy)).to_string(), &["--json", "--output", "earlier.json"]).exits(0);
-    pipe(&sandbox, lines([healthy("gpu1")]), &["--baseline", "earlier.json"]).exits(1).says("17 without a report");
+    pipe(&sandbox, lines([healthy("gpu1")]), &["--baseline", "earlier.json"])
+        .exits(1)
+        .stdout_has("17 without a report");
 }
 
 #[test]
@@ -89,11 +95,15 @@ fn what_cannot_be_read_is_named_and_never_taken_for_absent() {
     let close = |name: &str| symlink(sandbox.path(name), sandbox.path(name)).unwrap();
     let fleet = || sandbox.run(&["fleet", "reports", "--expect", "gpu[1-3]", "--json"]).exits(1);
     close("reports/gpu2.json");
-    let ran = fleet().says("reports/gpu2.json cannot be read");
+    let ran = fleet().stdout_has("reports/gpu2.json cannot be read");
     assert_eq!(roll_call(&ran.json())[1..], ["gpu2 fail fleet.unreadable", "gpu3 fail fleet.no-report"]);
     close("reports/rack2");
-    assert_eq!(roll_call(&fleet().says("may be in reports/rack2").json())[2], "gpu3 fail fleet.unreadable");
+    assert_eq!(roll_call(&fleet().stdout_has("may be in reports/rack2").json())[2], "gpu3 fail fleet.unreadable");
     for (baseline, path) in [("reports", "cannot be read"), ("reports/rack2", "reports/rack2")] {
-        sandbox.run(&["fleet", "reports/gpu1.json", "--baseline", baseline]).exits(2).says("not whole").says(path);
+        sandbox
+            .run(&["fleet", "reports/gpu1.json", "--baseline", baseline])
+            .exits(2)
+            .stderr_has("not whole")
+            .stderr_has(path);
     }
 }

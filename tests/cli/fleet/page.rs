@@ -27,7 +27,9 @@ fn show(sandbox: &Sandbox, input: String, expected: &str) -> Browser {
 #[test]
 fn the_page_holds_no_markup_from_a_report() {
     let page = pipe(&Sandbox::new(), lines([failing(MARKUP)]), &["--format", "html"]).exits(1).stdout;
-    assert!(page.contains("img src=x") && !page.contains("<img") && !page.contains("<!--"));
+    assert!(page.contains("img src=x"), "{page}");
+    assert!(!page.contains("<img"), "{page}");
+    assert!(!page.contains("<!--"), "{page}");
 }
 
 #[test]

@@ -69,7 +69,8 @@ fn standard_error_in_the_stream_names_the_silent_nodes_and_spoils_no_report() {
         + "pdsh@login: gpu1: ssh exited with exit code 1\npdsh@login: gpu2: ssh exited with exit code 127\n\
            clush: gpu[3-4] (2): command timeout\nsrun: job 7 queued and waiting for resources\n\
            srun: error: gpu5: task 4: Killed\ngpu7: \n";
-    let ran = pipe(&Sandbox::new(), input, &["--json", "--expect", "gpu[1-6]"]).exits(1).says("command not found");
+    let ran =
+        pipe(&Sandbox::new(), input, &["--json", "--expect", "gpu[1-6]"]).exits(1).stdout_has("command not found");
     let silent = (3..=7).map(|number| format!("gpu{number} fail fleet.no-report"));
     let others = ["gpu1 fail driver.reboot-needed", "gpu2 fail fleet.unreadable"].map(String::from);
     assert_eq!(roll_call(&ran.json()), others.into_iter().chain(silent).collect::<Vec<_>>());
@@ -110,7 +111,7 @@ fn a_report_is_no_better_than_its_worst_part() {
     let sandbox = Sandbox::new();
     let fleet = pipe(&sandbox, lines([understated, bare, unchecked.clone()]), &["--json"]).json();
     assert_eq!(roll_call(&fleet), ["a fail driver.reboot-needed", "b fail fleet.unreadable", "c skip"]);
-    pipe(&sandbox, lines([healthy("a"), unchecked]), &[]).says("Verdict: SKIP (2 nodes: 1 not checked, 1 ok)");
+    pipe(&sandbox, lines([healthy("a"), unchecked]), &[]).stdout_has("Verdict: SKIP (2 nodes: 1 not checked, 1 ok)");
 }
 
 #[test]
@@ -130,11 +131,11 @@ fn strict_fails_where_any_node_checked_nothing() {
 #[test]
 fn no_input_is_an_error_and_not_a_healthy_fleet() {
     let sandbox = Sandbox::new();
-    pipe(&sandbox, "\n", &[]).exits(2).says("no reports");
-    pipe(&sandbox, "", &["--expect", "gpu[1-2]"]).exits(1).says("2 without a report");
-    pipe(&sandbox, "", &["--expect", ""]).exits(2).says("the list is empty");
-    pipe(&sandbox, "", &["--expect", "gpu[1-"]).exits(2).says("brackets");
-    sandbox.run(&["fleet", "nowhere"]).exits(2).says("nowhere");
+    pipe(&sandbox, "\n", &[]).exits(2).stderr_has("no reports");
+    pipe(&sandbox, "", &["--expect", "gpu[1-2]"]).exits(1).stdout_has("2 without a report");
+    pipe(&sandbox, "", &["--expect", ""]).exits(2).stderr_has("the list is empty");
+    pipe(&sandbox, "", &["--expect", "gpu[1-"]).exits(2).stderr_has("brackets");
+    sandbox.run(&["fleet", "nowhere"]).exits(2).stderr_has("nowhere");
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_crash_or_timeout_after_a_report_fails_the_node_and_gpuenvs_own_exit_code_do
         format!("{by_task}srun: error: slurm[2-3]: tasks 1-2: Exited with exit code 1\n"),
         lines(reports.map(|(_, report)| report)) + by_srun,
     ] {
-        let fleet = pipe(&Sandbox::new(), &input, &["--json"]).says("the launcher says").json();
+        let fleet = pipe(&Sandbox::new(), &input, &["--json"]).stdout_has("the launcher says").json();
         assert_eq!(roll_call(&fleet), ["gpu1 ok", "gpu2 fail fleet.no-report", "gpu3 fail driver.reboot-needed"]);
     }
 }
@@ -187,7 +188,7 @@ fn a_node_that_never_started_is_listed_once_with_its_own_words() {
          gpu3: ssh: connect to host gpu3 port 22: No route to host\n",
         healthy("gpu1")
     );
-    let ran = pipe(&Sandbox::new(), input, &["--json"]).says("execve").says("No route");
+    let ran = pipe(&Sandbox::new(), input, &["--json"]).stdout_has("execve").stdout_has("No route");
     assert_eq!(roll_call(&ran.json()), ["gpu1 ok", "gpu2 fail fleet.unreadable", "gpu3 fail fleet.no-report"]);
 }
 

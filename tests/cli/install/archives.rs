@@ -55,7 +55,7 @@ fn install_tar(entries: &[(EntryType, &str, &str)], keys: &str) -> (Sandbox, Ran
 
 #[track_caller]
 fn is_refused((sandbox, ran): (Sandbox, Ran), cause: &str) {
-    ran.exits(3).says("cannot be unpacked").says(cause);
+    ran.exits(3).stderr_has("cannot be unpacked").stderr_has(cause);
     sandbox.assert_nothing_installed();
 }
 
@@ -63,7 +63,7 @@ fn is_refused((sandbox, ran): (Sandbox, Ran), cause: &str) {
 fn a_download_that_is_no_tar_names_the_key_that_leaves_it_as_it_is() {
     for lines in [1, 100] {
         let (sandbox, ran) = install("cuda.run", |_| b"#!/bin/sh\n".repeat(lines), "");
-        is_refused((sandbox, ran.says("`unpack = false`")), "not a tar archive");
+        is_refused((sandbox, ran.stderr_has("`unpack = false`")), "not a tar archive");
     }
 }
 

@@ -220,6 +220,6 @@ fn a_full_disk_is_named_and_the_next_run_finishes() {
         );
         let mut unshare = sandbox.program("unshare");
         let ran = Ran::of(fence(&mut unshare).args(["--mount", "--propagation=private", "sh", "-c", &script, GPUENV]));
-        assert_eq!(ran.exits(0).says("No space left").says("gpuenv gc").stdout, "3\nold\nwheel\n");
+        assert_eq!(ran.exits(0).stderr_has("No space left").stderr_has("gpuenv gc").stdout, "3\nold\nwheel\n");
     }
 }

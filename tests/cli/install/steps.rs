@@ -30,8 +30,10 @@ const MAKES: &str = "steps = [['cp', 'noise', '{prefix}/made']]";
 fn all_that_is_missing_is_named_at_once_before_any_download() {
     let (sandbox, server) =
         with_builds("tools = ['make', 'c++', 'sh']", "tools = ['make', 'perl']\ndisk-mb = 999999999");
-    let refused = sandbox.fetch(BOTH).exits(2).says("`make` is missing, for building NCCL 2.22.3 and Open MPI 4.1.6");
-    let refused = refused.says("`c++` is missing").says("`perl` is missing").says("999999999 MB are needed");
+    let refused =
+        sandbox.fetch(BOTH).exits(2).stderr_has("`make` is missing, for building NCCL 2.22.3 and Open MPI 4.1.6");
+    let refused =
+        refused.stderr_has("`c++` is missing").stderr_has("`perl` is missing").stderr_has("999999999 MB are needed");
     assert!(!refused.stderr.contains("`sh`"));
     assert_eq!(server.downloads(), [0; 0]);
 }
@@ -57,7 +59,7 @@ fn an_option_adds_to_the_space_that_is_needed() {
     sandbox.cuda_at(&format!("{}/a.tgz", server.url), Some(&toolkit("served")), "options = ['math']\ndisk-mb = 1");
     let option = "format = 1\n[recipe]\ncomponent = 'cuda'\noptions.math = { summary = 'maths', disk-mb = 999999998 }";
     sandbox.write("config/gpuenv/recipes/cuda.toml", option);
-    sandbox.fetch_cuda("--with math").exits(3).says("999999999 MB are needed");
+    sandbox.fetch_cuda("--with math").exits(3).stderr_has("999999999 MB are needed");
     sandbox.fetch_cuda("").exits(0);
 }
 
@@ -73,7 +75,10 @@ fn a_failed_step_shows_its_error_names_its_log_and_leaves_the_store_as_it_was() 
     let before = state();
     let failed = sandbox.fetch("--cuda 12.4.1 --nccl 2.22.3 --from vendor,source").exits(3);
     let log = sandbox.path("store/logs").join(&sandbox.names("store/logs")[0]);
-    let failed = failed.says("building NCCL 2.22.3 failed").says("| a.c:1: error").says(&log.display().to_string());
+    let failed = failed
+        .stderr_has("building NCCL 2.22.3 failed")
+        .stderr_has("| a.c:1: error")
+        .stderr_has(&log.display().to_string());
     assert!(!failed.stderr.contains("harmless"), "{}", failed.stderr);
     assert!(fs::read_to_string(log).unwrap().contains("compiling 50"));
     assert_eq!((state(), sandbox.nvcc("default").as_str()), (before, "served"));
@@ -107,7 +112,7 @@ fn a_build_shows_its_percentage_and_the_time_left() {
 #[test]
 fn a_failed_build_is_told_at_once_and_the_one_beside_it_is_kept() {
     let (sandbox, _server) = with_builds("steps = [['sh', '-c', 'exit 2']]", MAKES);
-    sandbox.fetch(&format!("{BOTH} --jobs 2")).exits(3).says("The other builds go on");
+    sandbox.fetch(&format!("{BOTH} --jobs 2")).exits(3).stderr_has("The other builds go on");
     assert!(sandbox.names("store/pkgs").iter().any(|name| name.starts_with("openmpi")));
 }
 
@@ -118,7 +123,7 @@ fn a_build_that_lacks_a_promised_file_or_whose_edit_does_not_apply_is_not_instal
         ("edits = [{ file = 'bin/nvcc', replace = 'absent', with = '' }]", "no file bin/nvcc holds `absent`"),
     ] {
         let (sandbox, _server) = with_builds(keys, MAKES);
-        sandbox.fetch(BOTH).exits(3).says(cause);
+        sandbox.fetch(BOTH).exits(3).stderr_has(cause);
         assert_eq!(sandbox.names("store/envs"), [""; 0]);
         assert!(sandbox.names("store/pkgs").iter().all(|name| !name.starts_with("nccl")));
     }

@@ -19,7 +19,7 @@ fn with_old_environment() -> Sandbox {
 fn a_stack_that_fails_its_verification_replaces_nothing_unless_that_is_forced() {
     let sandbox = with_old_environment();
     let generations = sandbox.names("store/generations");
-    let refused = verified(&sandbox, "--cuda 12.4").exits(1).says("install.rejected").json();
+    let refused = verified(&sandbox, "--cuda 12.4").exits(1).stdout_has("install.rejected").json();
     assert_eq!([&refused["rejected"], &refused["changed"]], [true, false]);
     assert_eq!(refused["dropped"], serde_json::json!([]));
     assert_eq!((sandbox.nvcc("default"), sandbox.names("store/generations")), ("12.2.2".to_owned(), generations));
@@ -45,7 +45,7 @@ fn the_flags_of_verify_decide_whether_an_upgrade_goes_ahead() {
     let sandbox = with_old_environment();
     // The environment has no MPI, so that probe is skipped.
     for flags in ["--probes mpi --require gpus=99", "--probes mpi --strict"] {
-        verified(&sandbox, &format!("--cuda 12.4 {flags}")).exits(1).says("install.rejected");
+        verified(&sandbox, &format!("--cuda 12.4 {flags}")).exits(1).stdout_has("install.rejected");
     }
     verified(&sandbox, "--cuda 12.4 --no-verify --require gpu").exits(2);
     assert_eq!(sandbox.nvcc("default"), "12.2.2");

@@ -52,10 +52,9 @@ fn the_frozen_lock_installs_the_same_files_the_new_way_and_says_what_changed() {
         assert_eq!((&finding["subject"], &finding["status"]), (&json!("nccl"), &json!("info")));
     }
     assert_eq!(fs::read_to_string(sandbox.path("store/envs/sample/nccl/lib/libnccl.so")).unwrap().trim(), "mended");
-    sandbox
-        .run(&["plan", "--locked"])
-        .exits(0)
-        .says("laid out by revision 5 of its recipe instead of revision 3: a new word; a new directory (lock.revised)");
+    sandbox.run(&["plan", "--locked"]).exits(0).stdout_has(
+        "laid out by revision 5 of its recipe instead of revision 3: a new word; a new directory (lock.revised)",
+    );
     assert_eq!(fs::read(sandbox.path("gpuenv.lock")).unwrap(), lock);
 
     let renewed = offline(&sandbox, "lock").exits(0);
@@ -69,7 +68,7 @@ fn a_file_that_the_recipe_has_gained_is_left_out_until_the_lock_is_renewed() {
     let sandbox = sample_with(&[REVISED, (head, &format!("{head}\nurl = 'http://127.0.0.1:9/extra.tgz'\n{head}"))]);
     sandbox.write("mirror/extra.tgz", tarball(&[("extra", "")]));
     let has_extra = || sandbox.path("store/envs/sample/nccl/extra").exists();
-    offline(&sandbox, INSTALL).exits(0).says("extra.tgz is left out");
+    offline(&sandbox, INSTALL).exits(0).stdout_has("extra.tgz is left out");
     assert!(!has_extra());
     offline(&sandbox, "lock --trust-unverified").exits(0);
     offline(&sandbox, INSTALL).exits(0);
@@ -81,13 +80,13 @@ fn a_renamed_file_is_known_by_its_checksum_and_a_lost_one_is_refused() {
     let renamed = ("nccl-sample.tar.gz", "renamed.tar.gz");
     offline(&sample_with(&[REVISED, renamed]), INSTALL).exits(0);
     let lost = sample_with(&[REVISED, renamed, ("f775a53f", "00000000")]);
-    offline(&lost, INSTALL).exits(2).says("no longer has nccl-sample.tar.gz");
+    offline(&lost, INSTALL).exits(2).stdout_has("no longer has nccl-sample.tar.gz");
 }
 
 #[test]
 fn a_lock_of_a_later_revision_than_this_machine_knows_is_refused() {
     let sandbox = sample_with(&[("revision = 3", "revision = 2")]);
-    offline(&sandbox, INSTALL).exits(2).says("needs revision 3 of the recipe of NCCL 2.20.5");
+    offline(&sandbox, INSTALL).exits(2).stdout_has("needs revision 3 of the recipe of NCCL 2.20.5");
 }
 
 #[test]
@@ -98,7 +97,7 @@ fn pip_is_asked_for_the_locked_wheels_and_not_for_the_revised_recipes() {
     Ran::of(&mut sandbox.fenced("lock", "--cuda 12.4.1 --from pip --mirror wheels")).exits(0);
     let packages = "revision = 2\npackages = ['tool-kit=={version}.post1', 'extra==1.0']";
     sandbox.recipe("cuda", "bin/nvcc", &WHEEL_BUILD.replace("packages = ['tool-kit=={version}']", packages));
-    let ran = sandbox.fetch("--locked --mirror wheels --json").exits(0).says("extra==1.0 is left out");
+    let ran = sandbox.fetch("--locked --mirror wheels --json").exits(0).stdout_has("extra==1.0 is left out");
     assert_eq!(ran.json()["steps"][0]["packages"], json!(["tool-kit==12.4.1"]));
 }
 

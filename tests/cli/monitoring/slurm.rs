@@ -99,9 +99,9 @@ fn slurms_health_check_drains_with_the_finding_and_resumes_once_it_is_mended() {
 fn the_health_check_keeps_others_drains_and_never_takes_silence_for_health() {
     let slurm = Slurm::start("");
     slurm.shell("scontrol update NodeName=gpu1 State=DRAIN Reason='new fan; ask about gpuenv: later'").exits(0);
-    slurm.health_check().says("State=IDLE+DRAIN").says("Reason=new fan");
+    slurm.health_check().stdout_has("State=IDLE+DRAIN").stdout_has("Reason=new fan");
     slurm.node.remove("/dev/nvidiactl");
-    slurm.health_check().says("State=IDLE+DRAIN").says("Reason=new fan");
+    slurm.health_check().stdout_has("State=IDLE+DRAIN").stdout_has("Reason=new fan");
     slurm.shell("scontrol update NodeName=gpu1 State=UNDRAIN").exits(0);
 
     for (command, reason) in [
@@ -111,7 +111,7 @@ fn the_health_check_keeps_others_drains_and_never_takes_silence_for_health() {
         ("sh -c 'sleep 30'); GPUENV_TIMEOUT=(1", "hung for 1 s"),
     ] {
         slurm.check_with(command);
-        slurm.health_check().says("State=IDLE+DRAIN").says(&format!("Reason=gpuenv: the check {reason}"));
+        slurm.health_check().stdout_has("State=IDLE+DRAIN").stdout_has(&format!("Reason=gpuenv: the check {reason}"));
     }
 }
 
@@ -129,6 +129,6 @@ fn the_prolog_lets_a_job_past_a_warning_and_keeps_it_off_a_broken_node() {
     slurm.shell("sbatch --wrap 'touch ran'").exits(0);
     slurm.wait_for_node("State=IDLE+DRAIN ");
     wait_for("PENDING", || slurm.shell("squeue --noheader --format %T").stdout);
-    slurm.shell("scontrol show node gpu1").says(&format!("Reason=gpuenv: {FAULT}: "));
+    slurm.shell("scontrol show node gpu1").stdout_has(&format!("Reason=gpuenv: {FAULT}: "));
     assert!(!slurm.node.sandbox.path("ran").exists());
 }

@@ -80,9 +80,9 @@ fn each_port_of_one_adapter_gets_the_interface_with_its_guid() {
 
 #[test]
 fn without_a_usable_port_no_setting_is_printed() {
-    with_verbs().run(&["rdma"]).exits(0).says("No RDMA port");
+    with_verbs().run(&["rdma"]).exits(0).stdout_has("No RDMA port");
     let ran = roce().rdma_down("mlx5_0").rdma_without_address("mlx5_1").run(&["rdma"]);
-    assert!(!ran.says("no IP address").says("No port is usable").stdout.contains("export"));
+    assert!(!ran.stdout_has("no IP address").stdout_has("No port is usable").stdout.contains("export"));
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn garbled_files_are_not_checked() {
         tree.rdma_port_file("mlx5_1", file, "\u{fffd}é");
     }
     assert!(tree.doctor().exits(0).ids("skip").contains(&"rdma.port-down".into()));
-    tree.run(&["rdma"]).exits(0).says("mlx5_1:1");
+    tree.run(&["rdma"]).exits(0).stdout_has("mlx5_1:1");
 }
 
 #[test]

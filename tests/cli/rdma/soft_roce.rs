@@ -40,7 +40,7 @@ fn boot() -> Result<std::path::PathBuf, String> {
 
 #[track_caller]
 fn fails_once(name: &str, id: &str, text: &str) {
-    assert_eq!(ran(name).exits(1).says(text).ids("fail"), [id]);
+    assert_eq!(ran(name).exits(1).stdout_has(text).ids("fail"), [id]);
 }
 
 fn ends(bench: &Value) -> [&str; 2] {
@@ -56,20 +56,20 @@ fn the_map_and_doctor_see_both_ports() {
     let rows: Vec<Value> = map["ports"].as_array().unwrap().iter().map(columns).collect();
     assert_eq!(rows, [json!(["rxe0", "veth0", "192.0.2.1", 1, 1024]), json!(["rxe1", "veth1", "192.0.2.2", 1, 1024])]);
     assert_eq!(map["settings"]["NCCL_IB_HCA"], "=rxe0:1,rxe1:1");
-    ran("doctor").exits(0).says("rxe0:1, rxe1:1 (Soft-RoCE)").says("with its provider for rxe");
+    ran("doctor").exits(0).stdout_has("rxe0:1, rxe1:1 (Soft-RoCE)").stdout_has("with its provider for rxe");
 }
 
 #[test]
 #[ignore = "needs rdma-vm"]
 fn the_probe_passes_on_each_port_and_fails_on_one_flipped_bit() {
-    assert_eq!(ran("probe").exits(0).says("MTU 1024, GID 1 = 192.0.2.2").ids("ok"), ["verify.rdma"; 2]);
+    assert_eq!(ran("probe").exits(0).stdout_has("MTU 1024, GID 1 = 192.0.2.2").ids("ok"), ["verify.rdma"; 2]);
     fails_once("corrupted", "verify.rdma", "the RDMA write delivered wrong data: 1 of 2097152 bytes, from offset 1000");
 }
 
 #[test]
 #[ignore = "needs rdma-vm"]
 fn the_gpudirect_probe_moves_data_through_a_stand_in_for_gpu_memory() {
-    ran("gpudirect").exits(0).says(r#""status":"ok""#).says("in the memory of GPU 0, by peer memory");
+    ran("gpudirect").exits(0).stdout_has(r#""status":"ok""#).stdout_has("in the memory of GPU 0, by peer memory");
 }
 
 #[test]
@@ -86,8 +86,10 @@ fn each_operation_gives_its_figures() {
     ] {
         let ran = ran(name).exits(0);
         let row = &ran.json()["results"][0];
-        assert!(row["bytes"] == bytes && row[figure].as_f64().unwrap() > 0.0, "{name}: {row}");
-        assert!(ran.stderr.contains(program) && ran.ids("ok") == ["perftest.result"], "{ran:?}");
+        assert_eq!(row["bytes"], bytes, "{name}: {row}");
+        assert!(row[figure].as_f64().unwrap() > 0.0, "{name}: {row}");
+        assert!(ran.stderr.contains(program), "{ran:?}");
+        assert_eq!(ran.ids("ok"), ["perftest.result"], "{ran:?}");
     }
     assert_eq!(ends(&ran("write-latency").json()), ["rxe0", "rxe1"]);
     assert_eq!(ends(&ran("atomic-bandwidth").json()), ["rxe1", "rxe0"]);
@@ -96,17 +98,20 @@ fn each_operation_gives_its_figures() {
 #[test]
 #[ignore = "needs rdma-vm"]
 fn a_run_that_perftest_could_not_time_is_repeated() {
-    ran("disturbed").exits(0).says("Correlation coefficient");
+    ran("disturbed").exits(0).stdout_has("Correlation coefficient");
     assert_eq!(ran("write-latency").exits(0).ids("ok"), ["perftest.result"]);
 }
 
 #[test]
 #[ignore = "needs rdma-vm"]
 fn a_sweep_is_a_chart() {
-    let sweep =
-        ran("write-bandwidth").exits(0).says("$ ib_write_bw -d rxe1 -i 1 -x 1 -F -a -n 5").says(&"█".repeat(30));
+    let sweep = ran("write-bandwidth")
+        .exits(0)
+        .stdout_has("$ ib_write_bw -d rxe1 -i 1 -x 1 -F -a -n 5")
+        .stdout_has(&"█".repeat(30));
     let sizes: Vec<&str> = sweep.stdout.lines().skip_while(|line| !line.starts_with("SIZE")).skip(1).take(23).collect();
-    assert!(sizes[0].starts_with("2 B") && sizes[22].starts_with("8 MiB"), "{sweep:?}");
+    assert!(sizes[0].starts_with("2 B"), "{sweep:?}");
+    assert!(sizes[22].starts_with("8 MiB"), "{sweep:?}");
 }
 
 #[test]
@@ -114,7 +119,9 @@ fn a_sweep_is_a_chart() {
 fn two_ends_meet_by_hand_or_through_ssh() {
     assert_eq!(ends(&ran("server").exits(0).json()), ["elsewhere", "rxe1"]);
     assert_eq!(ends(&ran("send-latency").json()), ["rxe0", "elsewhere"]);
-    let ssh = ran("read-latency").says("ssh me@192.0.2.2 ib_read_lat -d rxe1 -i 1 -x 1").says("perftest is 1.23 for");
+    let ssh = ran("read-latency")
+        .stderr_has("ssh me@192.0.2.2 ib_read_lat -d rxe1 -i 1 -x 1")
+        .stdout_has("perftest is 1.23 for");
     assert_eq!((ends(&ssh.json()), ssh.ids("warn")), (["rxe0", "rxe1"], vec!["perftest.version".to_owned()]));
 }
 

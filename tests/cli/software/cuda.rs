@@ -208,7 +208,8 @@ fn a_broken_rule_comes_with_the_versions_that_mend_it() {
     let tree = workstation();
     toolkit(&tree, "/opt/cuda", "13.0", 15);
     let fixes = tree.env("PATH", "/opt/cuda/bin:/usr/bin").finding("cuda.driver-too-old")["fix"].to_string();
-    assert!(fixes.contains("Use CUDA 12.") && fixes.contains("Use driver 580"), "{fixes}");
+    assert!(fixes.contains("Use CUDA 12."), "{fixes}");
+    assert!(fixes.contains("Use driver 580"), "{fixes}");
 }
 
 #[test]
@@ -230,7 +231,7 @@ fn a_toolkits_maths_header_must_suit_glibc() {
     assert_eq!(declared("").raised(), ["cuda.compiler=fail"]);
     assert_eq!(glibc("2.41").raised(), ["cuda.compiler=fail"]);
     assert_ne!(source(), "host");
-    tree.run(&["plan", "--system", "--cuda", "12.4"]).exits(1).says("maths header");
+    tree.run(&["plan", "--system", "--cuda", "12.4"]).exits(1).stdout_has("maths header");
     assert_eq!(tree.dir("/usr/local/cuda-12.4/x86_64-conda-linux-gnu/sysroot").raised(), NOTHING);
     tree.remove("/usr/local/cuda-12.4/x86_64-conda-linux-gnu");
     assert_eq!(glibc("2.40").raised(), NOTHING);

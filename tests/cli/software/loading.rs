@@ -78,8 +78,8 @@ fn what_a_library_needs_is_followed_to_its_end() {
     needing(&tree, "/opt/ompi/lib/libmpi.so.40.30.6", "libopen-pal.so.40", &[]);
     needing(&tree, "/opt/ompi/lib/libopen-pal.so.40", "libhwloc.so.15", &[]);
     let said = "/opt/ompi/lib/libopen-pal.so.40 needs libhwloc.so.15";
-    tree.run(&["doctor", "--require", "mpi"]).exits(1).says(said).says("(would not load");
-    tree.env("LD_LIBRARY_PATH", "/opt/ompi/lib").run(&["why", "libmpi.so.40"]).exits(1).says(said);
+    tree.run(&["doctor", "--require", "mpi"]).exits(1).stdout_has(said).stdout_has("(would not load");
+    tree.env("LD_LIBRARY_PATH", "/opt/ompi/lib").run(&["why", "libmpi.so.40"]).exits(1).stdout_has(said);
     assert!(!is_met(tree.write(&format!("{LIB}/libhwloc.so.15"), ""), "mpi"));
     needing(&tree, &format!("{LIB}/libhwloc.so.15"), "libc.so.6", &[]);
     assert!(is_met(&tree, "mpi"));
@@ -99,7 +99,7 @@ fn a_copy_that_only_a_variable_names_does_not_load() {
     let tree = workstation();
     nccl(&tree, "/opt/nccl", "2.22.3", "12.4");
     let ran = tree.env("NCCL_HOME", "/opt/nccl").run(&["doctor", "--require", "nccl"]).exits(1);
-    ran.says("export LD_LIBRARY_PATH=/opt/nccl/lib");
+    ran.stdout_has("export LD_LIBRARY_PATH=/opt/nccl/lib");
 }
 
 #[test]

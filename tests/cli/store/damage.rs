@@ -91,7 +91,7 @@ fn run_notices_that_the_link_on_the_loader_s_path_is_gone() {
     sandbox.stand_in("cuda", "lib/libcudart.so.12", &["12.2.2"], "");
     install(&sandbox, &[]);
     fs::remove_file(sandbox.path("store/envs/default/cuda/lib64")).unwrap();
-    sandbox.run(&["run", "true"]).exits(125).says("lib64/libcudart.so.12");
+    sandbox.run(&["run", "true"]).exits(125).stderr_has("lib64/libcudart.so.12");
 }
 
 #[test]
@@ -110,7 +110,8 @@ fn a_package_with_no_list_of_its_files_is_made_again_under_fresh_unless_the_envi
     assert_eq!(install(&sandbox, &["--fresh"])["changed"], false);
     install(&sandbox, &["--name", "shared"]);
     install(&sandbox, &["--name", "fresh", "--fresh"]);
-    assert!(package("shared") == package("default") && package("fresh") != package("default"));
+    assert_eq!(package("shared"), package("default"));
+    assert_ne!(package("fresh"), package("default"));
 }
 
 #[test]
@@ -129,8 +130,8 @@ fn a_host_library_that_is_cut_short_stops_run_and_install() {
     adopt().exits(0);
     for length in [0, 500] {
         sandbox.write("cuda/lib64/libcudart.so.11.0", &library[..length]);
-        sandbox.run(&["run", "true"]).exits(125).says("has a damaged file");
-        adopt().exits(3).says("reinstall it on the host");
+        sandbox.run(&["run", "true"]).exits(125).stderr_has("has a damaged file");
+        adopt().exits(3).stderr_has("reinstall it on the host");
     }
 }
 
@@ -155,7 +156,7 @@ fn a_released_package_has_its_main_files_checked_and_the_rest_shown_as_not_check
     Ran::of(sandbox.program("cp").arg("-a").arg(repository("tests/samples/store-1")).arg("store")).exits(0);
     assert!(sandbox.run(&["verify", "gpu", "--env", "sample", "--json"]).ids("skip").contains(&"use.stale".to_owned()));
     sandbox.write("store/envs/sample/nccl/lib/libnccl.so.2", "");
-    sandbox.run(&["run", "--env", "sample", "true"]).exits(125).says("has a damaged file");
+    sandbox.run(&["run", "--env", "sample", "true"]).exits(125).stderr_has("has a damaged file");
 }
 
 #[test]
@@ -180,7 +181,7 @@ fn run_refuses_a_host_copy_that_has_become_another_version_and_takes_a_reinstall
     toolkit(3);
     assert_eq!(sandbox.nvcc("cuda-11.3"), "11.3");
     toolkit(8);
-    sandbox.run(&["run", "nvcc"]).exits(125).says("CUDA 11.3 in").says("has become 11.8");
-    sandbox.run(&["env", "cuda-11.3"]).exits(2).says("has become 11.8");
+    sandbox.run(&["run", "nvcc"]).exits(125).stderr_has("CUDA 11.3 in").stderr_has("has become 11.8");
+    sandbox.run(&["env", "cuda-11.3"]).exits(2).stderr_has("has become 11.8");
     assert_eq!(verify(&sandbox, "cuda-11.3"), ["use.stale"]);
 }

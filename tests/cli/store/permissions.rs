@@ -32,8 +32,9 @@ fn what_cannot_be_read_is_named_and_is_never_taken_for_missing() {
         fs::set_permissions(&path, mode).unwrap();
         for (words, ran) in answers {
             let text = ran.stdout + &ran.stderr;
-            let is_named = text.contains("Permission denied") && text.contains("/store");
-            assert!(is_named && (ran.code != 0 || words == "list"), "{words} without {path:?}: {text}");
+            assert!(text.contains("Permission denied"), "{words} without {path:?}: {text}");
+            assert!(text.contains("/store"), "{words} without {path:?}: {text}");
+            assert!(ran.code != 0 || words == "list", "{words} without {path:?}: {text}");
         }
         assert_eq!(sandbox.run_as(ALICE, "run --env dev nvcc").exits(0).stdout, "12.2.2\n", "{path:?}");
     }
@@ -49,7 +50,7 @@ fn a_path_that_cannot_be_written_is_named() {
         let (unchanged, upgrade) = (install(&sandbox, ALICE, "dev", "13.0"), install(&sandbox, ALICE, "dev", "12.4"));
         chmod(sandbox.path("store").join(area), 0o2775);
         unchanged.exits(0);
-        upgrade.exits(3).says(&format!("store/{area}/")).says("Permission denied");
+        upgrade.exits(3).stdout_has(&format!("store/{area}/")).stdout_has("Permission denied");
     }
 }
 
@@ -65,9 +66,9 @@ fn a_working_directory_in_a_closed_home_gets_a_warning_and_a_manifest_there_an_e
         command.args(["--reuid=5001", "--regid=5000", "--clear-groups"]).arg(sandbox.path("gpuenv"));
         Ran::of(command.args(["run", "nvcc"]).current_dir(sandbox.path("home/work")))
     };
-    run().exits(0).says("cannot tell whether there is a gpuenv.toml").says("12.2.2");
+    run().exits(0).stderr_has("cannot tell whether there is a gpuenv.toml").stdout_has("12.2.2");
     sandbox.write("home/work/gpuenv.toml", "cuda = '12.4'");
-    run().exits(125).says("home/work/gpuenv.toml").says("Permission denied");
+    run().exits(125).stderr_has("home/work/gpuenv.toml").stderr_has("Permission denied");
 }
 
 #[test]
@@ -81,7 +82,8 @@ fn gc_goes_on_past_a_package_that_it_may_not_delete_and_leaves_that_one_whole() 
     let left = sandbox.run_as(ALICE, "gc --older-than 0s --json").exits(0).json()["left"].clone();
     chmod(locked.join("bin"), 0o755);
     assert_eq!((left[0]["path"].as_str(), left.get(1)), (locked.to_str(), None));
-    assert!(packages(&sandbox) == ["cuda-12.2.2"] && locked.join("bin/nvcc").exists());
+    assert_eq!(packages(&sandbox), ["cuda-12.2.2"]);
+    assert!(locked.join("bin/nvcc").exists());
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn two_users_with_different_umasks_share_a_store() {
     let sandbox = Sandbox::with_stand_ins().shared();
     // Bob makes the store's directories, and a package that only he can read.
     install(&sandbox, BOB, "bob", "12.2").exits(0);
-    install(&sandbox, ALICE, "alice", "12.2").exits(0).says("Permission denied");
+    install(&sandbox, ALICE, "alice", "12.2").exits(0).stderr_has("Permission denied");
     for user in [(BOB, "bob"), (ALICE, "alice")] {
         assert_eq!(install(&sandbox, user.0, user.1, "12.2").exits(0).json()["changed"], false);
     }
@@ -101,7 +103,7 @@ fn two_users_with_different_umasks_share_a_store() {
         .iter()
         .for_each(|words| drop(sandbox.run_as(ALICE, words).exits(0)));
     let_two_months_pass(&sandbox);
-    sandbox.run_as(ALICE, "gc").exits(0).says("Left ");
+    sandbox.run_as(ALICE, "gc").exits(0).stdout_has("Left ");
     assert_eq!(packages(&sandbox), ["cuda-12.4.1", "cuda-13.0.2"]);
     sandbox.run_as(BOB, "gc").exits(0);
     assert_eq!(packages(&sandbox), ["cuda-12.4.1"]);

@@ -2,6 +2,7 @@
 
 pub mod real;
 pub mod site;
+mod snapshot;
 pub mod tree;
 pub mod users;
 
@@ -23,8 +24,9 @@ pub fn repository(path: &str) -> PathBuf {
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
+    /// The directory is in `/tmp` whatever `TMPDIR` says, because the length of its path decides where output wraps.
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(tempfile::Builder::new().prefix("box").rand_bytes(6).tempdir_in("/tmp").unwrap())
     }
 
     /// The sandbox is the working directory; `store` is the store and `config/gpuenv` the user's configuration.
@@ -80,15 +82,15 @@ impl Ran {
         self
     }
 
-    /// Either stream holds this text.
     #[track_caller]
-    pub fn says(self, text: &str) -> Self {
-        assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
-            "no `{text}` in:\n{}\n{}",
-            self.stdout,
-            self.stderr
-        );
+    pub fn stdout_has(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "stdout lacks `{text}`:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn stderr_has(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "stderr lacks `{text}`:\n{}\nstdout:\n{}", self.stderr, self.stdout);
         self
     }
 

@@ -22,7 +22,7 @@ fn rdma_core_and_the_limit_are_installed_once() {
     assert!(chroot.output("cat /etc/security/limits.d/*gpuenv*").contains("* - memlock unlimited"));
     let record = first.json()["record"].as_str().unwrap().to_owned();
     assert_eq!(chroot.output(&format!("cat {record}/kept/etc/security/limits.d/*")), "* - memlock 64\n");
-    chroot.sh(&format!("cat {record}/record.json")).says("\"ibverbs-providers\": {");
+    chroot.sh(&format!("cat {record}/record.json")).stdout_has("\"ibverbs-providers\": {");
 
     let second = chroot.install("--rdma-core").exits(0);
     assert_eq!((order(&second).as_str(), &second.json()["changed"]), ("rdma-core=host memlock=host", &false.into()));
@@ -47,7 +47,7 @@ fn debians_packages_come_at_one_release_and_without_a_module_that_is_no_success(
     chroot.install("--install-driver 535 --with ibgda --yes").exits(0);
     chroot
         .sh(&format!("modprobe --show-depends --set-version {} nvidia", chroot.kernel))
-        .says("PeerMappingOverride=1;");
+        .stdout_has("PeerMappingOverride=1;");
     chroot.boot(&release);
     doctor_sees_each_fault_and_install_mends_the_last(&chroot, &release);
 }
@@ -59,8 +59,8 @@ fn slow_build_of_debians_driver_by_dkms() {
     let first = chroot.install("--install-driver 535 --with ibgda --yes").exits(0);
     let (release, kernel) = (step(&first, "driver")["version"].as_str().unwrap().to_owned(), &chroot.kernel);
     assert_eq!(first.json()["reboot_required"], true);
-    chroot.sh("dkms status").says(&format!("nvidia-current/{release}, {kernel}, x86_64: installed"));
-    chroot.sh(&format!("modprobe --show-depends --set-version {kernel} nvidia")).says("PeerMappingOverride=1;");
+    chroot.sh("dkms status").stdout_has(&format!("nvidia-current/{release}, {kernel}, x86_64: installed"));
+    chroot.sh(&format!("modprobe --show-depends --set-version {kernel} nvidia")).stdout_has("PeerMappingOverride=1;");
     let second = chroot.install("--install-driver 535 --with ibgda").exits(0).json();
     assert_eq!((&second["changed"], &second["reboot_required"]), (&false.into(), &true.into()));
 
@@ -106,13 +106,17 @@ fn slow_build_of_the_open_modules_from_source_with_a_patch() {
     let flags = format!("--install-driver {SOURCE} --patch /mark.patch --patch /kernel.patch --trust-unverified {sum}");
     assert_eq!(order(&chroot.install(&format!("{flags} --yes")).exits(0)), "driver=source");
     assert!(chroot.calls().contains(".run --silent --no-kernel-modules"));
-    chroot.sh(&format!("modinfo -k {} nvidia", chroot.kernel)).says(SOURCE).says("by the test").says("Dual MIT/GPL");
+    chroot
+        .sh(&format!("modinfo -k {} nvidia", chroot.kernel))
+        .stdout_has(SOURCE)
+        .stdout_has("by the test")
+        .stdout_has("Dual MIT/GPL");
     assert_eq!(chroot.install(&flags).exits(0).json()["changed"], false);
     chroot.boot(SOURCE);
     assert_eq!(chroot.doctor().exits(0).json()["stack"]["driver"], SOURCE);
 
     // A patch that does not apply stops the step before the driver is touched.
     chroot.write("/mark.patch", &patch.replace("@@ -0,0 +1,2 @@\n", "@@ -1,1 +1,2 @@\n-no such line\n"));
-    chroot.install(&format!("{flags} --yes")).exits(3).says("FAILED");
+    chroot.install(&format!("{flags} --yes")).exits(3).stdout_has("FAILED");
     assert_eq!(chroot.calls(), "");
 }

@@ -36,7 +36,10 @@ fn a_module_that_cannot_be_built_is_refused_and_the_library_alone_is_not() {
     let tree = node(H100);
     boot(&tree, NEW_KERNEL);
     for release in ["2.3.1", "2.4.4", "2.5.0", "2.5.1"] {
-        let ran = plan(&tree, &format!("--gdrcopy {release}")).exits(1).says("--gdrcopy 2.6").says("--without gdrdrv");
+        let ran = plan(&tree, &format!("--gdrcopy {release}"))
+            .exits(1)
+            .stdout_has("--gdrcopy 2.6")
+            .stdout_has("--without gdrdrv");
         assert_eq!(ran.ids("fail"), ["gdrcopy.module"], "{release}");
     }
     let ran = plan(&tree, "--gdrcopy 2.5.1 --without gdrdrv --with memlock").exits(0);

@@ -12,15 +12,15 @@ fn unprivileged(flags: &str) -> Ran {
 
 #[test]
 fn install_needs_root_and_this_machine() {
-    unprivileged("--install-driver 535 --json").exits(2).says("needs-root");
-    unprivileged("--install-driver 535 --root .").exits(2).says("neither --root nor --snapshot");
-    unprivileged("--install-driver 535 --snapshot node.json").exits(2).says("neither --root nor --snapshot");
+    unprivileged("--install-driver 535 --json").exits(2).stdout_has("needs-root");
+    unprivileged("--install-driver 535 --root .").exits(2).stderr_has("neither --root nor --snapshot");
+    unprivileged("--install-driver 535 --snapshot node.json").exits(2).stderr_has("neither --root nor --snapshot");
 }
 
 #[test]
 fn bad_requests_name_their_cause() {
     let tree = bare(H100);
-    tree.run(&["plan", "--install-driver", "535"]).exits(2).says("--system");
+    tree.run(&["plan", "--install-driver", "535"]).exits(2).stderr_has("--system");
     for (flags, cause) in [
         ("--driver 535", "only describe a machine"),
         ("--install-driver 999", "the nearest"),
@@ -30,10 +30,10 @@ fn bad_requests_name_their_cause() {
         ("--with ibgda", "--install-driver"),
         ("--install-driver --patch missing.patch", "missing.patch"),
     ] {
-        plan(&tree, flags).exits(2).says(cause);
+        plan(&tree, flags).exits(2).stdout_has(cause);
     }
     tree.os("sles", "15.5");
-    plan(&tree, "--install-driver").exits(2).says("no system recipes");
+    plan(&tree, "--install-driver").exits(2).stdout_has("no system recipes");
 }
 
 #[test]
@@ -50,11 +50,11 @@ fn a_driver_in_use_is_not_unloaded() {
     assert_in_order(&commands(&plan(&tree, "--install-driver 570").exits(0), "driver"), &parts);
 
     tree.write("/proc/modules", modules(2, 9));
-    plan(&tree, "--install-driver 570").exits(1).says("nvidia_uvm has 2 users");
+    plan(&tree, "--install-driver 570").exits(1).stdout_has("nvidia_uvm has 2 users");
     tree.write("/proc/modules", modules(0, 9))
         .write("/proc/4242/comm", "python3")
         .link("/proc/4242/fd/7", "/dev/nvidiactl");
-    plan(&tree, "--install-driver 570").exits(1).says("process 4242 (python3)").says("Drain the node");
+    plan(&tree, "--install-driver 570").exits(1).stdout_has("process 4242 (python3)").stdout_has("Drain the node");
     plan(&tree, "--install-driver 535 --cuda 12.2").exits(0);
 }
 
@@ -64,11 +64,11 @@ fn a_runfile_and_packages_are_not_mixed() {
     packaged.package("nvidia-driver-535", "535.104.05-0ubuntu1").package("nvidia-container-toolkit", "1.17.8-1");
     for source in ["vendor", "source"] {
         let ran = plan(&packaged, &format!("--install-driver 570 --from driver={source}")).exits(1);
-        assert_eq!(ran.says("packages nvidia-driver-535`").ids("fail"), ["system.mixed-driver"]);
+        assert_eq!(ran.stdout_has("packages nvidia-driver-535`").ids("fail"), ["system.mixed-driver"]);
     }
     let by_runfile = Tree::with_gpus(H100, 1, "535.104.05");
     by_runfile.executable("/usr/bin/nvidia-uninstall");
-    plan(&by_runfile, "--install-driver 570 --from distro").exits(1).says("sudo nvidia-uninstall");
+    plan(&by_runfile, "--install-driver 570 --from distro").exits(1).stdout_has("sudo nvidia-uninstall");
     assert_eq!(order(&plan(&by_runfile, "--install-driver 570").exits(0)), "driver=vendor");
 }
 
@@ -76,11 +76,14 @@ fn a_runfile_and_packages_are_not_mixed() {
 fn secure_boot_takes_only_modules_that_it_will_load() {
     let tree = bare(H100);
     tree.write("/sys/kernel/security/lockdown", "none [integrity] confidentiality");
-    let refused =
-        plan(&tree, "--install-driver 580").exits(1).says("--signed").says("mokutil --import /var/lib/shim-signed");
+    let refused = plan(&tree, "--install-driver 580")
+        .exits(1)
+        .stdout_has("--signed")
+        .stdout_has("mokutil --import /var/lib/shim-signed");
     assert_eq!(refused.ids("fail"), ["driver.secure-boot"]);
     let signed = commands(&plan(&tree, "--install-driver 580 --signed").exits(0), "driver");
-    assert!(signed.contains("linux-modules-nvidia-580-server-open-5.15") && !signed.contains("nvidia-dkms"));
+    assert!(signed.contains("linux-modules-nvidia-580-server-open-5.15"), "{signed}");
+    assert!(!signed.contains("nvidia-dkms"), "{signed}");
     plan(&tree, "--cuda 12.2").exits(0);
 
     tree.write("/var/lib/shim-signed/mok/MOK.der", "the key")
@@ -88,7 +91,7 @@ fn secure_boot_takes_only_modules_that_it_will_load() {
     plan(&tree, "--install-driver 535").exits(1);
     tree.write("/sys/firmware/efi/mok-variables/MokListRT", "another, the key");
     plan(&tree, "--install-driver 535").exits(0);
-    plan(&tree, "--install-driver 535 --from vendor").exits(1).says("--from driver=distro");
+    plan(&tree, "--install-driver 535 --from vendor").exits(1).stdout_has("--from driver=distro");
 }
 
 #[test]
@@ -121,5 +124,6 @@ fn a_new_driver_without_its_fabric_manager_is_warned_of() {
     for (file, value) in [("vendor", "0x10de"), ("device", "0x22a3"), ("class", "0x068000")] {
         tree.write(&format!("/sys/bus/pci/devices/0000:05:00.0/{file}"), value);
     }
-    assert!(is_warned("--install-driver 580 --without fabric-manager") && !is_warned("--install-driver 580"));
+    assert!(is_warned("--install-driver 580 --without fabric-manager"));
+    assert!(!is_warned("--install-driver 580"));
 }

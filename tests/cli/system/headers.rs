@@ -123,6 +123,6 @@ fn a_site_names_its_own_headers_and_is_told_of_its_mistakes() {
         (".+", "", "site.toml:4: `.+` has no package"),
     ] {
         variant(kernel, install);
-        plan(&tree, "--install-driver 580").exits(2).says(error);
+        plan(&tree, "--install-driver 580").exits(2).stdout_has(error);
     }
 }

@@ -68,11 +68,11 @@ fn the_stack_that_will_exist_is_judged() {
         (V100, "--install-driver 535 --from driver=source", "driver.flavour", "leave out --modules"),
         (RTX_5090, "--install-driver 580 --modules proprietary", "driver.flavour", "leave out --modules"),
     ] {
-        let ran = plan(&bare(model), flags).exits(1).says(way_out);
+        let ran = plan(&bare(model), flags).exits(1).stdout_has(way_out);
         assert_eq!((ran.ids("fail"), steps(&ran).len()), (vec![id.to_owned()], 0), "{flags}");
     }
     let old = Tree::with_gpus(H100, 1, "535.104.05");
-    plan(&old, "--cuda 13.0").exits(1).says("--install-driver");
+    plan(&old, "--cuda 13.0").exits(1).stdout_has("--install-driver");
     plan(&old, "--cuda 13.0 --install-driver 580").exits(0);
 }
 
@@ -83,7 +83,8 @@ fn runfiles_get_the_flags_of_their_release_and_cuda_never_the_driver() {
     assert!(commands(&old, "cuda").contains(".run --silent --toolkit --toolkitpath=/usr/local/cuda-12.2 "));
     assert!(!commands(&old, "cuda").contains("driver"));
     assert_eq!(step(&old, "cuda")["downloads"][0]["sha256"].as_str().unwrap()[..8], *"ecf3d2af");
-    let new = plan(&bare(RTX_4090), "--install-driver 580.95.05 --from vendor").exits(0).says("/XFree86/Linux-x86_64/");
+    let new =
+        plan(&bare(RTX_4090), "--install-driver 580.95.05 --from vendor").exits(0).stdout_has("/XFree86/Linux-x86_64/");
     assert!(commands(&new, "driver").contains("--kernel-module-type=open"));
 }
 
@@ -92,7 +93,7 @@ fn a_branchs_newest_runfile_has_a_checksum() {
     for branch in [525, 535, 550, 560, 565, 570, 575, 580, 590, 595, 610, 620] {
         let ran = plan(&bare(H100), &format!("--install-driver {branch} --from vendor")).exits(0);
         assert!(step(&ran, "driver")["downloads"][0]["sha256"].is_string(), "{branch}");
-        ran.says(&format!("/tesla/{branch}."));
+        ran.stdout_has(&format!("/tesla/{branch}."));
     }
 }
 
@@ -115,7 +116,7 @@ fn nvidias_repository_serves_each_distribution_the_branches_that_it_has() {
             assert_eq!((&driver["build"], &driver["version"]), (&"nvidia".into(), &branch.to_string().into()));
         }
         for branch in lacking {
-            ask(branch).exits(2).says("no-recipe");
+            ask(branch).exits(2).stdout_has("no-recipe");
         }
     }
 }
@@ -149,7 +150,7 @@ fn ubuntus_transitional_packages_are_shut_out() {
     let ran = plan(&bare(H100), "--install-driver 570").exits(0);
     assert!(commands(&ran, "driver").contains("nvidia-open-570=570.*"));
     assert!(step(&ran, "driver")["files"].to_string().contains("o=Ubuntu"));
-    plan(&bare(H100), "--install-driver 570 --repository distribution").exits(2).says("no-recipe");
+    plan(&bare(H100), "--install-driver 570 --repository distribution").exits(2).stdout_has("no-recipe");
 }
 
 #[test]
@@ -230,7 +231,8 @@ fn every_way_can_be_planned_on_every_system() {
             "--rdma-core --install-driver 570 --from driver=source --cuda 12.8 --repository local",
         ] {
             let ran = plan(&tree, flags).exits(0);
-            assert!(!ran.stdout.contains("\"reboot\",") && steps(&ran).len() >= 5, "{id} {flags}");
+            assert!(!ran.stdout.contains("\"reboot\","), "{id} {flags}");
+            assert!(steps(&ran).len() >= 5, "{id} {flags}");
         }
     }
 }
@@ -263,7 +265,7 @@ fn a_site_changes_values_and_is_told_of_its_mistakes() {
     site(
         "\u{feff}format = 1\r\n[[values]]\r\nname = 'sites'\r\nSET.nvidia-repositories = 'https://mirror.example/cuda'\r\n",
     );
-    plan(&tree, "--cuda 12.4").exits(0).says("https://mirror.example/cuda/ubuntu2204/x86_64/cuda-keyring");
+    plan(&tree, "--cuda 12.4").exits(0).stdout_has("https://mirror.example/cuda/ubuntu2204/x86_64/cuda-keyring");
     site(include_str!("../../samples/system-recipe-format-1.toml"));
     assert!(commands(&plan(&tree, "--install-driver 550").exits(0), "driver").contains("site-driver-550=550.*"));
     for (piece, error) in [
@@ -274,17 +276,20 @@ fn a_site_changes_values_and_is_told_of_its_mistakes() {
         ("{ write = \"etc/a\", text = \"\" }", "write it in full"),
     ] {
         site(&format!("format = 1\n[[piece]]\nname = 'blacklist'\ndo = [{piece}]\n"));
-        plan(&tree, "--install-driver 535").exits(2).says(error);
+        plan(&tree, "--install-driver 535").exits(2).stdout_has(error);
     }
     site("format = 2");
-    plan(&tree, "--install-driver 535").exits(2).says("newer-format");
+    plan(&tree, "--install-driver 535").exits(2).stdout_has("newer-format");
 }
 
 #[test]
 fn the_text_has_shell_lines_and_the_docs_list_every_way() {
-    let ran =
-        bare(H100).run(&["plan", "--system", "--install-driver", "580"]).exits(0).says("# Never run on real hardware");
-    assert!(ran.stdout.contains(" 'nvidia-utils-580-server=580.*'\n") && ran.stdout.contains("blacklist nouveau\n"));
+    let ran = bare(H100)
+        .run(&["plan", "--system", "--install-driver", "580"])
+        .exits(0)
+        .stdout_has("# Never run on real hardware");
+    assert!(ran.stdout.contains(" 'nvidia-utils-580-server=580.*'\n"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("blacklist nouveau\n"), "{}", ran.stdout);
     let docs = std::fs::read_to_string(crate::support::repository("docs/system.md")).unwrap();
     for file in std::fs::read_dir(crate::support::repository("recipes/system")).unwrap() {
         let file: toml::Table = std::fs::read_to_string(file.unwrap().path()).unwrap().parse().unwrap();

@@ -47,7 +47,7 @@ fn keeps_its_driver(chroot: &Chroot, release: &str, flags: &str) {
     chroot.boot(release);
     chroot.write("/fail-build", "").calls();
     let kept = format!("The node still has driver {release}, and driver {release} is loaded.");
-    chroot.install(&format!("{flags} --yes")).exits(3).says(TOO_NEW).says(&kept);
+    chroot.install(&format!("{flags} --yes")).exits(3).stdout_has(TOO_NEW).stdout_has(&kept);
     assert_eq!(chroot.calls(), "");
     assert_eq!(chroot.doctor().exits(0).json()["stack"]["driver"], release);
     assert_eq!(chroot.install(&format!("--install-driver {release}")).exits(0).json()["changed"], false);
@@ -64,11 +64,11 @@ fn apt_keeps_the_old_branch_and_says_when_it_could_not() {
     let chroot = Chroot::posing_as("ubuntu", "22.04", "apt.sh");
     let old = driver(chroot.install("--install-driver 580 --yes"));
     keeps_its_driver(&chroot, &old, "--install-driver 595");
-    chroot.sh("cat /etc/apt/preferences.d/gpuenv-driver").says(&old);
+    chroot.sh("cat /etc/apt/preferences.d/gpuenv-driver").stdout_has(&old);
 
     chroot.write("/fail-second-build", "");
     let way_back = format!("--install-driver {old} --modules open --from driver=distro --repository distribution");
-    chroot.install("--install-driver 595 --yes").exits(3).says("Do not reboot").says(&way_back);
+    chroot.install("--install-driver 595 --yes").exits(3).stdout_has("Do not reboot").stdout_has(&way_back);
     chroot.output("rm /fail-second-build");
     assert_eq!(driver(chroot.install(&format!("{way_back} --yes"))), old);
 }
@@ -81,7 +81,7 @@ fn dnf_keeps_the_old_release_and_its_stream() {
     let stream = "/etc/dnf/modules.d/nvidia-driver.module";
     chroot.output(&format!("sed -i s/^state=.*/state=disabled/ {stream}"));
     keeps_its_driver(&chroot, &old, "--install-driver 535.261.03");
-    chroot.sh(&format!("cat {stream}")).says("state=disabled");
+    chroot.sh(&format!("cat {stream}")).stdout_has("state=disabled");
     assert_eq!(driver(chroot.install("--install-driver 535.261.03 --yes")), "535.261.03");
 }
 
@@ -97,7 +97,7 @@ fn a_runfile_keeps_the_old_driver_and_loads_it_again_if_its_installer_stops() {
     keeps_its_driver(&chroot, &old, &flags("580.196.07"));
 
     let upgrade = format!("{} --yes", flags("580.196.07"));
-    chroot.write("/fail-installer", "").install(&upgrade).exits(3).says("The node still has driver 535.261.03");
+    chroot.write("/fail-installer", "").install(&upgrade).exits(3).stdout_has("The node still has driver 535.261.03");
     assert_in_order(&chroot.calls(), &["rmmod nvidia\n", "modprobe nvidia\n", "modprobe nvidia_uvm\n"]);
     chroot.output("rm /fail-installer");
     assert_eq!(driver(chroot.install(&upgrade)), "580.196.07");
@@ -115,9 +115,9 @@ fn dkms_keeps_the_driver_that_peermem_builds_again_and_forgets_a_gdrdrv_that_doe
     ));
     chroot.write("/var/lib/gpuenv/unfinished/peermem", "");
     let kept = format!("The node still has driver {release}");
-    chroot.install("--with peermem --yes").exits(3).says(&kept);
+    chroot.install("--with peermem --yes").exits(3).stdout_has(&kept);
     let gdrcopy = format!("--gdrcopy 2.5.0 --from gdrcopy=source --yes {}", chroot.checksum("gdrcopy-2.5.tar.gz"));
-    chroot.install(&gdrcopy).exits(3).says("gdrdrv/2.5");
+    chroot.install(&gdrcopy).exits(3).stdout_has("gdrdrv/2.5");
     assert_eq!(chroot.output("dkms status"), format!("nvidia/{release}, {kernel}, x86_64: installed\n"));
 }
 
@@ -134,7 +134,12 @@ fn ofed_stays_where_the_next_does_not_build() {
             line => drop(chroot.output(line)),
         }
         let upgrade = format!("--install-ofed {flags} --yes");
-        chroot.write("/fail-build", "").install(&upgrade).exits(3).says(TOO_NEW).says(&format!("still has {kept}"));
+        chroot
+            .write("/fail-build", "")
+            .install(&upgrade)
+            .exits(3)
+            .stdout_has(TOO_NEW)
+            .stdout_has(&format!("still has {kept}"));
         chroot.output("rm /fail-build");
         chroot.install(&upgrade).exits(0);
     }
@@ -149,7 +154,7 @@ fn slow_build_of_debians_open_module_fails_and_leaves_the_proprietary_one() {
     chroot.boot(&old);
     chroot.write("/proc/driver/nvidia/version", &format!("NVRM version: NVIDIA UNIX x86_64 Kernel Module  {old}"));
     let ran = chroot.install("--install-driver 535 --modules open --yes").exits(3);
-    ran.says("pci_resize_resource").says(&format!("The node still has driver {old}"));
-    chroot.sh("dkms status").says(&format!("nvidia-current/{old}, {}, x86_64: installed", chroot.kernel));
+    ran.stdout_has("pci_resize_resource").stdout_has(&format!("The node still has driver {old}"));
+    chroot.sh("dkms status").stdout_has(&format!("nvidia-current/{old}, {}, x86_64: installed", chroot.kernel));
     chroot.doctor().exits(0);
 }

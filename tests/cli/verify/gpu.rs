@@ -40,7 +40,7 @@ fn a_hang_is_a_finding_and_leaves_no_process() {
 #[test]
 fn a_driver_that_does_not_start_is_explained() {
     let ran = Rig::with_gpus(1).with("INIT_ERROR", "803").json("gpu");
-    fails_once(ran, "verify.gpu", "error 803").says("likely cause");
+    fails_once(ran, "verify.gpu", "error 803").stdout_has("likely cause");
 }
 
 #[test]
@@ -60,8 +60,10 @@ fn too_few_gpus_fail() {
 
 #[test]
 fn measures_copies_and_holds_them_to_a_threshold() {
-    let ran =
-        Rig::with_gpus(2).json("bandwidth --min-bandwidth 1e6").exits(1).says("--min-bandwidth 1000000 is not met");
+    let ran = Rig::with_gpus(2)
+        .json("bandwidth --min-bandwidth 1e6")
+        .exits(1)
+        .stdout_has("--min-bandwidth 1000000 is not met");
     let measured = &finding(&ran, "verify.bandwidth", "GPU 1")["measured"];
     for name in ["host_to_device_gb_s", "device_to_host_gb_s", "device_to_device_gb_s", "to_gpu_0_gb_s"] {
         assert!(measured[name].as_f64().unwrap() > 0.0, "{name} in {measured}");

@@ -20,14 +20,14 @@ fn installed(mpi: &str) -> Rig {
 
 fn passes_and_fails(mpi: &str) {
     let rig = installed(mpi);
-    let ran = rig.json("--env mpi --np 3 --require mpi").exits(0).says("the environment mpi has no NCCL");
+    let ran = rig.json("--env mpi --np 3 --require mpi").exits(0).stdout_has("the environment mpi has no NCCL");
     let passed = finding(&ran, "verify.mpi", "");
     assert_eq!(passed["details"]["ranks"], 3);
     assert_ne!(passed["details"]["transports"], json!([]));
     fails_once(rig.json("mpi --env mpi --min-bandwidth 1e6"), "verify.mpi", "--min-bandwidth");
 
     let rig = rig.spoiled("corrupt MPI_Sendrecv");
-    fails_once(rig.json("mpi --env mpi"), "verify.mpi", "wrong data: word 1177").says("failed in rank 1");
+    fails_once(rig.json("mpi --env mpi"), "verify.mpi", "wrong data: word 1177").stdout_has("failed in rank 1");
     let rig = rig.spoiled("kill MPI_Sendrecv");
     fails_once(rig.json("mpi --env mpi"), "verify.mpi", "while passing a message");
     let rig = rig.spoiled("hang MPI_Sendrecv");
@@ -113,7 +113,7 @@ fn stays_on_this_node_inside_an_allocation_and_on_one_core() {
     ];
     Ran::of(command.envs(job.map(|(name, value)| (format!("SLURM_{name}"), value))))
         .exits(0)
-        .says("around 2 ranks over");
+        .stdout_has("around 2 ranks over");
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_package_that_lost_its_files_fails_though_the_probe_is_cached() {
     let rig = installed(OPEN_MPI_4);
     rig.json("mpi --env mpi").exits(0);
     rig.sandbox.run(&["run", "--env", "mpi", "--", "sh", "-c", "rm \"$MPI_HOME\"/include/mpi.h"]).exits(0);
-    assert_eq!(rig.json("mpi --env mpi").exits(1).says("mpi.h").ids("fail"), ["use.stale"]);
+    assert_eq!(rig.json("mpi --env mpi").exits(1).stdout_has("mpi.h").ids("fail"), ["use.stale"]);
 }
 
 #[test]
@@ -141,5 +141,5 @@ fn a_package_that_lost_its_files_fails_though_the_probe_is_cached() {
 fn an_mpi_that_links_the_driver_is_skipped_where_there_is_none() {
     let flags = format!("-Wl,--no-as-needed {}/cuda/libcuda.so.1", stand_ins().display());
     let ran = installed(OPEN_MPI_4).with("OMPI_CPPFLAGS", &flags).json("mpi --env mpi");
-    assert_eq!(ran.exits(0).says("needs the NVIDIA driver").ids("skip"), ["verify.mpi"]);
+    assert_eq!(ran.exits(0).stdout_has("needs the NVIDIA driver").ids("skip"), ["verify.mpi"]);
 }

@@ -11,7 +11,7 @@ use crate::support::Ran;
 #[test]
 fn one_gpu_tests_no_link_and_so_meets_no_threshold() {
     let ran = Rig::with_gpus(1).json("nccl --np 2 --min-bandwidth 0.001");
-    let ran = fails_once(ran, "verify.nccl", "on 1 GPU").says("no link was tested");
+    let ran = fails_once(ran, "verify.nccl", "on 1 GPU").stdout_has("no link was tested");
     assert_eq!(finding(&ran, "verify.nccl", "")["measured"].get("bus_gb_s"), None);
 }
 
@@ -32,7 +32,7 @@ fn mig_instances_are_not_joined_and_the_finding_says_so() {
     for (mark, value) in [("MIG_INSTANCES", "2"), ("GPU_NAME", "NVIDIA H100 80GB HBM3 MIG 1g.10gb")] {
         for launch in ["", "--hosts localhost", "--launcher srun --np 4"] {
             let ran = Rig::with_gpus(4).with(mark, value).json(&format!("gpu nccl {launch}")).exits(0);
-            let ran = ran.says("no link was tested (NCCL cannot join MIG instances");
+            let ran = ran.stdout_has("no link was tested (NCCL cannot join MIG instances");
             assert_eq!(finding(&ran, "verify.nccl", "")["details"]["ranks"], 1);
             assert_eq!(finding(&ran, "verify.gpu", "GPU 3")["details"]["mig"], true);
         }
@@ -56,12 +56,10 @@ fn an_error_comes_with_the_cause_from_the_log() {
 #[test]
 fn ranks_under_srun_report_the_transport() {
     let rig = Rig::with_gpus(2).with("NCCL_VIA", "NET/IB/0(1)/GDRDMA");
-    rig.text("nccl --launcher srun").exits(0).says("on 2 GPUs over NET/IB/GDRDMA");
+    rig.text("nccl --launcher srun").exits(0).stdout_has("on 2 GPUs over NET/IB/GDRDMA");
     let launched = fs::read_to_string(rig.sandbox.path("launched")).unwrap();
-    assert!(
-        launched.contains("--ntasks=2 --nodes=1") && launched.contains(&rig.text_path("store/cache")),
-        "{launched}"
-    );
+    assert!(launched.contains("--ntasks=2 --nodes=1"), "{launched}");
+    assert!(launched.contains(&rig.text_path("store/cache")), "{launched}");
 }
 
 fn with_rank_1(fault: &str) -> Rig {

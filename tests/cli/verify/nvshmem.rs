@@ -59,7 +59,7 @@ fn nccl_is_turned_off_only_where_pes_share_a_gpu_and_the_release_needs_that() {
         [(1, "2.9.0", true), (1, "2.10.1", true), (2, "2.9.0", false), (1, "2.11.0", false), (1, "3.0.6", false)]
     {
         let (_, ran) = installed(gpus, nvshmem, "--gpu H100");
-        let ran = ran.says("PE 0 of 2, PE 1 of 2");
+        let ran = ran.stdout_has("PE 0 of 2, PE 1 of 2");
         assert_eq!(ran.stdout.contains("with NVSHMEM_DISABLE_NCCL=1"), turned_off, "{}", ran.stdout);
     }
 }
@@ -82,17 +82,19 @@ fn with_no_gpu_the_probe_is_built_for_the_target_then_and_later() {
     for (gpu, words) in [("H100", "sm_90"), ("V100,H100", "sm_70 and sm_90")] {
         let (rig, ran) = installed(0, "2.9.0", &format!("--gpu {gpu}"));
         let compiled = format!("a program for {words} compiled");
-        ran.says(&compiled);
+        ran.stdout_has(&compiled);
         assert!(summary(&rig, "compile").starts_with(&compiled));
         let log = fs::read_to_string(rig.sandbox.path("compiled")).unwrap();
-        assert!(log.contains("code=sm_90") && !log.contains("sm_80"), "{log}");
+        assert!(log.contains("code=sm_90"), "{log}");
+        assert!(!log.contains("sm_80"), "{log}");
     }
 }
 
 #[test]
 fn a_login_nodes_own_gpu_does_not_take_the_targets_place() {
     let (rig, ran) = installed(1, "3.0.6", "--gpu A100 --json");
-    let ran = ran.says("a program for sm_80 compiled").says("the stack is for sm_80, and this machine has sm_90");
+    let ran =
+        ran.stdout_has("a program for sm_80 compiled").stdout_has("the stack is for sm_80, and this machine has sm_90");
     assert_eq!(finding(&ran, "verify.nvshmem", "")["status"], "skip");
     assert!(summary(&rig, "compile").starts_with("a program for sm_90"), "verify tests the node that it runs on");
 }
@@ -105,7 +107,7 @@ fn install_prints_the_nvcc_command_for_its_release_and_target() {
         ("2.9.0", "A100", "-lnvshmem_device -L\"$CUDA_HOME\"/lib64/stubs -lcuda -lnvidia-ml\n"),
     ] {
         let (_, ran) = installed(0, nvshmem, &format!("--gpu {gpu} --no-verify"));
-        ran.says("\n  nvcc -rdc=true -").says(command);
+        ran.stdout_has("\n  nvcc -rdc=true -").stdout_has(command);
     }
 }
 
@@ -124,7 +126,8 @@ fn the_probes_declare_no_name_that_a_header_may_have() {
             .map(|found| found.iter().skip(1).flatten().next().unwrap().as_str())
             .collect();
         let is_own = |name: &&str| name.to_lowercase().starts_with("probe_") || *name == "_GNU_SOURCE";
-        assert!(names.len() > 5 && names.iter().all(is_own), "{file}: {names:?}");
+        assert!(names.len() > 5, "{file}: {names:?}");
+        assert!(names.iter().all(is_own), "{file}: {names:?}");
     }
     let source = "#include <iterator>\n#include <type_traits>\nusing namespace std;\n#include \"rank.h\"\n\
                   int main() { probe_answer(\"ok\", \"\"); }";

@@ -9,7 +9,7 @@ fn the_hosts_stack_passes() {
     let ran = rig.json("--require gpu --require cuda --require mpi --require nccl --require nvshmem").exits(0);
     assert_eq!(finding(&ran, "verify.compile", "")["details"]["ran"], true);
     assert!(finding(&ran, "verify.bandwidth", "GPU 0")["measured"]["host_to_device_gb_s"].as_f64().unwrap() > 1.0);
-    rig.text("nvshmem").exits(0).says("PE 0 of 2").says("PE 1 of 2");
+    rig.text("nvshmem").exits(0).stdout_has("PE 0 of 2").stdout_has("PE 1 of 2");
     rig.text("mpi nccl nvshmem --hosts localhost --require nccl --require nvshmem").exits(0);
 }
 
@@ -30,6 +30,6 @@ fn nvshmem_fails_on_lone_pes_wrong_data_a_death_and_a_hang() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_hidden_gpu_is_skipped() {
-    let ran = Rig::real().with("CUDA_VISIBLE_DEVICES", "").json("gpu bandwidth").exits(0).says("hides every GPU");
+    let ran = Rig::real().with("CUDA_VISIBLE_DEVICES", "").json("gpu bandwidth").exits(0).stdout_has("hides every GPU");
     assert_eq!(ran.ids("skip"), ["verify.gpu", "verify.bandwidth"]);
 }

@@ -113,5 +113,5 @@ pub fn finding(ran: &Ran, id: &str, subject: &str) -> Value {
 #[track_caller]
 pub fn fails_once(ran: Ran, id: &str, text: &str) -> Ran {
     assert_eq!(ran.ids("fail"), [id], "{}", ran.stdout);
-    ran.exits(1).says(text)
+    ran.exits(1).stdout_has(text)
 }

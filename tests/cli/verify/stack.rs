@@ -55,7 +55,7 @@ fn two_lone_pes_are_a_failure_and_the_program_is_built_once() {
     };
     fails_once(answering("0 1", "0 1"), "verify.nvshmem", "PE 0 of 1, PE 0 of 1");
     fails_once(answering("0 2", "0 2"), "verify.nvshmem", "no answer from rank 1");
-    answering("1 2", "0 2").exits(0).says("PE 0 of 2, PE 1 of 2");
+    answering("1 2", "0 2").exits(0).stdout_has("PE 0 of 2, PE 1 of 2");
     let programs = fs::read_to_string(sandbox.path("programs")).unwrap();
     assert_eq!(programs, format!("{}\n", programs.lines().next().unwrap()).repeat(3));
 }

@@ -17,13 +17,13 @@ fn bad_flags_name_the_cause() {
         ("gpu --hosts a,b", "would do nothing"),
         ("gpu --min-bandwidth 5", "would do nothing"),
     ] {
-        rig.text(arguments).exits(2).says(cause);
+        rig.text(arguments).exits(2).stderr_has(cause);
     }
 }
 
 #[test]
 fn strict_fails_where_no_probe_could_run() {
     let rig = Rig::with_gpus(0);
-    rig.text("nccl").exits(0).says("Verdict: SKIP");
+    rig.text("nccl").exits(0).stdout_has("Verdict: SKIP");
     rig.text("nccl --strict").exits(1);
 }
