@@ -2,7 +2,7 @@ use std::process::ExitCode;
 use std::thread;
 
 use super::Context;
-use super::host::{ExamineArgs, HostArgs, read_snapshot};
+use super::host::{ExamineArgs, HostArgs};
 use super::monitoring::MonitoredOutput;
 use crate::stack::{Demand, Result};
 use crate::{doctor, report};
@@ -30,10 +30,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let (facts, matrix) = thread::scope(|scope| {
-        let facts = scope.spawn(|| match &args.host.snapshot {
-            Some(file) => read_snapshot(file),
-            None => args.examine.facts(args.host.root.as_deref(), context),
-        });
+        let facts = scope.spawn(|| args.host.source().examine(args.examine.pid, args.examine.timeout, context));
         let matrix = context.matrix();
         (facts.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), matrix)
     });

@@ -6,9 +6,10 @@ use clap::ValueEnum;
 
 use super::change::ChangeArgs;
 use super::output::{Output, json, note, print_raw};
-use super::project::{ProjectArgs, usable_environment};
+use super::project::ProjectArgs;
 use super::{Context, rc_file};
 use crate::host::Variables;
+use crate::ops::usable_environment;
 use crate::report::activation::{self, Activation, Change, Module, Outcome};
 use crate::stack::{Error, ErrorCode, Result};
 use crate::store::{Contents, EnvName, SearchPaths, Store};

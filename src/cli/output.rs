@@ -73,7 +73,6 @@ fn write_to(mut stream: impl Write, text: &str) -> Result<()> {
     }
 }
 
-/// Under `--strict`, only what was checked and found in order passes.
 pub fn exit_code(status: Status, strict: bool) -> ExitCode {
-    ExitCode::from(u8::from(status == Status::Fail || (strict && matches!(status, Status::Warn | Status::Skip))))
+    ExitCode::from(u8::from(crate::ops::is_failure(status, strict)))
 }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::Context;
 use super::change::ChangeArgs;
 use super::output::{Output, exit_code, note};
-use super::project::{Project, meant_environment};
+use crate::ops::{Project, choose_environment};
 use crate::plan::Target;
 use crate::report;
 use crate::stack::{Error, ErrorCode, Result};
@@ -28,8 +28,8 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let store = context.store()?;
-    let project = args.name.as_ref().map_or_else(Project::nearest, |name| Ok(Project::of(name)))?;
-    let name = meant_environment(project.as_ref(), args.name.as_ref(), &store)?;
+    let project = Project::find(args.name.as_ref())?;
+    let name = choose_environment(project.as_ref(), args.name.as_ref(), &store)?;
     let now = store.existing(&name)?;
     let earlier = store.earlier_generation(&now, !args.change.dry_run)?.ok_or_else(|| {
         Error::new(ErrorCode::NoPrevious, format!("the environment {name} has no earlier state"))

@@ -4,7 +4,8 @@ use std::process::{Command, ExitCode};
 
 use super::Context;
 use super::output::note;
-use super::project::{ProjectArgs, usable_environment};
+use super::project::ProjectArgs;
+use crate::ops::usable_environment;
 use crate::stack::Result;
 use crate::store::EnvName;
 

@@ -37,7 +37,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         print_raw(&format!("\n{}\n", serde_json::json!(nvml::serve())))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let facts = args.examine.facts(args.root.as_deref(), context)?;
+    let facts = crate::ops::HostSource::at(args.root).examine(args.examine.pid, args.examine.timeout, context)?;
     let mut facts = if args.redact { host::redact(&facts)? } else { facts };
     facts.time = Some(Timestamp::now());
     args.destination.send(&json(&facts)?)?;

@@ -1,15 +1,15 @@
-use std::cell::OnceCell;
+//! `gpuenv verify`.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::Context;
 use super::monitoring::MonitoredOutput;
-use crate::explain::Signatures;
-use crate::host::{self, Root, Scope};
-use crate::stack::{Demand, Error, ErrorCode, Report, Result};
-use crate::store::{Depth, EnvName, Generation};
-use crate::verify::{self, Launch, Launcher, Limits, Options, Probe, Session};
-use crate::{doctor, report, switch};
+pub use crate::ops::run_probes as probed;
+use crate::ops::{self, Context};
+use crate::report;
+use crate::stack::{Demand, Error, ErrorCode, Result};
+use crate::store::EnvName;
+use crate::verify::{Launch, Launcher, Options, Probe};
 
 /// Move real data over the GPUs and the network, and check what arrives
 #[derive(clap::Args)]
@@ -109,63 +109,6 @@ impl Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let options = args.options()?;
-    let report = match &args.env {
-        Some(name) => of_environment(context, name, &options)?,
-        None => probed(context, None, &options)?,
-    };
+    let report = ops::verify(context, args.env.as_ref(), &args.options()?)?;
     args.output.finish(report, report::findings::text)
-}
-
-fn of_environment(context: &Context, name: &EnvName, options: &Options) -> Result<Report> {
-    let generation = context.store()?.existing(name)?;
-    let stale = switch::stale(&generation, Depth::AllFiles)?;
-    if !stale.is_empty() {
-        // The probes would test whichever copy takes a lost file's place, so none runs.
-        return Ok(Report { host: host::node::hostname(&Root::live()), ..Report::new("verify", stale) });
-    }
-    let mut report = probed(context, Some((name, &generation)), options)?;
-    report.findings.extend(switch::unlisted(&generation));
-    Ok(report)
-}
-
-/// Runs the probes in a generation of an environment, or else in what is active.
-pub fn probed(context: &Context, environment: Option<(&EnvName, &Generation)>, options: &Options) -> Result<Report> {
-    let (variables, archs) = match environment {
-        Some((name, generation)) => (context.variables_in(name, generation)?, generation.contents.cuda_archs.clone()),
-        None => (context.variables(), active_archs(context).unwrap_or_default()),
-    };
-    let facts = host::inspect(&Root::live(), &Scope { variables: Some(variables.clone()), ..context.scope() });
-    let limits = Limits::load(&context.overlays("matrix/probes"))?;
-    // Only a probe that fails needs the signatures.
-    let signatures = OnceCell::new();
-    let explain = |log: &str| {
-        let signatures = signatures.get_or_init(|| Signatures::load(&context.overlays("matrix/signatures")));
-        signatures.as_ref().map(|signatures| signatures.causes(log)).unwrap_or_default()
-    };
-    let (matrix, cache) = (context.matrix()?, context.cache());
-    let session = Session {
-        facts: &facts,
-        matrix: &matrix,
-        variables: &variables,
-        environment: environment.map(|(name, _)| name.as_str()),
-        environment_archs: &archs,
-        options,
-        limits,
-        cache,
-        explain: &explain,
-    };
-    let findings = verify::run(&session);
-    if let Some(Err(error)) = signatures.get() {
-        super::output::note(&format!("warning: failures are not explained: {error}"));
-    }
-    // As doctor words them, so that `fleet` can compare the two kinds of report.
-    let Report { host, stack, .. } = doctor::diagnose(&facts, &matrix, &[]);
-    Ok(Report { host, stack, ..Report::new("verify", findings) })
-}
-
-fn active_archs(context: &Context) -> Option<Vec<u32>> {
-    let (active, store) = (context.variables().remove(switch::ACTIVE)?, context.store().ok()?);
-    let name = if active == switch::FOLLOWING { store.current().ok()?? } else { active.parse().ok()? };
-    Some(store.environment(&name).ok()??.contents.cuda_archs)
 }

@@ -30,7 +30,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         return Err(Error::new(ErrorCode::Usage, format!("`{library}` is not the name of a library"))
             .hint("give it without a directory, as in `gpuenv why libnccl.so.2`; a program goes after --for"));
     }
-    let (root, scope) = super::host::target(args.root.as_deref(), None, context)?;
+    let (root, scope) = crate::ops::open_root(args.root.as_deref(), None, context)?;
     let search = Background::start(move || software::explain(&root, &scope, &library, args.program.as_deref()));
     let explanation = search.wait(host::DEADLINE).ok_or_else(|| {
         Error::new(ErrorCode::Hung, "a directory on the search path does not answer")

@@ -1,0 +1,32 @@
+//! `--dry-run` and `--yes`, which every operation that changes something obeys.
+
+use std::io::IsTerminal;
+
+use super::context::note;
+use crate::stack::{Error, ErrorCode, Result};
+
+#[derive(Clone, Copy, Default)]
+pub struct ChangeOptions {
+    pub dry_run: bool,
+    pub yes: bool,
+}
+
+impl ChangeOptions {
+    /// Asks the user before a change to the system. Changes to the store need no confirmation, since they can be undone.
+    pub fn confirm(self, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        if !std::io::stdin().is_terminal() {
+            return Err(Error::new(ErrorCode::NeedsYes, "this changes the system, and there is no terminal to ask on")
+                .hint("review it with --dry-run, then add --yes"));
+        }
+        note(&format!("{question} [y/N]"));
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::new(ErrorCode::Declined, "nothing was changed")),
+        }
+    }
+}

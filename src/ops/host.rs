@@ -1,0 +1,114 @@
+//! Loads the facts of the host that a command is about: this machine, an image in a directory, or a snapshot file.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::context::Context;
+use crate::host::{self, Facts, Root, Scope};
+use crate::stack::document::Document;
+use crate::stack::{Error, ErrorCode, Result, Timestamp, lookup};
+
+/// Where a host's facts come from.
+#[derive(Clone, Debug, Default)]
+pub enum HostSource {
+    #[default]
+    Live,
+    /// `--root`: an image or a chroot.
+    Root(PathBuf),
+    /// `--snapshot`: a file from `gpuenv snapshot`.
+    Snapshot(PathBuf),
+}
+
+impl HostSource {
+    /// The image in `root`, or this machine if there is none.
+    pub fn at(root: Option<PathBuf>) -> Self {
+        root.map_or(Self::Live, Self::Root)
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Live)
+    }
+
+    /// The directory that `--root` gave.
+    pub fn root(&self) -> Option<&Path> {
+        if let Self::Root(dir) = self { Some(dir) } else { None }
+    }
+
+    /// The host as this process sees it, including any active environment.
+    pub fn facts(&self, context: &Context) -> Result<Facts> {
+        self.load(None, context, host::inspect)
+    }
+
+    /// The host with no environment of gpuenv's active, so that the result does not depend on the user's shell.
+    pub fn plain_facts(&self, context: &Context) -> Result<Facts> {
+        if self.is_live() { Ok(context.plain_facts()) } else { self.facts(context) }
+    }
+
+    /// The full inspection of `doctor` and `snapshot`, optionally from the view of the process `pid`.
+    pub fn examine(&self, pid: Option<u32>, timeout: Duration, context: &Context) -> Result<Facts> {
+        self.load(pid, context, |root, scope| host::examine(root, scope, timeout))
+    }
+
+    fn load(&self, pid: Option<u32>, context: &Context, read: impl FnOnce(&Root, &Scope) -> Facts) -> Result<Facts> {
+        tracing::debug!(source = ?self, pid, "loading the host's facts");
+        match self {
+            Self::Snapshot(file) => read_snapshot(file),
+            _ => open_root(self.root(), pid, context).map(|(root, scope)| read(&root, &scope)),
+        }
+    }
+}
+
+fn read_snapshot(file: &Path) -> Result<Facts> {
+    let facts: Facts = Document::read(file)?.json().map_err(|error: Error| match error.code {
+        ErrorCode::BadFile => error.hint("--snapshot takes a whole file from `gpuenv snapshot`, not a report"),
+        _ => error,
+    })?;
+    Ok(Facts { time: facts.time.or(Timestamp::of_file(&fs_err::metadata(file)?)), ..facts })
+}
+
+/// Opens the image in `dir`, else the root of the process `pid`, else this machine's root.
+pub fn open_root(dir: Option<&Path>, pid: Option<u32>, context: &Context) -> Result<(Root, Scope)> {
+    let (root, scope) = match (dir, pid) {
+        (Some(dir), _) => (open_image(dir)?, Scope::default()),
+        (None, Some(pid)) => (Root::of_process(pid).map_err(|cause| bad_pid(pid, cause.kind()))?, context.scope()),
+        (None, None) => (Root::live(), context.scope()),
+    };
+    let probe = root.unrecorded();
+    match pid {
+        Some(pid) if probe.open(format!("/proc/{pid}/environ")).is_none() => {
+            let is_absent = probe.problems().is_empty();
+            Err(bad_pid(pid, if is_absent { io::ErrorKind::NotFound } else { io::ErrorKind::PermissionDenied }))
+        }
+        _ => Ok((root, Scope { pid, ..scope })),
+    }
+}
+
+fn open_image(dir: &Path) -> Result<Root> {
+    let root = Root::at(dir);
+    let unreadable = |cause: String| Error::new(ErrorCode::BadRoot, cause).hint("check the path's permissions");
+    let (is_dir, probe) = (lookup::is_dir(dir).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
+    if is_dir && host::is_system(&probe) {
+        return Ok(root);
+    }
+    if let Some(problem) = probe.problems().first().filter(|_| is_dir) {
+        return Err(unreadable(format!("{} cannot be read as a system: in it, {problem}", dir.display())));
+    }
+    let fault = match is_dir {
+        true => "holds no system: it has no etc/os-release, usr, proc or sys",
+        false => "is not a directory",
+    };
+    Err(Error::new(ErrorCode::BadRoot, format!("{} {fault}", dir.display()))
+        .hint("--root takes the top directory of an image or a chroot"))
+}
+
+fn bad_pid(pid: u32, cause: io::ErrorKind) -> Error {
+    match cause {
+        io::ErrorKind::PermissionDenied => {
+            Error::new(ErrorCode::BadPid, format!("process {pid} is closed to this user: /proc/{pid} cannot be read"))
+                .hint("run gpuenv as the user who owns it, or as root")
+        }
+        _ => Error::new(ErrorCode::BadPid, format!("there is no running process {pid}"))
+            .hint("`ps -e` lists those that this user may see; from outside a container, use the host's number"),
+    }
+}
