@@ -11,9 +11,10 @@ use crate::host::{Facts, Problem, Topic};
 use crate::matrix::Matrix;
 use crate::stack::{Component, Finding, FindingId, Status};
 
-/// These get a line even where there is none.
-const ALWAYS: [&str; 4] = ["cuda", "nccl", "nvshmem", "mpi"];
-const WHERE_PRESENT: [&str; 2] = ["ucx", "gdrcopy"];
+/// These components' roles get a row even where no copy is found.
+const ALWAYS: [Component; 4] = [Component::CUDA, Component::NCCL, Component::NVSHMEM, Component::OPENMPI];
+/// rdma-core is shown in the `verbs` row, and the benchmarks are no part of a job's stack.
+const NEVER: [Component; 3] = [Component::RDMA_CORE, Component::PERFTEST, Component::NCCL_TESTS];
 const NONE: &str = "none found";
 
 pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
@@ -24,11 +25,17 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
         unless_unread(driver(&facts.node, matrix), &[Topic::Driver, Topic::Kernels]),
         as_far_as_read(compilers(&facts.software.compilers), facts.unread_program()),
     ];
-    for role in ALWAYS.into_iter().chain(WHERE_PRESENT) {
+    let mut roles = Vec::new();
+    for component in ALWAYS.into_iter().chain([Component::UCX]).chain(Component::all()) {
+        let role = component.role();
+        if NEVER.contains(&component) || roles.contains(&role) {
+            continue;
+        }
+        roles.push(role);
         let copies = facts.software.installs.iter().filter(|install| install.component.role() == role);
         let mut copies: Vec<&Install> = copies.collect();
         copies.sort_by_key(|install| !install.active);
-        if !copies.is_empty() || ALWAYS.contains(&role) {
+        if !copies.is_empty() || ALWAYS.contains(&component) {
             let mut components = Component::all().filter(|component| component.role() == role);
             let unread = components.find_map(|component| facts.unread_copy(component));
             let lines = copies.iter().map(|copy| install(facts, copy, copies.len() > 1)).collect();
@@ -137,7 +144,8 @@ fn install(facts: &Facts, install: &Install, one_of_several: bool) -> String {
         let is_own_file = may_hide(problem, install.component) && !problem.can_hide(&[]);
         problem.touches(&install.prefix) && (is_own_file || !install.shared)
     });
-    let title = if install.component.is_mpi() { format!("{} ", install.component.title()) } else { String::new() };
+    let shares_role = Component::all().filter(|other| other.role() == install.component.role()).count() > 1;
+    let title = if shares_role { format!("{} ", install.component.title()) } else { String::new() };
     let built_for = install.built_for.as_ref().map(|cuda| format!(" for CUDA {cuda}")).unwrap_or_default();
     let notes = joined([
         (install.active && one_of_several).then(|| "in use".to_owned()),

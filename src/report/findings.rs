@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::text::{BOLD, DIM, INDENT, count, mark, printable, wrapped};
-use crate::stack::{Finding, FindingId, Report, Status};
+use crate::stack::{Component, Finding, FindingId, Report, Status};
 
 const LABEL_WIDTH: usize = 10;
 
@@ -33,13 +33,15 @@ pub fn overview(report: &Report, verbose: bool) -> String {
 }
 
 fn row<'a>(subject: &str, lines: impl IntoIterator<Item = &'a String>) -> String {
-    let label = match subject {
-        "os" | "gpu" | "cuda" | "nccl" | "nvshmem" | "mpi" | "ucx" => subject.to_uppercase(),
-        "gdrcopy" => "GDRCopy".to_owned(),
+    let components: Vec<Component> = Component::all().filter(|component| component.role() == subject).collect();
+    let label = match (subject, components.as_slice()) {
+        ("os" | "gpu" | "mpi", _) => subject.to_uppercase(),
+        (_, [only]) if let Some(title) = &only.definition().title => printable(title).to_string(),
         _ => subject.chars().take(1).flat_map(char::to_uppercase).chain(subject.chars().skip(1)).collect(),
     };
+    let width = LABEL_WIDTH.max(label.chars().count() + 1);
     let labels = std::iter::once(label.as_str()).chain(std::iter::repeat(""));
-    labels.zip(lines).map(|(label, line)| format!("{BOLD}{label:LABEL_WIDTH$}{BOLD:#}{}\n", printable(line))).collect()
+    labels.zip(lines).map(|(label, line)| format!("{BOLD}{label:width$}{BOLD:#}{}\n", printable(line))).collect()
 }
 
 fn summed_up(status: Status, heading: &str, ids: &BTreeSet<&str>) -> String {

@@ -96,11 +96,12 @@ fn torchs_copy<'a>(scene: &'a Scene, component: Component) -> Option<&'a Version
 fn cure(component: Component, wanted: &Requirement) -> Option<String> {
     let versions = if wanted.bounds().next().is_none() { "latest".into() } else { quote(&wanted.to_string()) };
     match component {
-        Component::CMAKE => None,
         Component::DRIVER => Some(format!("sudo gpuenv install --system --install-driver {versions}")),
         Component::OFED | Component::DOCA_OFED => {
             Some(format!("sudo gpuenv install --system --install-ofed {versions}"))
         }
-        _ => Some(format!("gpuenv install --{component} {versions}")),
+        _ => Component::installable()
+            .any(|installable| installable == component)
+            .then(|| format!("gpuenv install --{component} {versions}")),
     }
 }
