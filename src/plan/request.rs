@@ -106,7 +106,7 @@ impl Request {
 
     /// The recipes of what was asked for and of all that it needs, in build order.
     pub(super) fn recipes<'a>(&self, known: &'a Recipes) -> Result<Vec<&'a Recipe>> {
-        let mut pending: BTreeSet<Component> = self.versions.keys().copied().collect();
+        let mut pending: Vec<Component> = self.versions.keys().copied().collect();
         if pending.iter().filter(|component| component.is_mpi()).count() > 1 {
             return Err(Error::new(
                 ErrorCode::Usage,
@@ -114,23 +114,19 @@ impl Request {
             )
             .hint("make two environments, each with its own --name"));
         }
-        let mpi = self.mpi();
-        let mut recipes = Vec::new();
-        // A recipe needs only what comes before it, so one pass from the top finds everything.
-        while let Some(component) = pending.pop_last() {
-            let recipe = known.existing(component)?;
-            pending.extend(self.needs(recipe).map(|role| match role {
-                Role::Mpi => mpi,
-                Role::Component(component) => *component,
-            }));
-            recipes.insert(0, recipe);
+        let mpi = pending.iter().copied().find(|component| component.is_mpi()).unwrap_or(Component::OPENMPI);
+        let mut needed = BTreeSet::new();
+        while let Some(component) = pending.pop() {
+            if needed.insert(component) {
+                pending.extend(self.needs(known.existing(component)?).map(|role| match role {
+                    Role::Mpi => mpi,
+                    Role::Component(component) => *component,
+                }));
+            }
         }
+        let recipes: Vec<&Recipe> = known.iter().filter(|recipe| needed.contains(&recipe.component)).collect();
         self.check_options(&recipes)?;
         Ok(recipes)
-    }
-
-    fn mpi(&self) -> Component {
-        if self.versions.contains_key(&Component::MPICH) { Component::MPICH } else { Component::OPENMPI }
     }
 
     fn check_options(&self, recipes: &[&Recipe]) -> Result<()> {

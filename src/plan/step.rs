@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
             let why = problem.reason(solution, level, self.history.kept.contains(&step.pick()));
             steps.push(Step { why, ..step });
         }
-        steps.sort_by_key(|step| step.component);
+        steps.sort_by_key(|step| self.recipes.iter().position(|recipe| recipe.component == step.component));
         let mut findings = self.matrix.judge(&stack, &self.target.gpus);
         findings.retain(|finding| finding.status != Status::Ok && self.concerns(finding, &versions));
         findings.extend(

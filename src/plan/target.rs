@@ -12,6 +12,16 @@ use crate::recipe::Recipes;
 use crate::stack::{Component, GpuKind, Key, Stack, Version};
 use crate::store::HostCompiler;
 
+/// Tools and low-level libraries, which `--from host` takes only when the request names them.
+const ONLY_BY_NAME: [Component; 6] = [
+    Component::CMAKE,
+    Component::RDMA_CORE,
+    Component::GDRCOPY,
+    Component::UCX,
+    Component::PERFTEST,
+    Component::NCCL_TESTS,
+];
+
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     /// The system and the driver; no compiler and no user-space component.
@@ -92,9 +102,8 @@ impl Target {
             .filter(|recipe| !recipe.component.is_mpi() || mpi.is_some_and(|mpi| mpi.component == recipe.component))
         {
             let has_needs = recipe.needs.iter().all(|role| whole.iter().any(|component| role.is_filled_by(*component)));
-            let is_stack = matches!(recipe.component, Component::CUDA | Component::NCCL | Component::NVSHMEM)
-                || recipe.component.is_mpi();
-            if is_stack && has_needs && self.installs.iter().any(|install| install.component == recipe.component) {
+            let is_on_host = self.installs.iter().any(|install| install.component == recipe.component);
+            if is_on_host && has_needs && !ONLY_BY_NAME.contains(&recipe.component) {
                 whole.insert(recipe.component);
             }
         }

@@ -1,5 +1,6 @@
 //! Reads the recipe files in order, each over those before it, and checks what serde cannot.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::{Component as PathPart, Path, PathBuf};
 
@@ -28,10 +29,11 @@ impl Recipes {
     }
 
     pub fn from_documents(documents: &[Document]) -> Result<Self> {
-        let mut recipes = Self::default();
+        let (mut recipes, mut orderings) = (BTreeMap::new(), Vec::new());
         for document in documents {
             let added = document.toml::<RecipeFile>()?.recipe;
-            let recipe = match recipes.0.entry(added.component) {
+            orderings.extend(added.dependencies().map(|role| (document, added.component, *role)));
+            let recipe = match recipes.entry(added.component) {
                 Entry::Vacant(entry) => entry.insert(added),
                 Entry::Occupied(entry) => entry.into_mut().overlay(added),
             };
@@ -39,8 +41,38 @@ impl Recipes {
                 return Err(document.error_about(&text, &cause));
             }
         }
-        Ok(recipes)
+        in_build_order(recipes.into_values().collect()).map(Self).map_err(|cycle| {
+            let is_in_cycle =
+                |from, role: Role| cycle.windows(2).any(|pair| pair[0] == from && role.is_filled_by(pair[1]));
+            let latest = orderings.iter().rfind(|(_, from, role)| is_in_cycle(*from, *role));
+            let (document, _, role) = latest.expect("a file has declared each dependency");
+            let names: Vec<&str> = cycle.iter().map(|component| component.name()).collect();
+            let cause = format!("the recipes depend on each other in a cycle: {}", names.join(" -> "));
+            document.error_about(&format!("\"{}\"", role.name()), &cause)
+        })
     }
+}
+
+/// Sorts the recipes topologically, and keeps their order where no dependency decides. The error is a cycle, with its
+/// first component repeated at the end.
+fn in_build_order(mut pending: Vec<Recipe>) -> Result<Vec<Recipe>, Vec<Component>> {
+    let awaited = |recipe: &Recipe, pending: &[Recipe]| {
+        pending.iter().position(|other| recipe.dependencies().any(|role| role.is_filled_by(other.component)))
+    };
+    let mut sorted = Vec::new();
+    while let Some(ready) = pending.iter().position(|recipe| awaited(recipe, &pending).is_none()) {
+        sorted.push(pending.remove(ready));
+    }
+    // Each recipe that is left waits for another, so following the dependencies must lead into a cycle.
+    let mut path = Vec::new();
+    for recipe in std::iter::successors(pending.first(), |recipe| pending.get(awaited(recipe, &pending)?)) {
+        let start = path.iter().position(|component| *component == recipe.component);
+        path.push(recipe.component);
+        if let Some(start) = start {
+            return Err(path.split_off(start));
+        }
+    }
+    Ok(sorted)
 }
 
 /// The text that is wrong, and why.
@@ -69,16 +101,12 @@ impl Recipe {
         self
     }
 
+    /// The roles that are built before this recipe whenever they are in the plan.
+    fn dependencies(&self) -> impl Iterator<Item = &Role> {
+        self.needs.iter().chain(&self.uses).chain(self.options.values().flat_map(|option| &option.needs))
+    }
+
     fn fault(&self) -> Option<Fault> {
-        let is_earlier = |role: &Role| Component::all().any(|one| role.is_filled_by(one) && one < self.component);
-        let mut roles =
-            self.needs.iter().chain(&self.uses).chain(self.options.values().flat_map(|option| &option.needs));
-        if let Some(role) = roles.find(|role| !is_earlier(role)) {
-            return Some((
-                format!("\"{}\"", role.name()),
-                format!("{} is built before {}, so it cannot need it", self.component, role.name()),
-            ));
-        }
         self.builds.iter().find_map(|build| {
             let (text, cause) = self.fault_in(build)?;
             Some((text, format!("build `{}`: {cause}", build.name)))
@@ -149,4 +177,34 @@ impl Recipe {
 
 fn stays_inside(path: &str) -> bool {
     Path::new(path).components().all(|part| matches!(part, PathPart::Normal(_) | PathPart::CurDir))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn order(recipes: &[(&str, &str)]) -> Result<Vec<&'static str>> {
+        let document = |(component, keys): &(&str, &str)| {
+            Document::new(
+                format!("{component}.toml"),
+                format!("format = 1\n[recipe]\ncomponent = '{component}'\n{keys}"),
+            )
+        };
+        let recipes = Recipes::from_documents(&recipes.iter().map(document).collect::<Vec<_>>())?;
+        Ok(recipes.iter().map(|recipe| recipe.component.name()).collect())
+    }
+
+    #[test]
+    fn dependencies_decide_the_build_order_and_component_order_breaks_ties() {
+        let option = "options.x = { summary = '', needs = ['mpi'] }";
+        let recipes = [("cuda", "uses = ['perftest']"), ("ucx", option), ("perftest", ""), ("mpich", ""), ("nccl", "")];
+        assert_eq!(order(&recipes).unwrap(), ["nccl", "mpich", "ucx", "perftest", "cuda"]);
+    }
+
+    #[test]
+    fn a_cycle_is_reported_in_the_file_that_closes_it() {
+        let recipes = [("cuda", "uses = ['nccl']"), ("nccl", "needs = ['ucx']"), ("ucx", "needs = [\"nccl\"]")];
+        let message = order(&recipes).unwrap_err().message;
+        assert_eq!(message, "ucx.toml:4: the recipes depend on each other in a cycle: nccl -> ucx -> nccl");
+    }
 }

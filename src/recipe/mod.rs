@@ -59,12 +59,13 @@ impl FromStr for Source {
     }
 }
 
+/// Every component's recipe, in build order.
 #[derive(Default)]
-pub struct Recipes(BTreeMap<Component, Recipe>);
+pub struct Recipes(Vec<Recipe>);
 
 impl Recipes {
     pub fn get(&self, component: Component) -> Option<&Recipe> {
-        self.0.get(&component)
+        self.iter().find(|recipe| recipe.component == component)
     }
 
     pub fn existing(&self, component: Component) -> crate::stack::Result<&Recipe> {
@@ -72,8 +73,9 @@ impl Recipes {
         self.get(component).ok_or_else(|| missing().hint("a site can add one under /etc/gpuenv/recipes"))
     }
 
+    /// In build order: each recipe comes after all that it needs or uses.
     pub fn iter(&self) -> impl Iterator<Item = &Recipe> {
-        self.0.values()
+        self.0.iter()
     }
 }
 
