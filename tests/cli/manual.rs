@@ -1,9 +1,11 @@
 //! The docs, the schemas and the promises that they make.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{env, fs};
 
-use crate::support::{Ran, Sandbox, repository};
+use regex::{Captures, Regex};
+
+use crate::support::{GPUENV, Ran, Sandbox, repository};
 
 const LAYERS: [&[&str]; 8] = [
     &["cli"],
@@ -25,11 +27,11 @@ fn files(dir: &str, end: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    [files("docs", "md"), files("README.md", "md")].concat()
+    ["docs", "README.md", "CONTRIBUTING.md", "SECURITY.md", "ansible/README.md"].map(|path| files(path, "md")).concat()
 }
 
 fn captures<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
-    regex::Regex::new(pattern).unwrap().captures_iter(text).map(|found| found.get(1).unwrap().as_str()).collect()
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found.get(1).unwrap().as_str()).collect()
 }
 
 #[test]
@@ -55,13 +57,19 @@ fn every_command_has_an_example_in_its_help() {
     }
 }
 
-/// Each is parsed with `--help` added; those that only read and need no file are run.
+/// The lines of a page's `sh` blocks and the `$` lines of its `console` blocks, without their comments.
+fn shell_lines(page: &str) -> String {
+    let scripts = captures(r"(?s)```sh\n(.*?)```", page).concat().replace("\\\n", " ");
+    let typed = captures(r"(?m)^\$ (.*\n)", page).concat();
+    Regex::new("(?m)(^| +)#.*").unwrap().replace_all(&(scripts + &typed), "").into_owned()
+}
+
+/// A command that only reads and needs no file is run. Any other is parsed, by adding `--help`.
 #[test]
 fn the_commands_in_the_docs_work() {
     let (sandbox, mut count) = (Sandbox::new(), 0);
     for (path, text) in pages() {
-        let blocks = captures(r"(?s)```(?:sh|console)\n(.*?)```", &text).concat().replace("\\\n", " ");
-        for line in captures(r"(?m)^(?:\$ )?(?:sudo )?gpuenv ([^#|\n]*?)(?: [#|<>&].*)?$", &blocks) {
+        for line in captures(r"(?m)(?:^|[ /])gpuenv ([a-z].*?)(?: 2?[|<>&]|$)", &shell_lines(&text)) {
             let words = shlex::split(line).unwrap();
             let reads_only = ["check", "matrix"].contains(&&*words[0])
                 || (words[0] == "plan" && line.contains("--driver") && !line.contains("--locked"));
@@ -77,15 +85,77 @@ fn the_commands_in_the_docs_work() {
             count += 1;
         }
     }
-    assert!(count > 30, "only {count} commands were found");
+    assert!(count > 80, "only {count} commands were found");
+}
+
+/// A block after `<!-- tested output -->` holds one command and its whole output, which is the same on every machine.
+#[test]
+fn the_output_in_the_docs_is_what_gpuenv_prints() {
+    let block = Regex::new(r"(?s)(<!-- tested output -->\n```console\n\$ ([^\n]*)\n).*?```").unwrap();
+    let (sandbox, mut count) = (Sandbox::new(), 0);
+    for (path, text) in pages() {
+        let current = block.replace_all(&text, |found: &Captures| {
+            let script = format!("gpuenv() {{ \"$0\" \"$@\"; }}; {} 2>&1", &found[2]);
+            let ran = Ran::of(sandbox.program("sh").args(["-c", &script, GPUENV]).env_remove("GPUENV_LOG"));
+            count += 1;
+            format!("{}{}```", &found[1], ran.stdout)
+        });
+        if current != text {
+            let update = "UPDATE_DOCS=1 cargo test --test cli manual::";
+            assert!(env::var_os("UPDATE_DOCS").is_some(), "{} is out of date: run `{update}`", path.display());
+            fs::write(path, current.as_bytes()).unwrap();
+        }
+    }
+    assert!(count >= 5, "only {count} blocks were found");
+}
+
+/// The anchors that GitHub gives to a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let prose = Regex::new(r"(?s)```.*?```").unwrap().replace_all(page, "");
+    let is_dropped = |c: char| !c.is_alphanumeric() && !"-_ ".contains(c);
+    let anchor = |heading: &str| heading.to_lowercase().replace(is_dropped, "").replace(' ', "-");
+    captures(r"(?m)^#+ (.*)", &prose).into_iter().map(anchor).collect()
 }
 
 #[test]
 fn every_link_in_the_docs_leads_somewhere() {
     for (path, text) in pages() {
-        for target in captures(r"\]\(([^):#]+)(?:#[^)]*)?\)", &text) {
-            assert!(path.with_file_name(target).exists(), "{} links to {target}", path.display());
+        for link in captures(r"\]\(([^):]+)\)", &text) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            assert!(target.exists(), "{} links to the missing file {file}", path.display());
+            assert!(
+                anchor.is_empty() || anchors(&fs::read_to_string(target).unwrap()).contains(&anchor.to_owned()),
+                "{} links to the missing heading {link}",
+                path.display()
+            );
         }
+    }
+}
+
+#[test]
+fn the_index_lists_every_page() {
+    let index = fs::read_to_string(repository("docs/README.md")).unwrap();
+    for (path, _) in files("docs", "md") {
+        let name = path.strip_prefix(repository("docs")).unwrap().to_str().unwrap();
+        assert!(name == "README.md" || index.contains(&format!("]({name})")), "docs/README.md does not list {name}");
+    }
+}
+
+#[test]
+fn the_walk_throughs_quote_real_files() {
+    let guide = fs::read_to_string(repository("CONTRIBUTING.md")).unwrap();
+    let sources = [files("matrix", "toml"), files("recipes", "toml"), files("src/doctor", "rs")].concat();
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let sources: Vec<_> = sources.iter().map(|(_, text)| words(text)).collect();
+    let excerpts = captures(r"(?s)```(?:toml|rust)\n(.*?)```", &guide);
+    assert!(!excerpts.is_empty());
+    for excerpt in excerpts {
+        let quoted = words(excerpt);
+        assert!(
+            sources.iter().any(|text| text.contains(&quoted)),
+            "CONTRIBUTING.md quotes what no file has:\n{excerpt}"
+        );
     }
 }
 
