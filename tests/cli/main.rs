@@ -17,6 +17,7 @@ mod lock;
 mod manual;
 mod matrix;
 mod monitoring;
+mod outputs;
 mod plan;
 mod project;
 mod rdma;

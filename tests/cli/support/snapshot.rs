@@ -20,6 +20,7 @@ const FILTERS: &[(&str, &str)] = &[
     (r"(/pkgs/[\w.-]+)-[0-9a-f]{16}-[A-Za-z0-9]{8}\b", "$1-[KEY]-[RANDOM]"),
     (r"(/(?:generations|logs|tmp)/[\w.-]+)-[A-Za-z0-9]{8}\b", "$1-[RANDOM]"),
     (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z", "[TIME]"),
+    (r"(?m)(_timestamp_seconds\{.*\}) \d+$", "$1 [TIME]"),
     (concat!(r#"(gpuenv |"gpuenv": ?"|version=")"#, env!("CARGO_PKG_VERSION"), r"\b"), "$1[VERSION]"),
 ];
 
