@@ -1,16 +1,17 @@
-//! The probe `bandwidth`: timed and checked copies between the host and each GPU, within it, and to its peers.
+//! The `bandwidth` probe. It times and checks copies between the host and each GPU, within each GPU and to its peers,
+//! and warns when the host link is far slower than its PCIe generation and width allow.
 
 use std::time::{Duration, Instant};
 
 use nvml_wrapper::Nvml;
 use serde::{Deserialize, Serialize};
 
-use super::child::{self, Fault};
+use super::child::{self, ProbeError};
 use super::ffi::cuda::{CU_DEVICE_ATTRIBUTE_INTEGRATED, Context, Cuda, Device};
 use super::ffi::memory::{DeviceMemory, Memory, PinnedMemory, copy};
 use super::gpu::{peers_of, subject};
 use super::pattern::Pattern;
-use super::{Probe, Session, ffi};
+use super::{Probe, Session, ffi, spawn};
 use crate::stack::{Finding, Status};
 
 pub const TO_DEVICE: &str = "host_to_device_gb_s";
@@ -18,25 +19,25 @@ pub const TO_HOST: &str = "device_to_host_gb_s";
 
 /// Several times the largest L2 cache, so that a copy within a GPU measures its memory.
 const BYTES: usize = 256 << 20;
-/// Eight GPUs have 56 pairs.
+/// Peer copies are smaller, because eight GPUs already make 56 pairs.
 const PEER_BYTES: usize = 64 << 20;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(15);
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct BandwidthRequest {
     least_share_of_link: f64,
 }
 
 pub fn verify(session: &Session) -> Vec<Finding> {
-    child::run(
+    spawn::run(
         session,
         Probe::Bandwidth,
-        &Request { least_share_of_link: f64::from(session.limits.least_percent_of_link) / 100.0 },
+        &BandwidthRequest { least_share_of_link: f64::from(session.limits.least_percent_of_link) / 100.0 },
     )
 }
 
-pub fn serve(request: Request) -> Result<(), Fault> {
+pub fn serve(request: BandwidthRequest) -> Result<(), ProbeError> {
     let devices = Cuda::load()?.devices()?;
     let nvml = Nvml::init().ok();
     for device in &devices {
@@ -44,13 +45,13 @@ pub fn serve(request: Request) -> Result<(), Fault> {
         let link = nvml.as_ref().and_then(|nvml| Link::of(*device, nvml));
         child::report(&match measure(*device, &devices) {
             Ok(rates) => rates.judge(&subject, link, request.least_share_of_link),
-            Err(fault) => Probe::Bandwidth.finding(Status::Fail, &subject, format!("{subject}: {fault}")),
+            Err(error) => Probe::Bandwidth.finding(Status::Fail, &subject, format!("{subject}: {error}")),
         });
     }
     Ok(())
 }
 
-/// In gigabytes a second.
+/// One GPU's copy rates, in gigabytes a second.
 struct Rates {
     to_device: f64,
     to_host: f64,
@@ -58,7 +59,7 @@ struct Rates {
     to_peers: Vec<(usize, f64)>,
 }
 
-fn measure(device: Device, devices: &[Device]) -> Result<Rates, Fault> {
+fn measure(device: Device, devices: &[Device]) -> Result<Rates, ProbeError> {
     use Memory::{Device as Gpu, Host};
     child::step(&format!("copying to and from {}", subject(device)));
     let context = device.context()?;
@@ -73,7 +74,7 @@ fn measure(device: Device, devices: &[Device]) -> Result<Rates, Fault> {
     let to_host = rate(context, Gpu(&second), Host(&host), BYTES)?;
     pattern.check(host.data()).map_err(|wrong| format!("data came back changed from the GPU: {wrong}"))?;
 
-    let mut to_peer = |peer: Device| -> Result<(usize, f64), Fault> {
+    let mut to_peer = |peer: Device| -> Result<(usize, f64), ProbeError> {
         child::step(&format!("copying from {} to {}", subject(device), subject(peer)));
         let target = DeviceMemory::new(peer.context()?, PEER_BYTES)?;
         target.clear(PEER_BYTES)?;
@@ -88,7 +89,7 @@ fn measure(device: Device, devices: &[Device]) -> Result<Rates, Fault> {
     Ok(Rates { to_device, to_host, within, to_peers })
 }
 
-/// The best of a few rounds, each of enough copies that starting and waiting do not count.
+/// Returns the best rate of a few rounds. Each round queues enough copies to hide the cost of starting and waiting.
 fn rate(context: Context, from: Memory, to: Memory, bytes: usize) -> ffi::Result<f64> {
     let seconds_each = |times: usize| {
         let start = Instant::now();
@@ -129,7 +130,7 @@ impl Rates {
     }
 }
 
-/// The best that the GPU and its slot can do together. The link's present speed says nothing: it drops when idle.
+/// The fastest PCIe link that the GPU and its slot both support. The current speed is not used: it drops when idle.
 #[derive(Clone, Copy)]
 struct Link {
     generation: u32,
@@ -143,7 +144,7 @@ impl Link {
         (device.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED).ok()? == 0 && link.rate() > 0.0).then_some(link)
     }
 
-    /// Gigabytes a second each way, after the line code.
+    /// Gigabytes a second in each direction, after the overhead of line encoding.
     fn rate(self) -> f64 {
         let gigabits_a_lane = match self.generation {
             1 | 2 => 2.0 * f64::from(self.generation),

@@ -1,28 +1,33 @@
-//! A child that hung, crashed or failed, as a finding with explain's reading of what it printed.
+//! Turns a child process that hung, crashed or failed into a finding. The finding quotes the child's output and adds
+//! the cause that `explain` recognises in it.
 
 use std::io;
 
 use super::child::{STEP, marked};
 use super::{Probe, Session};
 use crate::process::{End, Output};
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, FindingId, Status};
+
+/// The key in a finding's details that holds the id of the cause that [`explain`] added.
+pub const EXPLAINED_AS: &str = "explained_as";
 
 const QUOTED_LINES: usize = 8;
 const QUOTED_CHARACTERS: usize = 300;
 
-/// Lines that are there only because the probe asked which transport is in use.
-const CHATTER: [&str; 4] = [" INFO ", "] select: ", "] mca: ", "] check:select: "];
-/// Most of standard output is such lines, but NCCL and UCX write their complaints there too.
-const COMPLAINTS: [&str; 4] = ["WARN", "ERROR", "error", "failure"];
+/// Marks of the debug lines that the probe itself turned on to learn the transport. They are not quoted.
+const DEBUG_MARKS: [&str; 4] = [" INFO ", "] select: ", "] mca: ", "] check:select: "];
+/// Standard output is mostly debug lines, but NCCL and UCX also write errors there. These words mark the errors.
+const ERROR_MARKS: [&str; 4] = ["WARN", "ERROR", "error", "failure"];
 
-/// `what` ended badly, or without a result.
+/// The finding for a process, described by `what`, that failed or exited without a result.
 pub fn of(session: &Session, probe: Probe, what: &str, output: &Output) -> Finding {
     let end = if output.end.success() { "ended without a result".to_owned() } else { output.end.to_string() };
     let step = marked(output, STEP).next_back().map(|step| format!(" while {step}")).unwrap_or_default();
-    seen_in(session, probe, format!("{what} {end}{step}"), output)
+    with_output(session, probe, format!("{what} {end}{step}"), output)
 }
 
-pub fn seen_in(session: &Session, probe: Probe, summary: String, output: &Output) -> Finding {
+/// A failure with this summary, and with the child's output as evidence.
+pub fn with_output(session: &Session, probe: Probe, summary: String, output: &Output) -> Finding {
     let log = format!("{}\n{}", output.stdout, output.stderr);
     let mut finding = probe.finding(Status::Fail, "", summary);
     finding.evidence = quoted(output);
@@ -34,28 +39,36 @@ pub fn seen_in(session: &Session, probe: Probe, summary: String, output: &Output
     finding
 }
 
-pub fn to_start(probe: Probe, error: &io::Error) -> Finding {
+pub fn not_started(probe: Probe, error: &io::Error) -> Finding {
     probe.finding(Status::Fail, "", format!("the {probe} probe did not start: {error}"))
 }
 
-/// Adds the cause that explain finds in the log and the finding's own words.
+/// Adds the cause that `explain` finds in the log or in the error that the summary quotes.
 pub fn explain(session: &Session, finding: &mut Finding, log: &str) {
-    let readings = (session.explain)(&format!("{log}\n{}\n", finding.summary));
-    let pressing = |status| readings.iter().find(|reading| reading.status == status);
-    if let Some(reading) = pressing(Status::Fail).or_else(|| pressing(Status::Warn)) {
-        finding.evidence.push(format!("likely cause: {} ({})", reading.summary, reading.id));
-        finding.fix.extend(reading.fix.iter().cloned());
-        finding.details.insert("explained_as".to_owned(), reading.id.as_str().into());
+    let causes = (session.explain)(&format!("{log}\n{}\n", finding.summary));
+    let with_status = |status| causes.iter().find(|cause| cause.status == status);
+    if let Some(cause) = with_status(Status::Fail).or_else(|| with_status(Status::Warn)) {
+        finding.evidence.push(format!("likely cause: {} ({})", cause.summary, cause.id));
+        finding.fix.extend(cause.fix.iter().cloned());
+        finding.details.insert(EXPLAINED_AS.to_owned(), cause.id.as_str().into());
     }
 }
 
-/// The start and the end of a long log: the first error is the cause, the last the verdict.
+/// Removes what [`explain`] added, if the cause that it found is `id`. Its line must still be the last evidence.
+pub fn retract(finding: &mut Finding, id: FindingId) {
+    if finding.details.get(EXPLAINED_AS).is_some_and(|explained| explained == id.as_str()) {
+        finding.evidence.pop();
+        finding.fix.clear();
+    }
+}
+
+/// The lines to quote. A long log keeps its start, which has the first error, and its end, which has the outcome.
 fn quoted(output: &Output) -> Vec<String> {
     let has = |line: &str, marks: &[&str]| marks.iter().any(|mark| line.contains(mark));
-    let complaints = output.stdout.lines().filter(|line| has(line, &COMPLAINTS) && !line.starts_with("gpuenv-"));
-    let telling = |line: &&str| line.contains(char::is_alphanumeric) && !has(line, &CHATTER);
+    let errors = output.stdout.lines().filter(|line| has(line, &ERROR_MARKS) && !line.starts_with("gpuenv-"));
+    let is_relevant = |line: &&str| line.contains(char::is_alphanumeric) && !has(line, &DEBUG_MARKS);
     let shortened = |line: &str| line.trim().chars().take(QUOTED_CHARACTERS).collect();
-    let mut lines: Vec<String> = complaints.chain(output.stderr.lines()).filter(telling).map(shortened).collect();
+    let mut lines: Vec<String> = errors.chain(output.stderr.lines()).filter(is_relevant).map(shortened).collect();
     if lines.len() > QUOTED_LINES + 1 {
         let left_out = QUOTED_LINES / 2..lines.len() - QUOTED_LINES / 2;
         let note = format!("({} more lines)", left_out.len());

@@ -1,37 +1,39 @@
-//! The probe `gpu`: what each GPU is, a kernel whose result is checked, and which GPUs reach each other.
+//! The `gpu` probe. It describes each GPU, runs a kernel and checks the result, and reports peer access. For a
+//! multi-node job it also lists the GPUs of the other nodes.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::child::{self, Fault};
+use super::child::{self, ProbeError};
 use super::ffi::cuda::{
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY, Cuda, Device,
 };
 use super::ffi::memory::DeviceMemory;
 use super::ffi::{self, kernel};
-use super::ranks::{Job, Place};
-use super::{Probe, Session, count, failure};
+use super::ranks::{Job, RankEnv};
+use super::{Probe, Session, failure, spawn};
 use crate::doctor;
 use crate::host::Topic;
 use crate::host::node::Access;
-use crate::stack::{Component, Finding, FindingId, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status, Version, count};
 
 /// Enough blocks for every multiprocessor of the largest GPUs to get some.
 const WORDS: u32 = 1 << 16;
-/// The subject of what is found about other nodes.
+/// The subject of findings about the job's other nodes.
 pub const NODES: &str = "nodes";
 
-/// A GPU as CUDA shows it. Its `gpu` finding has both fields among its details.
+/// A GPU as CUDA reports it. Both fields are also in the details of its `gpu` finding.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its compute capability as nvcc writes it.
+    /// The compute capability as nvcc writes it.
     pub sm: u32,
     /// Whether it is one MIG instance of a physical GPU.
     pub mig: bool,
 }
 
 impl Gpu {
-    /// CUDA names an instance by its profile, as in `NVIDIA H100 MIG 1g.10gb`, and gives it its GPU's PCI address.
+    /// CUDA names a MIG instance by its profile, as in `NVIDIA H100 MIG 1g.10gb`, and gives it the PCI address of the
+    /// physical GPU.
     fn of(device: Device, devices: &[Device]) -> ffi::Result<Self> {
         let slot = device.slot().ok();
         let shares_slot = |other: &Device| other.index != device.index && slot.is_some() && other.slot().ok() == slot;
@@ -47,8 +49,8 @@ pub fn has_mig(nodes: &[Vec<Gpu>]) -> bool {
     nodes.iter().flatten().any(|gpu| gpu.mig)
 }
 
-/// How many GPUs of each node can work together: those of the smallest node, or a single one under MIG.
-pub fn joinable(nodes: &[Vec<Gpu>]) -> usize {
+/// How many GPUs a job can use on each node: as many as the smallest node has, or one under MIG.
+pub fn usable_per_node(nodes: &[Vec<Gpu>]) -> usize {
     nodes.iter().map(Vec::len).chain(has_mig(nodes).then_some(1)).min().unwrap_or(0)
 }
 
@@ -57,30 +59,30 @@ pub fn capabilities(nodes: &[Vec<Gpu>]) -> Vec<u32> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
-    Check(Host),
-    /// As a rank on another node: only list its GPUs.
-    List(Place),
+pub enum GpuRequest {
+    Check(HostInfo),
+    /// Only list the node's GPUs. The child runs as a rank of a multi-node job.
+    List(RankEnv),
 }
 
-/// What the parent knows and the child does not.
+/// Facts about the host that the parent has already collected and passes to the child.
 #[derive(Serialize, Deserialize)]
-pub struct Host {
-    /// Why it would be no fault if CUDA found no GPU.
-    excuse: Option<String>,
+pub struct HostInfo {
+    /// If set, finding no GPU is expected for this reason, and the probe is skipped instead of failed.
+    skip_reason: Option<String>,
     driver: Option<Version>,
     runtime: Option<Version>,
 }
 
 pub fn verify(session: &Session) -> Vec<Finding> {
     let runtime = session.install(Component::CUDA).map(|cuda| cuda.version.clone());
-    let host = Host { excuse: excuse(session), driver: session.facts.node.driver.clone(), runtime };
-    let mut findings = child::run(session, Probe::Gpu, &Request::Check(host));
+    let host = HostInfo { skip_reason: skip_reason(session), driver: session.facts.node.driver.clone(), runtime };
+    let mut findings = spawn::run(session, Probe::Gpu, &GpuRequest::Check(host));
     findings.iter_mut().filter(|finding| finding.status == Status::Fail).for_each(|finding| diagnose(session, finding));
     findings
 }
 
-/// One error code has many causes, and doctor can tell which this node has.
+/// Adds doctor's diagnosis to a failure, because one CUDA error code can have many causes.
 fn diagnose(session: &Session, finding: &mut Finding) {
     let diagnosis = doctor::diagnose(session.facts, session.matrix, &[]).findings;
     let concerns_gpus =
@@ -95,7 +97,7 @@ fn diagnose(session: &Session, finding: &mut Finding) {
     }
 }
 
-fn excuse(session: &Session) -> Option<String> {
+fn skip_reason(session: &Session) -> Option<String> {
     let node = &session.facts.node;
     let variable = |name: &str| session.variables.get(name);
     let given_gpus =
@@ -122,16 +124,17 @@ pub fn passed(findings: &[Finding]) -> Vec<Gpu> {
     findings.iter().filter(|finding| finding.status == Status::Ok).filter_map(gpu).collect()
 }
 
-/// The same for each node that the job's ranks will run on, and a warning where some have fewer than others.
-pub fn survey(job: &Job) -> Result<(Nodes, Option<Finding>), Box<Finding>> {
-    let request = Request::List(job.place());
-    let ranks =
-        job.run_own(Probe::Gpu, job.nodes(), &request, &[]).map_err(|error| failure::to_start(Probe::Gpu, &error))?;
+/// Lists the GPUs of each node of the job, with a warning if some nodes have fewer than others.
+pub fn list_by_node(job: &Job) -> Result<(Nodes, Option<Finding>), Box<Finding>> {
+    let request = GpuRequest::List(job.rank_env());
+    let ranks = job
+        .run_self(Probe::Gpu, job.nodes(), &request, &[])
+        .map_err(|error| failure::not_started(Probe::Gpu, &error))?;
     ranks.check(Probe::Gpu, "listing the nodes' GPUs")?;
     let gpus = |text: &str| serde_json::from_str::<Vec<Gpu>>(text).unwrap_or_default();
-    let nodes: Nodes = ranks.answers().map(gpus).collect();
+    let nodes: Nodes = ranks.texts().map(gpus).collect();
     let most = nodes.iter().map(Vec::len).max().unwrap_or(0);
-    let short = ranks.answers_by_host().map(|(host, text)| (host, gpus(text).len())).filter(|(_, count)| *count < most);
+    let short = ranks.texts_by_host().map(|(host, text)| (host, gpus(text).len())).filter(|(_, count)| *count < most);
     let short: Vec<String> = short.map(|(host, count)| format!("{host} has {count}")).collect();
     let summary = format!("other nodes have {}, but {}", count(most, "GPU"), short.join(", "));
     let uneven = Probe::Gpu.finding(Status::Warn, "", summary).fix("run gpuenv doctor on that node");
@@ -141,10 +144,10 @@ pub fn survey(job: &Job) -> Result<(Nodes, Option<Finding>), Box<Finding>> {
     Ok((nodes, (!short.is_empty()).then_some(uneven)))
 }
 
-pub fn serve(request: Request) -> Result<(), Fault> {
+pub fn serve(request: GpuRequest) -> Result<(), ProbeError> {
     match request {
-        Request::Check(host) => check_all(&host),
-        Request::List(place) => place.answer(|_| {
+        GpuRequest::Check(host) => check_all(&host),
+        GpuRequest::List(rank_env) => rank_env.report(|_| {
             let devices = match Cuda::load() {
                 Err(error) if finds_no_gpu(&error) => Vec::new(),
                 loaded => loaded?.devices()?,
@@ -159,13 +162,13 @@ fn finds_no_gpu(error: &ffi::Error) -> bool {
     matches!(error, ffi::Error::Load(_)) || matches!(error.code(), Some(CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY))
 }
 
-fn check_all(host: &Host) -> Result<(), Fault> {
+fn check_all(host: &HostInfo) -> Result<(), ProbeError> {
     child::step("starting the CUDA driver");
     let cuda = match Cuda::load() {
         Ok(cuda) => cuda,
         Err(error) => {
-            child::report(&match host.excuse.as_ref().filter(|_| finds_no_gpu(&error)) {
-                Some(excuse) => Probe::Gpu.finding(Status::Skip, "", excuse).evidence(error.to_string()),
+            child::report(&match host.skip_reason.as_ref().filter(|_| finds_no_gpu(&error)) {
+                Some(skip_reason) => Probe::Gpu.finding(Status::Skip, "", skip_reason).evidence(error.to_string()),
                 None => Probe::Gpu.finding(Status::Fail, "", format!("the CUDA driver does not start: {error}")),
             });
             return Ok(());
@@ -175,7 +178,7 @@ fn check_all(host: &Host) -> Result<(), Fault> {
     for device in &devices {
         let subject = subject(*device);
         child::step(&format!("running a kernel on {subject}"));
-        let failed = |fault| Probe::Gpu.finding(Status::Fail, &subject, format!("{subject}: {fault}"));
+        let failed = |error| Probe::Gpu.finding(Status::Fail, &subject, format!("{subject}: {error}"));
         let described = run_kernel(*device).and_then(|()| describe(cuda, *device, Gpu::of(*device, &devices)?, host));
         child::report(&described.unwrap_or_else(failed));
     }
@@ -189,7 +192,7 @@ pub fn subject(device: Device) -> String {
     format!("GPU {}", device.index)
 }
 
-fn run_kernel(device: Device) -> Result<(), Fault> {
+fn run_kernel(device: Device) -> Result<(), ProbeError> {
     let input = |index: u32| index.wrapping_mul(0x9e37_79b1);
     let mut words: Vec<[u8; 4]> = (0..WORDS).map(|index| input(index).to_ne_bytes()).collect();
     let memory = DeviceMemory::new(device.context()?, words.as_flattened().len())?;
@@ -205,7 +208,7 @@ fn run_kernel(device: Device) -> Result<(), Fault> {
     Ok(())
 }
 
-fn describe(cuda: Cuda, device: Device, Gpu { sm, mig }: Gpu, host: &Host) -> Result<Finding, Fault> {
+fn describe(cuda: Cuda, device: Device, Gpu { sm, mig }: Gpu, host: &HostInfo) -> Result<Finding, ProbeError> {
     let (name, memory_mib) = (device.name()?, device.memory_bytes()? >> 20);
     let multiprocessors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     let (capability, driver_cuda) = (format!("{}.{}", sm / 10, sm % 10), cuda.version()?);
@@ -237,7 +240,7 @@ pub fn peers_of(device: Device, devices: &[Device]) -> ffi::Result<Vec<Device>> 
     others.filter_map(|peer| device.can_access(*peer).map(|can| can.then_some(*peer)).transpose()).collect()
 }
 
-fn peer_table(devices: &[Device]) -> Result<Finding, Fault> {
+fn peer_table(devices: &[Device]) -> Result<Finding, ProbeError> {
     let indices = |device: &Device| Ok(peers_of(*device, devices)?.iter().map(|peer| peer.index).collect());
     let table: Vec<Vec<usize>> = devices.iter().map(indices).collect::<ffi::Result<_>>()?;
     let row = |(index, peers): (usize, &Vec<usize>)| match peers.iter().map(usize::to_string).collect::<Vec<_>>() {

@@ -1,4 +1,4 @@
-//! The settings in `matrix/probes/` and its overlays.
+//! Loads the probes' thresholds from `matrix/probes/` and its overlays.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ pub struct LimitsFile {
     sm_without_gpu: Option<Number>,
 }
 
-/// A document hands over bare numbers as text.
+/// `Document` passes bare numbers on as text, so they are parsed here.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "u32")]
@@ -44,11 +44,10 @@ impl Limits {
     pub fn load(overlays: &[PathBuf]) -> Result<Self> {
         Document::layers(&BUILT_IN, overlays)?.iter().try_fold(Self::default(), |before, document| {
             let file: LimitsFile = document.toml()?;
+            let or = |number: Option<Number>, before| number.map_or(before, |number| number.0);
             Ok(Self {
-                least_percent_of_link: file
-                    .least_percent_of_link
-                    .map_or(before.least_percent_of_link, |number| number.0),
-                sm_without_gpu: file.sm_without_gpu.map_or(before.sm_without_gpu, |number| number.0),
+                least_percent_of_link: or(file.least_percent_of_link, before.least_percent_of_link),
+                sm_without_gpu: or(file.sm_without_gpu, before.sm_without_gpu),
             })
         })
     }

@@ -1,10 +1,12 @@
-//! Probes that move real data and check what arrived. Each runs in a child process under a deadline.
+//! `gpuenv verify`: probes that move real data and check what arrived.
+//!
+//! [`run`] is the parent's side. It starts each probe in a child process under a deadline, and the child calls
+//! [`serve`]. The `compile`, `mpi` and `nvshmem` probes build and run the programs in `programs/` instead.
 
 mod bandwidth;
 mod cache;
-pub mod child;
+mod child;
 mod compile;
-mod demands;
 mod failure;
 mod ffi;
 mod gpu;
@@ -16,10 +18,12 @@ mod options;
 mod pattern;
 mod ranks;
 pub mod rdma;
+mod requirements;
 mod sequence;
 mod session;
+mod spawn;
 
-use crate::stack::{Finding, count};
+use crate::stack::Finding;
 
 pub use compile::nvshmem_command;
 pub use limits::{Limits, LimitsFile};
@@ -29,17 +33,17 @@ pub use session::Session;
 /// Runs the probes that the session's options ask for.
 pub fn run(session: &Session) -> Vec<Finding> {
     let mut findings = sequence::run(session);
-    demands::enforce(session, &mut findings);
+    requirements::enforce(session, &mut findings);
     findings
 }
 
-/// The child's side of a probe.
-pub fn serve(probe: Probe, request: &str) -> Result<(), child::Fault> {
+/// Runs the child's side of a probe. `request` is the JSON that the parent passed.
+pub fn serve(probe: Probe, request: &str) -> Result<(), child::ProbeError> {
     match probe {
-        Probe::Gpu => gpu::serve(child::request(request)?),
-        Probe::Bandwidth => bandwidth::serve(child::request(request)?),
-        Probe::Nccl => nccl::serve(child::request(request)?),
-        Probe::Rdma | Probe::Gpudirect => rdma::serve(probe, request),
+        Probe::Gpu => gpu::serve(serde_json::from_str(request)?),
+        Probe::Bandwidth => bandwidth::serve(serde_json::from_str(request)?),
+        Probe::Nccl => nccl::serve(serde_json::from_str(request)?),
+        Probe::Rdma | Probe::Gpudirect => rdma::serve(probe, serde_json::from_str(request)?),
         Probe::Compile | Probe::Mpi | Probe::Nvshmem => Err(format!("{probe} is a program of its own").into()),
     }
 }

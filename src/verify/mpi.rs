@@ -1,10 +1,11 @@
-//! The probe `mpi`: the right ranks pass a checked message, in GPU memory too where the MPI claims it can.
+//! The `mpi` probe. The ranks pass a checked message around a ring in host memory, and again in GPU memory if the MPI
+//! may be CUDA-aware.
 
 use super::cache::{Build, Program};
 use super::ranks::{Job, transport};
 use super::session::title;
-use super::{Probe, Session, count, failure};
-use crate::stack::{Component, Finding, Status};
+use super::{Probe, Session, failure};
+use crate::stack::{Component, Finding, Status, count};
 
 pub const RANK_HEADER: (&str, &str) = ("rank.h", include_str!("programs/rank.h"));
 pub const RING: &str = "ring_gb_s";
@@ -12,16 +13,17 @@ pub const GPU_BUFFER: &str = "GPU buffer";
 
 const SOURCES: [(&str, &str); 2] = [("mpi.c", include_str!("programs/mpi.c")), RANK_HEADER];
 
-/// How to build the probe, or the reason why it cannot be built.
+/// Describes how to build the probe program. The error says why it cannot be built.
 pub fn build<'a>(session: &'a Session) -> Result<Build<'a>, String> {
     let mpi = session.mpi();
     if let Some(mpi) = mpi.filter(|mpi| !mpi.complete && !mpi.in_store) {
-        return Err(session.incomplete(mpi, "lacks the files to build with"));
+        return Err(session.incomplete_reason(mpi, "lacks the files to build with"));
     }
-    // An MPI that gpuenv does not know is tested all the same, if it has the usual programs.
+    // An MPI that gpuenv does not recognise is still tested if it has an mpicc.
     let compiler = session.tool("mpicc", mpi).filter(|_| mpi.is_some() || session.environment.is_none());
-    let compiler = compiler
-        .ok_or_else(|| mpi.map_or(session.lacks(Component::OPENMPI), |mpi| session.incomplete(mpi, "has no mpicc")))?;
+    let compiler = compiler.ok_or_else(|| {
+        mpi.map_or(session.missing_reason(Component::OPENMPI), |mpi| session.incomplete_reason(mpi, "has no mpicc"))
+    })?;
     let arguments = ["mpi.c", "-O1", "-ldl", "-lrt"].map(str::to_owned).into();
     Ok(Build {
         name: "mpi",
@@ -50,21 +52,28 @@ pub fn verify_gpu_memory(job: &Job, program: &Program) -> Finding {
     ring(job, program, &["gpu"], GPU_BUFFER, GPU_BUFFER).unwrap_or_else(failed)
 }
 
-fn ring(job: &Job, program: &Program, arguments: &[&str], subject: &str, cargo: &str) -> Result<Finding, Box<Finding>> {
+fn ring(
+    job: &Job,
+    program: &Program,
+    arguments: &[&str],
+    subject: &str,
+    payload: &str,
+) -> Result<Finding, Box<Finding>> {
     let name = job.session.mpi().map_or("MPI".to_owned(), title);
     let ranks = job
         .run(job.ring_size(), &program.path, arguments, &transport::MPI_SETTINGS)
-        .map_err(|error| failure::to_start(Probe::Mpi, &error))?;
-    ranks.check(Probe::Mpi, &format!("passing a {cargo} with {name}"))?;
-    if let Some(excuse) = ranks.excuse() {
-        return Ok(Probe::Mpi.finding(Status::Skip, subject, format!("{name} was sent no {cargo}: {excuse}")));
+        .map_err(|error| failure::not_started(Probe::Mpi, &error))?;
+    ranks.check(Probe::Mpi, &format!("passing a {payload} with {name}"))?;
+    if let Some(skip_reason) = ranks.skip_reason() {
+        return Ok(Probe::Mpi.finding(Status::Skip, subject, format!("{name} was sent no {payload}: {skip_reason}")));
     }
     let transports = transport::of_mpi(&ranks.log());
-    let how = match ranks.figures().get(RING) {
+    let how = match ranks.metrics().get(RING) {
         Some(rate) => format!("{} at {rate:.1} GB/s", transport::over(&transports)),
         None => ", so no link was tested".to_owned(),
     };
-    let summary = format!("{name} passed a {cargo} around {}{}{how}", count(ranks.size, "rank"), ranks.spread());
+    let summary =
+        format!("{name} passed a {payload} around {}{}{how}", count(ranks.size, "rank"), ranks.node_count_text());
     let mut finding = ranks.passed(Probe::Mpi, subject, summary, &transports);
     if ranks.hosts().len() > 1 {
         transport::warn_of_tcp(job.session, &mut finding, &transports, &ranks.log());

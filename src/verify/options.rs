@@ -1,33 +1,15 @@
-//! What to verify, and how.
+//! The list of probes, and the options that say which of them to run and how.
 
 use std::str::FromStr;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_with::DeserializeFromStr;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::stack::{Component, Demand, Finding, FindingId, Status, parse_keyword};
 
-/// In the order in which they run.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
+/// The variants are in the order in which the probes run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Probe {
     Gpu,
     Bandwidth,
@@ -49,14 +31,23 @@ impl FromStr for Probe {
 
 impl Probe {
     pub fn id(self) -> FindingId {
-        FindingId::from(format!("verify.{self}").as_str())
+        match self {
+            Self::Gpu => FindingId::VerifyGpu,
+            Self::Bandwidth => FindingId::VerifyBandwidth,
+            Self::Compile => FindingId::VerifyCompile,
+            Self::Rdma => FindingId::VerifyRdma,
+            Self::Gpudirect => FindingId::VerifyGpudirect,
+            Self::Mpi => FindingId::VerifyMpi,
+            Self::Nccl => FindingId::VerifyNccl,
+            Self::Nvshmem => FindingId::VerifyNvshmem,
+        }
     }
 
     pub fn finding(self, status: Status, subject: impl Into<String>, summary: impl Into<String>) -> Finding {
         Finding::new(status, self.id(), subject, summary)
     }
 
-    /// The probe that shows that what is demanded works.
+    /// The probe that can prove a `--require` argument.
     pub fn proving(demand: &Demand) -> Self {
         match demand {
             Demand::Gpus(_) | Demand::Version(Component::DRIVER, _) => Self::Gpu,
@@ -73,24 +64,8 @@ impl Probe {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Launcher {
     Mpirun,
     Srun,
@@ -114,7 +89,7 @@ pub struct Launch {
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Empty for all of them.
+    /// The probes that the user named. An empty list means all of them.
     pub probes: Vec<Probe>,
     pub require: Vec<Demand>,
     /// The deadline of each child process.
@@ -123,7 +98,7 @@ pub struct Options {
     /// In gigabytes a second.
     pub min_bandwidth: Option<f64>,
     pub nccl_tests: bool,
-    /// At the end of an install, the architectures of the GPUs that it was planned for.
+    /// The GPU architectures that an install was planned for. It is set only when `install` runs the probes.
     pub target_archs: Vec<u32>,
 }
 
@@ -135,14 +110,14 @@ impl Options {
         Self { probes, require: require.to_vec(), nccl_tests, ..Self::default() }
     }
 
-    /// Whether the probe is to run: it is named or required, or none is named.
+    /// Whether the probe should run, because it is named or required or because no probe is named.
     pub fn asks(&self, probe: Probe) -> bool {
         self.probes.is_empty()
             || self.probes.contains(&probe)
             || self.require.iter().any(|demand| Probe::proving(demand) == probe)
     }
 
-    /// The probes that `min_bandwidth` applies to: those that are named and measure a link, or `nccl` with none named.
+    /// The probes that `min_bandwidth` applies to: the named probes that measure a link, or `nccl` if none is named.
     pub fn held_to_bandwidth(&self) -> Vec<Probe> {
         let measuring = [Probe::Bandwidth, Probe::Mpi, Probe::Nccl, Probe::Nvshmem];
         if self.probes.is_empty() {

@@ -1,6 +1,6 @@
-//! Test data that is quick to write and to check, and that shows a lost, shifted or misrouted block.
+//! Test data for the probes. It is quick to write and to check, and reveals a lost, shifted or misrouted block.
 
-/// Words before the data repeats. It is prime, so no page or chunk size maps the data onto itself.
+/// The number of words after which the data repeats. It is prime, so a shift by a page or chunk never goes unseen.
 const PERIOD: u32 = 16381;
 
 pub struct Pattern(Vec<u8>);
@@ -10,7 +10,7 @@ impl Pattern {
         Self((0..PERIOD).flat_map(word).collect())
     }
 
-    /// Words in which every bit varies, and that differ from seed to seed.
+    /// A pattern in which every bit varies, and which differs for each seed.
     pub fn seeded(seed: usize) -> Self {
         Self::of(|index| (index + 1).wrapping_add((seed as u32) << 14).wrapping_mul(0x9e37_79b1).to_ne_bytes())
     }
@@ -19,7 +19,7 @@ impl Pattern {
         data.chunks_mut(self.0.len()).for_each(|chunk| chunk.copy_from_slice(&self.0[..chunk.len()]));
     }
 
-    /// Fails with the first byte that is not the pattern's.
+    /// The error describes the first byte that differs from the pattern.
     pub fn check(&self, data: &[u8]) -> Result<(), String> {
         let mut chunks = data.chunks(self.0.len()).enumerate();
         let wrong = chunks.find(|(_, chunk)| !self.0.starts_with(chunk)).and_then(|(number, chunk)| {

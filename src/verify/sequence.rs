@@ -1,21 +1,24 @@
-//! Runs the probes in order, so that one cause gives one `fail` and what merely follows from it is skipped.
+//! Runs the probes in order. When one fails, the probes that depend on it are skipped, so one cause gives one `fail`.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
+
+use strum::VariantArray;
+use tracing::debug;
 
 use super::compile::Toolchain;
 use super::nccl::Layout;
-use super::ranks::{Job, is_spread};
+use super::ranks::{Job, is_multi_node};
 use super::{Probe, Session, bandwidth, compile, gpu, mpi, nccl, nvshmem, rdma};
 use crate::stack::{Component, Finding, GpuKind, Status};
 
-/// Why a probe did not come to a result of its own.
+/// Why a probe ended early.
 #[derive(Clone)]
-enum Stop {
+enum EarlyExit {
     Skip { reason: String, cause: Option<Probe> },
     Failed(Box<Finding>),
 }
 
-impl Stop {
+impl EarlyExit {
     fn after(cause: Probe, reason: &str) -> Self {
         Self::Skip { reason: reason.to_owned(), cause: Some(cause) }
     }
@@ -25,6 +28,7 @@ impl Stop {
             Self::Failed(finding) => *finding,
             Self::Skip { reason, cause } => {
                 let what = if subject.is_empty() { probe.to_string() } else { format!("{probe} with a {subject}") };
+                debug!(?cause, "skipping {what}: {reason}");
                 let finding = probe.finding(Status::Skip, subject, format!("{what} was not tested: {reason}"));
                 Finding { cause: cause.map(Probe::id), ..finding }
             }
@@ -32,19 +36,19 @@ impl Stop {
     }
 }
 
-impl From<String> for Stop {
+impl From<String> for EarlyExit {
     fn from(reason: String) -> Self {
         Self::Skip { reason, cause: None }
     }
 }
 
-impl From<Box<Finding>> for Stop {
+impl From<Box<Finding>> for EarlyExit {
     fn from(finding: Box<Finding>) -> Self {
         Self::Failed(finding)
     }
 }
 
-type Gpus = Result<gpu::Nodes, Stop>;
+type Gpus = Result<gpu::Nodes, EarlyExit>;
 
 struct Sequence<'a> {
     session: &'a Session<'a>,
@@ -52,8 +56,8 @@ struct Sequence<'a> {
     local_gpus: OnceCell<Gpus>,
     job_gpus: OnceCell<Gpus>,
     job: OnceCell<Result<Job<'a>, String>>,
-    /// Set once ranks have failed in the simplest test.
-    ranks_failed: OnceCell<()>,
+    /// Whether the `mpi` probe's host-memory test failed, in which case no other probe starts ranks.
+    ranks_failed: Cell<bool>,
 }
 
 pub fn run<'a>(session: &'a Session<'a>) -> Vec<Finding> {
@@ -63,32 +67,34 @@ pub fn run<'a>(session: &'a Session<'a>) -> Vec<Finding> {
         local_gpus: OnceCell::new(),
         job_gpus: OnceCell::new(),
         job: OnceCell::new(),
-        ranks_failed: OnceCell::new(),
+        ranks_failed: Cell::new(false),
     };
-    for probe in <Probe as strum::VariantArray>::VARIANTS.iter().copied().filter(|probe| session.options.asks(*probe)) {
-        let findings =
-            sequence.probe(probe).unwrap_or_else(|stop| vec![sequence.excused(probe, stop).finding(probe, "")]);
+    for probe in Probe::VARIANTS.iter().copied().filter(|probe| session.options.asks(*probe)) {
+        debug!("starting the {probe} probe");
+        let findings = sequence
+            .probe(probe)
+            .unwrap_or_else(|exit| vec![sequence.skip_if_driverless(probe, exit).finding(probe, "")]);
         sequence.findings.borrow_mut().extend(findings);
     }
     sequence.findings.into_inner()
 }
 
 impl<'a> Sequence<'a> {
-    fn probe(&self, probe: Probe) -> Result<Vec<Finding>, Stop> {
+    fn probe(&self, probe: Probe) -> Result<Vec<Finding>, EarlyExit> {
         self.unless_damaged(probe)?;
         match probe {
             Probe::Gpu => {
-                // It records its own findings, as other probes may be the first to need it.
+                // `local_gpus` records the findings itself, because another probe may be the first to call it.
                 let _ = self.local_gpus();
                 Ok(Vec::new())
             }
             Probe::Bandwidth => self.local_gpus().map(|_| bandwidth::verify(self.session)),
             Probe::Compile => Ok(vec![self.compile()?]),
-            Probe::Rdma => Ok(rdma::verify(self.session)),
+            Probe::Rdma => Ok(rdma::run(self.session, probe)),
             Probe::Gpudirect => {
                 self.local_gpus()?;
                 self.unless_failed(Probe::Rdma, "RDMA fails in host memory")?;
-                Ok(rdma::verify_gpudirect(self.session))
+                Ok(rdma::run(self.session, probe))
             }
             Probe::Mpi => self.mpi(),
             Probe::Nccl => self.nccl(),
@@ -96,21 +102,22 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    /// Some MPIs link the driver's library, and so neither build nor start on a machine that needs no driver.
-    fn excused(&self, probe: Probe, stop: Stop) -> Stop {
+    /// Turns a failure into a skip if the linker or loader only missed `libcuda.so.1` on a machine without GPUs. Some
+    /// MPIs link that library, and so can neither build nor start there.
+    fn skip_if_driverless(&self, probe: Probe, exit: EarlyExit) -> EarlyExit {
         let misses_driver = |finding: &Finding| finding.evidence.iter().any(|line| line.contains("libcuda.so.1"));
         let facts = self.session.facts;
         let has_no_driver = facts.node.gpus.is_empty() && !facts.software.libraries.contains_key("libcuda.so.1");
-        match stop {
-            Stop::Failed(finding) if has_no_driver && !is_spread(self.session) && misses_driver(&finding) => {
-                Stop::after(Probe::Gpu, &format!("a library that the {probe} probe links needs the NVIDIA driver"))
+        match exit {
+            EarlyExit::Failed(finding) if has_no_driver && !is_multi_node(self.session) && misses_driver(&finding) => {
+                EarlyExit::after(Probe::Gpu, &format!("a library that the {probe} probe links needs the NVIDIA driver"))
             }
-            stop => stop,
+            exit => exit,
         }
     }
 
-    /// A package that an environment holds must never pass for one that is not installed.
-    fn unless_damaged(&self, probe: Probe) -> Result<(), Stop> {
+    /// Fails if the environment has the probe's package but it is unusable, so that damage is never reported as a skip.
+    fn unless_damaged(&self, probe: Probe) -> Result<(), EarlyExit> {
         let session = self.session;
         let (component, variable, is_whole) = match probe {
             Probe::Compile => (Component::CUDA, "CUDA_HOME", Toolchain::find(session).is_ok()),
@@ -126,15 +133,16 @@ impl<'a> Sequence<'a> {
             None => format!("the package in {variable} has lost files, or a copy outside the environment hides it"),
         };
         let finding = probe.finding(Status::Fail, "", summary).evidence(format!("{variable}={prefix}"));
-        Err(Stop::Failed(finding.fix("gpuenv run -- gpuenv doctor, with the same --env").into()))
+        Err(EarlyExit::Failed(finding.fix("gpuenv run -- gpuenv doctor, with the same --env").into()))
     }
 
-    fn unless_failed(&self, cause: Probe, reason: &str) -> Result<(), Stop> {
+    fn unless_failed(&self, cause: Probe, reason: &str) -> Result<(), EarlyExit> {
         let failed = |finding: &Finding| finding.id == cause.id() && finding.status == Status::Fail;
-        if self.findings.borrow().iter().any(failed) { Err(Stop::after(cause, reason)) } else { Ok(()) }
+        if self.findings.borrow().iter().any(failed) { Err(EarlyExit::after(cause, reason)) } else { Ok(()) }
     }
 
-    /// The `gpu` probe runs for whichever probe needs a GPU. Where it was not asked for, only its faults show.
+    /// Runs the `gpu` probe once, for whichever probe first needs a GPU. If the user did not ask for it, only its
+    /// failures are reported.
     fn local_gpus(&self) -> Gpus {
         let check = || {
             let findings = gpu::verify(self.session);
@@ -143,14 +151,14 @@ impl<'a> Sequence<'a> {
             self.findings.borrow_mut().extend(findings.into_iter().filter(shown));
             self.unless_failed(Probe::Gpu, "the gpu probe failed")?;
             if passed.is_empty() {
-                return Err(Stop::after(Probe::Gpu, &first.unwrap_or_default()));
+                return Err(EarlyExit::after(Probe::Gpu, &first.unwrap_or_default()));
             }
             self.unless_for_other_gpus(vec![passed])
         };
         self.local_gpus.get_or_init(check).clone()
     }
 
-    /// A login node may have a GPU of its own, which code for the compute nodes does not run on.
+    /// Skips GPUs that cannot run the install's target architectures. A login node may have such a GPU of its own.
     fn unless_for_other_gpus(&self, nodes: gpu::Nodes) -> Gpus {
         let (target, here) = (&self.session.options.target_archs, gpu::capabilities(&nodes));
         if target.is_empty() || here.iter().any(|sm| target.iter().any(|arch| GpuKind::runs(*sm, *arch))) {
@@ -160,13 +168,13 @@ impl<'a> Sequence<'a> {
         Err(format!("the stack is for {target}, and this machine has {here}").into())
     }
 
-    /// The GPUs where the ranks run, which a login node does not have itself.
+    /// The GPUs of the nodes where the ranks run. They can exist even if this node, such as a login node, has none.
     fn job_gpus(&self) -> Gpus {
-        if !is_spread(self.session) {
+        if !is_multi_node(self.session) {
             return self.local_gpus();
         }
         let record = |finding| self.findings.borrow_mut().push(Finding { subject: gpu::NODES.to_owned(), ..finding });
-        let survey = || match gpu::survey(self.job()?) {
+        let survey = || match gpu::list_by_node(self.job()?) {
             Ok((nodes, _)) if nodes.iter().all(Vec::is_empty) => Err("the ranks see no GPU".to_owned().into()),
             Ok((nodes, uneven)) => {
                 uneven.into_iter().for_each(record);
@@ -174,65 +182,65 @@ impl<'a> Sequence<'a> {
             }
             Err(finding) => {
                 record(*finding);
-                Err(Stop::after(Probe::Gpu, "not every node has GPUs that answer"))
+                Err(EarlyExit::after(Probe::Gpu, "not every node has GPUs that answer"))
             }
         };
         self.job_gpus.get_or_init(survey).clone()
     }
 
-    fn job(&self) -> Result<&Job<'a>, Stop> {
-        if self.ranks_failed.get().is_some() {
-            return Err(Stop::after(Probe::Mpi, "the mpi probe failed"));
+    fn job(&self) -> Result<&Job<'a>, EarlyExit> {
+        if self.ranks_failed.get() {
+            return Err(EarlyExit::after(Probe::Mpi, "the mpi probe failed"));
         }
         self.job.get_or_init(|| Job::new(self.session)).as_ref().map_err(|reason| reason.clone().into())
     }
 
-    fn compile(&self) -> Result<Finding, Stop> {
+    fn compile(&self) -> Result<Finding, EarlyExit> {
         let toolchain = Toolchain::find(self.session)?;
         let gpus = self.local_gpus().map(|nodes| gpu::capabilities(&nodes));
-        let gpus = gpus.as_deref().map_err(|stop| match stop {
-            Stop::Skip { reason, .. } => reason.as_str(),
-            Stop::Failed(finding) => &finding.summary,
+        let gpus = gpus.as_deref().map_err(|exit| match exit {
+            EarlyExit::Skip { reason, .. } => reason.as_str(),
+            EarlyExit::Failed(finding) => &finding.summary,
         });
         Ok(compile::verify(self.session, &toolchain, gpus)?)
     }
 
-    fn mpi(&self) -> Result<Vec<Finding>, Stop> {
+    fn mpi(&self) -> Result<Vec<Finding>, EarlyExit> {
         let program = mpi::build(self.session)?.program(self.session, Probe::Mpi).or_else(|finding| {
             self.unless_failed(Probe::Compile, "programs do not build")?;
-            Err(Stop::from(finding))
+            Err(EarlyExit::from(finding))
         })?;
         let job = self.job()?;
-        let in_host_memory = mpi::verify_host_memory(job, &program).inspect_err(|_| {
-            self.ranks_failed.get_or_init(|| ());
-        })?;
+        let in_host_memory = mpi::verify_host_memory(job, &program).inspect_err(|_| self.ranks_failed.set(true))?;
         let in_gpu_memory = mpi::may_be_cuda_aware(self.session).then(|| match self.job_gpus() {
             Ok(_) => mpi::verify_gpu_memory(job, &program),
-            Err(stop) => stop.finding(Probe::Mpi, mpi::GPU_BUFFER),
+            Err(exit) => exit.finding(Probe::Mpi, mpi::GPU_BUFFER),
         });
         Ok([in_host_memory].into_iter().chain(in_gpu_memory).collect())
     }
 
-    fn nccl(&self) -> Result<Vec<Finding>, Stop> {
+    fn nccl(&self) -> Result<Vec<Finding>, EarlyExit> {
         let library = nccl::library(self.session)?;
-        let job = is_spread(self.session).then(|| self.job()).transpose()?;
+        let job = is_multi_node(self.session).then(|| self.job()).transpose()?;
         let layout = Layout::new(self.session, job, &self.job_gpus()?);
         let own = nccl::verify(self.session, library, layout)?;
         let benchmark = self.session.options.nccl_tests.then(|| nccl::benchmark::verify(self.session, layout));
         Ok([own].into_iter().chain(benchmark).collect())
     }
 
-    /// It is built even where it cannot run.
-    fn nvshmem(&self) -> Result<Finding, Stop> {
-        self.session.install(Component::NVSHMEM).ok_or_else(|| self.session.lacks(Component::NVSHMEM))?;
+    /// The program is built even if it cannot run here, so that build errors are still found.
+    fn nvshmem(&self) -> Result<Finding, EarlyExit> {
+        self.session.install(Component::NVSHMEM).ok_or_else(|| self.session.missing_reason(Component::NVSHMEM))?;
         let toolchain = Toolchain::find(self.session)?;
         let install = toolchain.nvshmem.clone()?;
         self.unless_failed(Probe::Compile, "the compile probe failed")?;
         let gpus = self.job_gpus();
         let (program, _) =
             toolchain.build(Probe::Nvshmem, &gpus.as_deref().map(gpu::capabilities).unwrap_or_default())?;
-        let nodes = gpus.map_err(|stop| match stop {
-            Stop::Skip { reason, cause } => Stop::Skip { reason: format!("{reason} (it compiles and links)"), cause },
+        let nodes = gpus.map_err(|exit| match exit {
+            EarlyExit::Skip { reason, cause } => {
+                EarlyExit::Skip { reason: format!("{reason} (it compiles and links)"), cause }
+            }
             failed => failed,
         })?;
         Ok(nvshmem::verify(self.job()?, install, &program, &nodes)?)

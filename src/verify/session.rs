@@ -1,4 +1,4 @@
-//! All that a probe may know.
+//! The inputs that every probe shares: the host's facts, the environment under test and the options.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -13,29 +13,27 @@ use crate::stack::{Component, Finding, lookup};
 pub struct Session<'a> {
     pub facts: &'a Facts,
     pub matrix: &'a Matrix,
-    /// The environment under test.
+    /// The variables of the environment under test.
     pub variables: &'a Variables,
-    /// Its name, where a gpuenv environment is tested instead of the host.
+    /// The name of the gpuenv environment under test, or `None` when the host is tested.
     pub environment: Option<&'a str>,
-    /// The GPU architectures that the active environment was installed for, which serve where there is no GPU.
+    /// The GPU architectures that the active environment was installed for. They are used when there is no GPU.
     pub environment_archs: &'a [u32],
     pub options: &'a Options,
     pub limits: Limits,
     /// Where compiled probes are kept.
     pub cache: Option<PathBuf>,
-    /// Reads the causes out of a log.
+    /// Finds the known causes in a log, as `gpuenv explain` does.
     pub explain: &'a dyn Fn(&str) -> Vec<Finding>,
 }
 
 impl Session<'_> {
     /// A command that runs in the environment under test.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().envs(self.variables);
-        command
+        command_with(self.variables, program)
     }
 
-    /// The copy under test. What the host has beside a named environment is no part of it.
+    /// The copy of a component that is under test. When a named environment is tested, the host's copies are ignored.
     pub(super) fn install(&self, component: Component) -> Option<&Install> {
         self.facts.software.active(component).filter(|install| install.in_store || self.environment.is_none())
     }
@@ -44,8 +42,8 @@ impl Session<'_> {
         self.install(Component::OPENMPI).or_else(|| self.install(Component::MPICH))
     }
 
-    /// Why there is nothing to test.
-    pub(super) fn lacks(&self, component: Component) -> String {
+    /// Says why a component is not available to test.
+    pub(super) fn missing_reason(&self, component: Component) -> String {
         let title = match component {
             Component::CUDA => "CUDA toolkit",
             Component::OPENMPI | Component::MPICH => "MPI",
@@ -58,15 +56,15 @@ impl Session<'_> {
         }
     }
 
-    /// Why a copy cannot be built with: it has this `lack`, unless a part of it could not be read.
-    pub(super) fn incomplete(&self, install: &Install, lack: &str) -> String {
+    /// Says why an install cannot be built against. An unreadable file is reported in preference to `lack`.
+    pub(super) fn incomplete_reason(&self, install: &Install, lack: &str) -> String {
         match self.facts.unread_copy(install.component).filter(|problem| problem.touches(&install.prefix)) {
-            Some(problem) => format!("{} could not be read whole: {problem}", placed(install)),
-            None => format!("{} {lack}", placed(install)),
+            Some(problem) => format!("{} could not be read whole: {problem}", title_and_prefix(install)),
+            None => format!("{} {lack}", title_and_prefix(install)),
         }
     }
 
-    /// The package that a gpuenv environment's variable, such as `NCCL_HOME`, names.
+    /// The directory in a variable such as `NCCL_HOME`, if that directory is a gpuenv package.
     pub(super) fn package(&self, variable: &str) -> Option<&str> {
         let prefix = self.variables.get(variable)?;
         may_be_file(&Path::new(prefix).join(crate::stack::RECEIPT)).then_some(prefix)
@@ -76,27 +74,35 @@ impl Session<'_> {
         which::which_in(program, self.variables.get("PATH"), "/").ok()
     }
 
-    /// The program that a user would get by its name, or else the one that `install` brings.
+    /// Finds a program on `PATH`, as a user would, or else in `install`.
     pub(super) fn tool(&self, program: &str, install: Option<&Install>) -> Option<PathBuf> {
         self.on_path(program).or_else(|| file_in(&install?.bin, program))
     }
+}
+
+/// A command with exactly these variables, except `GPUENV_LOG`. A child's output is parsed for causes and quoted as
+/// evidence, so log lines in it could change a finding.
+pub(super) fn command_with(variables: &Variables, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(variables).env_remove("GPUENV_LOG");
+    command
 }
 
 pub(super) fn file_in(dirs: &[PathBuf], name: &str) -> Option<PathBuf> {
     dirs.iter().map(|dir| dir.join(name)).find(|path| may_be_file(path))
 }
 
-/// A path that cannot be looked at is taken as it is, so that its use fails with its name and the cause.
+/// A path that cannot be inspected counts as a file, so that using it fails with the path and the real error.
 pub(super) fn may_be_file(path: &Path) -> bool {
     lookup::is_file(path).unwrap_or(true)
 }
 
-/// `NCCL 2.28.3`.
+/// Text such as `NCCL 2.28.3`.
 pub(super) fn title(install: &Install) -> String {
     format!("{} {}", install.component.title(), install.version)
 }
 
-/// `NCCL 2.28.3 in /usr`.
-pub(super) fn placed(install: &Install) -> String {
+/// Text such as `NCCL 2.28.3 in /usr`.
+pub(super) fn title_and_prefix(install: &Install) -> String {
     format!("{} in {}", title(install), install.prefix.display())
 }

@@ -1,24 +1,24 @@
-//! The probe `compile`: one program is built with the whole stack, and run where there is a GPU.
+//! The `compile` probe. It builds one program against the whole stack, and runs its kernel if there is a GPU.
 
 mod toolchain;
 
-use super::ranks::Ranks;
-use super::{Probe, Session, count, failure};
+use super::ranks::JobResult;
+use super::{Probe, Session, failure};
 use crate::process;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, Status, count};
 
 pub use toolchain::{Toolchain, nvshmem_command};
 
-/// `gpus` are the compute capabilities of the GPUs that work, or the reason why there is none.
+/// `gpus` holds the compute capabilities of the working GPUs, or the reason why there are none.
 pub fn verify(session: &Session, toolchain: &Toolchain, gpus: Result<&[u32], &str>) -> Result<Finding, Box<Finding>> {
     let (program, targets) = toolchain.build(Probe::Compile, gpus.unwrap_or_default())?;
     let mut command = session.command(&program.path);
     let output = process::run(command.arg(if gpus.is_ok() { "kernel" } else { "load" }), session.options.timeout)
-        .map_err(|error| failure::to_start(Probe::Compile, &error))?;
-    // NVSHMEM 2 and some MPIs link the driver's libraries, which a machine that only builds need not have.
+        .map_err(|error| failure::not_started(Probe::Compile, &error))?;
+    // NVSHMEM 2 and some MPIs link the driver's libraries, which a build-only machine need not have.
     let needs_driver = ["libcuda.so", "libnvidia-ml.so"].iter().any(|name| output.stderr.contains(name));
     if gpus.is_ok() || !needs_driver {
-        Ranks::new(session, output, 1, 1).check(Probe::Compile, "the compiled program")?;
+        JobResult::new(session, output, 1, 1).check(Probe::Compile, "the compiled program")?;
     }
     let ran = match gpus {
         Ok(gpus) => format!("its kernel ran on {}", count(gpus.len(), "GPU")),

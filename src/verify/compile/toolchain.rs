@@ -1,4 +1,4 @@
-//! The nvcc command that builds a program with every part of the stack that can be built with.
+//! Composes the nvcc command that builds the test program against every usable component of the stack.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use crate::host::software::Install;
 use crate::process;
 use crate::stack::{Component, Finding, GpuKind, Version};
 use crate::verify::cache::{Build, Program};
-use crate::verify::session::{file_in, may_be_file, placed, title};
+use crate::verify::session::{file_in, may_be_file, title, title_and_prefix};
 use crate::verify::{Probe, Session, mpi};
 
 const SOURCES: [(&str, &str); 2] = [("stack.cu", include_str!("../programs/stack.cu")), mpi::RANK_HEADER];
@@ -18,25 +18,28 @@ pub struct Toolchain<'a> {
     cuda: &'a Install,
     nccl: Result<&'a Install, String>,
     mpi: Option<&'a Install>,
-    /// Or the reason why it cannot be built with.
+    /// The error says why NVSHMEM cannot be built against.
     pub nvshmem: Result<&'a Install, String>,
 }
 
 impl<'a> Toolchain<'a> {
-    /// Fails with the reason why nothing can be compiled.
+    /// The error says why nothing can be compiled.
     pub fn find(session: &'a Session<'a>) -> Result<Self, String> {
-        let cuda = session.install(Component::CUDA).ok_or_else(|| session.lacks(Component::CUDA))?;
-        let nvcc = file_in(&cuda.bin, "nvcc").ok_or_else(|| session.incomplete(cuda, "has no nvcc"))?;
+        let cuda = session.install(Component::CUDA).ok_or_else(|| session.missing_reason(Component::CUDA))?;
+        let nvcc = file_in(&cuda.bin, "nvcc").ok_or_else(|| session.incomplete_reason(cuda, "has no nvcc"))?;
         let usable = |component: Component| match session.install(component) {
             Some(install) if install.complete || install.in_store => Ok(install),
-            Some(install) => Err(session.incomplete(install, "lacks the files to build with")),
-            None => Err(session.lacks(component)),
+            Some(install) => Err(session.incomplete_reason(install, "lacks the files to build with")),
+            None => Err(session.missing_reason(component)),
         };
-        // A framework's wheel may bring an NVSHMEM for another CUDA than the host's toolkit, and never meet its nvcc.
+        // A framework's wheel may bring an NVSHMEM for another major CUDA version. That is no fault, because the
+        // framework never compiles it with the host's nvcc.
         let nvshmem = usable(Component::NVSHMEM).and_then(|install| match &install.built_for {
-            Some(built_for) if built_for.major() != cuda.version.major() && !install.in_store => {
-                Err(format!("{} is built for CUDA {built_for}, and nvcc is {}", placed(install), cuda.version))
-            }
+            Some(built_for) if built_for.major() != cuda.version.major() && !install.in_store => Err(format!(
+                "{} is built for CUDA {built_for}, and nvcc is {}",
+                title_and_prefix(install),
+                cuda.version
+            )),
             _ => Ok(install),
         });
         let mpi = session.mpi().filter(|mpi| mpi.complete || mpi.in_store);
@@ -54,10 +57,15 @@ impl<'a> Toolchain<'a> {
 
     pub fn evidence(&self) -> Vec<String> {
         let left_out = [&self.nccl, &self.nvshmem].into_iter().filter_map(|part| part.as_ref().err());
-        self.parts().into_iter().map(placed).chain(left_out.map(|reason| format!("left out: {reason}"))).collect()
+        self.parts()
+            .into_iter()
+            .map(title_and_prefix)
+            .chain(left_out.map(|reason| format!("left out: {reason}")))
+            .collect()
     }
 
-    /// The program for the GPUs of these capabilities and for the install's target, and words such as ` for sm_90`.
+    /// Builds the program for GPUs of these compute capabilities and for the install's target architectures. Also
+    /// returns the targets as text for a summary, such as ` for sm_90`.
     pub fn build(&self, probe: Probe, gpus: &[u32]) -> Result<(Program, String), Box<Finding>> {
         let gpus = [gpus, &self.session.options.target_archs].concat();
         let gpus = if gpus.is_empty() { self.session.environment_archs } else { &gpus };
@@ -97,14 +105,15 @@ impl<'a> Toolchain<'a> {
         output.ok().filter(|output| output.end.success()).map(|output| output.stdout).unwrap_or_default()
     }
 
-    /// None where nvcc is too old to say.
+    /// The architectures that nvcc supports. The list is empty if nvcc is too old to print them.
     fn known_targets(&self) -> Vec<u32> {
         let list = self.printed_by(&self.nvcc, "--list-gpu-code");
         list.lines().filter_map(|line| line.trim().strip_prefix("sm_")?.parse().ok()).collect()
     }
 
-    /// A gpuenv environment promises that `-lname` is enough, so it gets no more. A host's copy may be a wheel that
-    /// is on no search path and has only a versioned file; `LD_LIBRARY_PATH` still comes before its directory.
+    /// The flags that link `libNAME`. A gpuenv environment promises that `-lname` is enough, so it gets only that. A
+    /// copy on the host may be a wheel that is on no search path and has only a versioned file. Its directory becomes a
+    /// RUNPATH, so `LD_LIBRARY_PATH` still takes precedence.
     fn library_flags(&self, install: &Install, name: &str) -> Vec<String> {
         if install.in_store {
             return vec![format!("-l{name}")];
@@ -132,7 +141,7 @@ impl<'a> Toolchain<'a> {
         flags
     }
 
-    /// What mpicc would add, in the words that nvcc takes.
+    /// The flags that mpicc would add, translated for nvcc.
     fn mpi_flags(&self, mpi: &Install) -> Vec<String> {
         let wrapper = file_in(&mpi.bin, "mpicc").filter(|_| !mpi.in_store);
         let shown = wrapper.and_then(|wrapper| shlex::split(&self.printed_by(&wrapper, "-show"))).unwrap_or_default();
@@ -145,8 +154,8 @@ impl<'a> Toolchain<'a> {
     }
 }
 
-/// NVSHMEM 2, as NVIDIA ships it, leaves it to the program to link the driver's libraries. The stubs below the
-/// toolkit's `lib` directories serve for that where there is no driver.
+/// NVIDIA's builds of NVSHMEM 2 require the program to link the driver's libraries. On a machine without a driver, the
+/// stubs under the toolkit's `lib` directories satisfy the linker.
 fn driver_flags(nvshmem: &Version, lib: &[PathBuf]) -> Vec<String> {
     if nvshmem.major() >= 3 {
         return Vec::new();
@@ -166,7 +175,7 @@ pub fn nvshmem_command(nvshmem: &Version, archs: &[u32]) -> String {
     format!("nvcc -rdc=true {targets} hello.cu {}", libraries.collect::<Vec<_>>().join(" "))
 }
 
-/// The directory and name of `libNAME.so`, or else of its shortest versioned file.
+/// Finds the directory and file name of `libNAME.so`, or else of its shortest versioned name.
 fn shared_library<'a>(install: &'a Install, name: &str) -> Option<(&'a Path, String)> {
     let stem = format!("lib{name}.so");
     install.lib.iter().find_map(|dir| {
@@ -176,8 +185,9 @@ fn shared_library<'a>(install: &'a Install, name: &str) -> Option<(&'a Path, Str
     })
 }
 
-/// What to compile for, and whether as machine code. A GPU newer than nvcc gets the PTX of the nearest older one.
-/// One that nvcc has dropped stays, so that nvcc says so.
+/// Chooses the architectures to compile for, each with `true` for machine code or `false` for PTX. A GPU newer than
+/// nvcc gets PTX for the nearest older architecture. A GPU that nvcc has dropped stays in the list, so that nvcc
+/// reports the error.
 fn targets(gpus: &[u32], known: &[u32], without_gpu: u32) -> BTreeSet<(u32, bool)> {
     if gpus.is_empty() {
         return known.contains(&without_gpu).then_some((without_gpu, true)).into_iter().collect();

@@ -1,4 +1,4 @@
-//! The CUDA driver: devices and their contexts.
+//! Bindings to the CUDA driver API, with safe wrappers for devices and contexts.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
@@ -64,27 +64,27 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// Loads the `libcuda.so.1` that any program here would, and initialises it.
+    /// Loads and initialises the `libcuda.so.1` that any other program in this environment would load.
     pub fn load() -> Result<Self> {
         let cuda = Self { library: open("libcuda.so.1".as_ref())? };
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         unsafe { cuda.cuInit(0) }?;
         Ok(cuda)
     }
 
-    /// The newest CUDA that the driver knows.
+    /// The newest CUDA version that the driver supports.
     pub fn version(self) -> Result<Version> {
-        // SAFETY: it writes one int.
-        let code = answer(|code| unsafe { self.cuDriverGetVersion(code) })?.unsigned_abs();
+        // SAFETY: the call writes one int.
+        let code = out_param(|code| unsafe { self.cuDriverGetVersion(code) })?.unsigned_abs();
         Ok(Version::from_fields(&[code / 1000, code % 1000 / 10]))
     }
 
     pub fn devices(self) -> Result<Vec<Device>> {
-        // SAFETY: it writes one int.
-        let count = answer(|count| unsafe { self.cuDeviceGetCount(count) })?;
+        // SAFETY: the call writes one int.
+        let count = out_param(|count| unsafe { self.cuDeviceGetCount(count) })?;
         let device = |ordinal: c_int| {
-            // SAFETY: it writes one int.
-            let handle = answer(|handle| unsafe { self.cuDeviceGet(handle, ordinal) })?;
+            // SAFETY: the call writes one int.
+            let handle = out_param(|handle| unsafe { self.cuDeviceGet(handle, ordinal) })?;
             Ok(Device { cuda: self, handle, index: ordinal as usize })
         };
         (0..count).map(device).collect()
@@ -106,8 +106,8 @@ impl Cuda {
     }
 }
 
-/// The value that a call writes through its pointer.
-pub(super) fn answer<T: Default>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
+/// Returns the value that `call` writes through its pointer argument.
+pub(super) fn out_param<T: Default>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
     let mut value = T::default();
     call(&mut value)?;
     Ok(value)
@@ -124,30 +124,30 @@ fn written_text(call: impl FnOnce(*mut c_char, c_int) -> Result<()>) -> Result<S
 pub struct Device {
     cuda: Cuda,
     handle: c_int,
-    /// Its number among the visible GPUs.
+    /// The device's index among the visible GPUs.
     pub index: usize,
 }
 
 impl Device {
     pub fn name(self) -> Result<String> {
-        // SAFETY: it writes at most `length` bytes.
+        // SAFETY: the call writes at most `length` bytes.
         written_text(|name, length| unsafe { self.cuda.cuDeviceGetName(name, length, self.handle) })
     }
 
-    /// Its PCI address as sysfs spells it: `0000:18:00.0`.
+    /// The PCI address as sysfs writes it, such as `0000:18:00.0`.
     pub fn slot(self) -> Result<String> {
-        // SAFETY: it writes at most `length` bytes.
+        // SAFETY: the call writes at most `length` bytes.
         let id = written_text(|id, length| unsafe { self.cuda.cuDeviceGetPCIBusId(id, length, self.handle) })?;
         Ok(id.to_ascii_lowercase())
     }
 
-    /// Takes one of the `CU_DEVICE_ATTRIBUTE_` constants. A driver older than the attribute fails.
+    /// Takes one of the `CU_DEVICE_ATTRIBUTE_` constants. It fails if the driver is older than the attribute.
     pub fn attribute(self, attribute: c_int) -> Result<c_int> {
-        // SAFETY: it writes one int.
-        answer(|value| unsafe { self.cuda.cuDeviceGetAttribute(value, attribute, self.handle) })
+        // SAFETY: the call writes one int.
+        out_param(|value| unsafe { self.cuda.cuDeviceGetAttribute(value, attribute, self.handle) })
     }
 
-    /// Its compute capability as nvcc writes it: 90 for 9.0.
+    /// The compute capability as nvcc writes it: 90 for 9.0.
     pub fn sm(self) -> Result<u32> {
         let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?.unsigned_abs();
         let minor = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?.unsigned_abs();
@@ -155,19 +155,19 @@ impl Device {
     }
 
     pub fn memory_bytes(self) -> Result<usize> {
-        // SAFETY: it writes one size.
-        answer(|bytes| unsafe { self.cuda.cuDeviceTotalMem_v2(bytes, self.handle) })
+        // SAFETY: the call writes one size.
+        out_param(|bytes| unsafe { self.cuda.cuDeviceTotalMem_v2(bytes, self.handle) })
     }
 
     pub fn can_access(self, peer: Self) -> Result<bool> {
-        // SAFETY: it writes one int.
-        Ok(answer(|can| unsafe { self.cuda.cuDeviceCanAccessPeer(can, self.handle, peer.handle) })? != 0)
+        // SAFETY: the call writes one int.
+        Ok(out_param(|can| unsafe { self.cuda.cuDeviceCanAccessPeer(can, self.handle, peer.handle) })? != 0)
     }
 
-    /// Its primary context, made current. It lasts as long as the process.
+    /// Makes the device's primary context current and returns it. The context lasts as long as the process.
     pub fn context(self) -> Result<Context> {
-        // SAFETY: it writes one handle.
-        let handle = answer(|handle| unsafe { self.cuda.cuDevicePrimaryCtxRetain(handle, self.handle) })?;
+        // SAFETY: the call writes one handle.
+        let handle = out_param(|handle| unsafe { self.cuda.cuDevicePrimaryCtxRetain(handle, self.handle) })?;
         let context = Context { cuda: self.cuda, handle };
         context.enter()?;
         Ok(context)
@@ -181,20 +181,21 @@ pub struct Context {
 }
 
 impl Context {
-    /// Makes it current, and gives the driver to call in it.
+    /// Makes this context current, and returns the driver for calls in it.
     pub(super) fn enter(self) -> Result<Cuda> {
         // SAFETY: the context is never released.
         unsafe { self.cuda.cuCtxSetCurrent(self.handle) }?;
         Ok(self.cuda)
     }
 
-    /// Waits for all its work.
+    /// Waits for all queued work to finish.
     pub fn synchronize(self) -> Result<()> {
-        // SAFETY: it takes no argument.
+        // SAFETY: the call takes no argument.
         unsafe { self.enter()?.cuCtxSynchronize() }
     }
 
-    /// Lets it reach the peer's memory only during `work`: without NVSwitch, CUDA allows a GPU eight peers at a time.
+    /// Enables access to the peer's memory only during `work`, because without NVSwitch a GPU may have only eight
+    /// peers.
     pub fn with_access_to<T>(self, peer: Self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the peer's context is never released.
         unsafe { self.enter()?.cuCtxEnablePeerAccess(peer.handle, 0) }?;

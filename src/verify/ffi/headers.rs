@@ -1,4 +1,4 @@
-//! Holds the bindings' constants and signatures to NVIDIA's headers.
+//! Tests the bindings' constants and function signatures against NVIDIA's real headers.
 
 use std::ffi::c_int;
 use std::fmt::Write;
@@ -30,7 +30,7 @@ fn assertions(constants: &[(&str, c_int)], functions: &[(&str, &[usize])]) -> St
     for (name, arguments) in functions {
         let sizes: String = arguments.iter().map(|size| format!(", {size}")).collect();
         writeln!(text, "static_assert(std::is_same_v<decltype(sizes_of(&{name})), sizes<4{sizes}>>);").unwrap();
-        // The header renames a function that has a newer form, which the bindings would then miss.
+        // The header redefines a function that has a newer version, and the bindings must call that newer version.
         writeln!(text, "#ifdef {name}\n#error {name} is an old form\n#endif").unwrap();
     }
     text

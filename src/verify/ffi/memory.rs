@@ -1,4 +1,4 @@
-//! GPU memory, pinned host memory, and copies between them.
+//! Safe wrappers for GPU memory, pinned host memory and the copies between them.
 
 use std::ffi::{c_int, c_uint};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use super::cuda::{
     Address, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, CU_MEMHOSTALLOC_PORTABLE, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, Context,
-    answer,
+    out_param,
 };
 use super::{Error, Result};
 
@@ -18,8 +18,8 @@ pub struct DeviceMemory {
 
 impl DeviceMemory {
     pub fn new(context: Context, bytes: usize) -> Result<Self> {
-        // SAFETY: it writes one address.
-        let address = answer(|address| unsafe { context.enter()?.cuMemAlloc_v2(address, bytes) })?;
+        // SAFETY: the call writes one address.
+        let address = out_param(|address| unsafe { context.enter()?.cuMemAlloc_v2(address, bytes) })?;
         Ok(Self { context, address, bytes })
     }
 
@@ -45,14 +45,14 @@ impl DeviceMemory {
         unsafe { self.context.enter()?.cuMemcpyDtoH_v2(data.as_mut_ptr().cast(), address, data.len()) }
     }
 
-    /// Zeroes its first `bytes`, a multiple of four.
+    /// Zeroes the first `bytes`, which must be a multiple of four.
     pub fn clear(&self, bytes: usize) -> Result<()> {
-        // SAFETY: the range is its own.
+        // SAFETY: the range lies within the allocation.
         unsafe { self.context.enter()?.cuMemsetD32_v2(self.range(0, bytes)?, 0, bytes / 4) }?;
         self.context.synchronize()
     }
 
-    /// Keeps CUDA's own copies in order with an adapter's, as GPUDirect RDMA needs.
+    /// Orders CUDA's own copies with those of a network adapter, as GPUDirect RDMA requires.
     pub fn synchronize_copies(&self) -> Result<()> {
         let on: c_uint = 1;
         let (cuda, value) = (self.context.enter()?, (&raw const on).cast());
@@ -60,14 +60,14 @@ impl DeviceMemory {
         unsafe { cuda.cuPointerSetAttribute(value, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, self.address) }
     }
 
-    /// All of it as a DMA-BUF. Its address and size must be multiples of the host's page size.
+    /// Exports the whole allocation as a DMA-BUF. The address and size must be multiples of the host's page size.
     pub fn dma_buf(&self) -> Result<OwnedFd> {
         let (cuda, kind) = (self.context.enter()?, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
         // SAFETY: for this kind of handle it writes one int: a new descriptor, which nothing else owns.
         unsafe {
             let export =
                 |fd: *mut c_int| cuda.cuMemGetHandleForAddressRange(fd.cast(), self.address, self.bytes, kind, 0);
-            Ok(OwnedFd::from_raw_fd(answer(export)?))
+            Ok(OwnedFd::from_raw_fd(out_param(export)?))
         }
     }
 
@@ -79,7 +79,7 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // SAFETY: it was allocated in this context, and is not used again.
+        // SAFETY: the memory was allocated in this context, and is not used again.
         let _ = self.context.enter().and_then(|cuda| unsafe { cuda.cuMemFree_v2(self.address) });
     }
 }
@@ -94,27 +94,27 @@ pub struct PinnedMemory {
 impl PinnedMemory {
     pub fn new(context: Context, bytes: usize) -> Result<Self> {
         let flags = CU_MEMHOSTALLOC_PORTABLE.unsigned_abs();
-        // SAFETY: it writes one pointer.
-        let start = answer(|start| unsafe { context.enter()?.cuMemHostAlloc(start, bytes, flags) })?.cast::<u8>();
+        // SAFETY: the call writes one pointer.
+        let start = out_param(|start| unsafe { context.enter()?.cuMemHostAlloc(start, bytes, flags) })?.cast::<u8>();
         // SAFETY: the allocation is this long.
         unsafe { start.write_bytes(0, bytes) };
         Ok(Self { context, start, bytes })
     }
 
     pub fn data(&mut self) -> &mut [u8] {
-        // SAFETY: it is allocated and initialised, and no copy outlasts the call to `copy` that borrows it.
+        // SAFETY: the memory is allocated and initialised, and no copy outlasts the call to `copy` that borrows it.
         unsafe { slice::from_raw_parts_mut(self.start, self.bytes) }
     }
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
-        // SAFETY: it came from cuMemHostAlloc, and is not used again.
+        // SAFETY: the memory came from cuMemHostAlloc, and is not used again.
         let _ = self.context.enter().and_then(|cuda| unsafe { cuda.cuMemFreeHost(self.start.cast()) });
     }
 }
 
-/// One end of a copy.
+/// The source or destination of a copy.
 #[derive(Clone, Copy)]
 pub enum Memory<'a> {
     Host(&'a PinnedMemory),
@@ -122,7 +122,7 @@ pub enum Memory<'a> {
 }
 
 impl Memory<'_> {
-    /// Host and GPUs share one address space, so the driver tells by the address where it lies.
+    /// The host and the GPUs share one address space, so the address alone tells the driver where the memory is.
     fn start(self, bytes: usize) -> Result<Address> {
         match self {
             Self::Host(host) => (bytes <= host.bytes).then_some(host.start as Address).ok_or(Error::Range),

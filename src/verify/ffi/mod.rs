@@ -1,4 +1,5 @@
-//! The host's own libraries, loaded at run time, behind safe types.
+//! Loads the host's CUDA, NCCL and verbs libraries at run time and wraps them in safe types. All of gpuenv's `unsafe`
+//! code is here, and it runs only in a probe's child process.
 
 #![allow(unsafe_code)]
 
@@ -38,9 +39,9 @@ impl Error {
     }
 }
 
-/// The library stays loaded for good: its threads outlive any handle to it.
+/// Loads a library and never unloads it, because its threads outlive any handle.
 fn open(name: &OsStr) -> Result<&'static Library> {
-    // SAFETY: this runs the library's initialisers, which is what a probe's own process is for.
+    // SAFETY: this runs the library's initialisers. The probe has its own process in case they crash.
     let library = unsafe { Library::new(name) };
     let library =
         library.map_err(|error| Error::Load(error.source().map_or(error.to_string(), ToString::to_string)))?;
@@ -53,7 +54,7 @@ unsafe fn text_at(pointer: *const c_char) -> String {
     if pointer.is_null() {
         return String::new();
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the pointer is a C string.
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }
 
@@ -67,15 +68,15 @@ macro_rules! constants {
     };
 }
 
-/// Declares C functions that return 0 or an error code, as methods of a type with a `library` and a `describe`.
-/// Each is looked up when called, so an old library fails only in what it lacks.
+/// Declares C functions that return 0 or an error code, as methods of a type with a `library` and a `describe`. Each
+/// symbol is looked up when it is called, so an old library fails only on the functions that it lacks.
 macro_rules! functions {
     ($owner:ty { $(fn $name:ident($($argument:ident: $type:ty),*);)+ }) => {
         #[allow(non_snake_case, clippy::too_many_arguments)]
         impl $owner {
             $(pub(super) unsafe fn $name(self, $($argument: $type),*) -> super::Result<()> {
                 let function = stringify!($name);
-                // SAFETY: a test holds the signature to the real header; the caller answers for the arguments.
+                // SAFETY: a test checks the signature against the real header; the caller must pass valid arguments.
                 let code = unsafe {
                     let symbol = self.library.get::<unsafe extern "C" fn($($type),*) -> std::ffi::c_int>(function);
                     symbol.map_err(|_| super::Error::Symbol(function))?($($argument),*)

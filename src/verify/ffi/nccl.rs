@@ -1,11 +1,11 @@
-//! NCCL: communicators and the all-reduce.
+//! Bindings to NCCL, with safe wrappers for communicators and the all-reduce.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::path::Path;
 
 use libloading::Library;
 
-use super::cuda::{Context, Handle, answer};
+use super::cuda::{Context, Handle, out_param};
 use super::memory::DeviceMemory;
 use super::{Error, Result, constants, functions, open, text_at};
 use crate::stack::Version;
@@ -16,7 +16,7 @@ constants! {
     NCCL_UNIQUE_ID_BYTES = 128;
 }
 
-/// What the ranks of one communicator must share.
+/// Identifies a communicator. All of its ranks must be given the same id.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct UniqueId(pub [u8; NCCL_UNIQUE_ID_BYTES as usize]);
@@ -39,7 +39,7 @@ pub struct Nccl {
     library: &'static Library,
 }
 
-/// One GPU's place in a communicator, with the buffers that it reduces from and to.
+/// One GPU's rank in a communicator, with its input and output buffers.
 pub struct Member {
     pub rank: usize,
     pub input: DeviceMemory,
@@ -51,8 +51,8 @@ pub struct Member {
 impl Member {
     pub fn new(context: Context, rank: usize, bytes: usize) -> Result<Self> {
         const DEFAULT: c_uint = 0;
-        // SAFETY: it writes one handle.
-        let stream = answer(|stream| unsafe { context.enter()?.cuStreamCreate(stream, DEFAULT) })?;
+        // SAFETY: the call writes one handle.
+        let stream = out_param(|stream| unsafe { context.enter()?.cuStreamCreate(stream, DEFAULT) })?;
         let (input, output) = (DeviceMemory::new(context, bytes)?, DeviceMemory::new(context, bytes)?);
         Ok(Self { rank, input, output, communicator: Handle::default(), stream })
     }
@@ -70,16 +70,16 @@ impl Nccl {
     }
 
     pub fn version(self) -> Result<Version> {
-        // SAFETY: it writes one int.
-        let code = answer(|code| unsafe { self.ncclGetVersion(code) })?.unsigned_abs();
-        // The code got a fifth digit with 2.9.
+        // SAFETY: the call writes one int.
+        let code = out_param(|code| unsafe { self.ncclGetVersion(code) })?.unsigned_abs();
+        // The version code has five digits from NCCL 2.9 on.
         let major = if code < 10_000 { 1000 } else { 10_000 };
         Ok(Version::from_fields(&[code / major, code % major / 100, code % 100]))
     }
 
     pub fn unique_id(self) -> Result<UniqueId> {
         let mut id = UniqueId([0; _]);
-        // SAFETY: it writes one id.
+        // SAFETY: the call writes one id.
         unsafe { self.ncclGetUniqueId(&mut id) }?;
         Ok(id)
     }
@@ -87,27 +87,27 @@ impl Nccl {
     /// Returns once all `ranks` have joined.
     pub fn join(self, id: UniqueId, ranks: usize, mut members: Vec<Member>) -> Result<Group> {
         let int = |number: usize| c_int::try_from(number).map_err(|_| Error::Range);
-        self.together(|| {
+        self.in_group(|| {
             members.iter_mut().try_for_each(|member| {
                 member.input.context.enter()?;
-                // SAFETY: it writes one handle, at the latest when the group ends; the members stay put until then.
+                // SAFETY: the call writes one handle, at the latest when the group ends; the members stay put until then.
                 unsafe { self.ncclCommInitRank(&raw mut member.communicator, int(ranks)?, id, int(member.rank)?) }
             })
         })?;
         Ok(Group { nccl: self, members })
     }
 
-    /// One thread can drive several GPUs only through calls that NCCL starts together.
-    fn together(self, calls: impl FnOnce() -> Result<()>) -> Result<()> {
-        // SAFETY: it takes no argument.
+    /// Runs `calls` as an NCCL group, which is the only way for one thread to drive several GPUs.
+    fn in_group(self, calls: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: the call takes no argument.
         unsafe { self.ncclGroupStart() }?;
         let called = calls();
-        // SAFETY: it takes no argument.
+        // SAFETY: the call takes no argument.
         called.and(unsafe { self.ncclGroupEnd() })
     }
 
     fn describe(self, code: c_int) -> String {
-        // SAFETY: it takes a code and returns a static string.
+        // SAFETY: the call takes a code and returns a static string.
         let text = unsafe {
             let function = self.library.get::<unsafe extern "C" fn(c_int) -> *const c_char>("ncclGetErrorString");
             function.map(|function| text_at(function(code)))
@@ -129,11 +129,11 @@ impl Group {
             // SAFETY: both ranges are this long, and the communicator and the stream are of their GPU.
             unsafe { self.nccl.ncclAllReduce(from, to, bytes / 4, ncclFloat32, ncclSum, communicator, stream) }
         };
-        (0..times).try_for_each(|_| self.nccl.together(|| self.members.iter().try_for_each(queue)))?;
+        (0..times).try_for_each(|_| self.nccl.in_group(|| self.members.iter().try_for_each(queue)))?;
         self.members.iter().try_for_each(|member| member.input.context.synchronize())
     }
 
-    /// Not done on drop: after an error, leaving could wait for ranks that will never come.
+    /// Destroys the communicators. `Drop` does not, because after an error this could wait forever for other ranks.
     pub fn leave(self) -> Result<()> {
         // SAFETY: each communicator was made by `join`, and is not used again.
         self.members.iter().try_for_each(|member| unsafe { self.nccl.ncclCommDestroy(member.communicator) })

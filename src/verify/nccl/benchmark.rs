@@ -1,13 +1,14 @@
-//! Runs nccl-tests' all_reduce_perf and reads its table.
+//! `--nccl-tests`: runs nccl-tests' all_reduce_perf after the `nccl` probe, and parses its table into a finding.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{ALGORITHM, BUS, LATENCY, Layout};
+use super::Layout;
+use super::sweep::{ALGORITHM, BUS, LATENCY};
 use crate::process::{self, Output};
-use crate::stack::{Component, Finding, Status};
-use crate::verify::{Probe, Session, count, failure};
+use crate::stack::{Component, Finding, Status, count};
+use crate::verify::{Probe, Session, failure};
 
 pub const SUBJECT: &str = "all_reduce_perf";
 const SIZES: [&str; 6] = ["-b", "8", "-e", "128M", "-f", "4"];
@@ -15,11 +16,11 @@ const SIZES: [&str; 6] = ["-b", "8", "-e", "128M", "-f", "4"];
 pub fn verify(session: &Session, layout: Layout) -> Finding {
     let finding = match program(session, layout).map(|program| run(session, &program, layout)) {
         Some(Ok(output)) => judge(session, &output, layout.gpus),
-        Some(Err(error)) => failure::to_start(Probe::Nccl, &error),
+        Some(Err(error)) => failure::not_started(Probe::Nccl, &error),
         None => Probe::Nccl.finding(
             Status::Skip,
             "",
-            format!("{SUBJECT} was not run: {}", session.lacks(Component::NCCL_TESTS)),
+            format!("{SUBJECT} was not run: {}", session.missing_reason(Component::NCCL_TESTS)),
         ),
     };
     Finding { subject: SUBJECT.to_owned(), ..finding }
@@ -42,15 +43,18 @@ fn run(session: &Session, program: &Path, layout: Layout) -> io::Result<Output> 
 
 fn judge(session: &Session, output: &Output, gpus: usize) -> Finding {
     let table = Table::read(&output.stdout);
-    let failed = |summary: String| failure::seen_in(session, Probe::Nccl, summary, output);
+    let failed = |summary: String| failure::with_output(session, Probe::Nccl, summary, output);
     if let Some(wrong) = table.wrong.filter(|wrong| *wrong > 0) {
         return failed(format!("{SUBJECT} found {wrong} wrong values"));
     }
     let ends = table.rows.first().zip(table.rows.last()).filter(|_| output.end.success() && table.wrong.is_some());
     let Some((smallest, largest)) = ends else { return failure::of(session, Probe::Nccl, SUBJECT, output) };
     if table.ranks.len() != gpus {
-        return failed(format!("{SUBJECT} was to join {gpus} ranks and joined {}: each ran alone", table.ranks.len()))
-            .fix("build nccl-tests with MPI=1, against the MPI of the launcher");
+        return failed(format!(
+            "{SUBJECT} should have joined {gpus} ranks but joined {}: each ran alone",
+            table.ranks.len()
+        ))
+        .fix("build nccl-tests with MPI=1, against the MPI of the launcher");
     }
     let rates = match gpus {
         1 => format!(" at {:.1} GB/s; with one GPU no link was tested", largest.algorithm),
@@ -65,7 +69,7 @@ fn judge(session: &Session, output: &Output, gpus: usize) -> Finding {
     finding
 }
 
-/// The out-of-place figures of one size.
+/// The out-of-place results for one message size.
 #[derive(Debug, PartialEq)]
 struct Row {
     time_us: f64,
@@ -76,7 +80,7 @@ struct Row {
 struct Table {
     ranks: BTreeSet<usize>,
     rows: Vec<Row>,
-    /// `None` where the run did not get as far as saying.
+    /// The number of wrong values, or `None` if the run ended before printing it.
     wrong: Option<u64>,
 }
 
@@ -92,7 +96,8 @@ impl Table {
 }
 
 impl Row {
-    /// A launcher's label ends in a colon, and releases differ in the columns on the left.
+    /// Skips a launcher's label, which ends in a colon. Columns are counted from the right, because releases differ in
+    /// the ones on the left.
     fn read(line: &str) -> Option<Self> {
         let words: Vec<&str> = line.rsplit(':').next()?.split_whitespace().collect();
         let [size, _count, "float", .., time, algorithm, bus, _, _, _, _, _] = words[..] else { return None };

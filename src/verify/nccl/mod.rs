@@ -1,4 +1,5 @@
-//! The probe `nccl`: a checked all-reduce over all GPUs, with no compiler.
+//! The `nccl` probe, which checks an all-reduce over all GPUs and needs no compiler. This file is the parent's side,
+//! and [`sweep`] is the child's.
 
 pub mod benchmark;
 mod sweep;
@@ -7,34 +8,31 @@ use std::io;
 use std::path::PathBuf;
 
 use super::gpu::{self, Gpu};
-use super::ranks::{Job, Place, Ranks, transport};
+use super::ranks::{Job, JobResult, RankEnv, transport};
 use super::session::file_in;
-use super::{Probe, Session, cache, child, count, failure};
+use super::{Probe, Session, cache, failure, spawn};
 use crate::process;
-use crate::stack::{Component, Finding};
-use sweep::Request;
+use crate::stack::{Component, Finding, count};
+use sweep::{ALGORITHM, LATENCY, SweepRequest};
 
-pub use sweep::serve;
+pub use sweep::{BUS, serve};
 
-pub const BUS: &str = "bus_gb_s";
-const ALGORITHM: &str = "algorithm_gb_s";
-const LATENCY: &str = "latency_us";
 const SONAME: &str = "libnccl.so.2";
 
 /// Where the all-reduce runs.
 #[derive(Clone, Copy)]
 pub struct Layout<'a> {
     pub gpus: usize,
-    /// With a job, a rank a GPU; without, one process here drives them all.
+    /// With a job there is one rank for each GPU. Without a job, one local process drives all the GPUs.
     pub job: Option<&'a Job<'a>>,
-    /// Whether MIG keeps it to one instance a node.
+    /// Whether MIG limits the all-reduce to one instance on each node.
     mig: bool,
 }
 
 impl<'a> Layout<'a> {
-    /// All GPUs of these nodes, or `--np` of them: NCCL refuses two ranks on one GPU.
+    /// Uses every GPU of these nodes, or `--np` of them. NCCL refuses two ranks on one GPU, so `--np` is capped.
     pub fn new(session: &Session, job: Option<&'a Job<'a>>, nodes: &[Vec<Gpu>]) -> Self {
-        let (all, mig) = (nodes.len() * gpu::joinable(nodes), gpu::has_mig(nodes));
+        let (all, mig) = (nodes.len() * gpu::usable_per_node(nodes), gpu::has_mig(nodes));
         let gpus = match session.options.launch.np {
             // Slurm may show each task only its own GPU.
             Some(asked) if job.is_some_and(Job::is_slurm) && !mig => asked,
@@ -44,19 +42,20 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// The library to load, or the reason why there is none. By its bare name it is the copy that programs get.
+/// The library to load, or the reason why there is none. The bare soname is preferred, so that the loader picks the
+/// copy that a user's program would get.
 pub fn library(session: &Session) -> Result<PathBuf, String> {
     let install = session.install(Component::NCCL);
     let loads =
         session.facts.software.libraries.contains_key(SONAME) && (install.is_some() || session.environment.is_none());
     let path = if loads { Some(SONAME.into()) } else { install.and_then(|install| file_in(&install.lib, SONAME)) };
-    path.ok_or_else(|| session.lacks(Component::NCCL))
+    path.ok_or_else(|| session.missing_reason(Component::NCCL))
 }
 
 pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Finding, Box<Finding>> {
-    let ranks = run(session, library, layout).map_err(|error| failure::to_start(Probe::Nccl, &error))?;
+    let ranks = run(session, library, layout).map_err(|error| failure::not_started(Probe::Nccl, &error))?;
     ranks.check(Probe::Nccl, "an NCCL all-reduce")?;
-    let (figures, transports) = (ranks.figures(), transport::of_nccl(&ranks.log()));
+    let (figures, transports) = (ranks.metrics(), transport::of_nccl(&ranks.log()));
     let figure = |name| figures.get(name).copied().unwrap_or_default();
     let rates = if layout.gpus == 1 {
         format!(" at {:.1} GB/s; with one GPU no link was tested", figure(ALGORITHM))
@@ -64,9 +63,9 @@ pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Fin
         let (over, bus, algorithm) = (transport::over(&transports), figure(BUS), figure(ALGORITHM));
         format!("{over}: bus bandwidth {bus:.1} GB/s, algorithm {algorithm:.1}, 8 B in {:.0} µs", figure(LATENCY))
     };
-    let (version, gpus) = (ranks.answers().next().unwrap_or_default(), count(layout.gpus, "GPU"));
+    let (version, gpus) = (ranks.texts().next().unwrap_or_default(), count(layout.gpus, "GPU"));
     let mig = if layout.mig { " (NCCL cannot join MIG instances, so it got one a node)" } else { "" };
-    let summary = format!("NCCL {version} summed 8 B to 128 MiB on {gpus}{}{rates}{mig}", ranks.spread());
+    let summary = format!("NCCL {version} summed 8 B to 128 MiB on {gpus}{}{rates}{mig}", ranks.node_count_text());
     let mut finding = ranks.passed(Probe::Nccl, "", summary, &transports);
     finding.details.insert("ranks".to_owned(), layout.gpus.into());
     finding.details.insert("sizes".to_owned(), sweep::sizes_in(&ranks.output, layout.gpus));
@@ -76,14 +75,15 @@ pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Fin
     Ok(finding)
 }
 
-fn run<'a>(session: &'a Session, library: PathBuf, layout: Layout<'a>) -> io::Result<Ranks<'a>> {
+fn run<'a>(session: &'a Session, library: PathBuf, layout: Layout<'a>) -> io::Result<JobResult<'a>> {
     let Some(job) = layout.job else {
-        let request = Request { library, gpus: layout.gpus, place: Place::default(), meeting: None };
-        let mut command = child::command(session, Probe::Nccl, &request)?;
+        let request = SweepRequest { library, gpus: layout.gpus, rank_env: RankEnv::default(), rendezvous: None };
+        let mut command = spawn::command(session, Probe::Nccl, &request)?;
         let output = process::run(command.envs(transport::NCCL_SETTINGS), session.options.timeout)?;
-        return Ok(Ranks::new(session, output, 1, 1));
+        return Ok(JobResult::new(session, output, 1, 1));
     };
-    let meeting = cache::scratch(session)?;
-    let request = Request { library, gpus: 1, place: job.place(), meeting: Some(meeting.path().to_owned()) };
-    job.run_own(Probe::Nccl, layout.gpus, &request, &transport::NCCL_SETTINGS)
+    let rendezvous = cache::scratch(session)?;
+    let request =
+        SweepRequest { library, gpus: 1, rank_env: job.rank_env(), rendezvous: Some(rendezvous.path().to_owned()) };
+    job.run_self(Probe::Nccl, layout.gpus, &request, &transport::NCCL_SETTINGS)
 }

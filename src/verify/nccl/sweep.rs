@@ -1,4 +1,4 @@
-//! The child's side: all-reduces of growing size, each timed and checked on every GPU.
+//! The child's side of the `nccl` probe. It runs all-reduces of growing size, and times and checks each on every GPU.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ALGORITHM, BUS, LATENCY};
 use crate::process::Output;
-use crate::verify::child::{self, Fault};
+use crate::verify::child::{self, ProbeError};
 use crate::verify::ffi::cuda::Cuda;
 use crate::verify::ffi::nccl::{Group, Member, Nccl, UniqueId};
 use crate::verify::pattern::Pattern;
-use crate::verify::ranks::{Place, Seat, figure};
+use crate::verify::ranks::{RankEnv, RankInfo, report_metric};
+
+pub const BUS: &str = "bus_gb_s";
+pub const ALGORITHM: &str = "algorithm_gb_s";
+pub const LATENCY: &str = "latency_us";
 
 const SMALLEST: usize = 8;
 const LARGEST: usize = 128 << 20;
@@ -20,69 +23,70 @@ const REPEATS: usize = 10;
 const SIZE: &str = "gpuenv-size ";
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct SweepRequest {
     pub(super) library: PathBuf,
     /// How many GPUs this process drives.
     pub(super) gpus: usize,
-    pub(super) place: Place,
+    pub(super) rank_env: RankEnv,
     /// A shared directory in which rank 0 leaves the communicator's id for the others.
-    pub(super) meeting: Option<PathBuf>,
+    pub(super) rendezvous: Option<PathBuf>,
 }
 
-pub fn serve(request: Request) -> Result<(), Fault> {
-    request.place.answer(|seat| {
+pub fn serve(request: SweepRequest) -> Result<(), ProbeError> {
+    request.rank_env.report(|info| {
         child::step("loading NCCL");
         let nccl = Nccl::load(&request.library)?;
-        let ranks = seat.size * request.gpus;
-        let members = members(seat, request.gpus)?;
+        let ranks = info.size * request.gpus;
+        let members = members(info, request.gpus)?;
         child::step("connecting the ranks");
-        let group = nccl.join(unique_id(nccl, seat, request.meeting.as_deref())?, ranks, members)?;
-        sweep(&group, ranks, seat.rank == 0)?;
+        let group = nccl.join(unique_id(nccl, info, request.rendezvous.as_deref())?, ranks, members)?;
+        sweep(&group, ranks, info.rank == 0)?;
         child::step("ending NCCL");
         group.leave()?;
         Ok(nccl.version()?.to_string())
     })
 }
 
-fn members(seat: Seat, gpus: usize) -> Result<Vec<Member>, Fault> {
+fn members(info: RankInfo, gpus: usize) -> Result<Vec<Member>, ProbeError> {
     let devices = Cuda::load()?.devices()?;
-    let own = devices.iter().cycle().skip(seat.local).take(gpus).zip(seat.rank * gpus..);
+    let own = devices.iter().cycle().skip(info.local).take(gpus).zip(info.rank * gpus..);
     let members: Vec<_> =
         own.map(|(device, rank)| Member::new(device.context()?, rank, LARGEST)).collect::<Result<_, _>>()?;
     if members.is_empty() { Err("there is no GPU".into()) } else { Ok(members) }
 }
 
-fn unique_id(nccl: Nccl, seat: Seat, meeting: Option<&Path>) -> Result<UniqueId, Fault> {
-    let Some(meeting) = meeting else { return Ok(nccl.unique_id()?) };
-    let (draft, file) = (meeting.join("draft"), meeting.join("id"));
-    if seat.rank == 0 {
+fn unique_id(nccl: Nccl, info: RankInfo, rendezvous: Option<&Path>) -> Result<UniqueId, ProbeError> {
+    let Some(rendezvous) = rendezvous else { return Ok(nccl.unique_id()?) };
+    let (draft, file) = (rendezvous.join("draft"), rendezvous.join("id"));
+    if info.rank == 0 {
         let id = nccl.unique_id()?;
         fs_err::write(&draft, id.0).and_then(|()| fs_err::rename(&draft, &file))?;
         return Ok(id);
     }
-    // NFS remembers that a name was missing, but looks again when the directory is listed.
-    while !fs_err::read_dir(meeting)?.flatten().any(|entry| entry.path() == file) {
+    // NFS caches the absence of a file, but listing the directory refreshes that cache.
+    while !fs_err::read_dir(rendezvous)?.flatten().any(|entry| entry.path() == file) {
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(UniqueId(fs_err::read(file)?.as_slice().try_into()?))
 }
 
-/// Small whole numbers, so that the sum is exact in any order; no rank's share is zero.
-fn share(rank: usize, index: u32) -> f32 {
+/// A rank's input value. It is a small whole number, so the sum is exact in any order, and it is never zero, so a
+/// missing rank changes the sum.
+fn input_value(rank: usize, index: u32) -> f32 {
     ((index as usize * 7 + rank * 13) % 251 + 1) as f32
 }
 
-fn sweep(group: &Group, ranks: usize, reports: bool) -> Result<(), Fault> {
+fn sweep(group: &Group, ranks: usize, reports: bool) -> Result<(), ProbeError> {
     let mut data = vec![0; LARGEST];
     for member in group.members() {
-        Pattern::of(|index| share(member.rank, index).to_ne_bytes()).fill(&mut data);
+        Pattern::of(|index| input_value(member.rank, index).to_ne_bytes()).fill(&mut data);
         member.input.write(0, &data)?;
     }
-    let sum = Pattern::of(|index| (0..ranks).map(|rank| share(rank, index)).sum::<f32>().to_ne_bytes());
+    let sum = Pattern::of(|index| (0..ranks).map(|rank| input_value(rank, index)).sum::<f32>().to_ne_bytes());
     for bytes in std::iter::successors(Some(SMALLEST), |bytes| Some(bytes * 4)).take_while(|bytes| *bytes <= LARGEST) {
         child::step(&format!("summing {bytes} bytes"));
         group.members().iter().try_for_each(|member| member.output.clear(bytes))?;
-        // The first one also connects the GPUs and lines the ranks up.
+        // The first all-reduce is not timed, because it also connects the GPUs and synchronises the ranks.
         group.all_reduce(bytes, 1)?;
         let start = Instant::now();
         group.all_reduce(bytes, REPEATS)?;
@@ -108,16 +112,16 @@ fn report(bytes: usize, seconds: f64, ranks: usize) {
     child::say(SIZE, &format!("{bytes} {seconds}"));
     let (algorithm, bus) = rates(bytes as f64, seconds, ranks);
     if bytes == LARGEST {
-        figure(ALGORITHM, algorithm);
+        report_metric(ALGORITHM, algorithm);
     }
     match bytes {
-        SMALLEST if ranks > 1 => figure(LATENCY, seconds * 1e6),
-        LARGEST if ranks > 1 => figure(BUS, bus),
+        SMALLEST if ranks > 1 => report_metric(LATENCY, seconds * 1e6),
+        LARGEST if ranks > 1 => report_metric(BUS, bus),
         _ => {}
     }
 }
 
-/// In the parent: a row for each size.
+/// Runs in the parent, and parses the child's output into one row for each message size.
 pub(super) fn sizes_in(output: &Output, ranks: usize) -> Value {
     let row = |line: &str| {
         let (bytes, seconds) = line.split_once(' ')?;

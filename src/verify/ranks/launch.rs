@@ -1,4 +1,4 @@
-//! Starts ranks with Open MPI's mpirun, MPICH's or srun.
+//! Starts a probe's ranks with Open MPI's mpirun, MPICH's mpirun or srun, and hides the differences between them.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,17 +6,18 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde::Serialize;
+use tracing::debug;
 
-use super::strays::{self, Strays};
-use super::{Place, Ranks};
+use super::reaper::{self, JobReaper};
+use super::{JobResult, RankEnv};
 use crate::process::{self, spell};
-use crate::verify::{Launcher, Probe, Session, cache, child};
+use crate::verify::{Launcher, Probe, Session, cache, spawn};
 
-/// By these a launcher finds the nodes of a batch job.
+/// Prefixes of the variables from which a launcher learns the nodes of a batch job.
 const ALLOCATION: [&str; 4] = ["SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"];
-/// By these a process takes itself for a rank, as when gpuenv itself was started by srun.
+/// Prefixes of the variables that make a process act as a rank. gpuenv inherits them when srun starts it.
 const OUTER_JOB: [&str; 4] = ["PMI_", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_"];
-/// Open MPI hands ranks on other nodes only the variables that are named to it.
+/// Prefixes of the variables to pass with `-x`, because Open MPI forwards no others to remote ranks.
 const FORWARDED: [&str; 11] = [
     "PATH",
     "LD_LIBRARY_PATH",
@@ -30,11 +31,11 @@ const FORWARDED: [&str; 11] = [
     "GPUENV_PROBE_",
     "RDMAV_",
 ];
-/// `programs/rank.h` reads it.
+/// Tells a compiled probe how long it may live. `programs/rank.h` reads it.
 const LIFETIME: &str = "GPUENV_PROBE_SECONDS";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Style {
+enum LauncherKind {
     OpenMpi,
     Hydra,
     Slurm,
@@ -43,11 +44,11 @@ enum Style {
 pub struct Job<'a> {
     pub session: &'a Session<'a>,
     launcher: PathBuf,
-    style: Style,
+    kind: LauncherKind,
 }
 
-/// Whether ranks may run on other nodes. With no launch flag they stay here, inside a Slurm allocation too.
-pub fn is_spread(session: &Session) -> bool {
+/// Whether ranks may run on other nodes. Without a launch flag they stay on this node, even in a Slurm allocation.
+pub fn is_multi_node(session: &Session) -> bool {
     let launch = &session.options.launch;
     !launch.hosts.is_empty()
         || launch.launcher == Some(Launcher::Srun)
@@ -59,63 +60,64 @@ fn allocated_nodes(session: &Session) -> usize {
 }
 
 impl<'a> Job<'a> {
-    /// Fails with the reason why no ranks can be started.
+    /// The error says why no ranks can be started.
     pub fn new(session: &'a Session<'a>) -> Result<Self, String> {
         if session.options.launch.launcher == Some(Launcher::Srun) {
             let launcher = session.on_path("srun").ok_or("there is no srun on PATH")?;
-            return Ok(Self { session, launcher, style: Style::Slurm });
+            return Ok(Self { session, launcher, kind: LauncherKind::Slurm });
         }
         let launcher = session.tool("mpirun", session.mpi()).ok_or("there is no mpirun to start ranks with")?;
-        // It may belong to another MPI than the library does, which is one of the faults to find.
+        // Ask mpirun itself, because it may belong to another MPI than the library. The probe must catch that mistake.
         let version = process::run(session.command(&launcher).arg("--version"), session.options.timeout);
         let is_open_mpi =
             version.is_ok_and(|version| version.stdout.contains("Open") || version.stdout.contains("PRRTE"));
-        Ok(Self { session, launcher, style: if is_open_mpi { Style::OpenMpi } else { Style::Hydra } })
+        debug!(is_open_mpi, "ranks will be started by {}", launcher.display());
+        Ok(Self { session, launcher, kind: if is_open_mpi { LauncherKind::OpenMpi } else { LauncherKind::Hydra } })
     }
 
     pub fn is_slurm(&self) -> bool {
-        self.style == Style::Slurm
+        self.kind == LauncherKind::Slurm
     }
 
     pub fn is_open_mpi(&self) -> bool {
-        self.style == Style::OpenMpi
+        self.kind == LauncherKind::OpenMpi
     }
 
     pub fn nodes(&self) -> usize {
         match self.session.options.launch.hosts.len() {
-            0 if is_spread(self.session) => allocated_nodes(self.session),
+            0 if is_multi_node(self.session) => allocated_nodes(self.session),
             named => named.max(1),
         }
     }
 
-    /// `--np`, or else one rank a node and at least two.
+    /// The value of `--np`, or else one rank for each node and at least two.
     pub fn ring_size(&self) -> usize {
         self.session.options.launch.np.unwrap_or(self.nodes().max(2))
     }
 
-    pub fn place(&self) -> Place {
-        let names = match self.style {
-            Style::OpenMpi => ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
-            Style::Hydra => ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
-            Style::Slurm => ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"],
+    pub fn rank_env(&self) -> RankEnv {
+        let names = match self.kind {
+            LauncherKind::OpenMpi => ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
+            LauncherKind::Hydra => ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
+            LauncherKind::Slurm => ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"],
         };
-        Place { variables: Some(names.map(str::to_owned)), lifetime: Some(self.lifetime()) }
+        RankEnv { variables: Some(names.map(str::to_owned)), lifetime: Some(self.lifetime()) }
     }
 
     fn lifetime(&self) -> Duration {
         self.session.options.timeout.saturating_add(Duration::from_secs(10))
     }
 
-    /// Runs gpuenv's own side of `probe` as the ranks.
-    pub fn run_own(
+    /// Starts `gpuenv probe` itself as the ranks.
+    pub fn run_self(
         &self,
         probe: Probe,
         size: usize,
         request: &impl Serialize,
         settings: &[(&str, &str)],
-    ) -> io::Result<Ranks<'a>> {
-        let program = cache::own_program(self.session)?;
-        self.run(size, &program.path, &child::arguments(probe, request)?, settings)
+    ) -> io::Result<JobResult<'a>> {
+        let program = cache::self_copy(self.session)?;
+        self.run(size, &program.path, &spawn::arguments(probe, request)?, settings)
     }
 
     pub fn run(
@@ -124,25 +126,26 @@ impl<'a> Job<'a> {
         program: &Path,
         arguments: &[impl AsRef<str>],
         settings: &[(&str, &str)],
-    ) -> io::Result<Ranks<'a>> {
-        let strays = Strays::new();
+    ) -> io::Result<JobResult<'a>> {
+        let reaper = JobReaper::new();
         let mut command = self.session.command(&self.launcher);
-        command.envs(settings.iter().copied()).env(strays::VARIABLE, &strays.mark);
+        command.envs(settings.iter().copied()).env(reaper::VARIABLE, &reaper.mark);
         command.env(LIFETIME, self.lifetime().as_secs().min(u32::MAX.into()).to_string());
         self.confine(&mut command);
         let nodes = self.nodes().min(size);
-        match self.style {
-            Style::OpenMpi => self.open_mpi_flags(&mut command, size),
-            Style::Hydra => self.hydra_flags(&mut command, size),
-            Style::Slurm => self.slurm_flags(&mut command, size, nodes),
+        match self.kind {
+            LauncherKind::OpenMpi => self.open_mpi_flags(&mut command, size),
+            LauncherKind::Hydra => self.hydra_flags(&mut command, size),
+            LauncherKind::Slurm => self.slurm_flags(&mut command, size, nodes),
         }
         command.arg(program).args(arguments.iter().map(AsRef::as_ref));
         let output = process::run(&mut command, self.session.options.timeout)?;
-        Ok(Ranks::new(self.session, output, size, nodes).started_by(spell(&command)))
+        Ok(JobResult::new(self.session, output, size, nodes).started_by(spell(&command)))
     }
 
+    /// Removes the variables that would tie the ranks to an outer job, or spread a single-node test over an allocation.
     fn confine(&self, command: &mut Command) {
-        let spread = is_spread(self.session);
+        let spread = is_multi_node(self.session);
         let hidden = OUTER_JOB.iter().chain(if spread { &[] } else { &ALLOCATION[..] });
         for name in self.session.variables.keys().filter(|name| hidden.clone().any(|start| name.starts_with(start))) {
             command.env_remove(name);
@@ -161,7 +164,7 @@ impl<'a> Job<'a> {
     fn open_mpi_flags(&self, command: &mut Command, size: usize) {
         command.args(["-np", &size.to_string(), "--oversubscribe", "--bind-to", "none"]);
         command.args(rustix::process::geteuid().is_root().then_some("--allow-run-as-root"));
-        if !is_spread(self.session) {
+        if !is_multi_node(self.session) {
             return;
         }
         command.args(["--map-by", "node"]).args(self.hosts(size).iter().flat_map(|hosts| ["--host", hosts]));
@@ -173,13 +176,13 @@ impl<'a> Job<'a> {
 
     fn hydra_flags(&self, command: &mut Command, size: usize) {
         command.args(["-n", &size.to_string()]);
-        if is_spread(self.session) {
+        if is_multi_node(self.session) {
             command.args(["-ppn", "1"]).args(self.hosts(size).iter().flat_map(|hosts| ["-hosts", hosts]));
         }
     }
 
     fn slurm_flags(&self, command: &mut Command, size: usize, nodes: usize) {
-        // An allocation's own tasks a node would override the count asked for here.
+        // The allocation's own number of tasks per node would override the count requested here.
         command.env_remove("SLURM_NTASKS_PER_NODE");
         command.args([format!("--ntasks={size}"), format!("--nodes={nodes}")]);
         command.args(["--distribution=cyclic", "--overcommit", "--kill-on-bad-exit=1", "--export=ALL"]);

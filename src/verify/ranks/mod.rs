@@ -1,17 +1,14 @@
-//! Programs that run as several ranks: starting them, and judging what they answer.
+//! Starts programs as the ranks of a job and judges their results, for the `mpi`, `nccl` and `nvshmem` probes.
 //!
 //! Each rank prints one line, `gpuenv-rank RANK SIZE HOST ok|fail|skip TEXT`, and any rank may print
-//! `gpuenv-figure NAME VALUE`. `programs/rank.h` writes the same for the compiled probes.
+//! `gpuenv-figure NAME VALUE`. `programs/rank.h` prints the same lines for the compiled probes.
 
-mod answers;
 mod launch;
-mod place;
-mod strays;
+mod reaper;
+mod results;
 pub mod transport;
+mod worker;
 
-pub use answers::Ranks;
-pub use launch::{Job, is_spread};
-pub use place::{Place, Seat, figure};
-
-const RANK: &str = "gpuenv-rank ";
-const FIGURE: &str = "gpuenv-figure ";
+pub use launch::{Job, is_multi_node};
+pub use results::JobResult;
+pub use worker::{RankEnv, RankInfo, report_metric};

@@ -1,4 +1,4 @@
-//! Which transport carried the data, from what each library logs when asked to.
+//! Finds out which transport carried a probe's data, by turning on each library's debug log and parsing it.
 
 use std::collections::BTreeSet;
 
@@ -17,8 +17,8 @@ pub const NCCL_SETTINGS: [(&str, &str); 3] =
     [("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "INIT,NET"), ("NCCL_DEBUG_FILE", "/dev/stdout")];
 pub const NVSHMEM_SETTINGS: [(&str, &str); 1] = [("NVSHMEM_DEBUG", "INFO")];
 
-/// Each distinct match of `pattern`, written as `template` with its groups filled in.
-fn seen(log: &str, pattern: &str, template: &str) -> Vec<String> {
+/// Returns each distinct match of `pattern`, expanded through `template`.
+fn distinct_matches(log: &str, pattern: &str, template: &str) -> Vec<String> {
     let Ok(pattern) = Regex::new(pattern) else { return Vec::new() };
     let written = pattern.captures_iter(log).map(|groups| {
         let mut text = String::new();
@@ -29,15 +29,15 @@ fn seen(log: &str, pattern: &str, template: &str) -> Vec<String> {
 }
 
 pub fn of_mpi(log: &str) -> Vec<String> {
-    let layers = seen(log, r"select: component (\w+) selected", "pml $1");
+    let layers = distinct_matches(log, r"select: component (\w+) selected", "pml $1");
     // Open MPI's byte transfer layers carry messages only under ob1.
     let uses_btl = layers.iter().all(|layer| layer == "pml ob1");
-    let lanes = seen(log, r"cfg\S* +(?:\S+ )*?tag\(([^)]*)\)", "$1").join(" ");
+    let lanes = distinct_matches(log, r"cfg\S* +(?:\S+ )*?tag\(([^)]*)\)", "$1").join(" ");
     let readings = [
-        if uses_btl { seen(log, r"bml: Using (\w+) btl for send", "$1") } else { Vec::new() },
-        seen(&lanes, r"(\w+)/\S+", "UCX $1"),
+        if uses_btl { distinct_matches(log, r"bml: Using (\w+) btl for send", "$1") } else { Vec::new() },
+        distinct_matches(&lanes, r"(\w+)/\S+", "UCX $1"),
         // MPICH also lists every candidate, as a bare `provider:`.
-        seen(log, r"(?m)^libfabric provider: *([\w;]+)", "libfabric $1"),
+        distinct_matches(log, r"(?m)^libfabric provider: *([\w;]+)", "libfabric $1"),
         layers,
     ];
     let mut names = readings.into_iter().find(|names| !names.is_empty()).unwrap_or_default();
@@ -46,19 +46,19 @@ pub fn of_mpi(log: &str) -> Vec<String> {
 }
 
 pub fn of_nccl(log: &str) -> Vec<String> {
-    let mut names = seen(log, r" via (P2P|SHM)/", "$1");
-    names.extend(seen(log, r" via ((?:NET|COLLNET)/[^/\n]+)/\d+(?:\(\d+\))?(/GDRDMA)?", "$1$2"));
+    let mut names = distinct_matches(log, r" via (P2P|SHM)/", "$1");
+    names.extend(distinct_matches(log, r" via ((?:NET|COLLNET)/[^/\n]+)/\d+(?:\(\d+\))?(/GDRDMA)?", "$1$2"));
     names
 }
 
-/// The transport for PEs that cannot map each other's memory. IBGDA, where it starts, takes the kernels' puts.
+/// The transport for PEs that cannot map each other's memory. If IBGDA initialised, it carries the kernels' puts.
 pub fn of_nvshmem(log: &str) -> String {
-    let names = seen(log, r"Successfully initialized the transport: (\w+)", "$1");
+    let names = distinct_matches(log, r"Successfully initialized the transport: (\w+)", "$1");
     let chosen = names.iter().find(|name| *name == "IBGDA").or(names.first());
     chosen.map_or("a network transport that it does not name", String::as_str).to_owned()
 }
 
-/// ` over tcp and vader`.
+/// Text such as ` over tcp and vader`.
 pub fn over(names: &[String]) -> String {
     if names.is_empty() {
         " over a transport that it does not name".to_owned()
@@ -67,7 +67,7 @@ pub fn over(names: &[String]) -> String {
     }
 }
 
-/// A job that falls back to TCP on a node with RDMA gives right answers, many times slower than it should.
+/// Warns if a job fell back to TCP on a node that has RDMA. Such a job is correct, but many times slower.
 pub fn warn_of_tcp(session: &Session, finding: &mut Finding, names: &[String], log: &str) {
     let is_tcp = |name: &String| ["tcp", "socket"].iter().any(|word| name.to_ascii_lowercase().contains(word));
     // UCX may keep a TCP lane beside its RDMA ones.

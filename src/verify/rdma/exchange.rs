@@ -1,45 +1,46 @@
-//! A write and a read, each checked byte for byte.
+//! The data test of the `rdma` and `gpudirect` probes: one RDMA write and one RDMA read, each checked byte for byte.
 
-use crate::verify::child::Fault;
+use crate::verify::child::ProbeError;
 use crate::verify::ffi::memory::DeviceMemory;
-use crate::verify::ffi::verbs::{Direction, HostMemory};
+use crate::verify::ffi::verbs::HostMemory;
+use crate::verify::ffi::verbs::queue::Direction;
 
-/// More than the default limit of 64 KiB of locked memory, and whole pages of GPU memory.
+/// This exceeds the default limit of 64 KiB of locked memory, and is a whole number of GPU pages.
 pub const BYTES: usize = 2 << 20;
 
 pub trait Buffer {
-    fn store(&self, data: &[u8]) -> Result<(), Fault>;
-    fn load(&self, data: &mut [u8]) -> Result<(), Fault>;
+    fn store(&self, data: &[u8]) -> Result<(), ProbeError>;
+    fn load(&self, data: &mut [u8]) -> Result<(), ProbeError>;
 }
 
 impl Buffer for HostMemory {
-    fn store(&self, data: &[u8]) -> Result<(), Fault> {
+    fn store(&self, data: &[u8]) -> Result<(), ProbeError> {
         self.write(data);
         Ok(())
     }
 
-    fn load(&self, data: &mut [u8]) -> Result<(), Fault> {
+    fn load(&self, data: &mut [u8]) -> Result<(), ProbeError> {
         self.read(data);
         Ok(())
     }
 }
 
 impl Buffer for DeviceMemory {
-    fn store(&self, data: &[u8]) -> Result<(), Fault> {
+    fn store(&self, data: &[u8]) -> Result<(), ProbeError> {
         Ok(self.write(0, data)?)
     }
 
-    fn load(&self, data: &mut [u8]) -> Result<(), Fault> {
+    fn load(&self, data: &mut [u8]) -> Result<(), ProbeError> {
         Ok(self.read(0, data)?)
     }
 }
 
-/// `transfer` moves that many bytes between the two buffers.
+/// `transfer` must move the given number of bytes between the two buffers.
 pub fn exchange(
     local: &dyn Buffer,
     remote: &dyn Buffer,
-    transfer: impl Fn(Direction, usize) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    transfer: impl Fn(Direction, usize) -> Result<(), ProbeError>,
+) -> Result<(), ProbeError> {
     for (direction, name, from, to) in
         [(Direction::Write, "write", local, remote), (Direction::Read, "read", remote, local)]
     {
@@ -56,18 +57,17 @@ pub fn exchange(
         }
         to.load(&mut arrived)?;
         if sent != arrived {
-            let wrong =
-                || (0..).zip(sent.iter().zip(&arrived)).filter(|(_, (a, b))| a != b).map(|(at, _): (usize, _)| at);
+            let wrong = || (0..BYTES).filter(|at| sent[*at] != arrived[*at]);
             let (count, first) = (wrong().count(), wrong().next().unwrap_or(0));
-            return Err(
-                format!("the RDMA {name} delivered wrong data: {count} of {BYTES} bytes, from offset {first}").into()
-            );
+            let message =
+                format!("the RDMA {name} delivered wrong data: {count} of {BYTES} bytes, from offset {first}");
+            return Err(message.into());
         }
     }
     Ok(())
 }
 
-/// No two words are equal, so a packet in the wrong place shows.
+/// No two words are equal, so a packet that lands in the wrong place is detected.
 fn pattern(direction: Direction, flipped: u64) -> Vec<u8> {
     let word =
         |at: u64| ((at ^ (direction as u64 + 1) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ flipped).to_le_bytes();
@@ -78,7 +78,7 @@ fn pattern(direction: Direction, flipped: u64) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    /// The exchange over a wire that does this to the data.
+    /// Runs the exchange over a fake wire, which may alter the data.
     fn over(wire: impl Fn(Direction, &mut Vec<u8>)) -> Result<(), String> {
         let (local, remote) = (HostMemory::new(BYTES), HostMemory::new(BYTES));
         let transfer = |direction, bytes| {
@@ -90,7 +90,7 @@ mod tests {
             }
             to.store(&data)
         };
-        exchange(&local, &remote, transfer).map_err(|fault| fault.to_string())
+        exchange(&local, &remote, transfer).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! One row for each port, and the settings that select the best of them.
+//! The table that `gpuenv rdma` prints: one row for each port, and the variables that select the best ports.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,21 +11,23 @@ use crate::host::{Facts, Problem, Topic};
 use crate::stack::document::Format;
 use crate::stack::{Component, Result};
 
+pub use PortRow as Row;
+
 #[derive(Serialize, JsonSchema)]
 pub struct Map {
     format: Format,
     kind: &'static str,
     pub host: Option<String>,
-    pub ports: Vec<Row>,
+    pub ports: Vec<PortRow>,
     /// The variables that select the recommended ports.
     pub settings: BTreeMap<&'static str, String>,
-    /// The paths that could not be read, so that ports or their details may be left out.
+    /// The paths that could not be read. If there are any, ports or their details may be missing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<Problem>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Row {
+pub struct PortRow {
     pub device: String,
     pub port: u8,
     pub netdev: Option<String>,
@@ -47,18 +49,18 @@ pub struct Row {
     pub model: Option<String>,
     pub firmware: Option<String>,
     pub usable: bool,
-    /// It is one of the usable ports of one fabric and rate that give most bandwidth.
+    /// Whether the port is in the group of usable ports, of one fabric and rate, that has the most total bandwidth.
     pub recommended: bool,
-    /// Why it is not usable.
+    /// Why the port is not usable.
     pub obstacle: Option<&'static str>,
 }
 
 impl Map {
     pub fn of(facts: &Facts) -> Result<Self> {
-        super::check_inspected(facts)?;
-        let usable: Vec<PortRef> = facts.rdma.ports().filter(|one| obstacle(facts, *one).is_none()).collect();
+        super::diagnosis::check_inspected(facts)?;
+        let usable: Vec<PortRef> = facts.rdma.ports().filter(|one| unusable_reason(facts, *one).is_none()).collect();
         let best = widest_group(&usable);
-        let ports = facts.rdma.ports().map(|port| Row::of(facts, port, best.contains(&port))).collect();
+        let ports = facts.rdma.ports().map(|port| PortRow::of(facts, port, best.contains(&port))).collect();
         let (host, unreadable) = (facts.node.hostname.clone(), unreadable(facts).cloned().collect());
         Ok(Self { format: Format, kind: "rdma", host, ports, settings: settings(&best), unreadable })
     }
@@ -74,8 +76,8 @@ fn unreadable(facts: &Facts) -> impl Iterator<Item = &Problem> {
     })
 }
 
-/// A port that is up is still of no use without the software between it and a program.
-fn obstacle(facts: &Facts, one: PortRef) -> Option<&'static str> {
+/// Why the port is not usable. An active port also needs the kernel module, libibverbs and a provider.
+fn unusable_reason(facts: &Facts, one: PortRef) -> Option<&'static str> {
     let unless = |is_unread: bool, obstacle| if is_unread { "not checked" } else { obstacle };
     let is_unread = facts.unread(&[Topic::Adapters]).is_some();
     if let Some(obstacle) = one.obstacle() {
@@ -92,7 +94,7 @@ fn obstacle(facts: &Facts, one: PortRef) -> Option<&'static str> {
     }
 }
 
-/// EFA is reached through libfabric, which reads none of these.
+/// The variables that select these ports. EFA gets none, because it is used through libfabric, which ignores them.
 fn settings(best: &[PortRef]) -> BTreeMap<&'static str, String> {
     let Some(first) = best.first().filter(|one| one.port.fabric != Fabric::Efa) else { return BTreeMap::new() };
     let list = best.iter().map(PortRef::to_string).collect::<Vec<_>>().join(",");
@@ -111,9 +113,9 @@ pub(super) fn gid_index(one: PortRef) -> Option<u32> {
     one.port.best_gid().filter(|_| one.port.fabric == Fabric::Roce).map(|gid| gid.index)
 }
 
-impl Row {
+impl PortRow {
     fn of(facts: &Facts, one: PortRef, recommended: bool) -> Self {
-        let (PortRef { device, port }, obstacle) = (one, obstacle(facts, one));
+        let (PortRef { device, port }, obstacle) = (one, unusable_reason(facts, one));
         Self {
             device: device.name.clone(),
             port: port.number,

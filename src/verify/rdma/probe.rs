@@ -1,47 +1,50 @@
-//! The parent's side of the probes `rdma` and `gpudirect`: which ports to test, and what a failure means.
+//! The parent's side of the `rdma` and `gpudirect` probes. It chooses the ports to test and diagnoses failures.
 
-use super::causes::Causes;
+use super::diagnosis::{Diagnosis, check_inspected, hiding_ports};
 use super::serve::Target;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
 use crate::stack::{Finding, FindingId, Status};
-use crate::verify::{Probe, Session, child};
+use crate::verify::{Probe, Session, spawn};
 
+/// Returns one finding for each port that passed. `gpudirect` runs only if a GPU works and `rdma` has not failed.
 pub fn run(session: &Session, probe: Probe) -> Vec<Finding> {
     let rdma = &session.facts.rdma;
-    if let Some(problem) = super::hiding_ports(session.facts).filter(|_| rdma.inspected) {
+    if let Some(problem) = hiding_ports(session.facts).filter(|_| rdma.inspected) {
         let status = if session.options.probes.contains(&probe) { Status::Fail } else { Status::Skip };
         return vec![probe.finding(status, "", format!("{probe} was not tested: {problem}")).fix(problem.advice())];
     }
-    if let Err(error) = super::check_inspected(session.facts) {
+    if let Err(error) = check_inspected(session.facts) {
         return vec![probe.finding(Status::Fail, "", error.message)];
     }
-    let (active, causes) = (rdma.active_ports(), Causes::of(session.facts, session.matrix));
+    let (active, diagnosis) = (rdma.active_ports(), Diagnosis::of(session.facts, session.matrix));
     if active.is_empty() {
-        return vec![without_active_port(session, probe, &causes)];
+        return vec![without_active_port(session, probe, &diagnosis)];
     }
     let any_open = active.iter().any(|one| one.device.is_open());
     let (mut tested, mut skipped) = (Vec::new(), Vec::new());
     for port in active {
-        match obstacle(port, probe, any_open) {
+        match skip_reason(port, probe, any_open) {
             Some(why) => skipped.push(probe.finding(Status::Skip, port.to_string(), why)),
             None => tested.push(port),
         }
     }
     let targets: Vec<Target> = tested.iter().map(|port| target(*port)).collect();
-    let ran = if targets.is_empty() { Vec::new() } else { child::run(session, probe, &targets) };
+    let ran = if targets.is_empty() { Vec::new() } else { spawn::run(session, probe, &targets) };
     let rails: Vec<String> = widest_group(&tested).iter().map(PortRef::to_string).collect();
-    let ran = ran.into_iter().map(|finding| excuse_spare_port(finding, &rails));
+    let ran = ran.into_iter().map(|finding| skip_spare_port(finding, &rails));
     let mut findings: Vec<Finding> =
-        merged(ran.chain(skipped)).into_iter().map(|one| explained(one, probe, &causes)).collect();
+        merged(ran.chain(skipped)).into_iter().map(|one| explained(one, probe, &diagnosis)).collect();
     if probe == Probe::Rdma {
-        findings.extend(notes(session, &causes, &findings));
+        findings.extend(notes(session, &diagnosis, &findings));
     }
     findings
 }
 
-/// An adapter without a cable fails the probe that was asked for by name, and no other run.
-fn without_active_port(session: &Session, probe: Probe, causes: &Causes) -> Finding {
-    let Some(cause) = causes.without_port() else { return probe.finding(Status::Skip, "", "there is no RDMA adapter") };
+/// An adapter with no active port fails the probe only if the user named that probe.
+fn without_active_port(session: &Session, probe: Probe, diagnosis: &Diagnosis) -> Finding {
+    let Some(cause) = diagnosis.without_port() else {
+        return probe.finding(Status::Skip, "", "there is no RDMA adapter");
+    };
     let status = match probe {
         _ if session.options.probes.contains(&probe) => Status::Fail,
         Probe::Rdma => cause.status.max(Status::Warn),
@@ -51,7 +54,7 @@ fn without_active_port(session: &Session, probe: Probe, causes: &Causes) -> Find
     Finding { evidence: cause.evidence.clone(), fix: cause.fix.clone(), ..probe.finding(status, "", summary) }
 }
 
-fn obstacle(one: PortRef, probe: Probe, any_open: bool) -> Option<&'static str> {
+fn skip_reason(one: PortRef, probe: Probe, any_open: bool) -> Option<&'static str> {
     match one.port.fabric {
         Fabric::Efa => Some("not tested: EFA has no reliable connections; try libfabric's fi_pingpong"),
         Fabric::Iwarp | Fabric::Other => Some("not tested: this probe connects only InfiniBand and RoCE ports"),
@@ -72,8 +75,8 @@ fn target(one: PortRef) -> Target {
     }
 }
 
-/// No job can pick an on-board port that libibverbs has no provider for.
-fn excuse_spare_port(finding: Finding, rails: &[String]) -> Finding {
+/// Skips a spare port, such as an on-board one, that has no libibverbs provider, because no job can select it.
+fn skip_spare_port(finding: Finding, rails: &[String]) -> Finding {
     match finding.cause {
         Some(FindingId::RdmaProvider) if !rails.contains(&finding.subject) => Finding {
             status: Status::Skip,
@@ -97,8 +100,8 @@ fn merged(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
     merged
 }
 
-/// Names the ports, and adds what doctor knows of the cause.
-fn explained(mut finding: Finding, probe: Probe, causes: &Causes) -> Finding {
+/// Puts the ports' names in the summary, and adds doctor's diagnosis.
+fn explained(mut finding: Finding, probe: Probe, diagnosis: &Diagnosis) -> Finding {
     if finding.status == Status::Ok || finding.subject.is_empty() {
         return finding;
     }
@@ -112,19 +115,19 @@ fn explained(mut finding: Finding, probe: Probe, causes: &Causes) -> Finding {
         None if probe == Probe::Gpudirect => &[FindingId::RdmaGpudirect, FindingId::PcieAcs, FindingId::PcieIommu],
         None => &[FindingId::RdmaGid],
     };
-    causes.add_to(finding, ids)
+    diagnosis.add_to(finding, ids)
 }
 
-/// What a pass does not cover: ports that are not active, and a limit that only a job's larger buffers would meet.
-fn notes(session: &Session, causes: &Causes, findings: &[Finding]) -> Vec<Finding> {
+/// Reports what a pass does not cover: inactive ports, and a locked-memory limit that only a real job would hit.
+fn notes(session: &Session, diagnosis: &Diagnosis, findings: &[Finding]) -> Vec<Finding> {
     let idle = session.facts.rdma.ports().filter(|one| !one.port.is_active() && !one.device.manages_nvswitch);
     let state = |one: PortRef| format!("not tested: the port is {}", one.port.state.as_deref().unwrap_or("unreadable"));
     let idle = merged(idle.map(|one| Probe::Rdma.finding(Status::Skip, one.to_string(), state(one))));
     let passed = findings.iter().all(|finding| finding.status != Status::Fail);
-    let limit = causes
+    let limit = diagnosis
         .first(&[FindingId::RdmaMemlock])
         .filter(|_| passed)
         .map(|cause| Finding { status: Status::Warn, ..cause.clone() });
-    let idle = idle.into_iter().map(|note| Finding { status: Status::Info, ..explained(note, Probe::Rdma, causes) });
+    let idle = idle.into_iter().map(|note| Finding { status: Status::Info, ..explained(note, Probe::Rdma, diagnosis) });
     idle.chain(limit).collect()
 }

@@ -1,4 +1,4 @@
-//! The child's side of the probes `rdma` and `gpudirect`.
+//! The child's side of the `rdma` and `gpudirect` probes. It opens each port and moves data through a loopback.
 
 use std::os::fd::AsFd;
 
@@ -8,10 +8,11 @@ use serde_json::json;
 use super::exchange::{BYTES, Buffer, exchange};
 use crate::stack::{Finding, FindingId, Status};
 use crate::verify::Probe;
-use crate::verify::child::{self, Fault};
+use crate::verify::child::{self, ProbeError};
 use crate::verify::ffi::cuda::{self, Cuda};
 use crate::verify::ffi::memory::DeviceMemory;
-use crate::verify::ffi::verbs::{self, Adapter, HostMemory, Loopback, Port, Region, Verbs};
+use crate::verify::ffi::verbs::queue::Loopback;
+use crate::verify::ffi::verbs::{self, Adapter, HostMemory, Port, Region, Verbs};
 
 #[derive(Serialize, Deserialize)]
 pub struct Target {
@@ -22,19 +23,19 @@ pub struct Target {
     pub gpu: Option<String>,
 }
 
-pub fn serve(probe: Probe, request: &str) -> Result<(), Fault> {
-    for target in child::request::<Vec<Target>>(request)? {
+pub fn serve(probe: Probe, targets: Vec<Target>) -> Result<(), ProbeError> {
+    for target in targets {
         let name = format!("{}:{}", target.device, target.port);
         child::step(&format!("moving data on {name}"));
-        child::report(&test(probe, &target, &name).unwrap_or_else(|fault| Finding {
-            cause: fault.downcast_ref().and_then(likely_cause),
-            ..probe.finding(Status::Fail, &name, fault.to_string())
+        child::report(&test(probe, &target, &name).unwrap_or_else(|error| Finding {
+            cause: error.downcast_ref().and_then(likely_cause),
+            ..probe.finding(Status::Fail, &name, error.to_string())
         }));
     }
     Ok(())
 }
 
-/// The finding of doctor that usually lies behind an error.
+/// The id of the doctor finding that usually explains this error.
 fn likely_cause(error: &verbs::Error) -> Option<FindingId> {
     match error {
         verbs::Error::Load(_) => Some(FindingId::RdmaLibrary),
@@ -47,7 +48,7 @@ fn likely_cause(error: &verbs::Error) -> Option<FindingId> {
     }
 }
 
-fn test(probe: Probe, target: &Target, name: &str) -> Result<Finding, Fault> {
+fn test(probe: Probe, target: &Target, name: &str) -> Result<Finding, ProbeError> {
     let adapter = Verbs::load()?.open(&target.device)?;
     let port = adapter.port(target.port, target.gid_index)?;
     if !port.is_active() {
@@ -76,32 +77,32 @@ fn test(probe: Probe, target: &Target, name: &str) -> Result<Finding, Fault> {
     Ok(Finding { details, ..probe.finding(Status::Ok, name, summary) })
 }
 
-fn to_host(adapter: &Adapter, port: &Port) -> Result<(), Fault> {
+fn to_host(adapter: &Adapter, port: &Port) -> Result<(), ProbeError> {
     let memory = HostMemory::new(BYTES);
     exchange_with(adapter, port, &memory, &adapter.register(&memory)?)
 }
 
-fn exchange_with(adapter: &Adapter, port: &Port, remote: &dyn Buffer, region: &Region) -> Result<(), Fault> {
+fn exchange_with(adapter: &Adapter, port: &Port, remote: &dyn Buffer, region: &Region) -> Result<(), ProbeError> {
     let local = HostMemory::new(BYTES);
     let local_region = adapter.register(&local)?;
     let loopback = Loopback::connect(adapter, port)?;
     exchange(&local, remote, |direction, bytes| Ok(loopback.transfer(direction, &local_region, region, bytes)?))
 }
 
-/// Says which GPU was reached, and how.
-fn to_gpu(adapter: &Adapter, port: &Port, slot: Option<&str>) -> Result<String, Fault> {
+/// Runs the exchange in GPU memory. The result says which GPU was used and how its memory was registered.
+fn to_gpu(adapter: &Adapter, port: &Port, slot: Option<&str>) -> Result<String, ProbeError> {
     let gpus = Cuda::load()?.devices()?;
     let nearest = gpus.iter().find(|gpu| gpu.slot().is_ok_and(|own| Some(own.as_str()) == slot));
     let gpu = *nearest.or(gpus.first()).ok_or("CUDA shows no GPU")?;
     let memory = DeviceMemory::new(gpu.context()?, BYTES)?;
     memory.synchronize_copies()?;
-    let by_dma_buf = || -> Result<Region, Fault> {
+    let by_dma_buf = || -> Result<Region, ProbeError> {
         if !gpu.attribute(cuda::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED).is_ok_and(|supported| supported != 0) {
             return Err("the GPU and its driver do not offer it".into());
         }
         Ok(adapter.register_gpu(&memory, Some(memory.dma_buf()?.as_fd()))?)
     };
-    let (way, region) = match adapter.register_gpu(&memory, None) {
+    let (method, region) = match adapter.register_gpu(&memory, None) {
         Ok(region) => ("peer memory", region),
         Err(first) => {
             let neither = |second| format!("GPU memory can't be registered. Peer memory: {first}. DMA-BUF: {second}");
@@ -109,5 +110,5 @@ fn to_gpu(adapter: &Adapter, port: &Port, slot: Option<&str>) -> Result<String, 
         }
     };
     exchange_with(adapter, port, &memory, &region)?;
-    Ok(format!("in the memory of GPU {}, by {way}", gpu.index))
+    Ok(format!("in the memory of GPU {}, by {method}", gpu.index))
 }

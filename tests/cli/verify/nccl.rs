@@ -81,7 +81,7 @@ fn a_hung_rank_in_a_session_of_its_own_is_ended() {
 
 #[test]
 fn ranks_that_stay_on_one_node_fail() {
-    fails_once(Rig::with_gpus(1).json("nccl --hosts a,b"), "verify.gpu", "was to cross 2 nodes");
+    fails_once(Rig::with_gpus(1).json("nccl --hosts a,b"), "verify.gpu", "needed 2 nodes");
 }
 
 fn benchmark(gpus: usize, table: &str) -> Ran {

@@ -40,7 +40,7 @@ constants! {
 #[cfg(test)]
 pub type Layout = (&'static str, usize, &'static [(&'static str, usize)]);
 
-/// Fields whose names start with `_` stand for members that are not used.
+/// Declares C structures. A field whose name starts with `_` is padding for members that gpuenv does not use.
 macro_rules! structures {
     ($($(#[$doc:meta])* $name:ident = $c:literal { $($field:ident: $type:ty,)+ })+) => {
         $(

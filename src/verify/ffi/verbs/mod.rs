@@ -1,7 +1,7 @@
-//! libibverbs: devices, ports and registered memory.
+//! Bindings to libibverbs, with safe wrappers for devices, ports and registered memory.
 
 mod abi;
-mod queue;
+pub mod queue;
 
 use std::ffi::{c_char, c_int, c_void};
 use std::io;
@@ -14,7 +14,6 @@ use libloading::Library;
 use super::memory::DeviceMemory;
 use super::{open, text_at};
 use abi::Handle;
-pub use queue::{Direction, Loopback};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -43,12 +42,12 @@ macro_rules! call {
 }
 use call;
 
-/// The result of a function that returns null and sets `errno` when it fails.
+/// Checks the result of a function that returns null and sets `errno` when it fails.
 fn pointer<T>((function, pointer): (&'static str, *mut T)) -> Result<NonNull<T>> {
     NonNull::new(pointer).ok_or_else(|| Error::Call { function, cause: io::Error::last_os_error() })
 }
 
-/// The result of one that returns an error number, or -1 with `errno`.
+/// Checks the result of a function that returns an error number, or returns -1 and sets `errno`.
 fn status((function, code): (&'static str, c_int)) -> Result<()> {
     match code {
         0 => Ok(()),
@@ -89,7 +88,7 @@ impl Verbs {
     }
 }
 
-/// An object of the library, with the function that releases it.
+/// An object that libibverbs allocated, with the name of the function that frees it.
 struct Owned<T> {
     verbs: Verbs,
     object: NonNull<T>,
@@ -113,7 +112,7 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// An open device with a protection domain. Fields are released in their order.
+/// An open device with a protection domain. The field order matters: the domain must be dropped before the context.
 pub struct Adapter {
     verbs: Verbs,
     domain: Owned<c_void>,
@@ -175,7 +174,7 @@ impl Adapter {
         self.register_address(memory.start.as_ptr() as u64, memory.bytes)
     }
 
-    /// Registers GPU memory through a peer-memory module or, given its file, through DMA-BUF.
+    /// Registers GPU memory through DMA-BUF if a descriptor is given, or else through the peer-memory module.
     pub fn register_gpu<'a>(&'a self, memory: &'a DeviceMemory, dma_buf: Option<BorrowedFd>) -> Result<Region<'a>> {
         let (address, bytes) = (memory.address(), memory.bytes());
         let Some(file) = dma_buf else { return self.register_address(address, bytes) };
@@ -195,7 +194,7 @@ impl Adapter {
     }
 }
 
-/// Memory that an adapter may write to, so it is only ever copied from and to, never borrowed.
+/// Host memory that an adapter may write to at any time, so it is accessed by copying and never by reference.
 pub struct HostMemory {
     start: NonNull<u8>,
     bytes: usize,

@@ -1,4 +1,4 @@
-//! Two reliable queue pairs on one port, connected to each other.
+//! Connects two reliable queue pairs on one port to each other, so that one node can test RDMA without a peer.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
@@ -10,7 +10,7 @@ use super::{ACCESS, Adapter, Error, Owned, Port, Region, Result, call, pointer, 
 /// Each try lasts 4.096 µs × 2^16, so an adapter gives up on its own within about two seconds.
 const ACK_TIMEOUT: u8 = 16;
 const RETRIES: u8 = 7;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -18,7 +18,7 @@ pub enum Direction {
     Read,
 }
 
-/// Fields are released in their order.
+/// The field order matters: the queue pairs must be dropped before their completion queue.
 pub struct Loopback<'a> {
     pairs: [Owned<abi::QueuePair>; 2],
     completions: Owned<c_void>,
@@ -46,7 +46,7 @@ impl<'a> Loopback<'a> {
         Ok(Self { pairs, completions, adapter })
     }
 
-    /// Moves the first `bytes` of one region into the other, and waits until that is done.
+    /// Transfers the first `bytes` between the two regions, and waits for the completion.
     pub fn transfer(&self, direction: Direction, local: &Region, remote: &Region, bytes: usize) -> Result<()> {
         // SAFETY: the context and both regions are live.
         let (ops, lkey, rkey) =
@@ -73,8 +73,8 @@ impl<'a> Loopback<'a> {
         loop {
             // SAFETY: the queue is live, and there is room for the one completion that is asked for.
             match unsafe { poll(self.completions.get(), 1, &mut completion) } {
-                0 if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_micros(100)),
-                0 => return Err(Error::Transfer(format!("no completion came within {} s", PATIENCE.as_secs()))),
+                0 if started.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_micros(100)),
+                0 => return Err(Error::Transfer(format!("no completion came within {} s", TIMEOUT.as_secs()))),
                 1 if completion.status == abi::IBV_WC_SUCCESS => return Ok(()),
                 1 => return Err(Error::Transfer(self.describe(completion)?)),
                 _ => return Err(Error::Transfer("ibv_poll_cq failed".into())),
@@ -105,7 +105,7 @@ fn create(adapter: &Adapter, completions: &Owned<c_void>) -> Result<Owned<abi::Q
     Ok(adapter.verbs.own(pointer(pair)?, "ibv_destroy_qp"))
 }
 
-/// The steps to INIT, to ready-to-receive and to ready-to-send, each with the members that it sets.
+/// The transitions to INIT, ready-to-receive and ready-to-send, each with the mask of the attributes that it sets.
 fn transitions(port: &Port, peer: u32) -> [(Attributes, c_int); 3] {
     let attributes = Attributes {
         port_num: port.number,
@@ -130,7 +130,7 @@ fn transitions(port: &Port, peer: u32) -> [(Attributes, c_int); 3] {
         .map(|(qp_state, mask)| (Attributes { qp_state, ..attributes }, mask | abi::IBV_QP_STATE))
 }
 
-/// InfiniBand is addressed by LID; RoCE, and a virtual function that asks for it, by GID.
+/// The port's own address: a LID on InfiniBand, and a GID on RoCE or on a virtual function that requires one.
 fn own_address(port: &Port) -> abi::Address {
     let global = port.is_ethernet() || c_int::from(port.attributes.flags) & abi::IBV_QPF_GRH_REQUIRED != 0;
     let gid = port.gid.to_bits();

@@ -1,10 +1,10 @@
-//! The host that `--to` names.
+//! Validates and resolves the host that `--to` names.
 
 use std::net::{IpAddr, ToSocketAddrs};
 
 use crate::stack::{Error, ErrorCode, Result};
 
-/// The host without ssh's `user@`, unless it is an address of the fabric.
+/// Strips ssh's `user@` from the host. A LID, GID or GUID is refused, because perftest cannot connect to one.
 pub fn host_of(typed: &str) -> Result<&str> {
     let host = typed.rsplit('@').next().unwrap_or(typed).trim_matches(['[', ']']);
     if let Some(kind) = fabric_address(host) {
@@ -37,7 +37,7 @@ fn fabric_address(host: &str) -> Option<&'static str> {
     }
 }
 
-/// perftest listens on IPv4 unless it is told otherwise, so that comes first.
+/// Prefers an IPv4 address, because perftest listens on IPv4 by default.
 pub fn resolve(host: &str) -> Result<IpAddr> {
     let addresses = (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip().to_canonical());
     addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
@@ -65,6 +65,7 @@ mod tests {
     #[test]
     fn a_host_is_never_an_option() {
         assert_eq!(host_of("me@node2").unwrap(), "node2");
-        assert!(host_of("-oProxyCommand=x@node2").is_err() && host_of("me@").is_err());
+        assert!(host_of("-oProxyCommand=x@node2").is_err());
+        assert!(host_of("me@").is_err());
     }
 }

@@ -1,5 +1,7 @@
-//! perftest times the processor's clock for each row that it prints. Where a busy processor spoils that
-//! (`src/get_clock.c`), it still exits 0, with zero or infinity for figures. That says nothing about the link.
+//! Handles perftest's failure to calibrate its clock.
+//!
+//! perftest measures the processor's frequency for each row that it prints (`src/get_clock.c`). On a busy processor
+//! that can fail, and perftest then prints zero or infinity and still exits 0. This says nothing about the link.
 
 use std::io;
 
@@ -8,16 +10,17 @@ use super::table::{self, Row};
 use crate::process::Output;
 use crate::stack::{Finding, Status};
 
-const COMPLAINT: &str = "Correlation coefficient r^2";
+const CALIBRATION_ERROR: &str = "Correlation coefficient r^2";
 const TRIES: usize = 3;
 
-fn was_disturbed(output: &Output) -> bool {
-    printed(output, COMPLAINT)
+fn calibration_failed(output: &Output) -> bool {
+    printed(output, CALIBRATION_ERROR)
 }
 
-/// Runs both ends again while the clock alone keeps the client, which comes last, from measuring.
+/// Retries both ends while a calibration failure is the only reason that the client, the last output, has no result.
 pub(super) fn until_timed(mut run: impl FnMut() -> io::Result<Vec<Output>>) -> io::Result<Vec<Output>> {
-    let is_untimed = |client: &Output| was_disturbed(client) && !table::parse(&client.stdout).iter().any(Row::is_timed);
+    let is_untimed =
+        |client: &Output| calibration_failed(client) && !table::parse(&client.stdout).iter().any(Row::is_timed);
     for _ in 1..TRIES {
         let outputs = run()?;
         if !(outputs.iter().all(|output| output.end.success()) && outputs.last().is_some_and(is_untimed)) {
@@ -27,15 +30,15 @@ pub(super) fn until_timed(mut run: impl FnMut() -> io::Result<Vec<Output>>) -> i
     run()
 }
 
-/// Adds what a disturbed clock did to the result.
-pub(super) fn qualify(result: Finding, client: &Output) -> Finding {
+/// Notes a calibration failure in the result, without changing its status.
+pub(super) fn annotate(result: Finding, client: &Output) -> Finding {
     match result.status {
-        Status::Fail if was_disturbed(client) => Finding {
+        Status::Fail if calibration_failed(client) => Finding {
             summary: "perftest could not time the processor's clock, so it measured nothing".into(),
             ..result
         }
         .fix("run it again when the node is less busy; this is no sign of a fault in the link"),
-        Status::Ok if was_disturbed(client) => {
+        Status::Ok if calibration_failed(client) => {
             result.evidence("a size that is missing or at zero was not measured: perftest could not time the clock")
         }
         _ => result,
@@ -78,13 +81,15 @@ mod tests {
     #[test]
     fn the_clock_is_named_and_no_failure_becomes_a_pass() {
         let judged = |status, stderr| {
-            qualify(
+            annotate(
                 Finding::new(status, crate::stack::FindingId::PerftestResult, "", "as it was"),
                 &client(0, "", stderr),
             )
         };
         let failed = judged(Status::Fail, DISTURBED);
-        assert!(failed.status == Status::Fail && failed.summary.contains("clock") && !failed.fix.is_empty());
+        assert_eq!(failed.status, Status::Fail);
+        assert!(failed.summary.contains("clock"));
+        assert!(!failed.fix.is_empty());
         assert!(judged(Status::Ok, DISTURBED).evidence[0].contains("was not measured"));
         assert_eq!(judged(Status::Fail, "").summary, "as it was");
     }

@@ -1,4 +1,4 @@
-//! The arguments that put perftest's buffer on a GPU.
+//! Composes the arguments that make perftest use GPU memory, for `--gpu`.
 
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
@@ -7,27 +7,27 @@ use crate::stack::{Error, ErrorCode, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gpu {
     Nearest,
-    /// As nvidia-smi counts.
+    /// The GPU's index as nvidia-smi numbers it.
     Index(usize),
 }
 
 impl Gpu {
-    /// `help` is that of the perftest on `host`, and `place` that host's facts and port, where they are known.
-    pub(super) fn arguments(self, help: &str, host: &str, place: Option<(&Facts, PortRef)>) -> Result<Vec<String>> {
+    /// `help` is the `--help` text of perftest on `host`. `location` holds that host's facts and port, if they are known.
+    pub(super) fn arguments(self, help: &str, host: &str, location: Option<(&Facts, PortRef)>) -> Result<Vec<String>> {
         if !help.contains("--use_cuda") {
             let error = Error::new(ErrorCode::PerftestNoCuda, format!("the perftest on {host} was built without CUDA"));
             return Err(error.hint("build one that has it: `gpuenv install --cuda latest --perftest latest`"));
         }
         let index = match self {
             Self::Index(index) => index,
-            Self::Nearest => place.and_then(|(_, port)| port.device.nearest_gpu.as_ref()).map_or(0, |gpu| gpu.index),
+            Self::Nearest => location.and_then(|(_, port)| port.device.nearest_gpu.as_ref()).map_or(0, |gpu| gpu.index),
         };
-        // CUDA may count GPUs in another order, so the address is the surer name.
-        let slot = place.map(|(facts, _)| slot(facts, index, host)).transpose()?.flatten();
+        // Prefer the PCI address, because CUDA may number the GPUs in another order.
+        let slot = location.map(|(facts, _)| slot(facts, index, host)).transpose()?.flatten();
         let by_slot =
             slot.filter(|_| help.contains("--use_cuda_bus_id")).map(|slot| format!("--use_cuda_bus_id={slot}"));
         let mut arguments = vec![by_slot.unwrap_or_else(|| format!("--use_cuda={index}"))];
-        let without_peer_memory = place.is_some_and(|(facts, _)| facts.rdma.peer_memory(&facts.node).is_none());
+        let without_peer_memory = location.is_some_and(|(facts, _)| facts.rdma.peer_memory(&facts.node).is_none());
         if without_peer_memory && help.contains("--use_cuda_dmabuf") {
             arguments.push("--use_cuda_dmabuf".into());
         }
@@ -56,8 +56,8 @@ mod tests {
         let device = json!({ "nearest_gpu": nearest, "ports": [{ "number": 1, "fabric": "roce" }] });
         facts.node = serde_json::from_value(node).unwrap();
         facts.rdma.devices.push(serde_json::from_value(device).unwrap());
-        let place = facts.rdma.ports().next().map(|port| (&facts, port));
-        gpu.arguments(help, "here", place).map(|arguments| arguments.join(" ")).map_err(|error| error.code)
+        let location = facts.rdma.ports().next().map(|port| (&facts, port));
+        gpu.arguments(help, "here", location).map(|arguments| arguments.join(" ")).map_err(|error| error.code)
     }
 
     #[test]

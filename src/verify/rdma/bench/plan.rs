@@ -1,112 +1,122 @@
-//! Decides what each end runs.
+//! Plans a benchmark: which port each end uses, where the two meet, and perftest's arguments on each.
 
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::path::Path;
 
-use super::end::{self, End};
-use super::side::Side;
-use super::{Here, Request, Role, Stop, Stopped, address};
+use super::address;
+use super::endpoint::{self, Endpoint};
+use super::error::{BenchError, BenchResult};
+use super::host::PerftestHost;
+use super::options::{BenchOptions, LocalHost, Role};
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
 use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
-use crate::verify::rdma::causes::Causes;
+use crate::verify::rdma::diagnosis::Diagnosis;
 
 const DEFAULT_PORT: u16 = 18515;
 
-/// One end, ready to start.
-pub(super) struct Part<'a> {
-    pub side: Side<'a>,
-    pub end: End,
+/// The perftest command of the client or the server, ready to start.
+pub(super) struct Invocation<'a> {
+    pub host: PerftestHost<'a>,
+    pub end: Endpoint,
     pub arguments: Vec<String>,
 }
 
 pub(super) struct Plan<'a> {
-    pub server: Option<Part<'a>>,
-    pub client: Option<Part<'a>>,
-    /// Where the client looks for the server.
-    pub meeting: Option<String>,
-    /// What the far host's gpuenv sees.
-    pub far: Option<Facts>,
+    pub server: Option<Invocation<'a>>,
+    pub client: Option<Invocation<'a>>,
+    /// The address and port at which the client connects to the server.
+    pub server_address: Option<String>,
+    /// The snapshot that gpuenv took on the remote host, if it is installed there.
+    pub remote: Option<Facts>,
 }
 
 pub(super) struct Planner<'a> {
-    request: &'a Request,
-    here: &'a Here<'a>,
-    causes: &'a Causes<'a>,
-    /// The address of the host that `--to` names. ssh may know a name that the resolver does not.
+    options: &'a BenchOptions,
+    local: &'a LocalHost<'a>,
+    diagnosis: &'a Diagnosis<'a>,
+    /// The address of the `--to` host. An error is kept for later, because ssh may know a name that DNS does not.
     target: Option<Result<IpAddr, Error>>,
     own: PortRef<'a>,
 }
 
 impl<'a> Planner<'a> {
     /// Checks the request, and picks this host's port.
-    pub fn new(request: &'a Request, here: &'a Here, causes: &'a Causes) -> Stopped<Self> {
-        let target = match &request.role {
+    pub fn new(options: &'a BenchOptions, local: &'a LocalHost, diagnosis: &'a Diagnosis) -> BenchResult<Self> {
+        let target = match &options.role {
             Role::Client { host, ssh: true } => Some(address::resolve(address::host_of(host)?)),
             Role::Client { host, ssh: false } => Some(Ok(address::resolve(address::host_of(host)?)?)),
             _ => None,
         };
-        let (address, best) = (target.clone().and_then(Result::ok), here.facts.rdma.recommended_ports());
-        let rank = |one: PortRef| (end::distance(here.facts, one, address) != 1, !best.contains(&one));
-        let own = end::choose(here.facts, causes, request.device.as_deref(), rank)?;
-        Ok(Self { request, here, causes, target, own })
+        let (address, best) = (target.clone().and_then(Result::ok), local.facts.rdma.recommended_ports());
+        let rank = |one: PortRef| (endpoint::distance(local.facts, one, address) != 1, !best.contains(&one));
+        let own = endpoint::choose(local.facts, diagnosis, options.device.as_deref(), rank)?;
+        Ok(Self { options, local, diagnosis, target, own })
     }
 
-    pub fn plan(&self, program: &'a Path) -> Stopped<Plan<'a>> {
-        let side = Side { variables: self.here.variables, program, ssh: None };
-        let (own, port) = (self.local(side, self.own)?, self.request.port.unwrap_or(DEFAULT_PORT));
-        match &self.request.role {
+    pub fn plan(&self, program: &'a Path) -> BenchResult<Plan<'a>> {
+        let host = PerftestHost { variables: self.local.variables, program, ssh: None };
+        let (own, port) = (self.local_invocation(host, self.own)?, self.options.port.unwrap_or(DEFAULT_PORT));
+        match &self.options.role {
             Role::Server => {
                 let server = Some(with_port(own, port));
-                Ok(Plan { server, client: None, meeting: None, far: None })
+                Ok(Plan { server, client: None, server_address: None, remote: None })
             }
             Role::Client { ssh: false, .. } => Ok(meet(None, own, self.target()?, port)),
-            Role::Client { host, ssh: true } => self.through_ssh(Side { ssh: Some(host), ..side }, own, port),
-            Role::Loopback => self.loopback(side, own),
+            Role::Client { host: to, ssh: true } => self.through_ssh(PerftestHost { ssh: Some(to), ..host }, own, port),
+            Role::Loopback => self.loopback(host, own),
         }
     }
 
-    fn target(&self) -> Stopped<IpAddr> {
+    fn target(&self) -> BenchResult<IpAddr> {
         Ok(self.target.clone().unwrap_or(Ok(Ipv4Addr::LOCALHOST.into()))?)
     }
 
-    /// A second port like the first, or the same one where there is no other.
-    fn loopback(&self, side: Side<'a>, client: Part<'a>) -> Stopped<Plan<'a>> {
-        let (facts, own) = (self.here.facts, self.own);
+    /// Puts the server on a second port of the same fabric, or on the client's port if there is no other.
+    fn loopback(&self, host: PerftestHost<'a>, client: Invocation<'a>) -> BenchResult<Plan<'a>> {
+        let (facts, own) = (self.local.facts, self.own);
         let rank = |one: PortRef| {
-            (one.port.fabric != own.port.fabric, one == own, end::distance(facts, one, client.end.address))
+            (one.port.fabric != own.port.fabric, one == own, endpoint::distance(facts, one, client.end.address))
         };
-        let server = self.local(side, end::choose(facts, self.causes, self.request.peer_device.as_deref(), rank)?)?;
-        let address = if self.request.test.rdma_cm { rdma_address(&server.end)? } else { self.target()? };
-        // A fixed port could lead the client to somebody else's server.
+        let server = self.local_invocation(
+            host,
+            endpoint::choose(facts, self.diagnosis, self.options.peer_device.as_deref(), rank)?,
+        )?;
+        let address = if self.options.test.rdma_cm { rdma_address(&server.end)? } else { self.target()? };
+        // A fixed TCP port could connect the client to another user's server.
         let free = || Ok::<_, Error>(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port());
-        Ok(meet(Some(server), client, address, self.request.port.map_or_else(free, Ok)?))
+        Ok(meet(Some(server), client, address, self.options.port.map_or_else(free, Ok)?))
     }
 
-    fn through_ssh(&self, side: Side<'a>, client: Part<'a>, port: u16) -> Stopped<Plan<'a>> {
-        let far = side.facts()?;
-        let mut server = match &far {
-            Some(facts) => self.far_part(side, facts, &client.end).map_err(|stop| on_host(stop, side.ssh))?,
+    fn through_ssh(&self, host: PerftestHost<'a>, client: Invocation<'a>, port: u16) -> BenchResult<Plan<'a>> {
+        let remote = host.facts()?;
+        let mut server = match &remote {
+            Some(facts) => self.remote_invocation(host, facts, &client.end).map_err(|stop| on_host(stop, host.ssh))?,
             None => {
-                let end = End::named(&self.request.peer_device.clone().unwrap_or_else(|| self.own.to_string()));
-                self.part(side, End { gid_index: self.request.gid_index, ..end }, None)?
+                let end = Endpoint::named(&self.options.peer_device.clone().unwrap_or_else(|| self.own.to_string()));
+                self.invocation(host, Endpoint { gid_index: self.options.gid_index, ..end }, None)?
             }
         };
-        server.end.host = side.ssh.map(str::to_owned);
+        server.end.host = host.ssh.map(str::to_owned);
         let address = match (self.target(), server.end.address) {
-            (Ok(address), _) if !self.request.test.rdma_cm => address,
+            (Ok(address), _) if !self.options.test.rdma_cm => address,
             (_, Some(address)) => address,
             (address, None) => address?,
         };
-        Ok(Plan { far, ..meet(Some(server), client, address, port) })
+        Ok(Plan { remote, ..meet(Some(server), client, address, port) })
     }
 
-    /// The port that has the address asked for, or else one on the client's rail or of its name.
-    fn far_part(&self, side: Side<'a>, facts: &Facts, client: &End) -> Stopped<Part<'a>> {
+    /// Chooses the remote port: the one with the requested address, or else one with the client's name or on its rail.
+    fn remote_invocation(
+        &self,
+        host: PerftestHost<'a>,
+        facts: &Facts,
+        client: &Endpoint,
+    ) -> BenchResult<Invocation<'a>> {
         let (target, best) = (self.target().ok(), facts.rdma.recommended_ports());
         let rank = |one: PortRef| {
             let (asked, rail) =
-                (end::distance(facts, one, target) == 0, end::distance(facts, one, client.address) == 1);
+                (endpoint::distance(facts, one, target) == 0, endpoint::distance(facts, one, client.address) == 1);
             (
                 one.port.fabric != self.own.port.fabric,
                 !asked,
@@ -115,59 +125,73 @@ impl<'a> Planner<'a> {
                 !best.contains(&one),
             )
         };
-        let port = end::choose(facts, &Causes::of(facts, self.here.matrix), self.request.peer_device.as_deref(), rank)?;
-        self.part(side, End::at(facts, port, self.request.gid_index), Some((facts, port)))
+        let port = endpoint::choose(
+            facts,
+            &Diagnosis::of(facts, self.local.matrix),
+            self.options.peer_device.as_deref(),
+            rank,
+        )?;
+        self.invocation(host, Endpoint::at(facts, port, self.options.gid_index), Some((facts, port)))
     }
 
-    fn local(&self, side: Side<'a>, port: PortRef) -> Stopped<Part<'a>> {
-        if let Some(index) = self.request.gid_index {
-            end::check_gid(port, index)?;
+    fn local_invocation(&self, host: PerftestHost<'a>, port: PortRef) -> BenchResult<Invocation<'a>> {
+        if let Some(index) = self.options.gid_index {
+            endpoint::check_gid(port, index)?;
         }
-        self.part(side, End::at(self.here.facts, port, self.request.gid_index), Some((self.here.facts, port)))
+        self.invocation(
+            host,
+            Endpoint::at(self.local.facts, port, self.options.gid_index),
+            Some((self.local.facts, port)),
+        )
     }
 
-    fn part(&self, side: Side<'a>, end: End, place: Option<(&Facts, PortRef)>) -> Stopped<Part<'a>> {
-        let (test, perftest) = (&self.request.test, side.version()?);
+    fn invocation(
+        &self,
+        host: PerftestHost<'a>,
+        end: Endpoint,
+        location: Option<(&Facts, PortRef)>,
+    ) -> BenchResult<Invocation<'a>> {
+        let (test, perftest) = (&self.options.test, host.version()?);
         let on_gpu =
-            test.gpu.map(|gpu| gpu.arguments(&side.help()?, side.host(), place)).transpose()?.unwrap_or_default();
+            test.gpu.map(|gpu| gpu.arguments(&host.help()?, host.name(), location)).transpose()?.unwrap_or_default();
         let arguments = [end.arguments(test.rdma_cm), test.arguments(), on_gpu].concat();
-        Ok(Part { side, end: End { perftest, ..end }, arguments })
+        Ok(Invocation { host, end: Endpoint { perftest, ..end }, arguments })
     }
 }
 
-fn meet<'a>(server: Option<Part<'a>>, client: Part<'a>, address: IpAddr, port: u16) -> Plan<'a> {
-    let prepare = |part| {
-        let mut part = with_port(part, port);
-        part.arguments.extend(address.is_ipv6().then(|| "--ipv6-addr".into()));
-        part
+fn meet<'a>(server: Option<Invocation<'a>>, client: Invocation<'a>, address: IpAddr, port: u16) -> Plan<'a> {
+    let prepare = |invocation| {
+        let mut invocation = with_port(invocation, port);
+        invocation.arguments.extend(address.is_ipv6().then(|| "--ipv6-addr".into()));
+        invocation
     };
     let mut client = prepare(client);
     client.arguments.push(address.to_string());
     Plan {
         server: server.map(prepare),
         client: Some(client),
-        meeting: Some(format!("{address} port {port}")),
-        far: None,
+        server_address: Some(format!("{address} port {port}")),
+        remote: None,
     }
 }
 
-fn with_port(mut part: Part, port: u16) -> Part {
-    part.arguments.extend((port != DEFAULT_PORT).then(|| ["-p".into(), port.to_string()]).into_iter().flatten());
-    part
+fn with_port(mut invocation: Invocation, port: u16) -> Invocation {
+    invocation.arguments.extend((port != DEFAULT_PORT).then(|| ["-p".into(), port.to_string()]).into_iter().flatten());
+    invocation
 }
 
-fn rdma_address(end: &End) -> Stopped<IpAddr> {
+fn rdma_address(end: &Endpoint) -> BenchResult<IpAddr> {
     let summary = format!("rdma_cm connects by IP address, and {} has none", end.name());
     let finding = Finding::new(Status::Fail, FindingId::PerftestAddress, end.name(), summary);
     Ok(end.address.ok_or_else(|| finding.fix("give its network interface an address, or leave out --rdma-cm"))?)
 }
 
-fn on_host(stop: Stop, host: Option<&str>) -> Stop {
-    let placed = |text: &str| format!("on {}: {text}", host.unwrap_or_default());
+fn on_host(stop: BenchError, host: Option<&str>) -> BenchError {
+    let title_and_prefix = |text: &str| format!("on {}: {text}", host.unwrap_or_default());
     match stop {
-        Stop::Failed(finding) => Finding { summary: placed(&finding.summary), ..*finding }.into(),
-        Stop::Error(error) if error.code == ErrorCode::UnknownDevice => {
-            Error { message: placed(&error.message), ..error }.into()
+        BenchError::Failed(finding) => Finding { summary: title_and_prefix(&finding.summary), ..*finding }.into(),
+        BenchError::Error(error) if error.code == ErrorCode::UnknownDevice => {
+            Error { message: title_and_prefix(&error.message), ..error }.into()
         }
         other => other,
     }

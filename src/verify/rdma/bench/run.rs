@@ -1,51 +1,107 @@
-//! Carries out a plan and judges what came of it.
+//! Runs a benchmark's plan, and turns the output into the report that `gpuenv rdma bench` prints.
 
 use std::io;
 use std::time::Duration;
 
-use super::failure::{self, Ran};
-use super::plan::{Part, Plan, Planner};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::error::{BenchError, BenchResult};
+use super::failure::{self, EndpointRun};
+use super::options::{BenchOptions, LocalHost};
+use super::plan::{Invocation, Plan, Planner};
 use super::table::{self, BANDWIDTH, LATENCY, Row};
-use super::{Bench, End, Here, Request, Stopped, clock, pair, side};
+use super::{Endpoint, Measure, Operation, clock, host, pair};
 use crate::process::{self, Output};
-use crate::stack::{Error, Finding, FindingId, Status};
-use crate::verify::rdma::causes::Causes;
+use crate::stack::document::Format;
+use crate::stack::{Error, Finding, FindingId, Report, Result, Status};
+use crate::verify::rdma::diagnosis::{Diagnosis, check_inspected};
 
 const RESULT: FindingId = FindingId::PerftestResult;
 
-pub(super) fn measure(request: &Request, here: &Here, bench: &mut Bench) -> Stopped<()> {
-    let causes = Causes::of(here.facts, here.matrix);
-    let planner = Planner::new(request, here, &causes)?;
-    let program = side::find_program(&request.test, here.facts, here.variables)?;
-    let plan = planner.plan(&program)?;
-    let parts: Vec<&Part> = plan.server.iter().chain(&plan.client).collect();
-    [bench.server, bench.client] = [&plan.server, &plan.client].map(|part| part.as_ref().map(|part| part.end.clone()));
-    bench.line_rate_gbit_s = parts.iter().filter_map(|part| part.end.line_rate_gbit_s).reduce(f64::min);
-    bench.commands = parts.iter().map(|part| part.side.spell(&part.arguments)).collect();
-    bench.commands.iter().for_each(|command| (here.announce)(command));
+#[derive(Serialize, JsonSchema)]
+pub struct Bench {
+    format: Format,
+    kind: &'static str,
+    gpuenv: &'static str,
+    pub status: Status,
+    pub host: Option<String>,
+    pub operation: Operation,
+    pub measure: Measure,
+    pub gpu_memory: bool,
+    pub client: Option<Endpoint>,
+    pub server: Option<Endpoint>,
+    /// The rate of the slower port, among those whose rate is known.
+    pub line_rate_gbit_s: Option<f64>,
+    pub commands: Vec<String>,
+    /// One row for each message size. A server does not always receive them.
+    pub results: Vec<Row>,
+    pub findings: Vec<Finding>,
+}
 
-    let deadline = request.timeout.saturating_add(Duration::from_secs(request.test.seconds.unwrap_or(0).into()));
+pub fn run(options: &BenchOptions, local: &LocalHost) -> Result<Bench> {
+    options.test.check()?;
+    check_inspected(local.facts)?;
+    let mut bench = Bench {
+        format: Format,
+        kind: "rdma-bench",
+        gpuenv: env!("CARGO_PKG_VERSION"),
+        status: Status::Skip,
+        host: local.facts.node.hostname.clone(),
+        operation: options.test.operation,
+        measure: options.test.measure,
+        gpu_memory: options.test.gpu.is_some(),
+        client: None,
+        server: None,
+        line_rate_gbit_s: None,
+        commands: Vec::new(),
+        results: Vec::new(),
+        findings: Vec::new(),
+    };
+    match measure(options, local, &mut bench) {
+        Ok(()) => {}
+        Err(BenchError::Failed(finding)) => bench.findings.push(*finding),
+        Err(BenchError::Error(error)) => return Err(error),
+    }
+    Ok(Bench { status: Report::status_of(&bench.findings), ..bench })
+}
+
+fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> BenchResult<()> {
+    let diagnosis = Diagnosis::of(local.facts, local.matrix);
+    let planner = Planner::new(options, local, &diagnosis)?;
+    let program = host::find_program(&options.test, local.facts, local.variables)?;
+    let plan = planner.plan(&program)?;
+    let invocations: Vec<&Invocation> = plan.server.iter().chain(&plan.client).collect();
+    [bench.server, bench.client] =
+        [&plan.server, &plan.client].map(|invocation| invocation.as_ref().map(|invocation| invocation.end.clone()));
+    bench.line_rate_gbit_s =
+        invocations.iter().filter_map(|invocation| invocation.end.line_rate_gbit_s).reduce(f64::min);
+    bench.commands = invocations.iter().map(|invocation| invocation.host.spell(&invocation.arguments)).collect();
+    bench.commands.iter().for_each(|command| (local.announce)(command));
+
+    let deadline = options.timeout.saturating_add(Duration::from_secs(options.test.seconds.unwrap_or(0).into()));
     let outputs = start(&plan, deadline).map_err(Error::from)?;
-    let far = plan.far.as_ref().map(|facts| Causes::of(facts, here.matrix));
-    let causes_of = |part: &Part| if part.side.ssh.is_some() { far.as_ref() } else { Some(&causes) };
-    let runs: Vec<Ran> = parts
+    let remote = plan.remote.as_ref().map(|facts| Diagnosis::of(facts, local.matrix));
+    let causes_of =
+        |invocation: &Invocation| if invocation.host.ssh.is_some() { remote.as_ref() } else { Some(&diagnosis) };
+    let runs: Vec<EndpointRun> = invocations
         .iter()
         .zip(outputs)
-        .map(|(part, output)| Ran { end: &part.end, causes: causes_of(part), output })
+        .map(|(invocation, output)| EndpointRun { end: &invocation.end, diagnosis: causes_of(invocation), output })
         .collect();
-    bench.results = runs.last().map(|ran| table::parse(&ran.output.stdout)).unwrap_or_default();
-    if let Some(failure) = failure::explain(&runs, &request.test, plan.meeting.as_deref()) {
+    bench.results = runs.last().map(|run| table::parse(&run.output.stdout)).unwrap_or_default();
+    if let Some(failure) = failure::explain(&runs, &options.test, plan.server_address.as_deref()) {
         return Err(failure.into());
     }
     bench.findings.extend(failure::unequal_versions(&runs));
-    let result = runs.last().map(|ran| clock::qualify(result(bench, &ran.output), &ran.output));
+    let result = runs.last().map(|run| clock::annotate(result(bench, &run.output), &run.output));
     bench.findings.extend(result);
     Ok(())
 }
 
-/// The server's output comes before the client's.
+/// Returns the server's output before the client's.
 fn start(plan: &Plan, deadline: Duration) -> io::Result<Vec<Output>> {
-    let command = |part: &Part| part.side.perftest(&part.arguments);
+    let command = |invocation: &Invocation| invocation.host.perftest(&invocation.arguments);
     Ok(match (plan.server.as_ref().map(command), plan.client.as_ref().map(command)) {
         (Some(mut server), Some(mut client)) => {
             clock::until_timed(|| Ok(<[Output; 2]>::from(pair::both(&mut server, &mut client, deadline)?).into()))?
@@ -56,9 +112,9 @@ fn start(plan: &Plan, deadline: Duration) -> io::Result<Vec<Output>> {
     })
 }
 
-/// The best bandwidth, or the lowest latency. An exit code of 0 is not enough for a pass.
+/// Reports the best bandwidth or the lowest latency. Exit code 0 without a measurement is a failure.
 fn result(bench: &Bench, output: &Output) -> Finding {
-    let names: Vec<String> = bench.client.iter().chain(&bench.server).map(End::name).collect();
+    let names: Vec<String> = bench.client.iter().chain(&bench.server).map(Endpoint::name).collect();
     let subject = names.join(" to ");
     let best = |name: &'static str, sign: f64| {
         let measured = |row: &Row| Some((name, row.measured(name)?, row.bytes));
@@ -66,16 +122,12 @@ fn result(bench: &Bench, output: &Output) -> Finding {
     };
     let Some((name, value, bytes)) = best(BANDWIDTH, 1.0).or_else(|| best(LATENCY, -1.0)) else {
         if bench.client.is_none() {
-            return Finding::new(
-                Status::Info,
-                RESULT,
-                &subject,
-                format!("{subject} served the test; the client has the figures"),
-            );
+            let summary = format!("{subject} served the test; the client has the results");
+            return Finding::new(Status::Info, RESULT, subject, summary);
         }
         let finding =
             Finding::new(Status::Fail, FindingId::PerftestFailed, subject, "perftest ended without measuring anything");
-        return Finding { evidence: failure::last_words(output), ..finding };
+        return Finding { evidence: failure::last_errors(output), ..finding };
     };
     let share = |rate: f64| format!(", {:.0}% of the line rate of {rate} Gb/s", 100.0 * value / rate);
     let figure = match name {

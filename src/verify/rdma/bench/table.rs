@@ -1,9 +1,9 @@
-//! perftest's table of results. Its `--out_json` is not read, since older releases write invalid JSON there.
+//! Parses perftest's table of results. `--out_json` is not used, because older releases write invalid JSON.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// The figures for one message size. Those that a test does not give are left out.
+/// The results for one message size. Values that the test does not measure are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Row {
     pub bytes: u64,
@@ -18,7 +18,7 @@ pub const LATENCY: &str = "average_us";
 /// The `MB` of older releases is 2^20 bytes too.
 const MEBIBYTES: f64 = 8.0 * 1_048_576.0 / 1e9;
 
-/// A column's heading, its figure's name, and the factor to that name's unit.
+/// Each column's heading, the name of its value in the report, and the factor that converts to that name's unit.
 const COLUMNS: [(&str, &str, f64); 15] = [
     ("BW peak[MB/sec]", "peak_gbit_s", MEBIBYTES),
     ("BW peak[MiB/sec]", "peak_gbit_s", MEBIBYTES),
@@ -42,7 +42,7 @@ impl Row {
         self.figures.get(name).copied()
     }
 
-    /// The figure, unless perftest printed it without having measured anything.
+    /// Returns the value, unless perftest printed it without having measured anything.
     pub(super) fn measured(&self, name: &str) -> Option<f64> {
         self.figure(name).filter(|value| self.iterations > 0 && *value > 0.0)
     }
@@ -64,7 +64,7 @@ pub fn parse(output: &str) -> Vec<Row> {
     rows
 }
 
-/// Spacing varies, so a heading of two words is known by its first.
+/// The spacing varies, so a two-word heading is recognised by its first word.
 fn split_headings(line: &str) -> Vec<String> {
     let (mut words, mut headings) = (line.split_whitespace(), Vec::new());
     while let Some(word) = words.next() {
@@ -80,12 +80,12 @@ fn row(headings: &[String], line: &str) -> Option<Row> {
     };
     let figure = |(heading, name, factor): (&str, &'static str, f64)| {
         let value = cell(heading)?.parse::<f64>().ok().filter(|value| value.is_finite())?;
-        // A test that runs for a time gives no peak, and prints 0.
+        // A test with a fixed duration has no peak, and prints 0 for it.
         (value > 0.0 || name != "peak_gbit_s").then_some((name, value * factor))
     };
     let figures = COLUMNS.into_iter().filter_map(figure).collect();
     let mut row = Row { bytes: cell("#bytes")?.parse().ok()?, iterations: cell("#iterations")?.parse().ok()?, figures };
-    // Two decimals round the bandwidth of tiny messages to nothing.
+    // Two decimals round the bandwidth of tiny messages to zero, so compute it from the message rate.
     if let (Some(0.0), Some(rate)) = (row.figure(BANDWIDTH), row.figure("messages_s")) {
         row.figures.insert(BANDWIDTH, rate * row.bytes as f64 * 8.0 / 1e9);
     }

@@ -1,35 +1,21 @@
-//! What to measure, as perftest's arguments.
+//! Describes what a benchmark measures, and translates that into perftest's program name and arguments.
 
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_with::DeserializeFromStr;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::Gpu;
 use crate::stack::{Error, ErrorCode, Result, parse_keyword};
 
 const ATOMIC_BYTES: u64 = 8;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Operation {
+    #[default]
     Write,
     Read,
     Send,
@@ -44,39 +30,16 @@ impl FromStr for Operation {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Measure {
+    #[default]
     Bandwidth,
     Latency,
 }
 
-impl FromStr for Measure {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("measure", text)
-    }
-}
-
 /// Both ends must run the same test.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Test {
     pub operation: Operation,
     pub measure: Measure,
@@ -90,29 +53,12 @@ pub struct Test {
     pub extra: Vec<String>,
 }
 
-#[cfg(test)]
-impl Default for Test {
-    fn default() -> Self {
-        Self {
-            operation: Operation::Write,
-            measure: Measure::Bandwidth,
-            bytes: None,
-            all_sizes: false,
-            iterations: None,
-            seconds: None,
-            rdma_cm: false,
-            gpu: None,
-            extra: Vec::new(),
-        }
-    }
-}
-
 impl Test {
     pub fn program(&self) -> String {
         format!("ib_{}_{}", self.operation, if self.measure == Measure::Latency { "lat" } else { "bw" })
     }
 
-    /// Refuses what perftest would, before a far end is started for it.
+    /// Rejects the combinations that perftest would reject, before a remote server is started in vain.
     pub(super) fn check(&self) -> Result<()> {
         let refuse = |message: &str, hint: &str| Err(Error::new(ErrorCode::Usage, message).hint(hint));
         if self.operation == Operation::Atomic
@@ -126,7 +72,7 @@ impl Test {
         Ok(())
     }
 
-    /// `-F` goes on where the CPU's frequency is not fixed, as on most servers.
+    /// `-F` lets perftest run when the CPU's frequency is not fixed, as on most servers.
     pub(super) fn arguments(&self) -> Vec<String> {
         let bytes = self.bytes.filter(|_| self.operation != Operation::Atomic);
         let numbers = [("-s", bytes), ("-n", self.iterations.map(u64::from)), ("-D", self.seconds.map(u64::from))];

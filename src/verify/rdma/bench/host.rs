@@ -1,4 +1,4 @@
-//! A host that runs perftest: this one, or another through ssh.
+//! Runs perftest on this host, or on another host through ssh.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,13 +8,14 @@ use super::test::Test;
 use crate::host::{Facts, Variables};
 use crate::process::{self, End, Output, quote, quote_all};
 use crate::stack::{Error, ErrorCode, Result};
+use crate::verify::session::command_with;
 
-const ASKING: Duration = Duration::from_secs(60);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 const SSH_FAILED: End = End::Exited(255);
 const NOT_FOUND: End = End::Exited(127);
 
 #[derive(Clone, Copy)]
-pub(super) struct Side<'a> {
+pub(super) struct PerftestHost<'a> {
     pub variables: &'a Variables,
     /// The perftest program on this host.
     pub program: &'a Path,
@@ -33,8 +34,8 @@ pub(super) fn find_program(test: &Test, facts: &Facts, variables: &Variables) ->
     })
 }
 
-impl Side<'_> {
-    pub fn host(&self) -> &str {
+impl PerftestHost<'_> {
+    pub fn name(&self) -> &str {
         self.ssh.unwrap_or("this host")
     }
 
@@ -42,32 +43,31 @@ impl Side<'_> {
         self.command(self.program, arguments)
     }
 
-    /// The command as one would type it, without ssh's options.
+    /// The command as a user would type it, without ssh's options.
     pub fn spell(&self, arguments: &[String]) -> String {
         let name = self.program.file_name().unwrap_or_default().to_string_lossy();
         let ssh = self.ssh.into_iter().flat_map(|host| ["ssh", host]);
         quote_all(ssh.chain([&*name]).chain(arguments.iter().map(String::as_str)))
     }
 
-    /// Another host is asked for the program by name, and then in the directory where it is here.
+    /// On a remote host, the program is looked up on `PATH` first, and then in the directory that holds it here.
     fn command(&self, program: &Path, arguments: &[String]) -> Command {
-        let mut command = Command::new(if self.ssh.is_some() { Path::new("ssh") } else { program });
-        command.env_clear().envs(self.variables);
+        let mut command = command_with(self.variables, if self.ssh.is_some() { Path::new("ssh") } else { program });
         let Some(host) = self.ssh else {
             command.args(arguments);
             return command;
         };
-        let text = |part: Option<&std::ffi::OsStr>| quote(&part.unwrap_or_default().to_string_lossy());
+        let text = |invocation: Option<&std::ffi::OsStr>| quote(&invocation.unwrap_or_default().to_string_lossy());
         let (dir, name) = (text(program.parent().map(Path::as_os_str)), text(program.file_name()));
         let script = format!("PATH=$PATH:{dir}; exec {name} {}", quote_all(arguments));
-        // With a terminal, the far program ends when the connection does.
+        // `-tt` allocates a terminal, so that the remote program ends when the connection closes.
         command.args(["-tt", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "LogLevel=ERROR", host]);
         command.arg(quote_all(["sh", "-c", &script]));
         command
     }
 
     fn ask(&self, program: &Path, argument: &str) -> Result<Output> {
-        let output = process::run(&mut self.command(program, &[argument.to_owned()]), ASKING)?;
+        let output = process::run(&mut self.command(program, &[argument.to_owned()]), QUERY_TIMEOUT)?;
         match self.ssh {
             Some(host) if output.end == SSH_FAILED || matches!(output.end, End::TimedOut(_)) => {
                 let why = output.stderr.trim().lines().next_back().map_or(output.end.to_string(), str::to_owned);
@@ -80,21 +80,21 @@ impl Side<'_> {
         }
     }
 
-    /// perftest's own number, which is not that of its package.
+    /// The version that perftest prints, which differs from its package's version.
     pub fn version(&self) -> Result<Option<String>> {
         let output = self.ask(self.program, "--version")?;
         if output.end == NOT_FOUND && self.ssh.is_some() {
             let name = self.program.file_name().unwrap_or_default().display();
-            let error = Error::new(ErrorCode::NoPerftest, format!("{name} is not on the PATH of {}", self.host()));
+            let error = Error::new(ErrorCode::NoPerftest, format!("{name} is not on the PATH of {}", self.name()));
             return Err(error.hint("install the package perftest there, in the same version as here"));
         }
         Ok(output.stdout.lines().find_map(|line| Some(line.trim().strip_prefix("Version:")?.trim().to_owned())))
     }
 
-    /// What the gpuenv on that host sees there; `None` where it has none.
+    /// Runs `gpuenv snapshot` on the host. Returns `None` if gpuenv is not installed there.
     pub fn facts(&self) -> Result<Option<Facts>> {
         let output = self.ask(&std::env::current_exe()?, "snapshot")?;
-        // A login script may print before it.
+        // A login script may print text before the JSON.
         let starts = output.stdout.match_indices('{').take(8).filter_map(|(at, _)| output.stdout.get(at..));
         Ok(starts.filter_map(|json| serde_json::Deserializer::from_str(json).into_iter().next()?.ok()).next())
     }
@@ -110,10 +110,11 @@ mod tests {
 
     #[test]
     fn the_far_shell_gets_each_argument_as_it_is() {
-        let side = Side { variables: &Variables::new(), program: Path::new("/no where/printf"), ssh: Some("node2") };
-        let ssh = side.perftest(&["%s|", "a b", "$HOME;'"].map(str::to_owned));
+        let host =
+            PerftestHost { variables: &Variables::new(), program: Path::new("/no where/printf"), ssh: Some("node2") };
+        let ssh = host.perftest(&["%s|", "a b", "$HOME;'"].map(str::to_owned));
         let mut shell = Command::new("sh");
-        let output = process::run(shell.arg("-c").arg(ssh.get_args().last().unwrap()), ASKING).unwrap();
+        let output = process::run(shell.arg("-c").arg(ssh.get_args().last().unwrap()), QUERY_TIMEOUT).unwrap();
         assert_eq!(output.stdout, "a b|$HOME;'|");
     }
 }

@@ -1,22 +1,23 @@
-//! One end of a test: its port and its GID.
+//! Chooses the port and GID for the client or the server of a benchmark.
 
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use tracing::debug;
 
-use super::{Stop, Stopped};
+use super::error::{BenchError, BenchResult};
 use crate::host::Facts;
 use crate::host::rdma::{Fabric, PortRef};
 use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
-use crate::verify::rdma::causes::Causes;
+use crate::verify::rdma::diagnosis::Diagnosis;
 use crate::verify::rdma::map::gid_index;
 
-/// Addresses that agree in all but this many bits are taken to be on one rail.
+/// Addresses that differ only in this many low bits are assumed to be on the same rail.
 const RAIL_BITS: u32 = 8;
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct End {
+pub struct Endpoint {
     /// `None` for this host.
     pub host: Option<String>,
     pub device: String,
@@ -25,11 +26,11 @@ pub struct End {
     pub address: Option<IpAddr>,
     /// The port's rate. A software device has none.
     pub line_rate_gbit_s: Option<f64>,
-    /// What its perftest answers to `--version`.
+    /// The version that perftest's `--version` prints on this host.
     pub perftest: Option<String>,
 }
 
-impl End {
+impl Endpoint {
     pub(super) fn at(facts: &Facts, one: PortRef, wanted_gid: Option<u32>) -> Self {
         Self {
             device: one.device.name.clone(),
@@ -41,7 +42,7 @@ impl End {
         }
     }
 
-    /// From `mlx5_0` or `mlx5_0:2`, where nothing more is known of the host.
+    /// Parses `mlx5_0` or `mlx5_0:2`, for a host of which nothing else is known.
     pub(super) fn named(name: &str) -> Self {
         let (device, port) = name.split_once(':').unwrap_or((name, "1"));
         Self { device: device.to_owned(), port: port.parse().unwrap_or(1), ..Self::default() }
@@ -52,7 +53,7 @@ impl End {
         format!("{}:{}{host}", self.device, self.port)
     }
 
-    /// rdma_cm finds the GID from the address.
+    /// perftest's arguments for this port. With rdma_cm the GID index is left out, because the address implies it.
     pub(super) fn arguments(&self, rdma_cm: bool) -> Vec<String> {
         let mut arguments = vec!["-d".into(), self.device.clone(), "-i".into(), self.port.to_string()];
         arguments
@@ -61,13 +62,14 @@ impl End {
     }
 }
 
-/// The port of this name or, without one, the one that `rank` puts first of the best.
+/// Chooses the port called `name`. Without a name, it chooses the usable port that `rank` sorts first, and prefers a
+/// recommended port in a tie.
 pub(super) fn choose<'a, K: Ord>(
     facts: &'a Facts,
-    causes: &Causes,
+    diagnosis: &Diagnosis,
     name: Option<&str>,
     rank: impl Fn(PortRef) -> K,
-) -> Stopped<PortRef<'a>> {
+) -> BenchResult<PortRef<'a>> {
     let (rdma, best) = (&facts.rdma, facts.rdma.recommended_ports());
     let candidates = match name {
         Some(name) => rdma.ports().filter(|one| is_called(facts, *one, name)).collect(),
@@ -77,10 +79,13 @@ pub(super) fn choose<'a, K: Ord>(
         .into_iter()
         .min_by_key(|one| (!one.port.is_active(), !one.is_usable(), rank(*one), !best.contains(one)));
     match (first, name) {
-        (Some(one), _) if one.port.is_active() => Ok(one),
-        (Some(one), _) => Err(down(causes.of_port(one), &one.to_string(), &format!("{one} is not active"))),
+        (Some(one), _) if one.port.is_active() => {
+            debug!("chose the RDMA port {one}");
+            Ok(one)
+        }
+        (Some(one), _) => Err(down(diagnosis.of_port(one).as_ref(), &one.to_string(), &format!("{one} is not active"))),
         (None, Some(name)) if rdma.ports().next().is_some() => Err(unknown(facts, name).into()),
-        (None, _) => Err(match causes.without_port() {
+        (None, _) => Err(match diagnosis.without_port() {
             Some(cause) => down(Some(cause), "", "no RDMA port is active"),
             None => Finding::new(Status::Fail, FindingId::RdmaNone, "", "there is no RDMA adapter")
                 .evidence("/sys/class/infiniband is empty")
@@ -95,7 +100,7 @@ fn is_called(facts: &Facts, one: PortRef, name: &str) -> bool {
     names.iter().flatten().any(|own| own.eq_ignore_ascii_case(name.trim()))
 }
 
-fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> Stop {
+fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> BenchError {
     let mut finding = Finding::new(Status::Fail, FindingId::RdmaPortDown, subject, summary);
     if let Some(cause) = cause {
         let why = if cause.id == finding.id { "the link is down" } else { &cause.summary };
@@ -116,7 +121,7 @@ fn unknown(facts: &Facts, name: &str) -> Error {
         .hint(format!("the ports are {}", ports.join(", ")))
 }
 
-/// 0 for the port that has this address, 1 for one that looks to be on its rail, 2 for any other.
+/// Returns 0 if the port has this address, 1 if it appears to be on the same rail, and 2 otherwise.
 pub(super) fn distance(facts: &Facts, one: PortRef, address: Option<IpAddr>) -> u8 {
     let differing = match (facts.rdma.address_of(one.port), address) {
         (Some(IpAddr::V4(own)), Some(IpAddr::V4(other))) => u128::from(own.to_bits() ^ other.to_bits()),
@@ -126,13 +131,13 @@ pub(super) fn distance(facts: &Facts, one: PortRef, address: Option<IpAddr>) -> 
     u8::from(differing != 0) + u8::from(differing >> RAIL_BITS != 0)
 }
 
-/// perftest takes an empty entry without a word, and fails later with a message about IP versions.
-pub(super) fn check_gid(one: PortRef, index: u32) -> Stopped<()> {
+/// Refuses an empty GID entry. perftest accepts one silently, and later fails with a message about IP versions.
+pub(super) fn check_gid(one: PortRef, index: u32) -> BenchResult<()> {
     if one.port.gid(index).is_some() || crate::host::rdma::live_gid(one, index).is_some() {
         return Ok(());
     }
     let right = gid_index(one).filter(|_| one.port.fabric == Fabric::Roce).unwrap_or(0);
     let finding =
         Finding::new(Status::Fail, FindingId::RdmaGid, one.to_string(), format!("GID index {index} is empty on {one}"));
-    Err(finding.fix(format!("leave out --gid-index, and {right} is taken")).into())
+    Err(finding.fix(format!("leave out --gid-index, so that {right} is used")).into())
 }

@@ -1,4 +1,5 @@
-//! Launchers put ranks into process groups of their own, so ending the launcher's group can leave them behind.
+//! Kills the ranks that outlive their launcher. Launchers give ranks their own process groups, so killing the
+//! launcher's group can leave them running.
 
 use std::fs;
 use std::time::SystemTime;
@@ -7,19 +8,19 @@ use rustix::process::{Pid, Signal, kill_process};
 
 pub const VARIABLE: &str = "GPUENV_PROBE_JOB";
 
-/// Marks the processes of one job through their environment. Dropping it ends those that are left on this node.
-pub struct Strays {
+/// Marks one job's processes with an environment variable. Dropping it kills those still running on this node.
+pub struct JobReaper {
     pub mark: String,
 }
 
-impl Strays {
+impl JobReaper {
     pub fn new() -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self { mark: format!("{}-{}", std::process::id(), now.as_nanos()) }
     }
 }
 
-impl Drop for Strays {
+impl Drop for JobReaper {
     fn drop(&mut self) {
         let entry = format!("{VARIABLE}={}", self.mark);
         for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
@@ -28,7 +29,7 @@ impl Drop for Strays {
             };
             let environment = fs::read(process.path().join("environ")).unwrap_or_default();
             if environment.split(|byte| *byte == 0).any(|variable| variable == entry.as_bytes()) {
-                // It fails only where the process has just ended.
+                // This fails only if the process has just exited.
                 let _ = kill_process(pid, Signal::KILL);
             }
         }

@@ -1,18 +1,18 @@
-//! What the ranks answered, and whether that is a pass.
+//! Parses the result line that each rank printed, and decides whether the job passed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FIGURE, RANK};
+use super::worker::{FIGURE, RANK};
 use crate::process::Output;
-use crate::stack::{Finding, Status};
+use crate::stack::{Finding, Status, count};
 use crate::verify::child::marked;
-use crate::verify::{Probe, Session, count, failure};
+use crate::verify::{Probe, Session, failure};
 
 /// More ranks than this are counted instead of listed.
 const LISTED: usize = 8;
 
 #[derive(Debug, PartialEq)]
-struct Answer {
+struct RankResult {
     rank: usize,
     size: usize,
     host: String,
@@ -20,7 +20,7 @@ struct Answer {
     text: String,
 }
 
-impl Answer {
+impl RankResult {
     fn read(line: &str) -> Option<Self> {
         let mut words = line.splitn(5, ' ');
         Some(Self {
@@ -33,32 +33,32 @@ impl Answer {
     }
 }
 
-pub struct Ranks<'a> {
+pub struct JobResult<'a> {
     session: &'a Session<'a>,
     pub output: Output,
-    /// How many ranks, and on how many nodes, were asked for.
+    /// The number of ranks that were requested.
     pub size: usize,
     nodes: usize,
     command: Option<String>,
-    answers: Vec<Answer>,
+    results: Vec<RankResult>,
 }
 
-impl<'a> Ranks<'a> {
+impl<'a> JobResult<'a> {
     pub fn new(session: &'a Session<'a>, output: Output, size: usize, nodes: usize) -> Self {
-        let mut answers: Vec<Answer> = marked(&output, RANK).filter_map(Answer::read).collect();
-        answers.sort_by_key(|answer| answer.rank);
-        Self { session, output, size, nodes, command: None, answers }
+        let mut results: Vec<RankResult> = marked(&output, RANK).filter_map(RankResult::read).collect();
+        results.sort_by_key(|result| result.rank);
+        Self { session, output, size, nodes, command: None, results }
     }
 
     pub(super) fn started_by(self, command: String) -> Self {
         Self { command: Some(command), ..self }
     }
 
-    /// Passes only where each rank asked for answered once, knew of all the others, and found no fault.
+    /// The job passes only if every requested rank reported once, saw the right job size, and found no error.
     pub fn check(&self, probe: Probe, what: &str) -> Result<(), Box<Finding>> {
-        let Some(mut finding) = self.fault(probe, what) else { return Ok(()) };
+        let Some(mut finding) = self.find_failure(probe, what) else { return Ok(()) };
         let silent: Vec<String> = (0..self.size)
-            .filter(|rank| self.answers.iter().all(|answer| answer.rank != *rank))
+            .filter(|rank| self.results.iter().all(|result| result.rank != *rank))
             .map(|rank| rank.to_string())
             .collect();
         if let Some(command) = &self.command {
@@ -68,14 +68,14 @@ impl<'a> Ranks<'a> {
         Err(finding.into())
     }
 
-    fn fault(&self, probe: Probe, what: &str) -> Option<Finding> {
-        let failed = |summary: String| failure::seen_in(self.session, probe, summary, &self.output);
-        if let Some(Answer { rank, host, text, .. }) = self.answers.iter().find(|one| one.status == Status::Fail) {
-            let place = self.command.as_ref().map(|_| format!(" in {} {rank} on {host}", noun(probe)));
-            return Some(failed(format!("{what} failed{}: {text}", place.unwrap_or_default())));
+    fn find_failure(&self, probe: Probe, what: &str) -> Option<Finding> {
+        let failed = |summary: String| failure::with_output(self.session, probe, summary, &self.output);
+        if let Some(RankResult { rank, host, text, .. }) = self.results.iter().find(|one| one.status == Status::Fail) {
+            let location = self.command.as_ref().map(|_| format!(" in {} {rank} on {host}", noun(probe)));
+            return Some(failed(format!("{what} failed{}: {text}", location.unwrap_or_default())));
         }
-        if self.answers.iter().any(|answer| answer.size != self.size) {
-            let (asked, got) = (count(self.size, noun(probe)), self.roll(probe));
+        if self.results.iter().any(|result| result.size != self.size) {
+            let (asked, got) = (count(self.size, noun(probe)), self.rank_list(probe));
             let fix = match probe {
                 Probe::Nvshmem => {
                     "set NVSHMEM_BOOTSTRAP to what the launcher speaks: MPI under Open MPI, PMI under MPICH"
@@ -88,47 +88,45 @@ impl<'a> Ranks<'a> {
                 failed(format!("{what} asked for {asked} and got {got}: they did not find each other")).fix(fix),
             );
         }
-        if !self.output.end.success() || !self.answers.iter().map(|answer| answer.rank).eq(0..self.size) {
+        if !self.output.end.success() || !self.results.iter().map(|result| result.rank).eq(0..self.size) {
             return Some(failure::of(self.session, probe, what, &self.output));
         }
         (self.hosts().len() < self.nodes).then(|| {
             let hosts = listed(&self.hosts().into_iter().collect::<Vec<_>>());
-            probe.finding(Status::Fail, "", format!("{what} was to cross {} nodes, but ran on {hosts}", self.nodes))
+            probe.finding(Status::Fail, "", format!("{what} needed {} nodes, but ran on {hosts}", self.nodes))
         })
     }
 
-    /// `PE 0 of 2, PE 1 of 2`.
-    pub fn roll(&self, probe: Probe) -> String {
-        let seat = |answer: &Answer| format!("{} {} of {}", noun(probe), answer.rank, answer.size);
-        listed(&self.answers.iter().map(seat).collect::<Vec<_>>())
+    /// Lists the ranks that reported, as in `PE 0 of 2, PE 1 of 2`.
+    pub fn rank_list(&self, probe: Probe) -> String {
+        let describe = |result: &RankResult| format!("{} {} of {}", noun(probe), result.rank, result.size);
+        listed(&self.results.iter().map(describe).collect::<Vec<_>>())
     }
 
-    pub fn answers(&self) -> impl Iterator<Item = &str> {
-        self.answers.iter().map(|answer| answer.text.as_str())
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.results.iter().map(|result| result.text.as_str())
     }
 
-    pub fn answers_by_host(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.answers.iter().map(|answer| (answer.host.as_str(), answer.text.as_str()))
+    pub fn texts_by_host(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.results.iter().map(|result| (result.host.as_str(), result.text.as_str()))
     }
 
-    /// The reason that a rank gave for testing nothing.
-    pub fn excuse(&self) -> Option<&str> {
-        self.answers.iter().find(|answer| answer.status == Status::Skip).map(|answer| answer.text.as_str())
+    /// The reason that a rank gave for skipping the test.
+    pub fn skip_reason(&self) -> Option<&str> {
+        self.results.iter().find(|result| result.status == Status::Skip).map(|result| result.text.as_str())
     }
 
     pub fn hosts(&self) -> BTreeSet<&str> {
-        self.answers.iter().map(|answer| answer.host.as_str()).collect()
+        self.results.iter().map(|result| result.host.as_str()).collect()
     }
 
-    /// ` on 4 nodes`, or nothing on one.
-    pub fn spread(&self) -> String {
-        Some(self.hosts().len())
-            .filter(|count| *count > 1)
-            .map(|count| format!(" on {count} nodes"))
-            .unwrap_or_default()
+    /// Text such as ` on 4 nodes`, which is empty for a single node.
+    pub fn node_count_text(&self) -> String {
+        let nodes = self.hosts().len();
+        if nodes > 1 { format!(" on {nodes} nodes") } else { String::new() }
     }
 
-    pub fn figures(&self) -> BTreeMap<String, f64> {
+    pub fn metrics(&self) -> BTreeMap<String, f64> {
         let figure = |line: &str| {
             let (name, value) = line.split_once(' ')?;
             Some((name.to_owned(), value.parse().ok().filter(|value: &f64| value.is_finite())?))
@@ -140,12 +138,12 @@ impl<'a> Ranks<'a> {
         format!("{}\n{}", self.output.stdout, self.output.stderr)
     }
 
-    /// The finding of a pass, with the figures and where each rank ran.
+    /// The finding for a job that passed, with its measurements and the host of each rank.
     pub fn passed(&self, probe: Probe, subject: &str, summary: String, transports: &[String]) -> Finding {
-        let seat = |one: &Answer| format!("{} {} of {} on {}", noun(probe), one.rank, one.size, one.host);
-        let mut finding = Finding { measured: self.figures(), ..probe.finding(Status::Ok, subject, summary) };
+        let describe = |one: &RankResult| format!("{} {} of {} on {}", noun(probe), one.rank, one.size, one.host);
+        let mut finding = Finding { measured: self.metrics(), ..probe.finding(Status::Ok, subject, summary) };
         if let Some(command) = &self.command {
-            finding.evidence.extend(self.answers.iter().map(seat).chain([format!("command: {command}")]));
+            finding.evidence.extend(self.results.iter().map(describe).chain([format!("command: {command}")]));
         }
         finding.details.insert("ranks".to_owned(), self.size.into());
         finding.details.insert("nodes".to_owned(), self.hosts().len().into());

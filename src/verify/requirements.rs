@@ -1,16 +1,16 @@
-//! `--require` and `--min-bandwidth`: what was demanded and not shown is a failure.
+//! Enforces `--require` and `--min-bandwidth` once the probes have run. A requirement that no probe proved fails.
 
-use super::ranks::is_spread;
-use super::{Probe, Session, bandwidth, count, gpu, mpi, nccl};
-use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version};
+use super::ranks::is_multi_node;
+use super::{Probe, Session, bandwidth, gpu, mpi, nccl};
+use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version, count};
 
 pub fn enforce(session: &Session, findings: &mut Vec<Finding>) {
     let mut demands: Vec<&Demand> = session.options.require.iter().collect();
-    // In the order of the probes, so that a missing GPU is the one failure and not each of its consequences.
+    // Go in probe order, so that a missing GPU fails once and its consequences do not fail as well.
     demands.sort_by_key(|demand| Probe::proving(demand));
     demands.into_iter().for_each(|demand| require(session, demand, findings));
     if let Some(least) = session.options.min_bandwidth {
-        session.options.held_to_bandwidth().into_iter().for_each(|probe| hold_to(least, probe, findings));
+        session.options.held_to_bandwidth().into_iter().for_each(|probe| enforce_bandwidth(least, probe, findings));
     }
 }
 
@@ -33,7 +33,7 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
         Demand::Version(component, versions) => match version_of(session, *component) {
             Some(version) if versions.matches(&version) => would_not_load(session, *component, findings),
             Some(version) => Some(format!("{} is {version}", component.title())),
-            None => Some(session.lacks(*component)),
+            None => Some(session.missing_reason(*component)),
         },
         _ => None,
     };
@@ -42,11 +42,12 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
     findings.extend(shortfall.map(failure));
 }
 
-/// A probe can pass without the library: nvcc links the runtime in, and GPUDirect needs no GDRCopy. Ranks on other
-/// nodes load what is there, so this node's loader says nothing of them.
+/// Returns the reason why the component's library would not load. A probe can pass without the library, because nvcc
+/// links the runtime statically and GPUDirect does not need GDRCopy. The check is left out for ranks on other nodes,
+/// which do not use this node's loader.
 fn would_not_load(session: &Session, component: Component, findings: &[Finding]) -> Option<String> {
     let probe = Probe::proving(&Demand::Version(component, Requirement::default()));
-    let ran_elsewhere = is_spread(session) && matches!(probe, Probe::Mpi | Probe::Nccl | Probe::Nvshmem);
+    let ran_elsewhere = is_multi_node(session) && matches!(probe, Probe::Mpi | Probe::Nccl | Probe::Nvshmem);
     let error =
         session.facts.software.load_error(component).filter(|_| !ran_elsewhere && !has_failed(probe.id(), findings))?;
     Some(session.facts.unread_cause(&error).map_or_else(|| error.to_string(), ToString::to_string))
@@ -67,7 +68,7 @@ fn has_failed(id: FindingId, findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.id == id && finding.status == Status::Fail)
 }
 
-/// Makes a failure of the probe's skip, unless the probe or the cause of its skip has failed already.
+/// Turns the probe's skip into a failure, unless the probe or the cause of the skip has already failed.
 fn fail_skip(probe: Probe, flag: &str, findings: &mut [Finding]) {
     let id = probe.id();
     let causes = findings.iter().filter(|finding| finding.id == id).filter_map(|finding| finding.cause);
@@ -81,7 +82,7 @@ fn fail_skip(probe: Probe, flag: &str, findings: &mut [Finding]) {
     }
 }
 
-fn hold_to(least: f64, probe: Probe, findings: &mut [Finding]) {
+fn enforce_bandwidth(least: f64, probe: Probe, findings: &mut [Finding]) {
     let figures: &[&str] = match probe {
         Probe::Bandwidth => &[bandwidth::TO_DEVICE, bandwidth::TO_HOST],
         Probe::Nccl => &[nccl::BUS],
@@ -100,9 +101,7 @@ fn hold_to(least: f64, probe: Probe, findings: &mut [Finding]) {
         finding.status = Status::Fail;
         finding.summary = format!("{flag} is not met: {}", finding.summary);
         if slowest.is_none() {
-            finding
-                .fix
-                .push("no link was measured: add GPUs or --hosts, or hold the `bandwidth` probe to it".to_owned());
+            finding.fix.push("no link was measured: add GPUs or --hosts, or name the `bandwidth` probe".to_owned());
         }
     }
 }
