@@ -1,4 +1,4 @@
-//! libFuzzer's entry to the parser that `GPUENV_FUZZ_PARSER` names. `fuzz/run` gives each its seeds.
+//! The libFuzzer target. It runs the parser that `GPUENV_FUZZ_PARSER` names, with the seeds that `fuzz/run` supplies.
 #![no_main]
 
 use std::fs;
@@ -11,7 +11,7 @@ static PARSER: LazyLock<String> =
     LazyLock::new(|| std::env::var("GPUENV_FUZZ_PARSER").expect("GPUENV_FUZZ_PARSER names the parser"));
 static DIR: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
 
-/// Puts the bytes at this path of an otherwise empty directory.
+/// Writes the bytes to this path in an otherwise empty directory.
 fn placed(path: &str, bytes: &[u8]) -> std::path::PathBuf {
     let file = DIR.path().join(path);
     fs::create_dir_all(file.parent().unwrap()).unwrap();

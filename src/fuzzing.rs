@@ -1,4 +1,7 @@
-//! The parsers that gpuenv wrote, each taking any text as far into the program as it goes. None may panic or hang.
+//! Entry points for fuzzing, one for each parser that gpuenv implements itself. Each takes arbitrary input as far into
+//! the program as it will go, and must never panic or hang. `fuzz/parsers.rs` and the tests call them.
+//!
+//! Each returns whether the input was valid, so that a test can check that the fuzzer gets past the first check.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,7 +19,7 @@ use crate::{doctor, fleet, report, verify};
 
 static MATRIX: LazyLock<Matrix> = LazyLock::new(|| Matrix::load(&[]).unwrap_or_default());
 
-/// Each returns whether the input was taken as valid, so that a fuzzer can tell that it gets past the first check.
+/// Versions, requirements, GPU names and host lists, as typed on the command line.
 pub fn words(text: &str) -> bool {
     let version = Version::leading(text).map(|version| version.truncated(2));
     let wanted = Requirement::typed(Component::CUDA, text).ok();
@@ -61,7 +64,7 @@ pub fn snapshot(text: &str) -> bool {
     Document::new("fuzzed", text.to_owned()).json().is_ok_and(|facts| diagnosed(&facts))
 }
 
-/// procfs, sysfs, ELF files, headers, package databases and ld.so.cache.
+/// A directory tree of procfs, sysfs, ELF files, headers, package databases and ld.so.cache.
 pub fn node(root: &Path) -> bool {
     diagnosed(&host::inspect(&Root::at(root), &Scope::default()))
 }
@@ -71,11 +74,11 @@ pub fn log(text: &str) -> bool {
     SIGNATURES.as_ref().is_some_and(|signatures| !signatures.causes(text).is_empty())
 }
 
-/// A file of reports, as a launcher may have mixed and labelled them.
+/// A file of reports, which a launcher may have interleaved and labelled.
 pub fn reports(file: &Path) -> bool {
     let rules = fleet::Rules { locked: BTreeMap::new(), tolerance: 0.2, ignored: Vec::new() };
     let (paths, max_age) = (&[file.to_owned()], Some(Duration::from_secs(3600)));
-    let request = fleet::Request { paths, skip: None, expected: Vec::new(), max_age, baseline: None, rules };
+    let request = fleet::FleetOptions { paths, skip: None, expected: Vec::new(), max_age, baseline: None, rules };
     fleet::survey(&request).is_ok_and(|fleet| {
         !report::fleet::text(&fleet).is_empty() && report::fleet::page(&fleet, Timestamp::now()).is_ok()
     })

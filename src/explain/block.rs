@@ -1,25 +1,26 @@
-//! Cuts a stream into blocks of lines that overlap a little, in bounded memory.
+//! Cuts a log into blocks of lines, in bounded memory. Blocks overlap by a few lines, so that a message which spans two
+//! blocks is still found.
 
 use std::io::Read;
 use std::ops::Range;
 
 use anstream::adapter::strip_bytes;
 
-use super::feed::Feed;
+use super::prefilter::normalise;
 use super::prefix::Stripper;
-use super::sieve::boil_down;
+use super::reader::ChunkReader;
 
-/// A longer line is cut, and read like a wrapped one.
+/// A longer line is split, and treated like a wrapped line.
 const LINE_BYTES: usize = 4 << 10;
-/// How many lines around an anchor a message can take up.
-pub const REACH: usize = 4;
+/// The most lines by which a message can extend beyond the line of its anchor.
+pub const CONTEXT_LINES: usize = 4;
 pub const ESCAPE: u8 = 0x1b;
 
-/// A line that is not empty. A carriage return ends one too, as progress bars overwrite theirs with it.
+/// A non-empty line. A carriage return also ends a line, because progress bars use it to overwrite theirs.
 #[derive(Clone)]
 struct Line {
     bytes: Range<usize>,
-    boiled_start: usize,
+    normalised_start: usize,
     number: u64,
 }
 
@@ -27,54 +28,47 @@ struct Line {
 pub struct Block {
     bytes: Vec<u8>,
     lines: Vec<Line>,
-    /// Where the line that is not yet whole starts.
+    /// The offset of the last, incomplete line.
     rest: usize,
     newlines: u64,
-    /// How many lines came before those that it holds.
+    /// The number of lines that came before this block.
     dropped: usize,
     uncoloured: Vec<u8>,
     stripper: Stripper,
-    /// The letters and digits of all lines.
-    pub boiled: Vec<u8>,
-    /// The lines to examine now. Those around them are there as context.
+    /// The lower-case letters and digits of all the lines, which is what the prefilter searches.
+    pub normalised: Vec<u8>,
+    /// The lines to examine in this block. The lines before and after them are only context.
     pub due: Range<usize>,
     ended: bool,
 }
 
 impl Block {
-    /// Moves on; false once the whole stream has been due.
-    pub fn advance(&mut self, feed: &mut Feed<impl Read>) -> bool {
+    /// Reads the next block. Returns false once the whole stream has been examined.
+    pub fn advance(&mut self, reader: &mut ChunkReader<impl Read>) -> bool {
         if self.ended {
             return false;
         }
         self.drop_examined();
-        feed.append_to(&mut self.bytes);
-        self.ended = feed.ended;
+        reader.append_to(&mut self.bytes);
+        self.ended = reader.ended;
         self.cut_lines();
-        let end = self.lines.len().saturating_sub(if self.ended { 0 } else { REACH });
+        let end = self.lines.len().saturating_sub(if self.ended { 0 } else { CONTEXT_LINES });
         self.due = self.due.end..end.max(self.due.end);
         true
     }
 
-    /// A copy to search, without what is needed to read on.
-    pub fn lines_alone(&self) -> Self {
-        let (bytes, lines, boiled) = (self.bytes.clone(), self.lines.clone(), self.boiled.clone());
-        Self {
-            bytes,
-            lines,
-            boiled,
-            due: self.due.clone(),
-            newlines: self.newlines,
-            dropped: self.dropped,
-            ..Self::default()
-        }
+    /// A copy for the search thread, without the state that is needed only to continue reading.
+    pub fn copy_for_search(&self) -> Self {
+        let (bytes, lines, normalised) = (self.bytes.clone(), self.lines.clone(), self.normalised.clone());
+        let Self { newlines, dropped, .. } = *self;
+        Self { bytes, lines, normalised, due: self.due.clone(), newlines, dropped, ..Self::default() }
     }
 
     pub fn raw(&self, line: usize) -> &[u8] {
         self.lines.get(line).and_then(|line| self.bytes.get(line.bytes.clone())).unwrap_or_default()
     }
 
-    /// Without colour codes and control characters; `None` beyond the block.
+    /// The line without colour codes and control characters, or `None` if it is outside the block.
     pub fn text(&self, line: usize) -> Option<String> {
         self.lines.get(line)?;
         let text = String::from_utf8_lossy(self.raw(line));
@@ -89,24 +83,24 @@ impl Block {
         self.dropped + line
     }
 
-    /// The line that holds this position of `boiled`, looking on from the line `from`.
+    /// The line that contains this offset of `normalised`. The search starts at the line `from`.
     pub fn line_at(&self, position: usize, from: usize) -> usize {
-        from + self.lines.iter().skip(from + 1).take_while(|line| line.boiled_start <= position).count()
+        from + self.lines.iter().skip(from + 1).take_while(|line| line.normalised_start <= position).count()
     }
 
     fn drop_examined(&mut self) {
-        let dropped = self.due.end.saturating_sub(REACH);
+        let dropped = self.due.end.saturating_sub(CONTEXT_LINES);
         self.lines.drain(..dropped);
         self.dropped += dropped;
         self.due.end -= dropped;
-        let boiled = self.lines.first().map_or(self.boiled.len(), |line| line.boiled_start);
-        self.boiled.drain(..boiled);
-        // Line by line, so that a run of empty lines between them is not kept.
+        let normalised = self.lines.first().map_or(self.normalised.len(), |line| line.normalised_start);
+        self.normalised.drain(..normalised);
+        // Move the kept lines one at a time, so that any run of empty lines between them is dropped.
         let mut kept = 0;
         for line in &mut self.lines {
             self.bytes.copy_within(line.bytes.clone(), kept);
             line.bytes = kept..kept + line.bytes.len();
-            line.boiled_start -= boiled;
+            line.normalised_start -= normalised;
             kept = line.bytes.end;
         }
         self.bytes.drain(kept..self.rest);
@@ -124,15 +118,15 @@ impl Block {
             };
             if !line.is_empty() {
                 let bytes = self.rest..self.rest + line.len();
-                self.lines.push(Line { bytes, boiled_start: self.boiled.len(), number: self.newlines + 1 });
+                self.lines.push(Line { bytes, normalised_start: self.normalised.len(), number: self.newlines + 1 });
                 let mut plain = line;
                 if coloured && memchr::memchr(ESCAPE, line).is_some() {
                     self.uncoloured.clear();
                     strip_bytes(line).for_each(|part| self.uncoloured.extend_from_slice(part));
                     plain = &self.uncoloured;
                 }
-                // Without its prefix, so that an anchor is found where a wrapped line's second part has one too.
-                boil_down(self.stripper.strip(plain), &mut self.boiled);
+                // Strip the prefix, so that an anchor is found even if it wraps onto a second prefixed line.
+                normalise(self.stripper.strip(plain), &mut self.normalised);
             }
             self.newlines += u64::from(ending == Some(b'\n'));
             self.rest += line.len() + usize::from(ending.is_some());

@@ -1,18 +1,18 @@
-//! Tells from a file's first bytes what it holds. Names cannot be trusted, and a pipe has none.
+//! Detects a file's format from its first bytes, because file names are unreliable and a pipe has none.
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
 use crate::stack::is_compressed;
 
-/// How many bytes are looked at.
+/// The number of bytes that are examined.
 pub const HEAD_BYTES: u64 = 4 << 10;
 
 const GIVE_THE_LOG: &str = "give the job's output as text";
 const UNPACK: &str = "unpack it, and name the logs in it";
 const CONVERT: &str = "convert it with `iconv -f UTF-32 -t UTF-8`";
 
-/// The first bytes, name and next step of each format that is not read. Programs and core files hold every message
-/// that their libraries can print, so searching them would name causes that never arose.
+/// The magic bytes, description and advice for each format that is refused. Programs and core files contain every
+/// message that their libraries can print, so searching them would report causes that never occurred.
 const NOT_READ: [(&[u8], &str, &str); 9] = [
     (b"\x7fELF", "a program, library or core file", "give the job's output; a core file is for a debugger such as gdb"),
     (b"LPKSHHRH", "a journal file of systemd", "pipe it in with `journalctl --file FILE`"),
@@ -25,7 +25,7 @@ const NOT_READ: [(&[u8], &str, &str); 9] = [
     (b"\0\0\xfe\xff", "UTF-32 text", CONVERT),
 ];
 
-pub enum Content {
+pub enum FileFormat {
     Text,
     Utf16(&'static Encoding),
     Compressed,
@@ -35,11 +35,11 @@ pub enum Content {
         what: &'static str,
         next_step: &'static str,
     },
-    /// Bytes of no known format, which may still be a log whose start is damaged.
+    /// Binary data of no known format. It may still be a log whose start is damaged.
     Binary,
 }
 
-impl Content {
+impl FileFormat {
     pub fn of(head: &[u8]) -> Self {
         if let Some((_, what, next_step)) = NOT_READ.iter().find(|(magic, ..)| head.starts_with(magic)) {
             return Self::NotRead { what, next_step };
@@ -53,7 +53,7 @@ impl Content {
     }
 }
 
-/// A log is mostly ASCII, so in UTF-16 every other byte is zero. A byte order mark makes up for fewer of those.
+/// A log is mostly ASCII, so in UTF-16 every other byte is zero. With a byte order mark, fewer zeros are enough.
 fn utf16(head: &[u8]) -> Option<&'static Encoding> {
     let (pairs, marked) = (head.as_chunks::<2>().0, Encoding::for_bom(head).map(|(encoding, _)| encoding));
     let fits = |(encoding, high): &(&'static Encoding, usize)| {
@@ -63,8 +63,8 @@ fn utf16(head: &[u8]) -> Option<&'static Encoding> {
     [(UTF_16LE, 1), (UTF_16BE, 0)].into_iter().find(fits).map(|(encoding, _)| encoding)
 }
 
-/// One in eleven random bytes is a control character that no terminal uses. Runs of zeros do not count, as a log that
-/// was truncated under its writer starts with one.
+/// About one in eleven random bytes is a control character that no terminal uses. A run of zeros counts at most once,
+/// because a log that was truncated while it was being written starts with such a run.
 fn is_binary(head: &[u8]) -> bool {
     let start = head.iter().position(|byte| *byte != 0).unwrap_or(head.len());
     let end = head.iter().rposition(|byte| *byte != 0).map_or(start, |last| last + 1);

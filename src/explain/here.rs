@@ -1,12 +1,12 @@
-//! Checks what a log suggests against what `doctor` found on a host.
+//! `gpuenv explain --here`: checks the causes that a log suggests against what `doctor` finds on a host.
 
 use serde_json::{Value, json};
 
 use super::{Pages, UNKNOWN};
 use crate::stack::{Finding, FindingId, Status};
 
-/// Gives each raised finding a `here` detail: `confirmed`, `refined`, `not-seen` or `not-checked`.
-/// Where the log names no cause, the host's own failures are added as warnings.
+/// Adds a `here` detail to each warning and failure: `confirmed`, `refined`, `not-seen` or `not-checked`. If the log
+/// shows no known cause, the host's own failures are added as warnings.
 pub fn check_here(findings: &mut Vec<Finding>, host: &[Finding], pages: &Pages) {
     for guess in findings.iter_mut().filter(|finding| finding.status >= Status::Warn) {
         let outcome = check(guess, host, pages);
@@ -49,12 +49,13 @@ fn check(guess: &mut Finding, host: &[Finding], pages: &Pages) -> &'static str {
     if pages.get(guess.id.as_str()).is_none_or(|page| page.log_only) { "not-checked" } else { "not-seen" }
 }
 
-/// A note with a fix is a lack that only some jobs mind, such as an MPI without CUDA; the log shows that this one did.
+/// An `info` finding with a fix is a gap that only some jobs hit, such as an MPI without CUDA. The log shows that this
+/// job did.
 fn is_noted(finding: &Finding) -> bool {
     finding.status == Status::Info && finding.cause.is_none() && !finding.fix.is_empty()
 }
 
-/// The host's fix fits its distribution and its paths, so it replaces the general one.
+/// Adds the host's evidence. The host's fix replaces the general one, because it fits the distribution and paths.
 fn adopt(guess: &mut Finding, seen: &Finding) {
     let summary = Some(&seen.summary).filter(|summary| **summary != guess.summary);
     guess.evidence.extend(summary.into_iter().chain(&seen.evidence).map(|line| format!("here: {line}")));

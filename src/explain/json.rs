@@ -1,7 +1,8 @@
-//! Turns the JSON in a log into the lines that its strings hold, as Ansible, Docker, journald and CloudWatch wrap them.
+//! Rewrites the JSON in a log as the plain lines that its strings contain. Ansible, Docker, journald and CloudWatch all
+//! wrap logs this way.
 //!
-//! A parser would not do: the JSON may follow a prefix, be cut off, be spread over prefixed lines, or be one line of
-//! gigabytes. New lines end in a carriage return, so that the file's lines keep their numbers.
+//! A JSON parser cannot be used, because the JSON may follow a prefix, be truncated, be spread over prefixed lines, or
+//! be one line of gigabytes. Added lines end in a carriage return, so that the file's line numbers do not change.
 
 mod escape;
 
@@ -10,20 +11,21 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
+use super::pattern::compile;
 use super::prefix::{Prefix, launchers_length};
-use super::suspect::compile;
 use escape::unescape;
 
-/// How much of a string is held back before it is passed on.
+/// The most bytes of a string that are buffered before they are written out.
 const HELD_BYTES: usize = 64 << 10;
-const LONGEST_KEY: usize = 64;
-const LONGEST_PREFIX: usize = 128;
-const MOST_FIELD_BYTES: usize = 256;
+const MAX_KEY_BYTES: usize = 64;
+const MAX_PREFIX_BYTES: usize = 128;
+const MAX_FIELD_BYTES: usize = 256;
 
 /// Keys whose value is a line of the log, even if it is one word.
 const MESSAGES: [&str; 7] = ["log", "message", "MESSAGE", "msg", "stdout", "stderr", ""];
-/// What Docker, CloudWatch, Ansible and journald record beside a message. It would part the lines of one message.
-const BOOKKEEPING: [&str; 11] = [
+/// Metadata keys of Docker, CloudWatch, Ansible and journald. They are dropped, because they would separate the lines
+/// of a multi-line message.
+const METADATA: [&str; 11] = [
     "stream",
     "time",
     "timestamp",
@@ -36,11 +38,11 @@ const BOOKKEEPING: [&str; 11] = [
     "PRIORITY",
     "SYSLOG_RAW",
 ];
-/// Ansible gives each of these a second time, as a list.
+/// Ansible repeats each of these strings as a list of lines under the second key.
 const REPEATED: [(&str, &str); 2] = [("stdout", "stdout_lines"), ("stderr", "stderr_lines")];
 
 static OBJECT: LazyLock<Regex> = LazyLock::new(|| compile(r#"(?:\[\s*)?\{\s*"[^"\\]*"\s*:"#));
-/// A line of indented JSON, or a list of strings, from its first quote on.
+/// Matches a line of indented JSON, or of a list of strings, from its first quote.
 static MEMBER: LazyLock<Regex> =
     LazyLock::new(|| compile(r#"^"(?:[^"\\]|\\.)*(?:"\s*(?::\s*["\[{\dtfn-]|[,\]]?\s*$|,\s*")|\\n)"#));
 static ANSIBLE_RESULT: LazyLock<Regex> =
@@ -48,26 +50,26 @@ static ANSIBLE_RESULT: LazyLock<Regex> =
 
 #[derive(Default)]
 pub struct Unwrapper {
-    /// The line so far ends in JSON.
+    /// Whether the current position in the line is inside JSON.
     in_line: bool,
-    /// The last line was a part of an indented document.
+    /// Whether the previous line was part of an indented document.
     in_document: bool,
     /// How many braces are open on this line. `None` on a line that starts inside a document.
     depth: Option<usize>,
     in_string: bool,
-    /// The last string. What follows it tells whether it is a key.
+    /// The most recent string. The next character shows whether it is a key or a value.
     string: Option<Vec<u8>>,
     key: Vec<u8>,
     in_list: bool,
-    /// Which of `REPEATED` this object has given.
+    /// Which entries of `REPEATED` the current object has already supplied.
     has_given: [bool; REPEATED.len()],
-    /// The launchers' prefix, which each new line gets too.
+    /// The launcher's prefix, which is repeated on each added line.
     prefix: Vec<u8>,
-    /// The numbers and single words of the object. They go after its message, as in `(level: error)`.
+    /// The object's numbers and single words. They are written after its message, as in `(level: error)`.
     fields: Vec<u8>,
-    /// Ansible's `fatal: [gpu1]: FAILED!`, which goes after the output that led to it.
-    verdict: Vec<u8>,
-    /// Something has been written since the last line break.
+    /// Ansible's `fatal: [gpu1]: FAILED!`, which is written after the output that led to it.
+    ansible_status: Vec<u8>,
+    /// Whether anything has been written since the last line break.
     is_line_open: bool,
 }
 
@@ -103,7 +105,7 @@ impl Unwrapper {
         }
     }
 
-    /// Gives the place where JSON starts, and deals with the text before it.
+    /// Returns the offset at which JSON starts, after handling the text before it.
     fn find_json(&mut self, text: &[u8], out: &mut Vec<u8>) -> Option<usize> {
         let quote = memchr::memchr(b'"', text);
         let is_member = quote.map_or(self.in_document, |quote| {
@@ -124,7 +126,7 @@ impl Unwrapper {
         if let Some(result) = ANSIBLE_RESULT.captures(lead) {
             let host = [result.get(1).or(result.get(2))?.as_bytes(), b": "].concat();
             self.set_prefix(&host[..launchers_length(&host)]);
-            self.verdict = lead.to_vec();
+            self.ansible_status = lead.to_vec();
         } else if !self.is_line_open {
             let length = launchers_length(lead);
             self.set_prefix(&lead[..length]);
@@ -140,7 +142,7 @@ impl Unwrapper {
 
     fn set_prefix(&mut self, prefix: &[u8]) {
         self.prefix.clear();
-        if (1..=LONGEST_PREFIX).contains(&prefix.len()) {
+        if (1..=MAX_PREFIX_BYTES).contains(&prefix.len()) {
             self.prefix.extend_from_slice(prefix.trim_ascii_end());
             self.prefix.push(b' ');
         }
@@ -162,7 +164,7 @@ impl Unwrapper {
                     self.take_mark(byte, out);
                     if byte == b'}' && self.depth == Some(0) {
                         self.in_line = false;
-                        // The marks of a list of objects are no text.
+                        // Skip the brackets and commas between the objects of a list.
                         let next = rest.iter().position(|byte| !b"], ".contains(byte)).unwrap_or(rest.len());
                         return if matches!(rest.get(next), None | Some(b'{')) { &rest[next..] } else { rest };
                     }
@@ -171,7 +173,7 @@ impl Unwrapper {
                     let length = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte));
                     let (word, rest) = text.split_at(length.count());
                     if !self.take_word(word, out) {
-                        // Another writer has cut in, or it never was JSON.
+                        // Another process's output has interrupted the JSON, or this was never JSON.
                         self.take_value(out);
                         self.in_line = false;
                         self.write(b" ", out);
@@ -204,7 +206,7 @@ impl Unwrapper {
         }
     }
 
-    /// Takes what there is of the open string, and returns the rest.
+    /// Consumes the open string up to the next escape or its end, and returns the remaining text.
     fn take_string<'a>(&mut self, text: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
         let string = self.string.get_or_insert_default();
         let (plain, rest) = text.split_at(memchr::memchr2(b'"', b'\\', text).unwrap_or(text.len()));
@@ -232,8 +234,8 @@ impl Unwrapper {
     fn take_key(&mut self, out: &mut Vec<u8>) {
         let key = self.string.take().unwrap_or_default();
         self.in_list = false;
-        // A table of counts has its messages as keys.
-        if key.iter().any(u8::is_ascii_whitespace) || key.len() > LONGEST_KEY {
+        // A table of message counts has the messages as its keys.
+        if key.iter().any(u8::is_ascii_whitespace) || key.len() > MAX_KEY_BYTES {
             self.write_lines(&key, out);
             self.key.clear();
         } else {
@@ -241,7 +243,7 @@ impl Unwrapper {
         }
     }
 
-    /// False if it is no number or constant.
+    /// Returns false if the word is not a JSON number or constant.
     fn take_word(&mut self, word: &[u8], out: &mut Vec<u8>) -> bool {
         let Ok(word) = str::from_utf8(word) else { return false };
         match word {
@@ -256,7 +258,7 @@ impl Unwrapper {
         true
     }
 
-    /// journald gives a message with control characters, such as colour codes, as a list of bytes.
+    /// Whether this is a list of bytes, which is how journald writes a message with colour codes or other controls.
     fn is_in_bytes(&self) -> bool {
         self.in_list && self.key == b"MESSAGE"
     }
@@ -271,7 +273,7 @@ impl Unwrapper {
             }
         }
         if MESSAGES.into_iter().any(is_key) || self.in_list || value.iter().any(u8::is_ascii_whitespace) {
-            if !self.is_bookkeeping() {
+            if !self.is_metadata() {
                 self.write_lines(&value, out);
             }
         } else {
@@ -279,19 +281,19 @@ impl Unwrapper {
         }
     }
 
-    fn is_bookkeeping(&self) -> bool {
+    fn is_metadata(&self) -> bool {
         let is_journalds = self.key.starts_with(b"_") && !self.key.iter().any(u8::is_ascii_lowercase);
-        is_journalds || BOOKKEEPING.iter().any(|key| self.key == key.as_bytes())
+        is_journalds || METADATA.iter().any(|key| self.key == key.as_bytes())
     }
 
     fn add_field(&mut self, value: &[u8], out: &mut Vec<u8>) {
-        if self.is_bookkeeping() {
+        if self.is_metadata() {
             return;
         }
         let opening: &[u8] = if self.fields.is_empty() { b"(" } else { b", " };
         let colon: &[u8] = if self.key.is_empty() { b"" } else { b": " };
         [opening, &self.key, colon, value].iter().for_each(|part| self.fields.extend_from_slice(part));
-        if self.fields.len() > MOST_FIELD_BYTES {
+        if self.fields.len() > MAX_FIELD_BYTES {
             self.write_fields(out);
         }
     }
@@ -301,9 +303,9 @@ impl Unwrapper {
             self.take_value(out);
         }
         self.write_fields(out);
-        if !self.verdict.is_empty() {
+        if !self.ansible_status.is_empty() {
             out.push(b'\r');
-            out.append(&mut self.verdict);
+            out.append(&mut self.ansible_status);
         }
         if !self.in_document {
             self.take_mark(b']', out);
@@ -321,12 +323,12 @@ impl Unwrapper {
 
     fn write_lines(&mut self, text: &[u8], out: &mut Vec<u8>) {
         let lines = text.split(|byte| b"\n\r".contains(byte)).filter(|line| !line.is_empty());
-        // Where Ansible ran a launcher, the lines come from other hosts than Ansible's.
-        let names_speaker = |line| {
+        // If Ansible ran a launcher, the lines name their own hosts, and Ansible's host must not be added.
+        let names_origin = |line| {
             let prefix = Prefix::of(&String::from_utf8_lossy(line));
             prefix.host.is_some() || prefix.rank.is_some()
         };
-        if !self.verdict.is_empty() && !self.prefix.is_empty() && lines.clone().any(names_speaker) {
+        if !self.ansible_status.is_empty() && !self.prefix.is_empty() && lines.clone().any(names_origin) {
             self.prefix.clear();
         }
         for line in lines {

@@ -1,4 +1,4 @@
-//! Reads the signature files in order, each over those before it.
+//! Loads and validates the log signatures. A signature in an overlay replaces an earlier one of the same name.
 
 use std::path::PathBuf;
 
@@ -6,8 +6,8 @@ use include_dir::{Dir, include_dir};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::sieve::{self, Sieve};
-use super::signature::{Role, Signature};
+use super::prefilter::{self, Prefilter};
+use super::signature::{Signature, SignatureRole};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Error, ErrorCode, Result};
 
@@ -25,7 +25,7 @@ pub struct SignatureFile {
 
 pub struct Signatures {
     pub(super) all: Vec<Signature>,
-    pub(super) sieve: Sieve,
+    pub(super) prefilter: Prefilter,
 }
 
 impl Signatures {
@@ -34,7 +34,7 @@ impl Signatures {
         let mut overlaid = Vec::new();
         for (layer, document) in Document::layers(&BUILT_IN, overlays)?.iter().enumerate() {
             for signature in document.toml::<SignatureFile>()?.signature {
-                // The built-in ones are checked by a test, so that their patterns compile only when needed.
+                // Only overlays are validated here. A test validates the built-in ones, which can then compile lazily.
                 if layer >= BUILT_IN.files().count() {
                     overlaid.push((document.name.clone(), signature.name.clone()));
                 }
@@ -43,29 +43,33 @@ impl Signatures {
             }
         }
         for (file, name) in overlaid {
-            if let Some(flaw) = all.iter().find(|one| one.name == name).and_then(|one| flaw(one, &all)) {
-                return Err(Error::new(ErrorCode::BadFile, format!("{file}: signature `{name}` {flaw}"))
-                    .hint("mend it; docs/explain.md gives the format"));
+            if let Some(validation_error) =
+                all.iter().find(|one| one.name == name).and_then(|one| validation_error(one, &all))
+            {
+                return Err(Error::new(ErrorCode::BadFile, format!("{file}: signature `{name}` {validation_error}"))
+                    .hint("fix the signature; docs/explain.md describes the format"));
             }
         }
-        let sieve = Sieve::new(all.iter().map(|signature| signature.anchors.as_slice()))?;
-        Ok(Self { all, sieve })
+        let prefilter = Prefilter::new(all.iter().map(|signature| signature.anchors.as_slice()))?;
+        Ok(Self { all, prefilter })
     }
 }
 
-pub(super) fn flaw(signature: &Signature, all: &[Signature]) -> Option<String> {
-    let raises = matches!(signature.role, Role::Cause | Role::Symptom | Role::Warning);
+pub(super) fn validation_error(signature: &Signature, all: &[Signature]) -> Option<String> {
+    let raises = matches!(signature.role, SignatureRole::Cause | SignatureRole::Symptom | SignatureRole::Warning);
     if raises && signature.finding.is_none() {
         return Some("needs a `finding`".to_owned());
     }
-    if signature.role != Role::Context && signature.summary.is_empty() {
+    if signature.role != SignatureRole::Context && signature.summary.is_empty() {
         return Some("needs a `summary`".to_owned());
     }
-    if signature.anchors.is_empty() || signature.anchors.iter().any(|one| sieve::key(one).len() < sieve::SHORTEST) {
-        return Some(format!("needs `anchors` of at least {} ASCII letters and digits each", sieve::SHORTEST));
+    if signature.anchors.is_empty()
+        || signature.anchors.iter().any(|one| prefilter::key(one).len() < prefilter::MIN_ANCHOR)
+    {
+        return Some(format!("needs `anchors` of at least {} ASCII letters and digits each", prefilter::MIN_ANCHOR));
     }
     if let Some(name) = signature.references().find(|name| !all.iter().any(|other| other.is_called(name))) {
-        return Some(format!("refers to `{name}`, which is no signature or mark"));
+        return Some(format!("refers to `{name}`, which is neither a signature nor a mark"));
     }
     signature.pattern_error().map(|error| format!("has a bad pattern: {error}"))
 }

@@ -1,11 +1,13 @@
-//! What launchers and libraries put before a message: who said it, and when.
+//! Parses the prefixes that launchers and libraries put before a message, to find its host and rank.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
-/// Put before every line, also before the later lines of one message.
+use super::pattern::compile;
+
+/// Prefixes that launchers put on every line, including the later lines of a multi-line message.
 const LAUNCHERS: &[&str] = &[
     // SGLang's time and rank.
     r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[.\d]* (?:[A-Z]P\d+ )?TP(?<rank>\d+)(?: [A-Z]P\d+)*\]",
@@ -23,31 +25,31 @@ const LAUNCHERS: &[&str] = &[
     r"\([\w.: -]*pid=\d+(?:, ip=(?<host>[\w.:]+))?\)",
     r"\[pod/(?<host>[\w.-]+)/[\w.-]+\]",
     r"(?<host>[a-z][\w.-]*\d) +\| ",
-    // pdsh and clush. A host's name is told from a program's by ending in a number.
+    // pdsh and clush. A name that ends in a number is taken for a host rather than a program.
     r"(?<host>[a-zA-Z0-9][a-zA-Z0-9.-]*\d[a-z]?(?:\.[a-z][a-z0-9-]*\.[a-z.]+)?): ",
 ];
 
-/// Put before a message's first line only: NCCL's and NVSHMEM's, then UCX's and Open MPI's.
+/// Prefixes on only the first line of a message: that of NCCL and NVSHMEM, then that of UCX and Open MPI.
 const LIBRARIES: &[&str] = &[r"(?<host>[\w.-]+):\d+:\d+ \[-?\d+\]", r"\[(?<host>[\w.-]+):\d+ *(?::\d+)*\]"];
 
-/// Programs and drivers that begin their messages just as pdsh begins a line.
+/// Programs and drivers whose `name: ` prefix looks like pdsh's `host: `.
 const NOT_HOSTS: &[&str] = &["collect2", "cc1", "python", "mlx4", "mlx5", "hfi1", "lib"];
 
-/// How many bytes show whether two lines start alike.
+/// The number of leading bytes that are compared to decide whether two lines start alike.
 const COMPARED: usize = 3;
 const OUTLINE: usize = 48;
 
-static LAUNCHER_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| compile(LAUNCHERS));
-static LIBRARY_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| compile(LIBRARIES));
+static LAUNCHER_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| at_line_start(LAUNCHERS));
+static LIBRARY_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| at_line_start(LIBRARIES));
 
-/// All launchers' prefixes at once, without captures: fast enough for every line.
+/// All the launcher prefixes in one pattern without captures, which is fast enough to run on every line.
 static ANY_LAUNCHERS: LazyLock<Regex> = LazyLock::new(|| {
     let any = LAUNCHERS.join("|").replace("(?<host>", "(?:").replace("(?<rank>", "(?:");
-    RegexBuilder::new(&format!(r"^(?:\s*(?:{any}))+")).unicode(false).build().expect("the prefix patterns are valid")
+    compile(&format!(r"^(?:\s*(?:{any}))+"))
 });
 
-/// The length of the launchers' prefix, if the line starts as the one before it does, digits aside. Otherwise 0: what
-/// looks like a prefix may then be the rest of a wrapped line.
+/// The length of the launcher prefix, if the line starts like the previous line apart from digits. Otherwise 0, because
+/// what looks like a prefix may then be the rest of a wrapped line.
 pub fn repeated_length(line: &[u8], before: &[u8]) -> usize {
     if !starts_alike(line, before) {
         return 0;
@@ -59,7 +61,8 @@ pub fn launchers_length(line: &[u8]) -> usize {
     ANY_LAUNCHERS.find(line).map_or(0, |prefix| prefix.end())
 }
 
-/// Spares the search for a line whose start is the last one's but for its digits, as most are.
+/// Strips launcher prefixes quickly. Most lines start like the previous one apart from digits, and for those it reuses
+/// the previous length instead of running the pattern.
 pub struct Stripper {
     last_start: [u8; COMPARED],
     outline: [u8; OUTLINE],
@@ -73,7 +76,7 @@ impl Default for Stripper {
 }
 
 impl Stripper {
-    /// The line without the prefix that it shares with the one before.
+    /// Returns the line without the prefix that it shares with the previous line.
     pub fn strip<'a>(&mut self, line: &'a [u8]) -> &'a [u8] {
         let before = std::mem::replace(&mut self.last_start, line.first_chunk().copied().unwrap_or_default());
         if !starts_alike(line, &before) {
@@ -83,10 +86,10 @@ impl Stripper {
         for byte in &mut outline {
             *byte = if byte.is_ascii_digit() { b'0' } else { *byte };
         }
-        // The prefix and what follows it, since another prefix could start there.
-        let telling = ..(self.length + 2).max(16);
+        // Compare a little beyond the prefix, because a second prefix could start there.
+        let compared = ..(self.length + 2).max(16);
         let is_known =
-            line.len() >= OUTLINE && outline.get(telling).is_some_and(|start| self.outline.starts_with(start));
+            line.len() >= OUTLINE && outline.get(compared).is_some_and(|start| self.outline.starts_with(start));
         if !is_known {
             (self.outline, self.length) = (outline, repeated_length(line, &before));
         }
@@ -98,27 +101,26 @@ fn starts_alike(line: &[u8], before: &[u8]) -> bool {
     line.iter().zip(before).take(COMPARED).all(|(a, b)| a == b || (a.is_ascii_digit() && b.is_ascii_digit()))
 }
 
-fn compile(patterns: &[&str]) -> Vec<Regex> {
-    let at_start = |pattern| RegexBuilder::new(&format!(r"^\s*(?:{pattern})")).unicode(false).build();
-    patterns.iter().map(|pattern| at_start(pattern).expect("the prefix patterns are valid")).collect()
+fn at_line_start(patterns: &[&str]) -> Vec<Regex> {
+    patterns.iter().map(|pattern| compile(&format!(r"^\s*(?:{pattern})"))).collect()
 }
 
-/// Positions in a line.
+/// The parts of a line's prefix, as byte offsets.
 #[derive(Clone, Default)]
 pub struct Prefix {
     pub host: Option<Range<usize>>,
     pub rank: Option<Range<usize>>,
-    /// Where the launchers' part ends.
+    /// The end of the launcher prefix.
     pub end: usize,
-    /// A library's own prefix follows, so this line can't be the rest of the one before.
+    /// Whether a library's own prefix follows, in which case this line cannot continue the previous one.
     pub opens_message: bool,
 }
 
 impl Prefix {
     pub fn of(line: &str) -> Self {
-        const DEEPEST: usize = 6;
+        const MAX_DEPTH: usize = 6;
         let mut prefix = Self::default();
-        for _ in 0..DEEPEST {
+        for _ in 0..MAX_DEPTH {
             if prefix.take(&LIBRARY_PATTERNS, line).is_some() {
                 prefix.opens_message = true;
                 break;
@@ -129,7 +131,7 @@ impl Prefix {
         prefix
     }
 
-    /// Notes the host and rank in the pattern that matches next, and gives its end.
+    /// Matches one more prefix, records its host and rank, and returns its end.
     fn take(&mut self, patterns: &[Regex], line: &str) -> Option<usize> {
         let rest = line.as_bytes().get(self.end..)?;
         let found = patterns.iter().find(|pattern| pattern.is_match(rest))?.captures(rest)?;
@@ -137,10 +139,10 @@ impl Prefix {
         if found.name("host").is_some_and(|host| is_program(host.as_bytes()) && !host.as_bytes().contains(&b'-')) {
             return None;
         }
-        let place = |name| found.name(name).map(|part| self.end + part.start()..self.end + part.end());
-        let (host, rank) = (place("host"), place("rank"));
+        let span = |name| found.name(name).map(|part| self.end + part.start()..self.end + part.end());
+        let (host, rank) = (span("host"), span("rank"));
         self.host = self.host.take().or(host);
-        // The innermost rank is the job's own: srun numbers torchrun's agents, and torchrun their workers.
+        // The innermost rank is the job's own: srun numbers torchrun's agents, and torchrun numbers their workers.
         self.rank = rank.or(self.rank.take());
         Some(self.end + found.get_match().end())
     }

@@ -1,36 +1,43 @@
-//! Reads the logs of one job, and tallies what each signature matches.
+//! Scans the logs of one job and records what each signature matches. [`super::verdict`] then draws the conclusion.
 
 use std::io::{self, Read};
 use std::sync::mpsc;
 
 use super::Signatures;
-use super::block::{Block, REACH};
-use super::feed::Feed;
-use super::passage::examine;
-use super::sieve::Hit;
-use super::signature::Role;
-use super::tally::{Place, Tally};
-use super::unpack::Unread;
+use super::block::{Block, CONTEXT_LINES};
+use super::matcher::match_line;
+use super::matches::{LogLocation, Matches};
+use super::prefilter::Hit;
+use super::reader::ChunkReader;
+use super::signature::SignatureRole;
 
-/// Enough letters and digits after an anchor to take in a PCI address and an error's number.
+/// The number of letters and digits after an anchor that is enough to cover a PCI address and an error number.
 const SEQUEL: usize = 16;
 const QUEUED_BLOCKS: usize = 8;
 
+/// A file that was examined only in part, or not at all.
+pub struct Unread {
+    pub name: String,
+    /// A sentence that starts with the name.
+    pub reason: String,
+    pub next_step: &'static str,
+}
+
 pub struct Scan<'a> {
     pub(super) signatures: &'a Signatures,
-    /// One for each signature.
-    pub(super) tallies: Vec<Tally>,
+    /// The matches of each signature, in the order of `signatures.all`.
+    pub(super) matches: Vec<Matches>,
     pub(super) files: Vec<String>,
     pub(super) unread: Vec<Unread>,
     /// The first line that looks like an error and is not known to be harmless.
-    pub(super) first_error: Option<Place>,
+    pub(super) first_error: Option<LogLocation>,
     pub(super) has_text: bool,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(signatures: &'a Signatures) -> Self {
-        let tallies = signatures.all.iter().map(|_| Tally::default()).collect();
-        Self { signatures, tallies, files: Vec::new(), unread: Vec::new(), first_error: None, has_text: false }
+        let matches = signatures.all.iter().map(|_| Matches::default()).collect();
+        Self { signatures, matches, files: Vec::new(), unread: Vec::new(), first_error: None, has_text: false }
     }
 
     /// Whether there was text to examine, and nothing was left out.
@@ -38,20 +45,22 @@ impl<'a> Scan<'a> {
         self.has_text && self.unread.is_empty()
     }
 
-    /// One thread cuts the text into blocks while another searches them. What came before an error still counts.
+    /// One thread cuts the text into blocks while another searches them. Text read before an I/O error still counts.
     pub(super) fn read(&mut self, name: &str, text: impl Read) -> io::Result<()> {
         let file = self.files.len();
+        tracing::trace!("scanning {name}");
         self.files.push(name.to_owned());
-        let (mut feed, mut block) = (Feed::new(text), Block::default());
+        let (mut reader, mut block) = (ChunkReader::new(text), Block::default());
         std::thread::scope(|scope| {
             let (sender, blocks) = mpsc::sync_channel(QUEUED_BLOCKS);
             scope.spawn(move || self.search(blocks, file));
-            while block.advance(&mut feed) && sender.send(block.lines_alone()).is_ok() {}
+            while block.advance(&mut reader) && sender.send(block.copy_for_search()).is_ok() {}
         });
-        feed.error.map_or(Ok(()), Err)
+        reader.error.map_or(Ok(()), Err)
     }
 
-    /// Only a known message counts in binary data. That it has none, or a word such as "error", shows nothing.
+    /// Scans binary data for known messages only. Finding none, or finding a stray word such as "error", proves
+    /// nothing.
     pub(super) fn read_for_causes(&mut self, name: &str, data: impl Read) -> io::Result<()> {
         let before = (self.has_text, self.first_error.clone());
         let outcome = self.read(name, data);
@@ -60,10 +69,10 @@ impl<'a> Scan<'a> {
     }
 
     fn search(&mut self, blocks: mpsc::Receiver<Block>, file: usize) {
-        let (mut hits, mut last_tried) = (Vec::new(), vec![None; self.tallies.len()]);
+        let (mut hits, mut last_tried) = (Vec::new(), vec![None; self.matches.len()]);
         for block in blocks {
-            self.has_text |= !block.boiled.is_empty();
-            self.signatures.sieve.find(&block.boiled, &mut hits);
+            self.has_text |= !block.normalised.is_empty();
+            self.signatures.prefilter.find(&block.normalised, &mut hits);
             last_tried.fill(None);
             let mut line = 0;
             for hit in &hits {
@@ -73,27 +82,28 @@ impl<'a> Scan<'a> {
                 }
             }
             if self.first_error.is_none() {
-                self.first_error = super::suspect::first_error(self.signatures, &block, &hits, file);
+                self.first_error = super::first_error::first_error(self.signatures, &block, &hits, file);
             }
         }
     }
 
     fn try_hit(&mut self, block: &Block, hit: &Hit, line: usize, file: usize) {
-        let (signature, tally) = (&self.signatures.all[hit.signature], &mut self.tallies[hit.signature]);
-        let only_first_counts = matches!(signature.role, Role::Consequence | Role::Harmless | Role::Context);
-        let is_settled = only_first_counts && tally.shows(signature.across);
+        let (signature, matches) = (&self.signatures.all[hit.signature], &mut self.matches[hit.signature]);
+        let only_first_counts =
+            matches!(signature.role, SignatureRole::Consequence | SignatureRole::Harmless | SignatureRole::Context);
+        let is_settled = only_first_counts && matches.satisfies(signature.across);
         let raw = block.raw(line);
-        let sequel = block.boiled.get(hit.end..hit.end + SEQUEL).unwrap_or_default();
-        if is_settled || tally.passes_over(raw, sequel, file) {
+        let suffix = block.normalised.get(hit.end..hit.end + SEQUEL).unwrap_or_default();
+        if is_settled || matches.can_skip(raw, suffix, file) {
             return;
         }
-        let last = block.line_at(hit.end - 1, line).min(line + REACH);
-        match examine(signature, block, line..=last) {
-            Some(sighting) => {
-                let place = Place::new(file, block, line, sighting.quote.clone());
-                tally.add(sighting, place, raw, signature.across);
+        let last = block.line_at(hit.end - 1, line).min(line + CONTEXT_LINES);
+        match match_line(signature, block, line..=last) {
+            Some(found) => {
+                let location = LogLocation::new(file, block, line, found.quote.clone());
+                matches.add(found, location, raw, signature.across);
             }
-            None => tally.miss(raw, sequel),
+            None => matches.miss(raw, suffix),
         }
     }
 }

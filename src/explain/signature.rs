@@ -1,4 +1,4 @@
-//! One thing that programs print, and what it means.
+//! The format of a log signature: a message that programs print, the conditions on it, and the finding that it means.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -6,46 +6,31 @@ use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_with::DeserializeFromStr;
+use strum::{IntoStaticStr, VariantArray};
 
-use crate::stack::FindingId;
-use crate::stack::parse_keyword;
+use crate::stack::{FindingId, parse_keyword};
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
-pub enum Role {
-    /// Names a fault. The first one in a log is its cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema, IntoStaticStr, VariantArray)]
+#[schemars(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum SignatureRole {
+    /// Identifies a fault. The first such message in a log is reported as the cause.
     Cause,
-    /// Has several causes, so it counts only in a log that names none.
+    /// Has several possible causes, so it is reported only if the log contains no cause.
     Symptom,
-    /// The job goes on, but slowly or wrongly.
+    /// The job continues, but slowly or incorrectly.
     Warning,
     /// Follows from a fault elsewhere, and is never the cause.
     Consequence,
-    /// Looks like a fault and is none.
+    /// Looks like a fault but is not one.
     Harmless,
-    /// Only serves other signatures' conditions.
+    /// Exists only for use in other signatures' conditions.
     Context,
 }
 
-impl FromStr for Role {
+impl FromStr for SignatureRole {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -53,32 +38,17 @@ impl FromStr for Role {
     }
 }
 
-/// What several matching lines must show together.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
+/// A condition on all the matching lines taken together.
+#[derive(Clone, Copy, PartialEq, Eq, DeserializeFromStr, JsonSchema, IntoStaticStr, VariantArray)]
+#[schemars(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Across {
     /// Two hosts, ranks or files give different values.
     ValuesDiffer,
     /// The lines give more than one value.
     SeveralValues,
     SeveralHosts,
-    /// Two ranks or hosts say it, or the same words stand twice without a prefix.
+    /// Two ranks or hosts print the message, or the same text appears twice without a prefix.
     SeveralProcesses,
 }
 
@@ -94,14 +64,14 @@ impl FromStr for Across {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Signature {
     pub name: String,
-    pub role: Role,
+    pub role: SignatureRole,
     pub finding: Option<FindingId>,
-    /// Other findings that can lie behind the same words.
+    /// Other findings that can produce the same message.
     #[serde(default)]
     pub or: Vec<String>,
-    /// One of these must be in the line. Only letters and digits count, in either case.
+    /// The line must contain one of these. Only letters and digits are compared, ignoring case.
     pub anchors: Vec<String>,
-    /// If there are any, one must match too. A group named `value` fills `{value}` in the texts.
+    /// If given, one of these must match too. A group named `value` replaces `{value}` in the summary and fixes.
     #[serde(default)]
     pub patterns: Vec<String>,
     /// None of these may match.
@@ -110,30 +80,30 @@ pub struct Signature {
     pub across: Option<Across>,
     /// A second name, which several signatures may share, for use in conditions.
     pub mark: Option<String>,
-    /// The log must hold all of these signatures or marks.
+    /// The log must also contain all of these signatures or marks.
     #[serde(default)]
     pub with: Vec<String>,
-    /// The log must hold none of these.
+    /// The log must contain none of these.
     #[serde(default)]
     pub without: Vec<String>,
-    /// None of these may come before it, or stand in another file.
+    /// None of these may appear earlier in the log, or in another file.
     #[serde(default)]
     pub not_after: Vec<String>,
     /// Any of these turns a warning into a cause.
     #[serde(default)]
     pub fatal_with: Vec<String>,
-    /// The value must be a higher version than this signature's.
+    /// The matched value must be a higher version than the value of the signature named here.
     pub exceeds: Option<String>,
     #[serde(default)]
     pub summary: String,
     #[serde(default)]
     pub fix: Vec<String>,
     pub cite: String,
-    /// Logs that must raise it.
+    /// Example logs that must match.
     #[serde(default)]
     #[cfg_attr(not(test), expect(dead_code, reason = "only the tests run them"))]
     pub examples: Vec<String>,
-    /// Logs that must not.
+    /// Example logs that must not match.
     #[serde(default)]
     #[cfg_attr(not(test), expect(dead_code, reason = "only the tests run them"))]
     pub near_misses: Vec<String>,
@@ -152,7 +122,7 @@ pub struct Match {
 }
 
 impl Signature {
-    /// The first match of a pattern that touches `line`, a part of `text`.
+    /// The first match of a pattern in `text` that overlaps the range `line`.
     pub fn find(&self, text: &str, line: &Range<usize>) -> Option<Match> {
         if self.patterns.is_empty() {
             return Some(Match { whole: line.clone(), value: None });
@@ -166,7 +136,7 @@ impl Signature {
             .find(|found| found.whole.start < line.end && line.start < found.whole.end)
     }
 
-    pub fn excuses(&self, text: &str) -> bool {
+    pub fn is_excluded(&self, text: &str) -> bool {
         !self.unless.is_empty()
             && self.compiled().is_ok_and(|compiled| compiled.unless.iter().any(|one| one.is_match(text.as_bytes())))
     }
@@ -179,7 +149,7 @@ impl Signature {
         std::iter::once(&self.name).chain(&self.mark).any(|own| own.eq_ignore_ascii_case(name))
     }
 
-    /// The names in its conditions.
+    /// The signatures and marks that the conditions refer to.
     pub fn references(&self) -> impl Iterator<Item = &String> {
         self.with.iter().chain(&self.without).chain(&self.not_after).chain(&self.fatal_with).chain(&self.exceeds)
     }
@@ -192,7 +162,7 @@ impl Signature {
     }
 }
 
-/// A space stands for any run of blanks, or none, since wrapping a line can swallow one.
+/// A space in a pattern matches any amount of white space, including none, because wrapping a line can remove it.
 fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(&pattern.replace(' ', r"(?:\s*)")).unicode(false).case_insensitive(true).build()
 }

@@ -1,4 +1,4 @@
-//! Gets from a file to the text in it, through compression, archives and UTF-16, and notes what it cannot read.
+//! Gets the text out of a log file, through compression, archives and UTF-16, and records what it cannot read.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -8,64 +8,53 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use zip::ZipArchive;
 use zip::result::ZipResult;
 
-use super::Scan;
-use super::content::{Content, HEAD_BYTES};
+use super::content::{FileFormat, HEAD_BYTES};
+use super::scan::{Scan, Unread};
 use crate::stack::decompressed;
 
 /// A compressed log in a compressed tar file has three layers.
-const MOST_LAYERS: usize = 6;
-const MOST_FILES: usize = 100_000;
-
-/// A file of which a part or all was not examined.
-pub struct Unread {
-    pub name: String,
-    /// A sentence that starts with the name.
-    pub reason: String,
-    pub next_step: &'static str,
-}
+const MAX_LAYERS: usize = 6;
+const MAX_FILES: usize = 100_000;
 
 impl Scan<'_> {
-    /// Each file in an archive counts as a log of its own, named `ARCHIVE/PATH`.
+    /// Each file in an archive is treated as a separate log, named `ARCHIVE/PATH`.
     pub fn read_file(&mut self, name: &str, file: &File) {
-        self.unpack(name, &mut &*file, Some(file), MOST_LAYERS);
+        self.unpack(name, &mut &*file, Some(file), MAX_LAYERS);
     }
 
-    /// `file` is given where `stream` is all of it, since a zip file is read from its end.
+    /// `file` is given if `stream` is that whole file. A zip archive needs it, because it is read from the end.
     fn unpack(&mut self, name: &str, stream: &mut dyn Read, file: Option<&File>, layers: usize) {
         let Some(layers) = layers.checked_sub(1) else {
-            return self.skip(name, &format!("is packed more than {MOST_LAYERS} times"), "unpack it first");
+            return self.skip(name, &format!("is packed more than {MAX_LAYERS} times"), "unpack it first");
         };
         let mut head = Vec::new();
-        let broke_off = stream.take(HEAD_BYTES).read_to_end(&mut head).err();
-        let content = Content::of(&head);
-        let mut whole = Cursor::new(head).chain(stream.take(if broke_off.is_some() { 0 } else { u64::MAX }));
+        let read_error = stream.take(HEAD_BYTES).read_to_end(&mut head).err();
+        let content = FileFormat::of(&head);
+        let mut whole = Cursor::new(head).chain(stream.take(if read_error.is_some() { 0 } else { u64::MAX }));
         let outcome = match content {
-            Content::Text => self.read(name, whole),
-            Content::Utf16(encoding) => {
+            FileFormat::Text => self.read(name, whole),
+            FileFormat::Utf16(encoding) => {
                 let mut text = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(whole);
                 return self.unpack(name, &mut text, None, layers);
             }
-            Content::Compressed => decompressed(whole).map(|mut inner| self.unpack(name, &mut inner, None, layers)),
-            Content::Tar => self.read_tar(name, &mut whole, layers),
-            Content::Zip => match file.filter(|file| { *file }.rewind().is_ok()) {
+            FileFormat::Compressed => decompressed(whole).map(|mut inner| self.unpack(name, &mut inner, None, layers)),
+            FileFormat::Tar => self.read_tar(name, &mut whole, layers),
+            FileFormat::Zip => match file.filter(|file| { *file }.rewind().is_ok()) {
                 Some(file) => self.read_zip(name, file, layers).map_err(io::Error::other),
                 None => {
                     let what = "is a zip file, which cannot be read from a pipe or from inside another file";
                     return self.skip(name, what, "save it as a file of its own, and name that");
                 }
             },
-            Content::NotRead { what, next_step } => return self.skip(name, &format!("is {what}"), next_step),
-            Content::Binary => {
-                self.skip(
-                    name,
-                    "holds binary data",
-                    "give the job's output as text, or pipe it in with `strings FILE`",
-                );
+            FileFormat::NotRead { what, next_step } => return self.skip(name, &format!("is {what}"), next_step),
+            FileFormat::Binary => {
+                let next_step = "give the job's output as text, or pipe it in with `strings FILE`";
+                self.skip(name, "holds binary data", next_step);
                 self.read_for_causes(name, whole)
             }
         };
-        if let Some(cause) = broke_off.or(outcome.err()) {
-            self.break_off(name, &cause);
+        if let Some(cause) = read_error.or(outcome.err()) {
+            self.skip_rest(name, &cause);
         }
     }
 
@@ -80,7 +69,7 @@ impl Scan<'_> {
                 self.read_member(&member, &mut entry, layers)?;
             }
         }
-        // The compression's own checksum comes after tar's end.
+        // Read to the end, because the compression's checksum comes after the tar data.
         io::copy(archive.into_inner(), &mut io::sink()).map(drop)
     }
 
@@ -98,20 +87,20 @@ impl Scan<'_> {
     }
 
     fn read_member(&mut self, name: &str, stream: &mut dyn Read, layers: usize) -> io::Result<()> {
-        if self.files.len().max(self.unread.len()) >= MOST_FILES {
-            return Err(io::Error::other(format!("it holds more than the limit of {MOST_FILES} files")));
+        if self.files.len().max(self.unread.len()) >= MAX_FILES {
+            return Err(io::Error::other(format!("it holds more than the limit of {MAX_FILES} files")));
         }
         self.unpack(name, stream, None, layers);
         Ok(())
     }
 
-    fn break_off(&mut self, name: &str, cause: &dyn Display) {
+    fn skip_rest(&mut self, name: &str, cause: &dyn Display) {
         let next_step = "copy the file again, once the job has finished writing it";
         self.skip(name, &format!("was not read to its end: {cause}"), next_step);
     }
 
     fn skip(&mut self, name: &str, reason: &str, next_step: &'static str) {
-        // An error passes through every layer on its way out.
+        // Record the error once, although it passes through every layer on its way out.
         if self.unread.last().is_none_or(|last| last.name != name) {
             self.unread.push(Unread { name: name.to_owned(), reason: format!("{name} {reason}"), next_step });
         }

@@ -1,159 +1,186 @@
-//! Picks the first real cause from what the signatures matched.
+//! Turns a scan's matches into findings. It applies the signatures' conditions on each other, picks the first real
+//! cause, and marks later errors as its consequences.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use tracing::debug;
 
-use super::Scan;
-use super::signature::{Across, Role, Signature};
-use super::tally::{Place, Tally};
+use super::matches::{LogLocation, Matches};
+use super::scan::Unread;
+use super::signature::{Across, Signature, SignatureRole};
+use super::{Scan, Signatures};
 use crate::stack::{Error, ErrorCode, Finding, FindingId, Status, Version};
 
 /// The id of the finding that says that no cause is known.
 pub const UNKNOWN: FindingId = FindingId::LogUnknown;
-/// The id of the finding for a file that was not examined, or not to its end.
+/// The id of the finding for a file that was examined only in part, or not at all.
 pub const UNREADABLE: FindingId = FindingId::LogUnreadable;
-/// How far conditions are followed, so that a circle of them in an overlay ends.
-const DEEPEST: usize = 5;
+/// The depth to which conditions are followed, so that a cycle of conditions in an overlay terminates.
+const MAX_DEPTH: usize = 5;
 
-/// A signature that the log holds, with its conditions met.
-struct Seen<'a> {
+/// A signature that matched and whose conditions are met.
+struct Confirmed<'a> {
     signature: &'a Signature,
-    tally: &'a Tally,
-    first: &'a Place,
-    role: Role,
+    matches: &'a Matches,
+    first: &'a LogLocation,
+    role: SignatureRole,
 }
 
-impl Seen<'_> {
+impl Confirmed<'_> {
     fn id(&self) -> FindingId {
         self.signature.finding.unwrap_or(UNKNOWN)
     }
 
     fn fill(&self, template: &str) -> String {
-        template.replace("{value}", self.tally.first_value.as_deref().unwrap_or("?"))
+        template.replace("{value}", self.matches.first_value.as_deref().unwrap_or("?"))
     }
 }
 
 /// The signatures that matched, before their conditions on each other are applied.
-struct Conditions<'a>(&'a [(&'a Signature, &'a Tally)]);
+struct Conditions<'a>(&'a [(&'a Signature, &'a Matches)]);
 
 impl Conditions<'_> {
-    fn by(&self, signature: &Signature, tally: &Tally, depth: usize) -> bool {
+    fn hold(&self, signature: &Signature, matches: &Matches, depth: usize) -> bool {
         let Some(depth) = depth.checked_sub(1) else { return true };
-        let version = |tally: &Tally| Version::leading(tally.first_value.as_deref()?);
-        let exceeds = |other| version(tally).zip(version(other)).is_some_and(|(own, other)| own > other);
+        let version = |matches: &Matches| Version::leading(matches.first_value.as_deref()?);
+        let exceeds = |other| version(matches).zip(version(other)).is_some_and(|(own, other)| own > other);
         signature.with.iter().all(|name| self.named(name, depth).is_some())
             && signature.without.iter().all(|name| self.named(name, depth).is_none())
-            && !signature.not_after.iter().any(|name| self.all_named(name, depth).any(|other| other.may_precede(tally)))
+            && !signature
+                .not_after
+                .iter()
+                .any(|name| self.all_named(name, depth).any(|other| other.may_precede(matches)))
             && signature.exceeds.as_ref().is_none_or(|name| self.named(name, depth).is_some_and(exceeds))
     }
 
-    fn named(&self, name: &str, depth: usize) -> Option<&Tally> {
+    fn named(&self, name: &str, depth: usize) -> Option<&Matches> {
         self.all_named(name, depth).next()
     }
 
-    fn all_named(&self, name: &str, depth: usize) -> impl Iterator<Item = &Tally> {
-        let found = self.0.iter().filter(move |(one, tally)| one.is_called(name) && self.by(one, tally, depth));
-        found.map(|(_, tally)| *tally)
+    fn all_named(&self, name: &str, depth: usize) -> impl Iterator<Item = &Matches> {
+        let found = self.0.iter().filter(move |(one, matches)| one.is_called(name) && self.hold(one, matches, depth));
+        found.map(|(_, matches)| *matches)
+    }
+}
+
+impl Signatures {
+    /// The first real cause in a program's output (`fail`), then its warnings. The list is empty if none is known.
+    pub fn causes(&self, output: &str) -> Vec<Finding> {
+        let mut scan = Scan::new(self);
+        // Reading from memory cannot fail.
+        let _ = scan.read("output", output.as_bytes());
+        scan.findings().into_iter().filter(|finding| finding.status >= Status::Warn).collect()
     }
 }
 
 impl Scan<'_> {
-    /// The cause (`fail`), silent faults (`warn`), later errors (`skip`), and what is not known (`skip`). Never `ok`.
+    /// Returns the cause (`fail`), warnings (`warn`), later errors (`skip`) and anything unknown (`skip`). Never `ok`.
     pub fn findings(&self) -> Vec<Finding> {
-        let seen = self.seen();
-        let with_role = |role| seen.iter().filter(move |one| one.role == role);
-        let causes = self.first_in_each_file(&seen);
+        let confirmed = self.confirmed();
+        let with_role = |role| confirmed.iter().filter(move |one| one.role == role);
+        let causes = self.first_in_each_file(&confirmed);
         let raised = causes.iter().map(|cause| (*cause, Status::Fail));
-        let warnings = with_role(Role::Warning).map(|warning| (warning, Status::Warn));
-        let later = with_role(Role::Cause).chain(with_role(Role::Symptom)).map(|error| (error, Status::Skip));
+        let warnings = with_role(SignatureRole::Warning).map(|warning| (warning, Status::Warn));
+        let later =
+            with_role(SignatureRole::Cause).chain(with_role(SignatureRole::Symptom)).map(|error| (error, Status::Skip));
         let mut findings: Vec<Finding> = Vec::new();
         for (one, status) in raised.chain(warnings).chain(later) {
             if findings.iter().all(|finding| finding.id != one.id()) {
-                let finding = self.finding(one, status, &seen);
-                findings.push(match causes.first().filter(|_| status == Status::Skip) {
-                    Some(cause) => finding.follows_from(cause.id()),
+                let finding = self.finding(one, status, &confirmed);
+                let cause = causes.first().filter(|_| status == Status::Skip);
+                findings.push(match cause {
+                    Some(cause) => {
+                        debug!("signature {} is outweighed by {}", one.signature.name, cause.signature.name);
+                        finding.follows_from(cause.id())
+                    }
                     None => finding,
                 });
             }
         }
-        let is_quoted = |place: &Place| with_role(Role::Warning).any(|warning| warning.first.is_at(place));
-        let unexplained = self.first_error.as_ref().filter(|place| !is_quoted(place));
+        let is_quoted =
+            |location: &LogLocation| with_role(SignatureRole::Warning).any(|warning| warning.first.is_at(location));
+        let unexplained = self.first_error.as_ref().filter(|location| !is_quoted(location));
         if findings.is_empty() || (causes.is_empty() && unexplained.is_some()) {
-            findings.push(self.unknown(&seen, unexplained));
+            findings.push(self.unknown(&confirmed, unexplained));
         }
-        findings.extend(
-            self.unread.iter().map(|unread| {
-                Finding::new(Status::Skip, UNREADABLE, &unread.name, &unread.reason).fix(unread.next_step)
-            }),
-        );
+        let skip = |file: &Unread| Finding::new(Status::Skip, UNREADABLE, &file.name, &file.reason).fix(file.next_step);
+        findings.extend(self.unread.iter().map(skip));
         findings
     }
 
-    /// Why there is no verdict, where no part of the input could be read as a log.
+    /// The error to report instead of findings, if no part of the input could be read as a log.
     pub fn refusal(&self) -> Option<Error> {
-        let is_telling = || self.findings().iter().any(|finding| finding.status >= Status::Warn);
-        let unread = self.unread.first().filter(|_| !self.has_text && !is_telling())?;
+        let has_cause = || self.findings().iter().any(|finding| finding.status >= Status::Warn);
+        let unread = self.unread.first().filter(|_| !self.has_text && !has_cause())?;
         Some(Error::new(ErrorCode::UnreadableFile, &unread.reason).hint(unread.next_step))
     }
 
-    /// In the order of the log. On one line, the signature with more conditions comes first, then the later defined.
-    fn seen(&self) -> Vec<Seen<'_>> {
-        let all = self.signatures.all.iter().zip(&self.tallies).rev();
-        let matched: Vec<_> = all.filter(|(signature, tally)| tally.shows(signature.across)).collect();
-        let met = Conditions(&matched);
-        let mut seen: Vec<Seen> = (matched.iter().filter(|(signature, tally)| met.by(signature, tally, DEEPEST)))
-            .filter_map(|&(signature, tally)| {
-                let is_fatal = signature.fatal_with.iter().any(|name| met.named(name, DEEPEST).is_some());
-                let role = if is_fatal { Role::Cause } else { signature.role };
-                Some(Seen { signature, tally, first: tally.firsts.first()?, role })
-            })
-            .collect();
-        seen.sort_by_key(|one| (one.first.file, one.first.position, Reverse(one.signature.with.len())));
-        seen
+    /// The confirmed matches in log order. On one line, the signature with more conditions wins, then the later one.
+    fn confirmed<'a>(&'a self) -> Vec<Confirmed<'a>> {
+        let all = self.signatures.all.iter().zip(&self.matches).rev();
+        let matched: Vec<_> = all.filter(|(signature, matches)| matches.satisfies(signature.across)).collect();
+        let conditions = Conditions(&matched);
+        let confirm = |&(signature, matches): &(&'a Signature, &'a Matches)| {
+            let Signature { name, fatal_with, role, .. } = signature;
+            let is_met = conditions.hold(signature, matches, MAX_DEPTH);
+            debug!(?role, lines = matches.count, conditions_met = is_met, "signature {name} matched");
+            let is_fatal = fatal_with.iter().any(|name| conditions.named(name, MAX_DEPTH).is_some());
+            let role = if is_fatal { SignatureRole::Cause } else { *role };
+            is_met.then_some(Confirmed { signature, matches, first: matches.firsts.first()?, role })
+        };
+        let mut confirmed: Vec<Confirmed> = matched.iter().filter_map(confirm).collect();
+        confirmed.sort_by_key(|one| (one.first.file, one.first.position, Reverse(one.signature.with.len())));
+        confirmed
     }
 
-    /// Lines of different files have no order, so each file's first cause counts. Any cause outranks any symptom.
-    fn first_in_each_file<'s, 'a>(&self, seen: &'s [Seen<'a>]) -> Vec<&'s Seen<'a>> {
-        let role = if seen.iter().any(|one| one.role == Role::Cause) { Role::Cause } else { Role::Symptom };
+    /// Lines in different files have no known order, so each file's first cause counts. Any cause outranks any symptom.
+    fn first_in_each_file<'s, 'a>(&self, confirmed: &'s [Confirmed<'a>]) -> Vec<&'s Confirmed<'a>> {
+        let role = if confirmed.iter().any(|one| one.role == SignatureRole::Cause) {
+            SignatureRole::Cause
+        } else {
+            SignatureRole::Symptom
+        };
         let first_in = |file| {
-            let line = |one: &Seen| Some(one.tally.first_in(file)?.position);
-            let lines = seen.iter().filter(|one| one.role == role).filter_map(|one| Some((line(one)?, one)));
+            let line = |one: &Confirmed| Some(one.matches.first_in(file)?.position);
+            let lines = confirmed.iter().filter(|one| one.role == role).filter_map(|one| Some((line(one)?, one)));
             lines.min_by_key(|(line, _)| *line).map(|(_, one)| one)
         };
         (0..self.files.len()).filter_map(first_in).collect()
     }
 
-    fn finding(&self, one: &Seen, status: Status, seen: &[Seen]) -> Finding {
+    fn finding(&self, one: &Confirmed, status: Status, confirmed: &[Confirmed]) -> Finding {
         let (signature, file) = (one.signature, &self.files[one.first.file]);
         let mut finding = Finding::new(status, one.id(), file, one.fill(&signature.summary));
-        let mut places = vec![one.first];
+        let mut locations = vec![one.first];
         if matches!(signature.across, Some(Across::ValuesDiffer | Across::SeveralValues)) {
-            places.extend(one.tally.values.values().map(|(place, _)| place));
+            locations.extend(one.matches.values.values().map(|(location, _)| location));
         }
         let support = signature.with.iter().chain(&signature.exceeds);
-        places
-            .extend(support.filter_map(|name| Some(seen.iter().find(|other| other.signature.is_called(name))?.first)));
+        locations.extend(
+            support.filter_map(|name| Some(confirmed.iter().find(|other| other.signature.is_called(name))?.first)),
+        );
         let mut quoted = BTreeSet::new();
-        places.retain(|place| quoted.insert((place.file, place.position)));
-        finding.evidence = places.iter().map(|place| self.cite(place)).collect();
-        if let Some(earlier) = self.unexplained_before(one.first, seen).filter(|_| status == Status::Fail) {
+        locations.retain(|location| quoted.insert((location.file, location.position)));
+        finding.evidence = locations.iter().map(|location| self.cite(location)).collect();
+        if let Some(earlier) = self.unexplained_before(one.first, confirmed).filter(|_| status == Status::Fail) {
             finding.evidence.push(format!("before it, with no known cause: {}", self.cite(earlier)));
             finding.details.insert("earlier_line".to_owned(), json!(earlier.line));
         }
         finding.fix = signature.fix.iter().map(|fix| one.fill(fix)).collect();
         finding.rule = Some(signature.name.clone());
         finding.cite = Some(signature.cite.clone());
-        // A rank that only shows a symptom may be a victim, so only lines of the same weight count.
-        let alike = || seen.iter().filter(|other| other.id() == one.id() && other.role == one.role);
-        let ranks: BTreeSet<_> = alike().flat_map(|other| &other.tally.ranks).collect();
-        let hosts: BTreeSet<_> = alike().flat_map(|other| &other.tally.hosts).collect();
-        let files: BTreeSet<_> = alike().flat_map(|other| &other.tally.firsts).map(|place| place.file).collect();
+        // A rank that shows only a symptom may be a victim of another rank, so count only matches of the same role.
+        let alike = || confirmed.iter().filter(|other| other.id() == one.id() && other.role == one.role);
+        let ranks: BTreeSet<_> = alike().flat_map(|other| &other.matches.ranks).collect();
+        let hosts: BTreeSet<_> = alike().flat_map(|other| &other.matches.hosts).collect();
+        let files: BTreeSet<_> =
+            alike().flat_map(|other| &other.matches.firsts).map(|location| location.file).collect();
         let files: Vec<_> = files.iter().map(|file| &self.files[*file]).collect();
         let details = [
             ("line", json!(one.first.line)),
-            ("count", json!(one.tally.count)),
+            ("count", json!(one.matches.count)),
             ("files", json!(files)),
             ("ranks", json!(ranks)),
             ("hosts", json!(hosts)),
@@ -163,15 +190,15 @@ impl Scan<'_> {
         finding
     }
 
-    /// The log's first error, where it comes before `cause` and is no part of a known message: it may be the real one.
-    fn unexplained_before(&self, cause: &Place, seen: &[Seen]) -> Option<&Place> {
+    /// The log's first error, if it comes before `cause` and matches no signature. That error may be the real cause.
+    fn unexplained_before(&self, cause: &LogLocation, confirmed: &[Confirmed]) -> Option<&LogLocation> {
         let first =
             self.first_error.as_ref().filter(|first| first.file == cause.file && first.position < cause.position)?;
-        (!seen.iter().any(|one| one.role != Role::Context && one.first.is_at(first))).then_some(first)
+        (!confirmed.iter().any(|one| one.role != SignatureRole::Context && one.first.is_at(first))).then_some(first)
     }
 
-    fn unknown(&self, seen: &[Seen], error: Option<&Place>) -> Finding {
-        let consequence = seen.iter().find(|one| one.role == Role::Consequence);
+    fn unknown(&self, confirmed: &[Confirmed], error: Option<&LogLocation>) -> Finding {
+        let consequence = confirmed.iter().find(|one| one.role == SignatureRole::Consequence);
         let error = error.or(consequence.map(|one| one.first));
         let summary = match error {
             Some(_) => "No known cause; this is the first line that looks like an error",
@@ -179,20 +206,21 @@ impl Scan<'_> {
             None if self.has_text => "No known cause, and no line looks like an error",
             None => "No known cause: the log is empty",
         };
-        let file = self.files.get(error.map_or(0, |place| place.file)).map_or("", String::as_str);
+        let file = self.files.get(error.map_or(0, |location| location.file)).map_or("", String::as_str);
         let mut finding = Finding::new(Status::Skip, UNKNOWN, file, summary);
-        finding.evidence.extend(error.map(|place| self.cite(place)));
-        finding.details.extend(error.map(|place| ("line".to_owned(), json!(place.line))));
-        let note = |one: &Seen| format!("{}:{}: {}", self.files[one.first.file], one.first.line, one.signature.summary);
-        finding
-            .evidence
-            .extend(consequence.into_iter().chain(seen.iter().filter(|one| one.role == Role::Harmless)).map(note));
+        finding.evidence.extend(error.map(|location| self.cite(location)));
+        finding.details.extend(error.map(|location| ("line".to_owned(), json!(location.line))));
+        let note =
+            |one: &Confirmed| format!("{}:{}: {}", self.files[one.first.file], one.first.line, one.signature.summary);
+        finding.evidence.extend(
+            consequence.into_iter().chain(confirmed.iter().filter(|one| one.role == SignatureRole::Harmless)).map(note),
+        );
         finding.fix.extend(consequence.iter().flat_map(|one| one.signature.fix.clone()));
         finding.fix("Run `gpuenv doctor` and `gpuenv verify` on the job's nodes")
     }
 
-    fn cite(&self, place: &Place) -> String {
-        format!("{}:{}: {}", self.files[place.file], place.line, place.quote)
+    fn cite(&self, location: &LogLocation) -> String {
+        format!("{}:{}: {}", self.files[location.file], location.line, location.quote)
     }
 }
 

@@ -1,20 +1,20 @@
-//! Whether a report is recent enough to speak for its node.
+//! Decides whether a report is recent enough to describe its node, for `--max-age`.
 
 use std::time::Duration;
 
-use super::node::Kind;
+use super::model::ReportKind;
 use crate::stack::{Finding, FindingId, Status, Timestamp, count};
 
 pub enum Age {
-    /// The report counts. A finding comes with it if its age could not be told.
+    /// The report is used. The finding is present if its age could not be determined.
     Current(Option<Box<Finding>>),
-    /// It was made at this time, and says nothing about the node today.
+    /// The report was made at this time, which is too long ago.
     Stale(Timestamp),
 }
 
 impl Age {
-    /// The report's own time counts, and its file's where it has none or one in the future. Clocks may differ by as
-    /// much as `limit`.
+    /// Uses the report's own time, or the file's time if the report has none or is dated in the future. Clocks may
+    /// differ by up to `limit`.
     pub fn of(own: Option<Timestamp>, file: Option<Timestamp>, now: Timestamp, limit: Duration) -> Self {
         let is_ahead = |time: &Timestamp| time.since(now) > limit;
         match (own.filter(|time| !is_ahead(time)).or(file), own.or(file)) {
@@ -25,9 +25,9 @@ impl Age {
     }
 }
 
-pub fn stale(kind: Kind, made: Timestamp, status: Status) -> Finding {
+pub fn stale(kind: ReportKind, made: Timestamp, status: Status) -> Finding {
     let summary = format!("its {kind} report is {} old, so it was not counted", roughly(Timestamp::now().since(made)));
-    Finding::new(Status::Fail, FindingId::FleetStale, kind.into_str(), summary)
+    Finding::new(Status::Fail, FindingId::FleetStale, kind.to_string(), summary)
         .evidence(format!("it dates from {made}, and its status was {status}"))
         .fix(format!("check that the node is up and that its clock is right, and run `gpuenv {kind}` there again"))
         .fix("to judge old reports on purpose, raise --max-age or give `--max-age none`")
@@ -46,7 +46,7 @@ fn undated() -> Finding {
         .fix("upgrade gpuenv on that node, or name the report's file")
 }
 
-/// In the largest unit that it holds twice.
+/// Formats a duration in the largest unit of which it has at least two.
 fn roughly(span: Duration) -> String {
     let seconds = span.as_secs() as usize;
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];

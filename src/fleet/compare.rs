@@ -1,24 +1,25 @@
-//! Finds where each node differs from its reference.
+//! Compares each node with its reference, and reports drift, slow measurements and departures from the lock file.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use glob::{MatchOptions, Pattern};
+use strum::VariantArray;
 
 use super::hostlist;
-use super::model::Drift;
-use super::node::{Kind, Node};
+use super::model::{Drift, LOST_REPORT_IDS, ReportKind};
+use super::node::Node;
 use super::reference::{Baseline, Coverage, distinct_profiles, lower_is_better, typical};
 use crate::stack::{Finding, FindingId, Status, Version};
 
-/// The key under which a node that sent only one of the two kinds of report stands out.
+/// The drift key for a node that sent only one of the two kinds of report.
 const REPORTS: &str = "reports";
 
 pub struct Rules {
     /// The versions of a lock file, by component.
     pub locked: BTreeMap<String, Version>,
-    /// How much worse than its reference a figure may be, as a fraction.
+    /// How much worse than its reference a measurement may be, as a fraction.
     pub tolerance: f64,
-    /// Keys, figures and finding ids that cannot warn or fail.
+    /// Patterns for the keys, measurements and finding ids that must not warn or fail.
     pub ignored: Vec<Pattern>,
 }
 
@@ -55,9 +56,14 @@ pub fn compare(nodes: &mut [Node], baseline: Option<&Baseline>, rules: &Rules) -
     let mut table: BTreeMap<Difference, Vec<(usize, Option<String>)>> = BTreeMap::new();
     for (at, node) in nodes.iter_mut().enumerate().filter(|(_, node)| node.has_reported()) {
         let reference = baseline.map_or(&typical, |baseline| baseline.reference_for(&node.name));
-        let mut differences = other_values(node, reference, &coverage);
+        let mut differences = value_differences(node, reference, &coverage);
         differences.retain(|difference| !rules.locked.contains_key(&difference.key));
-        differences.extend(off_the_lock(node, rules).chain(slow_figures(node, reference, &typical, rules.tolerance)));
+        differences.extend(lock_differences(node, rules).chain(slow_measurements(
+            node,
+            reference,
+            &typical,
+            rules.tolerance,
+        )));
         let absent = absent_reports(node, &usual_reports);
         if baseline.is_some() && absent.is_none() {
             node.findings.extend(uncompared_reports(node, reference));
@@ -72,16 +78,16 @@ pub fn compare(nodes: &mut [Node], baseline: Option<&Baseline>, rules: &Rules) -
                     _ => difference.key != REPORTS,
                 };
             node.findings.push(difference.finding(if is_of_baseline { "baseline" } else { "usual" }));
-            // No two nodes measure the same, so the slow ones share a row.
-            let figure = difference.found.take_if(|_| difference.id == FindingId::FleetSlow);
-            table.entry(difference).or_default().push((at, figure));
+            // No two nodes measure exactly the same, so leave the value out of the key to give slow nodes one row.
+            let measurement = difference.found.take_if(|_| difference.id == FindingId::FleetSlow);
+            table.entry(difference).or_default().push((at, measurement));
         }
     }
-    let tally = tally(nodes);
-    table.into_iter().map(|(difference, members)| row(difference, &members, nodes, &tally)).collect()
+    let counts = count_values(nodes);
+    table.into_iter().map(|(difference, members)| row(difference, &members, nodes, &counts)).collect()
 }
 
-fn other_values(node: &Node, reference: &Node, coverage: &Coverage) -> Vec<Difference> {
+fn value_differences(node: &Node, reference: &Node, coverage: &Coverage) -> Vec<Difference> {
     let (ours, theirs) = (&node.profile, &reference.profile);
     if ours.values == theirs.values {
         return Vec::new();
@@ -100,10 +106,10 @@ fn other_values(node: &Node, reference: &Node, coverage: &Coverage) -> Vec<Diffe
     .collect()
 }
 
-fn off_the_lock(node: &Node, rules: &Rules) -> impl Iterator<Item = Difference> {
+fn lock_differences(node: &Node, rules: &Rules) -> impl Iterator<Item = Difference> {
     rules.locked.iter().filter_map(|(key, locked)| {
         let found = node.profile.values.get(key);
-        // A toolkit may tell only `12.4` of its 12.4.1.
+        // A toolkit may report only `12.4` when it is 12.4.1.
         let agrees =
             found.and_then(|found| found.parse::<Version>().ok()).is_some_and(|found| found.agrees_with(locked));
         let expected = Some(locked.to_string());
@@ -111,15 +117,20 @@ fn off_the_lock(node: &Node, rules: &Rules) -> impl Iterator<Item = Difference> 
     })
 }
 
-/// A figure that the baseline lacks is held against the other nodes'.
-fn slow_figures(node: &Node, reference: &Node, typical: &Node, tolerance: f64) -> impl Iterator<Item = Difference> {
+/// A measurement that the baseline lacks is compared with the other nodes' median.
+fn slow_measurements(
+    node: &Node,
+    reference: &Node,
+    typical: &Node,
+    tolerance: f64,
+) -> impl Iterator<Item = Difference> {
     node.measured.iter().filter_map(move |(key, found)| {
         let expected = reference.measured.get(key).or(typical.measured.get(key))?;
         let is_slow = match lower_is_better(key)? {
             true => *found > expected * (1.0 + tolerance),
             false => *found < expected * (1.0 - tolerance),
         };
-        let shown = |figure: f64| Some(format!("{figure:.*}", if figure < 10.0 { 2 } else { 1 }));
+        let shown = |measurement: f64| Some(format!("{measurement:.*}", if measurement < 10.0 { 2 } else { 1 }));
         is_slow.then(|| Difference {
             id: FindingId::FleetSlow,
             key: key.clone(),
@@ -130,15 +141,15 @@ fn slow_figures(node: &Node, reference: &Node, typical: &Node, tolerance: f64) -
 }
 
 /// The kinds of report that at least half of the nodes sent.
-fn usual_reports(nodes: &[Node]) -> BTreeSet<Kind> {
+fn usual_reports(nodes: &[Node]) -> BTreeSet<ReportKind> {
     let reporting = nodes.iter().filter(|node| node.has_reported()).count();
     let senders = |kind| nodes.iter().filter(|node| node.profile.kinds.contains(kind)).count();
-    <Kind as strum::VariantArray>::VARIANTS.iter().filter(|kind| senders(kind) * 2 >= reporting).copied().collect()
+    ReportKind::VARIANTS.iter().filter(|kind| senders(kind) * 2 >= reporting).copied().collect()
 }
 
-fn absent_reports(node: &Node, usual: &BTreeSet<Kind>) -> Option<Difference> {
+fn absent_reports(node: &Node, usual: &BTreeSet<ReportKind>) -> Option<Difference> {
     let list =
-        |kinds: &BTreeSet<Kind>| Some(kinds.iter().map(|kind| kind.into_str()).collect::<Vec<_>>().join(" and "));
+        |kinds: &BTreeSet<ReportKind>| Some(kinds.iter().map(ReportKind::to_string).collect::<Vec<_>>().join(" and "));
     (!node.has_lost_a_report() && !usual.is_subset(&node.profile.kinds)).then(|| Difference {
         id: FindingId::FleetDrift,
         key: REPORTS.to_owned(),
@@ -154,39 +165,38 @@ fn uncompared_reports(node: &Node, baseline: &Node) -> Option<Finding> {
 }
 
 fn ignore_findings(node: &mut Node, rules: &Rules) {
-    let is_ignored = |id: FindingId| rules.ignores(id.as_str()) && !super::model::LOST_REPORT_IDS.contains(&id);
+    let is_ignored = |id: FindingId| rules.ignores(id.as_str()) && !LOST_REPORT_IDS.contains(&id);
     let raised = node.findings.iter_mut().filter(|finding| finding.status >= Status::Warn);
     raised.filter(|finding| is_ignored(finding.id)).for_each(Finding::ignore);
 }
 
 /// The number of nodes that have each value of each key.
-fn tally(nodes: &[Node]) -> HashMap<(&str, &str), usize> {
-    let mut tally = HashMap::new();
+fn count_values(nodes: &[Node]) -> HashMap<(&str, &str), usize> {
+    let mut counts = HashMap::new();
     for (profile, count) in distinct_profiles(nodes.iter()) {
-        profile
-            .values
-            .iter()
-            .for_each(|(key, value)| *tally.entry((key.as_str(), value.as_str())).or_default() += count);
+        for (key, value) in &profile.values {
+            *counts.entry((key.as_str(), value.as_str())).or_default() += count;
+        }
     }
-    tally
+    counts
 }
 
 fn row(
     difference: Difference,
     members: &[(usize, Option<String>)],
     nodes: &[Node],
-    tally: &HashMap<(&str, &str), usize>,
+    counts: &HashMap<(&str, &str), usize>,
 ) -> Drift {
     let Difference { id, key, expected, found } = difference;
-    let mut figures: Vec<&str> = members.iter().filter_map(|(_, figure)| figure.as_deref()).collect();
-    figures.sort_by_key(|figure| Version::leading(figure));
-    figures.dedup();
-    let found = match figures[..] {
+    let mut measurements: Vec<&str> = members.iter().filter_map(|(_, measurement)| measurement.as_deref()).collect();
+    measurements.sort_by_key(|measurement| Version::leading(measurement));
+    measurements.dedup();
+    let found = match measurements[..] {
         [] => found,
         [only] => Some(only.to_owned()),
         [lowest, .., highest] => Some(format!("{lowest} to {highest}")),
     };
-    let expected_count = expected.as_deref().and_then(|expected| tally.get(&(key.as_str(), expected))).copied();
+    let expected_count = expected.as_deref().and_then(|expected| counts.get(&(key.as_str(), expected))).copied();
     let names = hostlist::fold(members.iter().map(|(at, _)| nodes[*at].name.as_str()));
     Drift { id, key, expected, expected_count, found, count: members.len(), nodes: names }
 }

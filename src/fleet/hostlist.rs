@@ -1,11 +1,11 @@
-//! Lists of names in the form that Slurm, pdsh and clush share: `gpu[001-064,070],login1`.
+//! Expands and folds the host lists that Slurm, pdsh and clush use, such as `gpu[001-064,070],login1`.
 
 use std::cmp::Ordering;
 
 use super::limits;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum HostlistError {
     #[error("the list makes more than the limit of {} names", limits::NODES)]
     TooMany,
     #[error("a name is longer than the limit of {} bytes", limits::NAME_BYTES)]
@@ -16,7 +16,7 @@ pub enum Fault {
     BadRange(String),
 }
 
-/// A name cut around the number that counts its nodes.
+/// A host name split around its node number.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Numbered<'a> {
     before: &'a str,
@@ -32,7 +32,7 @@ impl<'a> Numbered<'a> {
 
     fn cut(name: &'a str) -> Option<Self> {
         let is_digit = |c: char| c.is_ascii_digit();
-        // The domain's digits count no nodes, but the last ones of an address do.
+        // Digits in the domain are not a node number, but the last digits of an IP address are.
         let counting = name.split('.').next().filter(|label| !label.chars().all(is_digit)).unwrap_or(name);
         let (head, after) = name.split_at_checked(counting.rfind(is_digit)? + 1)?;
         let (before, digits) = head.split_at_checked(head.trim_end_matches(is_digit).len())?;
@@ -75,12 +75,12 @@ fn fold_family(family: &[Numbered]) -> String {
     }
 }
 
-/// Commas and white space part the names.
-pub fn expand(list: &str) -> Result<Vec<String>, Fault> {
+/// Commas and white space separate the names.
+pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     expand_at_most(list, limits::NODES)
 }
 
-pub fn expand_at_most(list: &str, most: usize) -> Result<Vec<String>, Fault> {
+pub fn expand_at_most(list: &str, most: usize) -> Result<Vec<String>, HostlistError> {
     let mut in_brackets = false;
     let patterns = list.split(|c: char| {
         in_brackets = c == '[' || (in_brackets && c != ']');
@@ -93,15 +93,15 @@ pub fn expand_at_most(list: &str, most: usize) -> Result<Vec<String>, Fault> {
     Ok(names)
 }
 
-fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, Fault> {
+fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, HostlistError> {
     if room == 0 {
-        return Err(Fault::TooMany);
+        return Err(HostlistError::TooMany);
     }
-    let unpaired = || Fault::Unpaired(pattern.to_owned());
+    let unpaired = || HostlistError::Unpaired(pattern.to_owned());
     let mut length = 0;
     let mut lengthen = |more: usize| {
         length += more;
-        if length > limits::NAME_BYTES { Err(Fault::TooLong) } else { Ok(()) }
+        if length > limits::NAME_BYTES { Err(HostlistError::TooLong) } else { Ok(()) }
     };
     let (mut names, mut rest) = (vec![String::new()], pattern);
     while let Some((before, inside)) = rest.split_once('[') {
@@ -118,16 +118,16 @@ fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, Fault> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, Fault> {
+fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, HostlistError> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let bounds = low.trim().parse::<u64>().ok().zip(high.trim().parse::<u64>().ok());
         let (first, last) = bounds
             .filter(|(first, last)| first <= last && low.len() <= 20)
-            .ok_or_else(|| Fault::BadRange(range.to_owned()))?;
+            .ok_or_else(|| HostlistError::BadRange(range.to_owned()))?;
         if last - first >= room.saturating_sub(numbers.len()) as u64 {
-            return Err(Fault::TooMany);
+            return Err(HostlistError::TooMany);
         }
         numbers.extend((first..=last).map(|number| format!("{number:00$}", low.trim().len())));
     }

@@ -1,11 +1,11 @@
-//! Reads what pdsh, clush and srun themselves say about nodes.
+//! Parses the messages that pdsh, clush and srun themselves print about nodes, such as timeouts and exit codes.
 
-use super::hostlist::{self, Fault};
+use super::hostlist::{self, HostlistError};
 
-/// A launcher's word on how the command ended on some nodes.
-pub struct Note<'a> {
+/// A launcher's message about how the command ended on some nodes.
+pub struct LauncherMessage<'a> {
     pub nodes: Vec<String>,
-    /// The task of each node, where srun names one for each.
+    /// The task number of each node, if srun names exactly one task for each.
     pub tasks: Vec<String>,
     pub text: &'a str,
 }
@@ -15,9 +15,9 @@ pub fn is_launcher(label: &str) -> bool {
         || ["pdsh@", "slurmstepd"].iter().any(|start| label.starts_with(start))
 }
 
-impl<'a> Note<'a> {
-    /// Reads `gpu003: ssh exited with exit code 255`, `gpu[3-4] (2): command timeout` and
-    /// `error: gpu003: task 2: Killed`. `None` if it names more than `room` nodes.
+impl<'a> LauncherMessage<'a> {
+    /// Parses `gpu003: ssh exited with exit code 255`, `gpu[3-4] (2): command timeout` and
+    /// `error: gpu003: task 2: Killed`. Returns `None` if the line names more than `room` nodes.
     pub fn read(launcher: &str, line: &'a str, room: usize) -> Option<Self> {
         let (subject, text) = line.trim_start_matches("error: ").split_once(": ").unwrap_or_default();
         let list = subject.split(" (").next().unwrap_or_default();
@@ -25,7 +25,7 @@ impl<'a> Note<'a> {
         let names_nodes =
             !list.contains(' ') && (is_shell || (line.starts_with("error: ") && text.starts_with("task")));
         let nodes = match hostlist::expand_at_most(if names_nodes { list } else { "" }, room) {
-            Err(Fault::TooMany) => return None,
+            Err(HostlistError::TooMany) => return None,
             nodes => nodes.unwrap_or_default(),
         };
         Some(Self { tasks: tasks_in(text, nodes.len()).unwrap_or_default(), nodes, text })

@@ -1,4 +1,4 @@
-//! What a node sent: a report, or the reason why it is none.
+//! Classifies what a node sent as a report or as a failure to report, and wraps it with where it came from.
 
 use std::sync::LazyLock;
 
@@ -6,40 +6,64 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::model::Fleet;
-use super::node::Kind;
+use super::model::{Fleet, ReportKind};
 use crate::stack::document::Format;
-use crate::stack::{Error, Finding, FindingId, Report, Status};
+use crate::stack::{Error, Finding, FindingId, Report, Result, Status, Timestamp};
 
-/// How a launcher's note ends where gpuenv found a failure, or under `--strict` anything short of a pass.
-pub const EXITED_WITH_A_VERDICT: &str = "exit code 1";
-const LONGEST_QUOTE: usize = 200;
+/// The end of a launcher's message when gpuenv ran and found a failure, or under `--strict` anything but a pass.
+pub const FAILED_EXIT: &str = "exit code 1";
+const MAX_QUOTE: usize = 200;
 const TRY_BY_HAND: &str = "run `gpuenv doctor --json` on that node and see what it prints";
 
+/// The callback that receives each message as it is read.
+pub type Sink<'a> = &'a mut dyn FnMut(Envelope) -> Result<()>;
+
+/// A message with its sender and its place in the input.
+pub struct Envelope {
+    pub node: String,
+    /// The file and line.
+    pub location: String,
+    /// When that file was last written.
+    pub modified: Option<Timestamp>,
+    pub message: Message,
+    /// Set for a login banner or a launcher's message, which counts only if nothing else from the node explains it.
+    pub is_fallback: bool,
+}
+
+impl Envelope {
+    pub fn new(node: String, location: String, message: Message) -> Self {
+        Self { node, location, modified: None, message, is_fallback: false }
+    }
+
+    pub fn fallback(node: String, location: String, message: Message) -> Self {
+        Self { is_fallback: true, ..Self::new(node, location, message) }
+    }
+}
+
 pub enum Message {
-    Report(Kind, Box<Report>),
+    Report(ReportKind, Box<Report>),
     /// The output of an earlier `gpuenv fleet --json`.
     Summary(Box<Fleet>),
-    Fault(Box<Finding>),
+    Failure(Box<Finding>),
     /// JSON that shows no sign of being gpuenv's.
     Foreign(Box<Finding>),
     /// A file or directory that was not read to its end.
     Unread(Error),
-    /// The launcher's word on how the node's command ended.
+    /// The launcher's message about how the node's command ended.
     Ended(String),
 }
 
-/// The fields by which gpuenv's documents of every kind and format are known.
+/// The fields that identify a gpuenv document of any kind and format version.
 #[derive(Deserialize)]
 struct Header {
     format: u64,
     kind: Option<String>,
     status: Option<String>,
-    error: Option<Failure>,
+    error: Option<ErrorBody>,
 }
 
 #[derive(Deserialize)]
-struct Failure {
+struct ErrorBody {
     code: Option<String>,
     message: String,
     hint: Option<String>,
@@ -59,7 +83,7 @@ impl Message {
 
     fn why_no_report(json: &[u8], cause: &str) -> Self {
         static FORMAT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""format"\s*:\s*\d+\s*,"#).ok());
-        let no_report = || format!("the JSON is no gpuenv report: {cause}");
+        let no_report = || format!("the JSON is not a gpuenv report: {cause}");
         if let Err(cause) = serde_json::from_slice::<IgnoredAny>(json) {
             let summary = match cause.is_eof() {
                 true => "the report is cut off".to_owned(),
@@ -74,40 +98,39 @@ impl Message {
                 let summary = format!("the report has format {format}, which this gpuenv cannot read");
                 Self::unreadable(&summary, "merge the reports with the gpuenv release that made them")
             }
-            Ok(Header { error: Some(Failure { code, message, hint }), .. }) => match code.as_deref() {
-                Some("unreachable") => Self::silence(&message),
+            Ok(Header { error: Some(ErrorBody { code, message, hint }), .. }) => match code.as_deref() {
+                Some("unreachable") => Self::no_report_sent(&message),
                 _ => {
                     Self::unreadable(&format!("gpuenv did not run: {message}"), hint.as_deref().unwrap_or(TRY_BY_HAND))
                 }
             },
-            Ok(Header { kind: Some(kind), .. }) if kind.parse::<Kind>().is_err() => Self::other_command(&kind),
+            Ok(Header { kind: Some(kind), .. }) if kind.parse::<ReportKind>().is_err() => Self::other_command(&kind),
             Ok(_) => Self::unreadable(&no_report(), TRY_BY_HAND),
         }
     }
 
     fn foreign(summary: &str) -> Self {
         let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary));
-        Self::Foreign(Box::new(
-            finding.fix(format!("if it is no node's, leave it out of the input; else {TRY_BY_HAND}")),
-        ))
+        let fix = format!("if no node sent it, leave it out of the input; otherwise {TRY_BY_HAND}");
+        Self::Foreign(Box::new(finding.fix(fix)))
     }
 
-    /// The message is kept whole, since it names a path.
+    /// The message is not shortened, because it names a path.
     pub fn of_error(error: &Error) -> Self {
         let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", &error.message);
-        Self::Fault(Box::new(Finding { fix: Vec::from_iter(error.hint.clone()), ..finding }))
+        Self::Failure(Box::new(Finding { fix: Vec::from_iter(error.hint.clone()), ..finding }))
     }
 
-    /// For an expected node that nothing was heard of, where a part of the input was not read.
-    pub fn may_be_in(path: &str) -> Self {
+    /// For an expected node that sent nothing, when part of the input could not be read.
+    pub fn maybe_unread(path: &str) -> Self {
         let summary = format!("its report may be in {path}, which was not read");
         let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", summary);
-        Self::Fault(Box::new(finding.fix("make that path readable or leave it out, and run `gpuenv fleet` again")))
+        Self::Failure(Box::new(finding.fix("make that path readable or leave it out, and run `gpuenv fleet` again")))
     }
 
-    /// A long note keeps its end, which says how the command ended. srun's list of tasks comes before that.
+    /// A long message keeps its end, which says how the command ended. srun's list of tasks comes before that.
     pub fn ended(note: &str) -> Self {
-        let start = note.ceil_char_boundary(note.len().saturating_sub(LONGEST_QUOTE / 2));
+        let start = note.ceil_char_boundary(note.len().saturating_sub(MAX_QUOTE / 2));
         Self::Ended(format!("{}{}", if start > 0 { "…" } else { "" }, &note[start..]))
     }
 
@@ -116,40 +139,40 @@ impl Message {
         Self::unreadable(&summary, "leave it out of the input")
     }
 
-    pub fn garbage(line: &[u8]) -> Self {
+    pub fn plain_text(line: &[u8]) -> Self {
         match str::from_utf8(line) {
-            Ok("") => Self::silence("it printed only a blank line"),
-            Ok(line) if line.trim_start().starts_with("ssh: ") => Self::silence(line.trim()),
-            Ok(line) => Self::unreadable(&format!("sent text that is no report: {}", line.trim()), TRY_BY_HAND),
+            Ok("") => Self::no_report_sent("it printed only a blank line"),
+            Ok(line) if line.trim_start().starts_with("ssh: ") => Self::no_report_sent(line.trim()),
+            Ok(line) => Self::unreadable(&format!("sent text that is not a report: {}", line.trim()), TRY_BY_HAND),
             Err(_) => Self::unreadable("sent bytes that are not UTF-8 text", "save the report as UTF-8"),
         }
     }
 
     pub fn unreadable(summary: &str, fix: &str) -> Self {
-        Self::Fault(Box::new(Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary)).fix(fix)))
+        Self::Failure(Box::new(Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary)).fix(fix)))
     }
 
-    /// For a node that has reported, and whose command then crashed or hung.
+    /// For a node that sent a report, but whose command then crashed or hung.
     pub fn cut_short(note: &str) -> Self {
         let summary = shortened(&format!("a further report may be lost, as the launcher says: {note}"));
         let finding = Finding::new(Status::Fail, FindingId::FleetNoReport, "", summary);
-        Self::Fault(Box::new(finding.fix("run the same command on that node and see how it ends")))
+        Self::Failure(Box::new(finding.fix("run the same command on that node and see how it ends")))
     }
 
-    pub fn silence(reason: &str) -> Self {
+    pub fn no_report_sent(reason: &str) -> Self {
         let finding =
             Finding::new(Status::Fail, FindingId::FleetNoReport, "", shortened(&format!("sent no report: {reason}")));
-        Self::Fault(Box::new(finding.fix("check that the node is up and can be reached, and that it has gpuenv")))
+        Self::Failure(Box::new(finding.fix("check that the node is up and can be reached, and that it has gpuenv")))
     }
 }
 
-/// The host that a document names, even where the document is broken.
+/// The host that a document names, even if the document is not valid JSON.
 pub fn host_in(json: &[u8]) -> Option<String> {
     static HOST: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""host"\s*:\s*"([^"\\]+)""#).ok());
     Some(String::from_utf8_lossy(HOST.as_ref()?.captures(json)?.get(1)?.as_bytes()).into_owned())
 }
 
-/// Whether a document that is not yet whole is the output of `gpuenv fleet --json`, with its keys sorted or not.
+/// Whether an incomplete document is the start of `gpuenv fleet --json` output, with sorted keys or not.
 pub fn starts_a_summary(json: &[u8]) -> bool {
     static COUNTS: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#""counts"\s*:\s*\{[^{}]*"missing"\s*:"#).ok());
@@ -157,7 +180,7 @@ pub fn starts_a_summary(json: &[u8]) -> bool {
 }
 
 fn shortened(text: &str) -> String {
-    match text.char_indices().nth(LONGEST_QUOTE).and_then(|(end, _)| text.get(..end)) {
+    match text.char_indices().nth(MAX_QUOTE).and_then(|(end, _)| text.get(..end)) {
         Some(start) => format!("{start}…"),
         None => text.to_owned(),
     }

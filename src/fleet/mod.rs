@@ -1,9 +1,10 @@
-//! Merges and compares the reports of many nodes.
+//! `gpuenv fleet`: merges and compares the reports of many nodes, reading them as a stream.
 //!
-//! `input` opens the files, `source` finds what each node sent, `roster` makes nodes of it, `compare` holds each node
-//! against a `reference`, and `summary` groups the result.
+//! `input` opens the files, `source` finds what each node sent, and `collector` builds the nodes from that. `compare`
+//! then checks each node against a `reference`, and `summary` groups the result.
 
 mod age;
+mod collector;
 mod compare;
 pub mod hostlist;
 mod input;
@@ -11,9 +12,9 @@ mod launcher;
 mod limits;
 mod message;
 mod model;
+mod names;
 mod node;
 mod reference;
-mod roster;
 mod source;
 mod split;
 mod summary;
@@ -22,36 +23,37 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::stack::{Error, ErrorCode, Result};
+pub use FleetOptions as Request;
+use collector::Collector;
 pub use compare::Rules;
 pub use model::{Cause, Drift, Fleet, Group, NodeReport};
 use reference::Baseline;
-use roster::Roster;
 
-pub struct Request<'a> {
+pub struct FleetOptions<'a> {
     /// Directories and files; `-` is standard input.
     pub paths: &'a [PathBuf],
-    /// A file among them that is no node's, such as the page of the last run.
+    /// A file among `paths` that is not a report, such as the HTML page of the previous run.
     pub skip: Option<&'a Path>,
     /// The nodes that should have reported.
     pub expected: Vec<String>,
-    /// How old a report may be. The baseline's may have any age.
+    /// The greatest age of a report. It does not apply to the baseline.
     pub max_age: Option<Duration>,
     /// A node's name, or the path of earlier reports.
     pub baseline: Option<&'a str>,
     pub rules: Rules,
 }
 
-pub fn survey(request: &Request) -> Result<Fleet> {
-    let mut roster = Roster::new(request.max_age);
-    input::read(request.paths, request.skip, &mut |delivery| roster.take(delivery))?;
-    roster.add_stale_reports();
-    if roster.is_empty() && request.expected.is_empty() {
+pub fn survey(options: &FleetOptions) -> Result<Fleet> {
+    let mut collector = Collector::new(options.max_age);
+    input::read(options.paths, options.skip, &mut |envelope| collector.take(envelope))?;
+    collector.add_stale_reports();
+    if collector.is_empty() && options.expected.is_empty() {
         return Err(Error::new(ErrorCode::NoReports, "the input holds no reports")
             .hint("save each node's `gpuenv doctor --json` in a directory, or pipe them in"));
     }
-    let baseline = request.baseline.map(|baseline| Baseline::find(baseline, &roster)).transpose()?;
-    let expected = request.expected.iter().map(String::as_str).chain(baseline.iter().flat_map(Baseline::members));
-    let mut nodes = roster.into_nodes(&expected.collect::<Vec<_>>())?;
-    let drift = compare::compare(&mut nodes, baseline.as_ref(), &request.rules);
-    Ok(summary::summarise(nodes, drift, request.baseline))
+    let baseline = options.baseline.map(|baseline| Baseline::find(baseline, &collector)).transpose()?;
+    let expected = options.expected.iter().map(String::as_str).chain(baseline.iter().flat_map(Baseline::members));
+    let mut nodes = collector.into_nodes(&expected.collect::<Vec<_>>())?;
+    let drift = compare::compare(&mut nodes, baseline.as_ref(), &options.rules);
+    Ok(summary::summarise(nodes, drift, options.baseline))
 }

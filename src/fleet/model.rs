@@ -1,15 +1,49 @@
-//! What `gpuenv fleet` prints.
+//! The document that `gpuenv fleet --json` prints. The text and HTML reports are rendered from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
+use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::node::Kind;
 use crate::stack::document::Format;
-use crate::stack::{Finding, FindingId, Status};
+use crate::stack::{Finding, FindingId, Status, parse_keyword};
 
-/// As a failure, each of these findings stands for a report that was lost.
+/// The commands whose reports describe a node.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    DeserializeFromStr,
+    JsonSchema,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ReportKind {
+    Doctor,
+    Verify,
+}
+
+impl FromStr for ReportKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("kind", text)
+    }
+}
+
+/// A failure with one of these ids means that a node's report was lost.
 pub const LOST_REPORT_IDS: [FindingId; 3] =
     [FindingId::FleetNoReport, FindingId::FleetUnreadable, FindingId::FleetStale];
 
@@ -17,65 +51,65 @@ pub const LOST_REPORT_IDS: [FindingId; 3] =
 pub struct Fleet {
     pub format: Format,
     pub kind: String,
-    /// The release of gpuenv that made it.
+    /// The version of gpuenv that wrote this document.
     pub gpuenv: String,
-    /// `ok` only if every node is.
+    /// `ok` only if every node is `ok`.
     pub status: Status,
     /// What `--baseline` named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<String>,
     pub counts: Counts,
-    /// Sets of equal nodes, the odd ones first.
+    /// Groups of identical nodes, with the worst and rarest first.
     pub groups: Vec<Group>,
     pub drift: Vec<Drift>,
-    /// Each cause once, the most pressing first.
+    /// One entry for each finding id and status, with the most severe first.
     pub findings: Vec<Cause>,
     pub nodes: Vec<NodeReport>,
 }
 
-/// Numbers of nodes. Each node is in one of the last five.
+/// Numbers of nodes. Each node is counted in `nodes` and in exactly one other field.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub nodes: usize,
     pub ok: usize,
     pub warn: usize,
     pub fail: usize,
-    /// A report of theirs checked nothing.
+    /// Nodes with a report in which nothing was checked.
     pub skip: usize,
-    /// They sent no report that can be read and is recent enough.
+    /// Nodes that sent no report that is readable and recent enough.
     pub missing: usize,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Group {
-    /// Folded: `gpu[001-064]`.
+    /// A folded host list, such as `gpu[001-064]`.
     pub nodes: String,
     pub count: usize,
     pub status: Status,
-    /// The kinds of report that they sent; none for nodes that are missing.
-    pub reports: BTreeSet<Kind>,
-    /// Their stack and inventory.
+    /// The kinds of report that these nodes sent. It is empty for missing nodes.
+    pub reports: BTreeSet<ReportKind>,
+    /// The nodes' stack and inventory.
     pub values: BTreeMap<String, String>,
 }
 
-/// Nodes that differ from their reference in one way.
+/// One difference from the reference, with the nodes that have it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Drift {
     /// `fleet.drift`, `fleet.slow` or `fleet.lock`.
     pub id: FindingId,
     pub key: String,
-    /// Null where the reference has no such key.
+    /// Null if the reference has no such key.
     pub expected: Option<String>,
     /// How many nodes have the expected value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_count: Option<usize>,
-    /// Null where these nodes have no such key.
+    /// Null if these nodes have no such key.
     pub found: Option<String>,
     pub count: usize,
     pub nodes: String,
 }
 
-/// A finding id with all the nodes that have it. Its text is that of the first of its cases.
+/// A finding id with all the nodes that have it. The summary and fix are those of the first case.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     pub id: FindingId,
@@ -84,7 +118,7 @@ pub struct Cause {
     pub fix: Vec<String>,
     pub count: usize,
     pub nodes: String,
-    /// The different wordings, the commonest first.
+    /// The distinct texts of the finding, with the most common first.
     pub cases: Vec<Case>,
 }
 
@@ -100,11 +134,11 @@ pub struct Case {
 pub struct NodeReport {
     pub host: String,
     pub status: Status,
-    /// Its place in `groups`, from 0.
+    /// The index of the node's group in `groups`, from 0.
     pub group: usize,
-    /// All but those that are `ok`, the most pressing first.
+    /// All findings except `ok` ones, with the most severe first.
     pub findings: Vec<Finding>,
-    /// By finding, subject and name.
+    /// Measurements, keyed by finding id, subject and name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measured: BTreeMap<String, f64>,
 }

@@ -1,52 +1,16 @@
-//! What is kept of a node's reports.
+//! What `fleet` keeps in memory of each node's reports. Identical nodes share one copy of their stack and inventory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::str::FromStr;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_with::DeserializeFromStr;
+use super::message::FAILED_EXIT;
+use super::model::{LOST_REPORT_IDS, ReportKind};
+use crate::stack::{Finding, FindingId, Report, Status};
 
-use super::message::EXITED_WITH_A_VERDICT;
-use crate::stack::{Finding, FindingId, Report, Status, parse_keyword};
-
-/// The commands whose reports describe a node.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
-pub enum Kind {
-    Doctor,
-    Verify,
-}
-
-impl FromStr for Kind {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("kind", text)
-    }
-}
-
-/// What should be equal across nodes. Equal nodes share one.
+/// The values that should be the same on every node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Profile {
-    pub kinds: BTreeSet<Kind>,
+    pub kinds: BTreeSet<ReportKind>,
     /// The stack and the inventory.
     pub values: BTreeMap<String, String>,
 }
@@ -55,15 +19,15 @@ pub struct Profile {
 pub struct Node {
     pub name: String,
     pub profile: Rc<Profile>,
-    /// By finding, subject and name: `verify.bandwidth GPU 0 h2d_gb_s`.
+    /// Measurements, keyed by finding id, subject and name, as in `verify.bandwidth GPU 0 h2d_gb_s`.
     pub measured: BTreeMap<String, f64>,
-    /// All but those that are `ok`.
+    /// All findings except `ok` ones.
     pub findings: Vec<Finding>,
-    /// One of its reports checked nothing.
+    /// Whether one of the node's reports checked nothing.
     pub is_unchecked: bool,
-    /// The file and line of its first report.
-    pub place: String,
-    /// How many reports and faults have come under its name.
+    /// The file and line of the node's first report.
+    pub location: String,
+    /// The number of reports and errors received under this name.
     pub messages: usize,
 }
 
@@ -76,8 +40,8 @@ impl Node {
         !self.profile.kinds.is_empty()
     }
 
-    /// Returns the node's new profile, for the caller to share.
-    pub fn absorb(&mut self, kind: Kind, report: Report) -> Profile {
+    /// Adds a report. Returns the node's new profile, which the caller shares between identical nodes.
+    pub fn absorb(&mut self, kind: ReportKind, report: Report) -> Profile {
         let found = Report::status_of(&report.findings);
         self.is_unchecked |= report.status == Status::Skip || found == Status::Skip;
         if report.status >= Status::Warn && report.status > found {
@@ -102,21 +66,19 @@ impl Node {
         profile
     }
 
-    /// Most nodes have one finding or none, so no room is kept for more.
+    /// Most nodes have at most one finding, so no spare capacity is reserved.
     pub fn add(&mut self, finding: Finding) {
         self.findings.reserve_exact(1);
         self.findings.push(finding);
     }
 
     pub fn has_lost_a_report(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.status >= Status::Warn && super::model::LOST_REPORT_IDS.contains(&&finding.id))
+        self.findings.iter().any(|finding| finding.status >= Status::Warn && LOST_REPORT_IDS.contains(&finding.id))
     }
 
-    /// Whether its findings account for a launcher's note.
+    /// Whether the node's findings already explain a launcher's message.
     pub fn explains(&self, note: &str) -> bool {
-        self.has_lost_a_report() || (note.ends_with(EXITED_WITH_A_VERDICT) && self.status() != Status::Ok)
+        self.has_lost_a_report() || (note.ends_with(FAILED_EXIT) && self.status() != Status::Ok)
     }
 
     pub fn status(&self) -> Status {
@@ -129,11 +91,11 @@ impl Node {
 }
 
 impl Profile {
-    /// Where doctor and verify ran in different environments, both values are kept, whichever came first.
-    fn set(&mut self, key: String, value: String, kind: Kind) {
+    /// If doctor and verify ran in different environments and disagree, both values are kept, in either order.
+    fn set(&mut self, key: String, value: String, kind: ReportKind) {
         match self.values.get(&key).filter(|earlier| **earlier != value).cloned() {
             Some(earlier) => {
-                let (doctors, verifys) = if kind == Kind::Doctor { (value, earlier) } else { (earlier, value) };
+                let (doctors, verifys) = if kind == ReportKind::Doctor { (value, earlier) } else { (earlier, value) };
                 self.values.insert(format!("{key} (verify)"), verifys);
                 self.values.insert(key, doctors);
             }

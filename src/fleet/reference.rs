@@ -1,29 +1,29 @@
-//! What a node is held against: what most nodes have, a good node, or its own earlier self.
+//! The reference that a node is compared with: the majority of the fleet, a known good node, or its own earlier report.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::collector::Collector;
 use super::input;
-use super::message::Message;
-use super::model::Fleet;
-use super::node::{Kind, Node, Profile};
-use super::roster::{NameIndex, Roster};
-use super::source::Delivery;
+use super::message::{Envelope, Message};
+use super::model::{Fleet, ReportKind};
+use super::names::NameIndex;
+use super::node::{Node, Profile};
 use crate::stack::{Error, ErrorCode, Result, Version, lookup};
 
-/// Whether less of a figure is better, as its name's unit tells. `None` for a figure that is no speed.
-pub fn lower_is_better(figure: &str) -> Option<bool> {
-    let is_rate = figure.ends_with("_gb_s") || figure.ends_with("_gbit_s");
-    if figure.ends_with("_us") { Some(true) } else { is_rate.then_some(false) }
+/// Whether a lower value is better, judging by the unit in the name. `None` if it is neither a rate nor a time.
+pub fn lower_is_better(measurement: &str) -> Option<bool> {
+    let is_rate = measurement.ends_with("_gb_s") || measurement.ends_with("_gbit_s");
+    if measurement.ends_with("_us") { Some(true) } else { is_rate.then_some(false) }
 }
 
-/// Which commands report each key, so that a node is not blamed for what only another command would have told.
-pub struct Coverage(HashMap<String, BTreeSet<Kind>>);
+/// Records which commands report each key, so that a node is not blamed for a key that only another command reports.
+pub struct Coverage(HashMap<String, BTreeSet<ReportKind>>);
 
 impl Coverage {
     pub fn of<'a>(nodes: impl Iterator<Item = &'a Node>) -> Self {
-        let mut needed: HashMap<String, BTreeSet<Kind>> = HashMap::new();
+        let mut needed: HashMap<String, BTreeSet<ReportKind>> = HashMap::new();
         for (profile, _) in distinct_profiles(nodes) {
             for key in profile.values.keys() {
                 let kinds = needed.entry(key.clone()).or_insert_with(|| profile.kinds.clone());
@@ -33,8 +33,8 @@ impl Coverage {
         Self(needed)
     }
 
-    /// If a node with these reports had a value for `key`, they would show it.
-    pub fn would_show(&self, kinds: &BTreeSet<Kind>, key: &str) -> bool {
+    /// Whether reports of these kinds would include `key` if the node had a value for it.
+    pub fn would_show(&self, kinds: &BTreeSet<ReportKind>, key: &str) -> bool {
         !kinds.is_empty() && self.0.get(key).is_none_or(|needed| needed.is_subset(kinds))
     }
 }
@@ -48,24 +48,24 @@ pub fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<(&'a 
     profiles.into_values().collect()
 }
 
-/// A made-up node with the commonest value of each key and the median of each figure.
+/// A synthetic node with the most common value of each key and the median of each measurement.
 pub fn typical(nodes: &[Node]) -> Node {
     let profiles = distinct_profiles(nodes.iter());
-    let mut by_kinds: BTreeMap<&BTreeSet<Kind>, usize> = BTreeMap::new();
-    let mut tallies: HashMap<&str, HashMap<&str, usize>> = HashMap::new();
+    let mut by_kinds: BTreeMap<&BTreeSet<ReportKind>, usize> = BTreeMap::new();
+    let mut counts_by_key: HashMap<&str, HashMap<&str, usize>> = HashMap::new();
     for (profile, count) in profiles {
         *by_kinds.entry(&profile.kinds).or_default() += count;
         for (key, value) in &profile.values {
-            *tallies.entry(key).or_default().entry(value).or_default() += count;
+            *counts_by_key.entry(key).or_default().entry(value).or_default() += count;
         }
     }
     let coverage = Coverage::of(nodes.iter());
-    let values = tallies.into_iter().filter_map(|(key, tally)| {
+    let values = counts_by_key.into_iter().filter_map(|(key, counts)| {
         let asked: usize = by_kinds.iter().filter(|(kinds, _)| coverage.would_show(kinds, key)).map(|(_, n)| n).sum();
-        let without = asked.saturating_sub(tally.values().sum());
+        let without = asked.saturating_sub(counts.values().sum());
         // A tie goes to the higher version, count or rate.
         let (value, count) =
-            tally.into_iter().max_by_key(|(value, count)| (*count, Version::leading(value), *value))?;
+            counts.into_iter().max_by_key(|(value, count)| (*count, Version::leading(value), *value))?;
         (count >= without).then(|| (key.to_owned(), value.to_owned()))
     });
     let kinds = by_kinds.keys().flat_map(|kinds| kinds.iter().copied()).collect();
@@ -73,16 +73,16 @@ pub fn typical(nodes: &[Node]) -> Node {
 }
 
 fn medians(nodes: &[Node]) -> BTreeMap<String, f64> {
-    let mut figures: HashMap<&str, Vec<f64>> = HashMap::new();
+    let mut measurements: HashMap<&str, Vec<f64>> = HashMap::new();
     for (name, value) in nodes.iter().flat_map(|node| &node.measured) {
-        figures.entry(name).or_default().push(*value);
+        measurements.entry(name).or_default().push(*value);
     }
     let median = |(name, mut values): (&str, Vec<f64>)| {
-        // Of two middle values the better counts, so that one slow node in two stands out.
+        // Take the better of two middle values, so that one slow node out of two is noticed.
         let middle = if lower_is_better(name)? { (values.len() - 1) / 2 } else { values.len() / 2 };
         Some((name.to_owned(), *values.select_nth_unstable_by(middle, f64::total_cmp).1))
     };
-    figures.into_iter().filter_map(median).collect()
+    measurements.into_iter().filter_map(median).collect()
 }
 
 pub struct Baseline {
@@ -92,24 +92,27 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    /// `name` is a node of `roster`, or the path of earlier reports or of their summary.
-    pub fn find(name: &str, roster: &Roster) -> Result<Self> {
+    /// `name` is a node in the input, or the path of earlier reports or of an earlier `fleet --json`.
+    pub fn find(name: &str, collector: &Collector) -> Result<Self> {
         let is_path = || lookup::exists(Path::new(name)).map_err(|cause| unreadable(&cause.to_string()));
-        let nodes = match roster.find(name) {
+        let nodes = match collector.find(name) {
             Some(node) if node.has_reported() || !is_path()? => vec![node.clone()],
             _ if is_path()? => read(name.into())?,
-            _ => return Err(refusal(format!("the baseline `{name}` is neither a node in the input nor a path"))),
+            _ => return Err(bad_baseline(format!("the baseline `{name}` is neither a node in the input nor a path"))),
         };
         if !nodes.iter().any(Node::has_reported) {
             let cause = nodes.iter().flat_map(|node| &node.findings).map(|finding| finding.summary.as_str()).next();
-            return Err(refusal(format!("the baseline `{name}` holds no report ({})", cause.unwrap_or("it is empty"))));
+            return Err(bad_baseline(format!(
+                "the baseline `{name}` holds no report ({})",
+                cause.unwrap_or("it is empty")
+            )));
         }
         let mut index = NameIndex::default();
         nodes.iter().enumerate().for_each(|(at, node)| index.insert(&node.name, at));
         Ok(Self { typical: typical(&nodes), nodes, index })
     }
 
-    /// The nodes of an earlier run should report again; a lone good node need not.
+    /// The nodes that are expected to report again: all those of an earlier run, but not a single reference node.
     pub fn members(&self) -> impl Iterator<Item = &str> {
         let is_member = |node: &&Node| self.nodes.len() > 1 && node.has_reported() && !node.name.contains('#');
         self.nodes.iter().filter(is_member).map(|node| node.name.as_str())
@@ -121,29 +124,29 @@ impl Baseline {
     }
 }
 
-fn refusal(message: String) -> Error {
+fn bad_baseline(message: String) -> Error {
     Error::new(ErrorCode::BadBaseline, message).hint(
         "--baseline takes a node's name, its report, a directory of earlier reports, or an earlier `fleet --json`",
     )
 }
 
 fn unreadable(cause: &str) -> Error {
-    Error::new(ErrorCode::BadBaseline, format!("the baseline is not whole: {cause}"))
+    Error::new(ErrorCode::BadBaseline, format!("the baseline could not be read completely: {cause}"))
         .hint("check the path and its permissions, and keep only reports there")
 }
 
 fn read(path: PathBuf) -> Result<Vec<Node>> {
-    let (mut roster, mut summarised) = (Roster::new(None), Vec::new());
-    input::read(&[path], None, &mut |delivery: Delivery| match delivery.message {
+    let (mut collector, mut summarised) = (Collector::new(None), Vec::new());
+    input::read(&[path], None, &mut |envelope: Envelope| match envelope.message {
         Message::Summary(fleet) => {
             summarised = nodes_of(*fleet);
             Ok(())
         }
-        // Its nodes would pass for new ones, and nobody would miss them if they were gone.
+        // The unread nodes would look new, and their absence from this run would go unnoticed.
         Message::Unread(error) => Err(unreadable(&error.message)),
-        _ => roster.take(delivery),
+        _ => collector.take(envelope),
     })?;
-    let nodes = roster.into_nodes(&[])?;
+    let nodes = collector.into_nodes(&[])?;
     Ok(if nodes.iter().any(Node::has_reported) || summarised.is_empty() { nodes } else { summarised })
 }
 

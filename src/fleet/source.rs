@@ -1,96 +1,74 @@
-//! Reads one file or pipe, and works out which node sent what.
+//! Reads one file or pipe, and works out which node sent each report, error message and launcher message in it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::mem::take;
 
-use super::launcher::{Note, is_launcher};
+use super::launcher::{LauncherMessage, is_launcher};
 use super::limits;
-use super::message::{EXITED_WITH_A_VERDICT, Message, host_in, starts_a_summary};
-use super::roster::NameIndex;
-use super::split::{Content, Piece, Splitter};
+use super::message::{Envelope, FAILED_EXIT, Message, Sink, host_in, starts_a_summary};
+use super::names::NameIndex;
+use super::split::{Content, Segment, Splitter};
 use crate::stack::{Error, ErrorCode, Result, Timestamp};
-
-pub type Deliver<'a> = &'a mut dyn FnMut(Delivery) -> Result<()>;
-
-pub struct Delivery {
-    pub node: String,
-    /// The file and line.
-    pub place: String,
-    /// When that file was last written.
-    pub modified: Option<Timestamp>,
-    pub message: Message,
-    /// It counts only if nothing else that the node sent accounts for it: a login banner, or a launcher's note.
-    pub is_aside: bool,
-}
-
-impl Delivery {
-    pub fn new(node: String, place: String, message: Message) -> Self {
-        Self { node, place, modified: None, message, is_aside: false }
-    }
-
-    fn aside(node: String, place: String, message: Message) -> Self {
-        Self { is_aside: true, ..Self::new(node, place, message) }
-    }
-}
 
 pub struct Source<'a> {
     name: String,
-    /// The node that the file's name stands for. A pipe, or a lone file of gathered output, has none.
+    /// The node that the file is named after. A pipe has none, and nor does a single file of many nodes' output.
     owner: Option<String>,
     modified: Option<Timestamp>,
-    deliver: Deliver<'a>,
-    /// gpuenv's documents that are yet to be delivered.
-    ready: Vec<Delivery>,
+    sink: Sink<'a>,
+    /// gpuenv documents that have been parsed but not yet passed on.
+    ready: Vec<Envelope>,
     unlabelled_documents: usize,
-    /// The node behind each label that brought a document of gpuenv's.
+    /// The node for each label that has carried a gpuenv document.
     labels_with_json: HashMap<String, String>,
-    /// The nodes behind srun's task numbers, which repeat from step to step.
+    /// The nodes that reported under an srun task number. The numbers themselves repeat from step to step.
     nodes_of_tasks: NameIndex,
-    /// The last line that is no JSON, by label. Whether labels name nodes is known only at the end.
-    asides: BTreeMap<String, Delivery>,
-    /// The first JSON that is not gpuenv's, by label.
-    foreign: BTreeMap<Option<String>, Delivery>,
-    /// What the launcher said of each node, with the node's task where srun names it.
-    notes: Vec<(Option<String>, Delivery)>,
+    /// The last non-JSON line of each label. Whether the labels are node names is known only at the end.
+    fallbacks: BTreeMap<String, Envelope>,
+    /// The first JSON document of each label that is not gpuenv's.
+    foreign: BTreeMap<Option<String>, Envelope>,
+    /// The launcher's messages about each node, with the task number if srun gives one.
+    notes: Vec<(Option<String>, Envelope)>,
     has_too_many_notes: bool,
-    /// Text that no node's label claims. Between two documents, only the last paragraph's first line is kept.
-    strays: Vec<Stray>,
-    /// How many of those came before the last document.
-    settled_strays: usize,
-    /// The number of the last stray line, and whether it had a label.
-    last_stray: Option<(usize, bool)>,
+    /// Text that belongs to no node. Between two documents, only the first line of the last paragraph is kept.
+    orphans: Vec<OrphanLine>,
+    /// How many of those lines came before the last document.
+    settled_orphans: usize,
+    /// The line number of the last such line, and whether it had a label.
+    last_orphan: Option<(usize, bool)>,
 }
 
-struct Stray {
+struct OrphanLine {
     line: usize,
     has_label: bool,
     message: Message,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(name: String, owner: Option<String>, deliver: Deliver<'a>) -> Self {
+    pub fn new(name: String, owner: Option<String>, sink: Sink<'a>) -> Self {
         Self {
             name,
             owner,
             modified: None,
-            deliver,
+            sink,
             ready: Vec::new(),
             unlabelled_documents: 0,
             labels_with_json: HashMap::new(),
             nodes_of_tasks: NameIndex::default(),
-            asides: BTreeMap::new(),
+            fallbacks: BTreeMap::new(),
             foreign: BTreeMap::new(),
             notes: Vec::new(),
             has_too_many_notes: false,
-            strays: Vec::new(),
-            settled_strays: 0,
-            last_stray: None,
+            orphans: Vec::new(),
+            settled_orphans: 0,
+            last_orphan: None,
         }
     }
 
     pub fn read(mut self, file: io::Result<File>) -> Result<()> {
+        tracing::trace!("reading reports from {}", self.name);
         let file = match file {
             Ok(file) => file,
             Err(cause) => return self.fail(&cause),
@@ -99,13 +77,13 @@ impl<'a> Source<'a> {
         let (mut splitter, mut last_document) = (Splitter::new(BufReader::new(file)), 0);
         let mut allowance = limits::BYTES_WITHOUT_REPORT;
         loop {
-            let goes_on = match splitter.advance(&mut |piece| self.take(piece)) {
-                Ok(goes_on) => goes_on,
+            let has_more = match splitter.advance(&mut |segment| self.take(segment)) {
+                Ok(has_more) => has_more,
                 Err(cause) => return self.fail(&cause),
             };
             if !self.ready.is_empty() {
                 (last_document, allowance) = (splitter.bytes_read(), limits::BYTES_WITHOUT_REPORT);
-                self.ready.drain(..).try_for_each(&mut self.deliver)?;
+                self.ready.drain(..).try_for_each(&mut self.sink)?;
             }
             if self.has_too_many_notes || splitter.labels() > limits::NODES {
                 return self.refuse(&format!("it names more than the limit of {} nodes", limits::NODES));
@@ -116,123 +94,121 @@ impl<'a> Source<'a> {
                 }
                 allowance = limits::SUMMARY_BYTES;
             }
-            if !goes_on {
+            if !has_more {
                 return self.finish();
             }
         }
     }
 
-    fn take(&mut self, piece: Piece) {
-        match piece.content {
-            Content::Json(json) => self.document(piece.label, piece.line, json),
-            Content::Other { text, whole } => match piece.label.filter(|label| is_launcher(label)) {
-                Some(launcher) => self.note(launcher, piece.line, text),
-                None => self.other_line(piece.label, piece.line, text, whole),
+    fn take(&mut self, segment: Segment) {
+        match segment.content {
+            Content::Json(json) => self.document(segment.label, segment.line, json),
+            Content::Other { text, whole } => match segment.label.filter(|label| is_launcher(label)) {
+                Some(launcher) => self.note(launcher, segment.line, text),
+                None => self.other_line(segment.label, segment.line, text, whole),
             },
         }
     }
 
-    fn place(&self, line: usize) -> String {
+    fn location(&self, line: usize) -> String {
         format!("{}:{line}", self.name)
     }
 
     fn document(&mut self, label: Option<&str>, line: usize, json: &[u8]) {
-        // A trace has millions of objects, and its first says all there is to say.
+        // A trace file has millions of objects, and only the first one needs to be reported.
         if !self.foreign.is_empty()
             && memchr::memmem::find(json, br#""format""#).is_none()
             && self.foreign.contains_key(&label.map(str::to_owned))
         {
             return;
         }
-        let (message, place) = (Message::parse(json), self.place(line));
+        let (message, location) = (Message::parse(json), self.location(line));
         let host = match &message {
             Message::Report(_, report) => report.host.clone().filter(|host| !host.trim().is_empty()),
-            Message::Fault(_) => host_in(json),
+            Message::Failure(_) => host_in(json),
             Message::Foreign(_) => {
-                let node = label.map_or_else(|| place.clone(), node_of_label);
-                self.foreign.entry(label.map(str::to_owned)).or_insert(Delivery::new(node, place, message));
+                let node = label.map_or_else(|| location.clone(), node_of_label);
+                self.foreign.entry(label.map(str::to_owned)).or_insert(Envelope::new(node, location, message));
                 return;
             }
             Message::Summary(_) | Message::Ended(_) | Message::Unread(_) => None,
         };
         self.unlabelled_documents += usize::from(label.is_none());
-        self.settled_strays = self.strays.len();
-        // The name by which the node was called is the one that its administrator knows.
+        self.settled_orphans = self.orphans.len();
+        // Prefer the label to the host name in the report, because the label is the name that the administrator used.
         let node = (label.filter(|label| !is_task_number(label)).map(str::to_owned).or(host))
             .or_else(|| label.map(node_of_label))
             .or_else(|| self.owner.clone().filter(|_| self.unlabelled_documents == 1))
-            .unwrap_or_else(|| place.clone());
+            .unwrap_or_else(|| location.clone());
         if label.is_some_and(is_task_number) {
             self.nodes_of_tasks.insert(&node, 0);
         }
         self.labels_with_json.extend(label.map(|label| (label.to_owned(), node.clone())));
-        self.ready.push(Delivery { modified: self.modified, ..Delivery::new(node, place, message) });
+        self.ready.push(Envelope { modified: self.modified, ..Envelope::new(node, location, message) });
     }
 
     fn note(&mut self, launcher: &str, line: usize, text: &[u8]) {
         let text = String::from_utf8_lossy(text);
-        let Some(note) = Note::read(launcher, text.trim(), limits::NODES - self.notes.len()) else {
+        let Some(note) = LauncherMessage::read(launcher, text.trim(), limits::NODES - self.notes.len()) else {
             self.has_too_many_notes = true;
             return;
         };
-        let (mut tasks, place) = (note.tasks.into_iter(), self.place(line));
+        let (mut tasks, location) = (note.tasks.into_iter(), self.location(line));
         for node in note.nodes {
-            self.notes.push((tasks.next(), Delivery::aside(node, place.clone(), Message::ended(note.text))));
+            self.notes.push((tasks.next(), Envelope::fallback(node, location.clone(), Message::ended(note.text))));
         }
     }
 
     fn other_line(&mut self, label: Option<&str>, line: usize, text: &[u8], whole: &[u8]) {
         if let Some(label) = label {
-            let aside = Delivery::aside(node_of_label(label), self.place(line), Message::garbage(text));
-            self.asides.insert(label.to_owned(), aside);
+            let fallback = Envelope::fallback(node_of_label(label), self.location(line), Message::plain_text(text));
+            self.fallbacks.insert(label.to_owned(), fallback);
         }
         let has_label = label.is_some();
-        if self.last_stray.replace((line, has_label)) != Some((line - 1, has_label)) {
-            self.strays.extract_if(self.settled_strays.., |stray| stray.has_label == has_label).for_each(drop);
-            self.strays.push(Stray { line, has_label, message: Message::garbage(whole) });
+        if self.last_orphan.replace((line, has_label)) != Some((line - 1, has_label)) {
+            self.orphans.extract_if(self.settled_orphans.., |orphan| orphan.has_label == has_label).for_each(drop);
+            self.orphans.push(OrphanLine { line, has_label, message: Message::plain_text(whole) });
         }
     }
 
     fn finish(mut self) -> Result<()> {
-        // In a node's own file, the `bash` of `bash: gpuenv: command not found` is no node.
+        // In a node's own file, the `bash` of `bash: gpuenv: command not found` is not a node.
         let is_anonymous = self.owner.is_none() && self.unlabelled_documents == 0 && !self.foreign.contains_key(&None);
         let labels_are_nodes = !self.labels_with_json.is_empty() || is_anonymous;
         self.join_tasks_with_nodes();
         if labels_are_nodes {
-            self.asides.retain(|label, _| !self.labels_with_json.contains_key(label));
-            take(&mut self.asides).into_values().try_for_each(&mut self.deliver)?;
-            self.strays.retain(|stray| !stray.has_label);
+            self.fallbacks.retain(|label, _| !self.labels_with_json.contains_key(label));
+            take(&mut self.fallbacks).into_values().try_for_each(&mut self.sink)?;
+            self.orphans.retain(|orphan| !orphan.has_label);
         }
         if labels_are_nodes || self.owner.is_none() {
-            take(&mut self.notes).into_iter().try_for_each(|(_, note)| (self.deliver)(note))?;
+            take(&mut self.notes).into_iter().try_for_each(|(_, note)| (self.sink)(note))?;
         }
         let mut foreign = take(&mut self.foreign).into_values();
         if !labels_are_nodes && self.unlabelled_documents == 0 {
-            // Whatever else it holds, a file with nothing of gpuenv's in it is listed once.
-            let text = self.strays.pop().map(|stray| stray.message);
+            // A file without any gpuenv document is reported once, whatever else it holds.
+            let text = self.orphans.pop().map(|orphan| orphan.message);
             let message = foreign.next().map(|json| json.message).or(text);
+            let message = message.unwrap_or(Message::no_report_sent("the file is empty"));
             let node = self.owner.unwrap_or_else(|| self.name.clone());
-            return (self.deliver)(Delivery::new(
-                node,
-                self.name,
-                message.unwrap_or(Message::silence("the file is empty")),
-            ));
+            return (self.sink)(Envelope::new(node, self.name, message));
         }
         if labels_are_nodes {
-            foreign.try_for_each(&mut self.deliver)?;
+            foreign.try_for_each(&mut self.sink)?;
         } else if let Some(json) = foreign.next() {
-            (self.deliver)(Delivery { node: json.place.clone(), ..json })?;
+            (self.sink)(Envelope { node: json.location.clone(), ..json })?;
         }
         if self.owner.is_some() && !labels_are_nodes && self.unlabelled_documents == 1 {
             return Ok(());
         }
-        take(&mut self.strays).into_iter().try_for_each(|Stray { line, message, .. }| {
-            let place = self.place(line);
-            (self.deliver)(Delivery::new(place.clone(), place, message))
+        take(&mut self.orphans).into_iter().try_for_each(|OrphanLine { line, message, .. }| {
+            let location = self.location(line);
+            (self.sink)(Envelope::new(location.clone(), location, message))
         })
     }
 
-    /// srun labels lines by task and its own notes by node, whose Slurm name need not be its host name.
+    /// Links task numbers to nodes. srun labels output by task, but its own messages use the Slurm node name, which may
+    /// differ from the host name.
     fn join_tasks_with_nodes(&mut self) {
         for (task, json) in &mut self.foreign {
             if let Some(node) = task.as_ref().and_then(|task| self.labels_with_json.get(task)) {
@@ -240,16 +216,16 @@ impl<'a> Source<'a> {
             }
         }
         for (task, note) in self.notes.iter_mut().filter_map(|(task, note)| Some((task.as_ref()?, note))) {
-            let is_verdict = matches!(&note.message, Message::Ended(how) if how.ends_with(EXITED_WITH_A_VERDICT));
+            let is_verdict = matches!(&note.message, Message::Ended(how) if how.ends_with(FAILED_EXIT));
             if let Some(node) = self.labels_with_json.get(task) {
                 if is_verdict && self.nodes_of_tasks.find(&note.node).is_none() {
                     note.node.clone_from(node);
                 }
             } else if let Some(json) = self.foreign.get_mut(&Some(task.clone())) {
                 json.node.clone_from(&note.node);
-                self.asides.remove(task);
-            } else if let Some(aside) = self.asides.get_mut(task) {
-                aside.node.clone_from(&note.node);
+                self.fallbacks.remove(task);
+            } else if let Some(fallback) = self.fallbacks.get_mut(task) {
+                fallback.node.clone_from(&note.node);
             }
         }
     }
@@ -264,10 +240,10 @@ impl<'a> Source<'a> {
         self.give_up(error)
     }
 
-    /// One file among many is listed with its fault. Where it is the whole fleet's, there is nothing to judge.
+    /// One node's unreadable file becomes a finding. If the file holds the whole fleet, the command fails instead.
     fn give_up(self, error: Error) -> Result<()> {
         match self.owner {
-            Some(node) => (self.deliver)(Delivery::new(node, self.name, Message::Unread(error))),
+            Some(node) => (self.sink)(Envelope::new(node, self.name, Message::Unread(error))),
             None => Err(error),
         }
     }

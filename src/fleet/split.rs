@@ -1,26 +1,26 @@
-//! Cuts a stream into JSON documents and other lines, keeping apart the nodes whose lines are interleaved.
+//! Splits a stream into JSON documents and other lines, and separates the nodes whose lines are interleaved.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
 use super::limits;
 
-/// A longer line, such as an array of all reports, is taken in parts of this size.
+/// A longer line, such as an array of all the reports, is read in parts of this size.
 const PART_BYTES: usize = 64 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub struct Piece<'a> {
+pub struct Segment<'a> {
     /// The `gpu001` of `gpu001: {`.
     pub label: Option<&'a str>,
-    /// The number of its first line.
+    /// The number of the first line.
     pub line: usize,
     pub content: Content<'a>,
 }
 
 pub enum Content<'a> {
-    /// From a `{` to its `}`, or to where it was cut off.
+    /// From a `{` to its `}`, or to the point where the document was truncated.
     Json(&'a [u8]),
-    /// A line that is no JSON, without its label and with it.
+    /// A line that is not JSON. `text` excludes the label, and `whole` includes it.
     Other { text: &'a [u8], whole: &'a [u8] },
 }
 
@@ -30,16 +30,16 @@ pub struct Splitter<R> {
     bytes_read: usize,
     line: usize,
     position: Position,
-    unlabelled: Option<Document>,
-    labelled: HashMap<String, Option<Document>>,
+    unlabelled: Option<JsonBuffer>,
+    labelled: HashMap<String, Option<JsonBuffer>>,
 }
 
-/// Where in its line the next part starts.
+/// Where the next part starts within its line.
 enum Position {
     Start,
     /// In the JSON of this label.
     InJson(Option<String>),
-    /// In other text, whose first part stands for all of it.
+    /// Inside other text. Only the first part of such a line is used.
     InText,
 }
 
@@ -57,13 +57,13 @@ impl<R: BufRead> Splitter<R> {
         self.labelled.len()
     }
 
-    /// What has come so far of a document without a label.
+    /// The bytes so far of the incomplete document that has no label.
     pub fn open_document(&self) -> &[u8] {
         self.unlabelled.as_ref().map_or(&[], |document| &document.bytes)
     }
 
-    /// Reads a line, or a part of a long one. False at the end of the stream.
-    pub fn advance(&mut self, take: &mut impl FnMut(Piece)) -> io::Result<bool> {
+    /// Reads one line, or one part of a long line. Returns false at the end of the stream.
+    pub fn advance(&mut self, take: &mut impl FnMut(Segment)) -> io::Result<bool> {
         self.part.clear();
         if self.stream.by_ref().take(PART_BYTES as u64).read_until(b'\n', &mut self.part)? == 0 {
             self.take_unfinished(take);
@@ -83,35 +83,36 @@ impl<R: BufRead> Splitter<R> {
             Position::InJson(label) => (label.as_deref(), whole),
             Position::InText => return Ok(true),
         };
-        // A node whose only line is blank must still be heard of.
+        // A node whose only line is blank must still be reported.
         let is_blank_start = text.is_empty() && label.is_some_and(|label| !self.labelled.contains_key(label));
         let open = match label {
             Some(label) => self.labelled.entry(label.to_owned()).or_default(),
             None => &mut self.unlabelled,
         };
-        let done = &mut |document: &Document| take(document.piece(label));
+        let done = &mut |document: &JsonBuffer| take(document.segment(label));
         let is_json = match position {
             Position::Start => !is_blank_start && feed_line(open, text, self.line, done),
             _ => feed(open, text, self.line, 0, done),
         };
         if !is_json {
-            take(Piece { label, line: self.line, content: Content::Other { text, whole } });
+            take(Segment { label, line: self.line, content: Content::Other { text, whole } });
         } else if !ends_line {
             self.position = Position::InJson(label.map(str::to_owned));
         }
         Ok(true)
     }
 
-    fn take_unfinished(&self, take: &mut impl FnMut(Piece)) {
+    fn take_unfinished(&self, take: &mut impl FnMut(Segment)) {
         let labelled = self.labelled.iter().map(|(label, open)| (Some(label.as_str()), open));
         let all = labelled.chain([(None, &self.unlabelled)]);
-        let mut unfinished: Vec<Piece> = all.filter_map(|(label, open)| Some(open.as_ref()?.piece(label))).collect();
-        unfinished.sort_by_key(|piece| piece.line);
+        let mut unfinished: Vec<Segment> =
+            all.filter_map(|(label, open)| Some(open.as_ref()?.segment(label))).collect();
+        unfinished.sort_by_key(|segment| segment.line);
         unfinished.into_iter().for_each(take);
     }
 }
 
-/// pdsh and clush put the node's name before each line, and srun the task's number, padded with spaces.
+/// Splits off the label. pdsh and clush put the node's name before each line, and srun a space-padded task number.
 fn cut_label(line: &[u8]) -> (Option<&str>, &[u8]) {
     let text = line.trim_ascii_start();
     let length = text
@@ -127,8 +128,8 @@ fn cut_label(line: &[u8]) -> (Option<&str>, &[u8]) {
     }
 }
 
-/// Adds a line to the open document or opens one. False if the line is no JSON.
-fn feed_line(open: &mut Option<Document>, line: &[u8], number: usize, done: &mut impl FnMut(&Document)) -> bool {
+/// Adds a line to the open document, or starts a new document. Returns false if the line is not JSON.
+fn feed_line(open: &mut Option<JsonBuffer>, line: &[u8], number: usize, done: &mut impl FnMut(&JsonBuffer)) -> bool {
     let text = line.trim_ascii_start();
     let indent = line.len() - text.len();
     if let Some(cut_off) = open.take_if(|document| document.is_cut_off_by(text, indent)) {
@@ -144,13 +145,13 @@ fn feed_line(open: &mut Option<Document>, line: &[u8], number: usize, done: &mut
     feed(open, text, number, indent, done)
 }
 
-/// Does that for any part of a line.
+/// Like [`feed_line`], for any part of a line.
 fn feed(
-    open: &mut Option<Document>,
+    open: &mut Option<JsonBuffer>,
     mut rest: &[u8],
     line: usize,
     indent: usize,
-    done: &mut impl FnMut(&Document),
+    done: &mut impl FnMut(&JsonBuffer),
 ) -> bool {
     while !rest.is_empty() {
         if open.is_none() {
@@ -161,7 +162,7 @@ fn feed(
                 return rest.is_empty();
             }
         }
-        rest = open.get_or_insert_with(|| Document { line, indent, ..Document::default() }).absorb(rest);
+        rest = open.get_or_insert_with(|| JsonBuffer { line, indent, ..JsonBuffer::default() }).absorb(rest);
         if let Some(whole) = open.take_if(|document| document.depth == 0) {
             done(&whole);
         }
@@ -169,7 +170,7 @@ fn feed(
     true
 }
 
-/// Tells a document's own lines from those of standard error that fall between them.
+/// Distinguishes a document's own lines from lines of standard error that are mixed in with them.
 fn can_continue_json(line: &[u8]) -> bool {
     let value = line.strip_suffix(b",").unwrap_or(line);
     matches!(line, [b'"' | b'{' | b'}' | b']' | b',', ..] | [b'['])
@@ -177,24 +178,24 @@ fn can_continue_json(line: &[u8]) -> bool {
 }
 
 #[derive(Default)]
-struct Document {
+struct JsonBuffer {
     bytes: Vec<u8>,
     line: usize,
     depth: usize,
     indent: usize,
-    /// Its lines are not indented, so the margin says nothing about depth.
+    /// Whether the lines are unindented, in which case indentation says nothing about depth.
     is_flat: bool,
     in_string: bool,
     is_escaped: bool,
 }
 
-impl Document {
-    /// A `{` at this document's own margin starts the next one.
+impl JsonBuffer {
+    /// A `{` at this document's own indentation starts the next document.
     fn is_cut_off_by(&self, line: &[u8], indent: usize) -> bool {
         line.starts_with(b"{") && indent <= self.indent && !self.is_flat
     }
 
-    /// Takes the line up to the closing brace, and returns what is left of it.
+    /// Consumes the line up to the document's closing brace, and returns the rest.
     fn absorb<'a>(&mut self, line: &'a [u8]) -> &'a [u8] {
         let (mut in_string, mut escaped) = (self.in_string, self.is_escaped);
         let last = line.iter().position(|byte| {
@@ -214,8 +215,8 @@ impl Document {
         rest
     }
 
-    fn piece<'a>(&'a self, label: Option<&'a str>) -> Piece<'a> {
-        Piece { label, line: self.line, content: Content::Json(&self.bytes) }
+    fn segment<'a>(&'a self, label: Option<&'a str>) -> Segment<'a> {
+        Segment { label, line: self.line, content: Content::Json(&self.bytes) }
     }
 }
 
@@ -223,38 +224,38 @@ impl Document {
 mod tests {
     use super::*;
 
-    fn pieces(stream: &[u8]) -> Vec<String> {
-        let mut pieces = Vec::new();
-        let mut describe = |piece: Piece| {
-            let (kind, bytes) = match piece.content {
+    fn segments(stream: &[u8]) -> Vec<String> {
+        let mut segments = Vec::new();
+        let mut describe = |segment: Segment| {
+            let (kind, bytes) = match segment.content {
                 Content::Json(bytes) => ("json", bytes),
                 Content::Other { text, .. } => ("other", text.trim_ascii()),
             };
-            pieces.push(format!("{} {kind} {}", piece.label.unwrap_or("-"), String::from_utf8_lossy(bytes)));
+            segments.push(format!("{} {kind} {}", segment.label.unwrap_or("-"), String::from_utf8_lossy(bytes)));
         };
         let mut splitter = Splitter::new(stream);
         while splitter.advance(&mut describe).unwrap() {}
-        pieces
+        segments
     }
 
     #[test]
     fn keeps_interleaved_nodes_and_their_chatter_apart() {
         let stream = b"a: {\n 1: {\na:   \"x\": \"}\\\"\",\na: [warn] low\n 1: }\na:   \"y\": 2\r\na: }\n";
-        assert_eq!(pieces(stream), ["a other [warn] low", "1 json {}", r#"a json {"x": "}\"","y": 2}"#]);
+        assert_eq!(segments(stream), ["a other [warn] low", "1 json {}", r#"a json {"x": "}\"","y": 2}"#]);
     }
 
     #[test]
     fn a_cut_off_document_does_not_swallow_the_next() {
         assert_eq!(
-            pieces(b"{\n  \"a\": [\n{\"b\n{}{}\n{"),
+            segments(b"{\n  \"a\": [\n{\"b\n{}{}\n{"),
             [r#"- json {"a": ["#, r#"- json {"b"#, "- json {}", "- json {}", "- json {"]
         );
     }
 
     #[test]
     fn reads_arrays_and_documents_without_indentation() {
-        assert_eq!(pieces(b"[\n  {},\n  {}\n]\n[{},{}]"), ["- json {}"; 4]);
-        assert_eq!(pieces(b"{\n\"a\": [\n{\n}\n]\n}"), [r#"- json {"a": [{}]}"#]);
+        assert_eq!(segments(b"[\n  {},\n  {}\n]\n[{},{}]"), ["- json {}"; 4]);
+        assert_eq!(segments(b"{\n\"a\": [\n{\n}\n]\n}"), [r#"- json {"a": [{}]}"#]);
     }
 
     #[test]
@@ -262,7 +263,7 @@ mod tests {
         let documents = [r#"{"a": "} \" {"}"#, r#"{"b": [{}]}"#];
         for shift in 0..40 {
             let line = format!("n1: [{}{}]\r\n", " ".repeat(PART_BYTES - shift), documents.join(", "));
-            assert_eq!(pieces(line.as_bytes()), documents.map(|json| format!("n1 json {json}")));
+            assert_eq!(segments(line.as_bytes()), documents.map(|json| format!("n1 json {json}")));
         }
     }
 
@@ -272,7 +273,7 @@ mod tests {
         for _ in 0..2000 {
             let stream: Vec<u8> = (0..40).map(|_| *random.choice(b"{}[]\"\\:, \n\n1a#\xff").unwrap()).collect();
             let marks = |bytes: &[u8]| bytes.contains(&b'#');
-            assert_eq!(pieces(&stream).iter().any(|piece| marks(piece.as_bytes())), marks(&stream));
+            assert_eq!(segments(&stream).iter().any(|segment| marks(segment.as_bytes())), marks(&stream));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Groups equal nodes and counts each cause once.
+//! Builds the fleet report from the compared nodes. It groups identical nodes and lists each finding once.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -10,8 +10,8 @@ use super::node::Node;
 use crate::stack::document::Format;
 use crate::stack::{Finding, FindingId, Status};
 
-/// Unlike among a node's findings, here one node that was not checked keeps the whole from being `ok`.
-const MOST_PRESSING_FIRST: [Status; 4] = [Status::Fail, Status::Warn, Status::Skip, Status::Ok];
+/// `skip` ranks above `ok` here, unlike within one node, because one unchecked node must keep the fleet from `ok`.
+const SEVERITY_ORDER: [Status; 4] = [Status::Fail, Status::Warn, Status::Skip, Status::Ok];
 
 pub fn summarise(mut nodes: Vec<Node>, drift: Vec<Drift>, baseline: Option<&str>) -> Fleet {
     nodes.iter_mut().for_each(|node| node.findings.sort_by_key(|finding| Reverse(finding.status)));
@@ -35,12 +35,12 @@ pub fn summarise(mut nodes: Vec<Node>, drift: Vec<Drift>, baseline: Option<&str>
     }
 }
 
-/// Places in `nodes`, a list a group: the worst first, and among equally bad ones the rarest.
+/// The indices of each group's nodes. The worst group comes first, and among equally bad groups the smallest.
 fn equal_nodes(nodes: &[Node]) -> Vec<Vec<usize>> {
     let mut groups: HashMap<_, Vec<usize>> = HashMap::new();
     for (at, node) in nodes.iter().enumerate() {
         let problems = node.findings.iter().filter(|finding| finding.status >= Status::Warn);
-        let problems: BTreeSet<_> = problems.map(signature).collect();
+        let problems: BTreeSet<_> = problems.map(problem_key).collect();
         groups
             .entry((node.has_reported().then_some(Rc::as_ptr(&node.profile)), node.status(), problems))
             .or_default()
@@ -48,13 +48,13 @@ fn equal_nodes(nodes: &[Node]) -> Vec<Vec<usize>> {
     }
     let mut groups: Vec<_> = groups.into_iter().map(|((_, status, _), members)| (status, members)).collect();
     groups.sort_by_key(|(status, members)| {
-        (MOST_PRESSING_FIRST.iter().position(|one| one == status), members.len(), members.first().copied())
+        (SEVERITY_ORDER.iter().position(|one| one == status), members.len(), members.first().copied())
     });
     groups.into_iter().map(|(_, members)| members).collect()
 }
 
-/// What must be equal for two nodes to have the same problem.
-fn signature(finding: &Finding) -> (FindingId, &str) {
+/// Two nodes have the same problem if this key is equal.
+fn problem_key(finding: &Finding) -> (FindingId, &str) {
     match finding.id {
         FindingId::FleetDrift => (finding.id, &finding.summary),
         _ => (finding.id, &finding.subject),
@@ -87,31 +87,31 @@ fn counts(groups: &[Group]) -> Counts {
     counts
 }
 
-/// The nodes of each summary and fix.
-type Wordings<'a> = BTreeMap<(&'a str, &'a [String]), Vec<&'a str>>;
+/// The nodes that have each distinct summary and fix.
+type NodesByText<'a> = BTreeMap<(&'a str, &'a [String]), Vec<&'a str>>;
 
 fn causes(nodes: &[Node]) -> Vec<Cause> {
-    let mut causes: BTreeMap<(Status, FindingId), Wordings> = BTreeMap::new();
+    let mut causes: BTreeMap<(Status, FindingId), NodesByText> = BTreeMap::new();
     for node in nodes {
         for finding in node.findings.iter().filter(|finding| finding.status != Status::Info && finding.cause.is_none())
         {
-            let wordings = causes.entry((finding.status, finding.id)).or_default();
-            wordings.entry((&finding.summary, &finding.fix)).or_default().push(&node.name);
+            let texts = causes.entry((finding.status, finding.id)).or_default();
+            texts.entry((&finding.summary, &finding.fix)).or_default().push(&node.name);
         }
     }
     let mut causes: Vec<Cause> =
-        causes.into_iter().filter_map(|((status, id), wordings)| cause(status, id, wordings)).collect();
+        causes.into_iter().filter_map(|((status, id), texts)| cause(status, id, texts)).collect();
     causes.sort_by_key(|cause| Reverse((cause.status, cause.count)));
     causes
 }
 
-fn cause(status: Status, id: FindingId, wordings: Wordings) -> Option<Cause> {
-    let names: BTreeSet<&str> = wordings.values().flatten().copied().collect();
+fn cause(status: Status, id: FindingId, texts: NodesByText) -> Option<Cause> {
+    let names: BTreeSet<&str> = texts.values().flatten().copied().collect();
     let case = |((summary, fix), mut names): ((&str, &[String]), Vec<&str>)| {
         names.dedup();
         Case { summary: summary.to_owned(), fix: fix.to_vec(), count: names.len(), nodes: fold(names) }
     };
-    let mut cases: Vec<Case> = wordings.into_iter().map(case).collect();
+    let mut cases: Vec<Case> = texts.into_iter().map(case).collect();
     cases.sort_by_key(|case| Reverse(case.count));
     let (summary, fix) = cases.first().map(|commonest| (commonest.summary.clone(), commonest.fix.clone()))?;
     Some(Cause { id, status, summary, fix, count: names.len(), nodes: fold(names), cases })

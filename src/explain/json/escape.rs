@@ -1,4 +1,4 @@
-//! JSON's escapes, read one at a time, since a string may be cut off or larger than memory.
+//! Decodes JSON escapes one at a time, because a string may be truncated or larger than memory.
 
 /// Appends what the escape after a backslash stands for, and returns the text that follows it.
 pub fn unescape<'a>(text: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {

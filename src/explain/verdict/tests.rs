@@ -15,7 +15,7 @@ fn scan(log: &str) -> Scan<'static> {
 }
 
 fn holds(log: &str, signature: &Signature) -> bool {
-    scan(log).seen().iter().any(|one| one.signature.name == signature.name)
+    scan(log).confirmed().iter().any(|one| one.signature.name == signature.name)
 }
 
 fn raised(log: &str) -> Vec<(FindingId, Status)> {
@@ -36,7 +36,7 @@ fn assert_none(faults: impl Iterator<Item = String>) {
 fn every_signature_is_sound_and_has_an_example_and_a_source() {
     assert_none(SIGNATURES.all.iter().filter_map(|one| {
         let bare = (one.examples.is_empty() || !one.cite.starts_with("https://")).then(|| "is bare".to_owned());
-        Some(format!("{} {}", one.name, load::flaw(one, &SIGNATURES.all).or(bare)?))
+        Some(format!("{} {}", one.name, load::validation_error(one, &SIGNATURES.all).or(bare)?))
     }));
 }
 
@@ -50,7 +50,7 @@ fn every_example_raises_its_finding_and_no_other_failure() {
                 raised.iter().any(|(id, _)| own(id))
                     && raised.iter().all(|(id, status)| own(id) || *status == Status::Warn)
             }
-            None => raised.is_empty() || signature.role == Role::Context,
+            None => raised.is_empty() || signature.role == SignatureRole::Context,
         };
         let is_filled = SIGNATURES.causes(example).iter().all(|finding| !finding.summary.contains('?'));
         (!(is_right && is_filled && holds(example, signature)))
@@ -90,7 +90,7 @@ fn prefixes_colour_and_wrapping_change_no_verdict() {
         &|line| wrap_at_words(line, "    "),
         &|line| wrap_at_words(line, "[2026-01-02 03:04:05] "),
     ];
-    // A prefix that names one speaker rightly changes what several lines show together.
+    // A prefix that names a single process rightly changes the result of a signature that compares several lines.
     let single = examples().filter(|(signature, _)| signature.across.is_none());
     assert_none(single.flat_map(|(signature, example)| {
         let expected = raised(example);
@@ -141,7 +141,7 @@ fn json_around_a_log_changes_no_verdict() {
 
 #[test]
 fn near_misses_and_harmless_lines_do_not_hide_a_later_cause() {
-    let harmless = examples().filter(|(signature, _)| signature.role == Role::Harmless).map(|(_, log)| log);
+    let harmless = examples().filter(|(signature, _)| signature.role == SignatureRole::Harmless).map(|(_, log)| log);
     let misses = SIGNATURES.all.iter().flat_map(|signature| &signature.near_misses);
     let quiet = harmless.chain(misses).filter(|log| raised(log).is_empty());
     let noise: String = quiet.map(|log| format!("{log}\n")).collect();

@@ -1,22 +1,23 @@
-//! Tries a signature on the line that holds its anchor, and then on the message that the line may be a part of.
+//! Matches a signature against the line that contains its anchor. If that fails, it joins the neighbouring lines, in
+//! case the message was wrapped, and tries again.
 
 use std::ops::{Range, RangeInclusive};
 
-use super::block::{Block, REACH};
+use super::block::{Block, CONTEXT_LINES};
 use super::prefix::{Prefix, repeated_length};
 use super::signature::Signature;
 
 const QUOTE_BYTES: usize = 360;
 
-/// A signature's match, with what was said and by whom.
-pub struct Sighting {
+/// A line that matched a signature, with the host and rank that printed it.
+pub struct LineMatch {
     pub quote: String,
     /// The line without the launchers' prefixes.
     pub message: String,
     pub host: Option<String>,
     pub rank: Option<u32>,
     pub value: Option<String>,
-    /// Where in the line the host, the rank and the value stand.
+    /// The byte ranges of the host, the rank and the value in the line.
     pub fields: Vec<Range<usize>>,
 }
 
@@ -52,17 +53,18 @@ impl Line {
     }
 }
 
-/// `anchored` are the lines that the anchor lies in: one, unless it was wrapped.
-pub fn examine(signature: &Signature, block: &Block, anchored: RangeInclusive<usize>) -> Option<Sighting> {
+/// `anchored` is the range of lines that the anchor covers. That is one line, unless the anchor was wrapped.
+pub fn match_line(signature: &Signature, block: &Block, anchored: RangeInclusive<usize>) -> Option<LineMatch> {
     let line = Line::read(block, *anchored.start())?;
     let mut text = line.text.clone();
-    let mut after = (anchored.start() + 1..=anchored.start() + REACH).map_while(|index| Line::read(block, index));
+    let mut after =
+        (anchored.start() + 1..=anchored.start() + CONTEXT_LINES).map_while(|index| Line::read(block, index));
     for next in after.by_ref().take(anchored.end() - anchored.start()) {
         text += next.may_continue(&line).then(|| next.continuation(&line))?;
     }
     let mut own = 0..text.len();
     let mut found = signature.find(&text, &own);
-    // Each further line is tried by itself, so that the quote takes in no more than the match needs.
+    // Add one line at a time, so that the quote includes no more lines than the match needs.
     while found.is_none()
         && let Some(next) = after.next().filter(|next| next.may_continue(&line))
     {
@@ -83,7 +85,7 @@ pub fn examine(signature: &Signature, block: &Block, anchored: RangeInclusive<us
     }
     let found = found?;
     let text = text.get(..text.ceil_char_boundary(own.end.max(found.whole.end + QUOTE_BYTES)))?;
-    (!signature.excuses(text)).then(|| Sighting {
+    (!signature.is_excluded(text)).then(|| LineMatch {
         quote: quote(text, found.whole.start),
         message: line.body().trim().to_owned(),
         host: first.part(&first.prefix.host).map(str::to_owned),
@@ -93,7 +95,7 @@ pub fn examine(signature: &Signature, block: &Block, anchored: RangeInclusive<us
     })
 }
 
-/// The text, or of a long one the part around `position`.
+/// Returns the text, shortened to the part around `position` if it is long.
 pub fn quote(text: &str, position: usize) -> String {
     let latest = text.len().saturating_sub(QUOTE_BYTES);
     let start = text.floor_char_boundary(position.saturating_sub(QUOTE_BYTES / 3).min(latest));

@@ -1,16 +1,16 @@
-//! Reads a stream a block at a time, with the JSON in it turned into plain lines.
+//! Reads a stream one chunk at a time, and rewrites any JSON in it as plain lines for [`super::block`].
 
 use std::io::{self, Read};
 
 use super::json::Unwrapper;
 
 const BLOCK_BYTES: u64 = 128 << 10;
-/// A program's JSON may stand in a container runtime's, and that in a log service's.
+/// The deepest nesting: a program's JSON inside a container runtime's JSON inside a log service's JSON.
 const NESTING: usize = 3;
 
-pub struct Feed<R> {
+pub struct ChunkReader<R> {
     stream: R,
-    /// The start of the line that the last block ended in.
+    /// The incomplete line at the end of the previous chunk.
     tail: Vec<u8>,
     unwrappers: [Unwrapper; NESTING],
     pub ended: bool,
@@ -18,7 +18,7 @@ pub struct Feed<R> {
     pub error: Option<io::Error>,
 }
 
-impl<R: Read> Feed<R> {
+impl<R: Read> ChunkReader<R> {
     pub fn new(stream: R) -> Self {
         Self { stream, tail: Vec::new(), unwrappers: Default::default(), ended: false, error: None }
     }
@@ -30,7 +30,7 @@ impl<R: Read> Feed<R> {
         self.ended = !matches!(read, Ok(length) if length as u64 == BLOCK_BYTES);
         self.error = read.err();
         if !self.ended {
-            // A line that is longer than a block is cut where no escape or number is.
+            // If no line ends in this chunk, cut at a comma or space, so that no escape or number is split.
             let block = &bytes[start..];
             let last = memchr::memrchr2(b'\n', b'\r', block).or_else(|| memchr::memrchr2(b',', b' ', block));
             let end =
