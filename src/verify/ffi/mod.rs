@@ -1,5 +1,5 @@
-//! Loads the host's CUDA, NCCL and verbs libraries at run time and wraps them in safe types. All of gpuenv's `unsafe`
-//! code is here, and it runs only in a probe's child process.
+//! Loads the host's CUDA, NCCL and verbs libraries at run time and wraps them in safe types. This code runs only in
+//! a probe's child process.
 
 #![allow(unsafe_code)]
 

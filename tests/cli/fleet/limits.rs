@@ -103,7 +103,7 @@ fn what_cannot_be_read_is_named_and_never_taken_for_absent() {
         sandbox
             .run(&["fleet", "reports/gpu1.json", "--baseline", baseline])
             .exits(2)
-            .stderr_has("not whole")
+            .stderr_has("could not be read completely")
             .stderr_has(path);
     }
 }

@@ -49,7 +49,7 @@ fn files_that_hold_no_report_are_listed_with_the_reason() {
         ("gpu4.json", pretty(&error).into(), "no such flag"),
         ("gpu5.json", r#"{"format": 2, "status": "ok"}"#.into(), "format 2"),
         ("gpu6.json", b"\xff\xfe{\x00}\x00".into(), "not UTF-8"),
-        ("gpu7.json", r#"{"status": "ok"}"#.into(), "no gpuenv report"),
+        ("gpu7.json", r#"{"status": "ok"}"#.into(), "not a gpuenv report"),
         ("gpu8.json", pretty(&healthy("gpu8")).replace("doctor", "check").into(), "`gpuenv check`"),
         ("gpu9.json", "{'status': 'ok'}".into(), "not valid JSON"),
     ];
