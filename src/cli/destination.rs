@@ -1,4 +1,4 @@
-//! `--output`: a file that its readers never see half written.
+//! `--output`, which replaces a file atomically so that no reader sees it half written.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -29,6 +29,7 @@ impl Destination {
         })
     }
 
+    /// Like [`Self::send`], for text with terminal styles. A file gets the text without them.
     pub fn send_styled(&self, text: &str) -> Result<()> {
         match self.file() {
             Some(_) => self.send(&anstream::adapter::strip_str(text).to_string()),
@@ -44,7 +45,7 @@ fn replace(file: &Path, text: &str) -> Result<()> {
         Some(_) => write_whole(&fs_err::canonicalize(file)?, text.as_bytes()),
         None => {
             write_whole(file, text.as_bytes())?;
-            // Collectors run as another user.
+            // A monitoring system's collector runs as another user, and must be able to read the file.
             Ok(fs_err::set_permissions(file, Permissions::from_mode(0o644))?)
         }
     }

@@ -1,11 +1,12 @@
-use std::process::ExitCode;
-use std::thread;
+//! `gpuenv doctor`.
 
-use super::Context;
+use std::process::ExitCode;
+
 use super::host::{ExamineArgs, HostArgs};
 use super::monitoring::MonitoredOutput;
+use crate::ops::{self, Context};
+use crate::report;
 use crate::stack::{Demand, Result};
-use crate::{doctor, report};
 
 /// Inspect this node and name what is wrong
 ///
@@ -29,12 +30,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let (facts, matrix) = thread::scope(|scope| {
-        let facts = scope.spawn(|| args.host.source().examine(args.examine.pid, args.examine.timeout, context));
-        let matrix = context.matrix();
-        (facts.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), matrix)
-    });
-    let mut report = doctor::diagnose(&facts?, &matrix?, &args.require);
-    doctor::uphold_gpu_count(&mut report.findings, |id| args.output.ignores(id));
+    let report = ops::doctor(context, &args.host.source(), args.examine.options(), &args.require, &args.output.ignore)?;
     args.output.finish(report, |report| report::findings::overview(report, args.verbose))
 }

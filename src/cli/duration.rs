@@ -1,4 +1,4 @@
-//! The value of every `--timeout`.
+//! Parses the value of every `--timeout` flag.
 
 use std::time::Duration;
 

@@ -1,16 +1,16 @@
-use std::fs::File;
+//! `gpuenv explain`.
+
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Context;
 use super::host::HostArgs;
 use super::output::{Output, exit_code, print_raw};
-use crate::explain::{Pages, Scan, Signatures, check_here};
+use crate::explain::Page;
+use crate::ops::{self, Context};
+use crate::report;
 use crate::report::explain::PageList;
-use crate::stack::{Error, ErrorCode, Report, Result, Status, lookup, nearest};
-use crate::{doctor, report};
+use crate::stack::{Error, ErrorCode, Result};
 
 /// Name the cause behind a job's log, or say what a finding id means
 #[derive(clap::Args)]
@@ -40,44 +40,27 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    match args.inputs.as_slice() {
-        _ if args.list => list(&args, context)?,
-        [id] if !is_standard_input(id) && !is_path(id, context)? => show_page(id, &args, context)?,
-        _ => return explain_logs(&args, context),
+    if args.list {
+        list_pages(&args, context)?;
+    } else if let [input] = args.inputs.as_slice()
+        && let Some(page) = ops::finding_page(context, input)?
+    {
+        show_page(&args, &page)?;
+    } else {
+        return explain_logs(args, context);
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn pages(context: &Context) -> Result<Pages> {
-    Pages::load(&context.overlays("matrix/findings"))
-}
-
-/// An id means its page even in a directory that this user may not search.
-fn is_path(input: &Path, context: &Context) -> Result<bool> {
-    match lookup::exists(input) {
-        Err(_) if pages(context)?.get(&input.to_string_lossy()).is_some() => Ok(false),
-        exists => exists.map_err(unreadable),
-    }
-}
-
-fn list(args: &Args, context: &Context) -> Result<()> {
-    let list = PageList::of(pages(context)?.iter());
+fn list_pages(args: &Args, context: &Context) -> Result<()> {
+    let list = PageList::of(ops::finding_pages(context)?.iter());
     if args.markdown {
         return print_raw(&report::explain::manual(&list.pages));
     }
     args.output.show(&list, |list| report::explain::index(&list.pages))
 }
 
-fn show_page(id: &Path, args: &Args, context: &Context) -> Result<()> {
-    let (pages, id) = (pages(context)?, id.to_string_lossy());
-    let Some(page) = pages.get(&id) else {
-        let guess = nearest(&id, pages.ids()).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
-        return Err(Error::new(
-            ErrorCode::UnreadableFile,
-            format!("{id} is neither a file that can be read nor a finding id"),
-        )
-        .hint(format!("{guess}`gpuenv explain --list` shows the ids")));
-    };
+fn show_page(args: &Args, page: &Page) -> Result<()> {
     if args.here {
         return Err(Error::new(ErrorCode::Usage, "--here checks a log, not a finding id")
             .hint("`gpuenv doctor` checks this host"));
@@ -85,49 +68,16 @@ fn show_page(id: &Path, args: &Args, context: &Context) -> Result<()> {
     args.output.show(&PageList::of([page]), |_| report::explain::page(page))
 }
 
-fn explain_logs(args: &Args, context: &Context) -> Result<ExitCode> {
-    let signatures = Signatures::load(&context.overlays("matrix/signatures"))?;
-    let mut scan = Scan::new(&signatures);
+fn explain_logs(mut args: Args, context: &Context) -> Result<ExitCode> {
     if args.inputs.is_empty() {
         if io::stdin().is_terminal() {
             return Err(Error::new(ErrorCode::Usage, "there is no log to read")
                 .hint("name a file or a finding id, pipe a log in, or give `-` to paste one"));
         }
-        read(&mut scan, Path::new("-"))?;
+        args.inputs.push(ops::STDIN.into());
     }
-    args.inputs.iter().try_for_each(|path| read(&mut scan, path))?;
-    if let Some(refusal) = scan.refusal() {
-        return Err(refusal);
-    }
-    let (mut findings, mut host) = (scan.findings(), None);
-    if args.here || !args.host.is_live() {
-        let diagnosis = doctor::diagnose(&args.host.facts(context)?, &context.matrix()?, &[]);
-        check_here(&mut findings, &diagnosis.findings, &pages(context)?);
-        host = diagnosis.host;
-    }
-    let report = Report { host, ..Report::new("explain", findings) };
-    args.output.show(&report, report::explain::text)?;
-    // A log is never `ok`, so one that was examined in full and names no cause passes.
-    let is_clean = report.status == Status::Skip && scan.is_complete();
-    Ok(exit_code(report.status, args.strict && !is_clean))
-}
-
-fn read(scan: &mut Scan, path: &Path) -> Result<()> {
-    if is_standard_input(path) {
-        scan.read_file("stdin", &File::from(io::stdin().as_fd().try_clone_to_owned()?));
-    } else if lookup::is_dir(path).map_err(unreadable)? {
-        return Err(Error::new(ErrorCode::UnreadableFile, format!("{} is a directory", path.display()))
-            .hint(format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display())));
-    } else {
-        scan.read_file(&path.to_string_lossy(), fs_err::File::open(path).map_err(unreadable)?.file());
-    }
-    Ok(())
-}
-
-fn unreadable(cause: io::Error) -> Error {
-    Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
-}
-
-fn is_standard_input(path: &Path) -> bool {
-    path == Path::new("-")
+    let host = Some(args.host.source()).filter(|host| args.here || !host.is_live());
+    let diagnosis = ops::explain_logs(context, &args.inputs, host.as_ref())?;
+    args.output.show(&diagnosis.report, report::explain::text)?;
+    Ok(exit_code(diagnosis.report.status, args.strict && !diagnosis.is_clean))
 }

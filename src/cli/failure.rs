@@ -1,10 +1,12 @@
-//! Prints an error in the form that the command line asked for, even where the rest of that line is wrong.
+//! Prints an error in the format that the user asked for. The format is read from the raw arguments, because the error
+//! may be that clap could not parse them.
 
 use std::process::ExitCode;
 
 use regex::Regex;
 
-use super::output::{json, note, print};
+use super::output::{json, print};
+use crate::ops::note;
 use crate::report::failure::Failure;
 use crate::report::text::BOLD;
 use crate::stack::document::Format;
@@ -14,7 +16,7 @@ const NAGIOS_UNKNOWN: u8 = 3;
 const RUN_FAILED: u8 = 125;
 
 pub fn report(error: &Error) -> ExitCode {
-    match asked_format().as_deref() {
+    match requested_format().as_deref() {
         Some("json") => {
             let _ = json(&Failure { format: Format, error: error.clone() }).and_then(|text| print(&text));
         }
@@ -35,7 +37,7 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
         let _ = usage.print();
         return ExitCode::SUCCESS;
     }
-    if matches!(asked_format().as_deref(), Some("json" | "nagios")) {
+    if matches!(requested_format().as_deref(), Some("json" | "nagios")) {
         let text = without_typed_secrets(usage.render().to_string());
         let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         return report(&Error::new(ErrorCode::Usage, cause).hint("--help lists the command's flags"));
@@ -44,7 +46,8 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     exit_code(ErrorCode::Usage)
 }
 
-/// clap quotes the argument that it refuses. That may be a URL, perhaps with a mistyped scheme or none.
+/// Hides secrets in clap's message, which quotes the bad argument. That argument may be a URL with credentials, even
+/// if its scheme is mistyped or missing.
 fn without_typed_secrets(text: String) -> String {
     let like_url = Regex::new(r"://|:.*@|@.*[/:]|\?.*=").expect("it is valid");
     std::env::args_os().skip(1).fold(text, |text, word| {
@@ -55,12 +58,12 @@ fn without_typed_secrets(text: String) -> String {
 }
 
 fn exit_code(code: ErrorCode) -> ExitCode {
-    // `run` leaves the low codes to its command.
+    // `run` exits 125 for its own failures, so that they can be told from its command's exit codes.
     let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
     ExitCode::from(if is_run { RUN_FAILED } else { code.exit_code() })
 }
 
-fn asked_format() -> Option<String> {
+fn requested_format() -> Option<String> {
     let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().to_lowercase());
     loop {
         match words.next()?.as_str() {

@@ -1,3 +1,5 @@
+//! `gpuenv fleet`.
+
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -6,23 +8,23 @@ use std::time::Duration;
 
 use glob::Pattern;
 
-use super::Context;
 use super::destination::Destination;
-use super::output::{Forms, Output, exit_code, json};
+use super::output::{Output, OutputFormat, exit_code, json};
 use super::request::RequestArgs;
 use super::setting::read_lock;
 use crate::fleet::{self, Request, Rules, hostlist};
+use crate::ops::Context;
 use crate::report;
 use crate::stack::{Error, ErrorCode, Result, Timestamp, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum FleetFormat {
     Text,
     Json,
     Html,
 }
 
-impl Forms for Format {
+impl OutputFormat for FleetFormat {
     const JSON: Self = Self::Json;
     const HELP: &str = "How to print the result; html is one page that needs no other file";
 }
@@ -61,12 +63,12 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    output: Output<Format>,
+    output: Output<FleetFormat>,
     #[command(flatten)]
     destination: Destination,
 }
 
-/// Under its own name, so that clap takes `None` for a value and not for a flag that was left out.
+/// The alias hides the `Option` from clap, which would otherwise take `None` to mean that the flag was left out.
 type MaxAge = Option<Duration>;
 
 fn max_age(text: &str) -> Result<MaxAge, String> {
@@ -93,10 +95,10 @@ pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
         baseline: args.baseline.as_deref(),
         rules,
     })?;
-    match args.output.form() {
-        Format::Text => args.destination.send_styled(&report::fleet::text(&fleet))?,
-        Format::Json => args.destination.send(&json(&fleet)?)?,
-        Format::Html => args.destination.send(&report::fleet::page(&fleet, Timestamp::now())?)?,
+    match args.output.format() {
+        FleetFormat::Text => args.destination.send_styled(&report::fleet::text(&fleet))?,
+        FleetFormat::Json => args.destination.send(&json(&fleet)?)?,
+        FleetFormat::Html => args.destination.send(&report::fleet::page(&fleet, Timestamp::now())?)?,
     }
     Ok(exit_code(fleet.status, args.strict))
 }

@@ -1,13 +1,13 @@
+//! `gpuenv gc`.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::Context;
 use super::change::ChangeArgs;
 use super::output::Output;
+use crate::ops::{self, Context};
 use crate::report;
-use crate::report::store::Collected;
 use crate::stack::Result;
-use crate::stack::document::Format;
 use crate::store::Policy;
 
 /// Free the space of what no environment needs
@@ -30,13 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let (store, dry_run) = (context.store()?, args.change.dry_run);
-    let policy = Policy { older_than: args.older_than, unpin: args.unpin, dry_run };
-    let collection = store.collect(policy)?;
-    let (bytes, changed) = (collection.bytes(), !collection.removed.is_empty());
-    let at_any_age = store.collect(Policy { older_than: Duration::ZERO, dry_run: true, ..policy })?.bytes();
-    let young_bytes = at_any_age.saturating_sub(if dry_run { bytes } else { 0 });
-    let collected = Collected { format: Format, kind: "gc", changed, dry_run, bytes, young_bytes, collection };
-    args.output.show(&collected, report::store::collected)?;
+    let policy = Policy { older_than: args.older_than, unpin: args.unpin, dry_run: args.change.dry_run };
+    args.output.show(&ops::gc(context, policy)?, report::store::collected)?;
     Ok(ExitCode::SUCCESS)
 }

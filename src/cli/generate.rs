@@ -1,11 +1,14 @@
+//! `gpuenv generate`.
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
 
+use super::Command;
 use super::output::json;
-use super::{Command, Context};
+use crate::ops::Context;
 use crate::report::{reference, schemas};
 use crate::stack::Result;
 
@@ -14,13 +17,13 @@ use crate::stack::Result;
 #[command(after_help = "Example:\n  gpuenv generate completions ~/.local/share/bash-completion/completions")]
 pub struct Args {
     #[arg(value_enum)]
-    what: What,
+    what: Generated,
     #[arg(value_name = "DIR")]
     dir: PathBuf,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum What {
+enum Generated {
     /// For bash, zsh and fish
     Completions,
     Man,
@@ -32,10 +35,10 @@ enum What {
 pub fn run(args: Args, _: &Context) -> Result<ExitCode> {
     fs_err::create_dir_all(&args.dir)?;
     match args.what {
-        What::Completions => completions(&args.dir)?,
-        What::Man => clap_mangen::generate_to(Command::command(), &args.dir)?,
-        What::Reference => fs_err::write(args.dir.join("reference.md"), reference::markdown(Command::command()))?,
-        What::Schemas => {
+        Generated::Completions => completions(&args.dir)?,
+        Generated::Man => clap_mangen::generate_to(Command::command(), &args.dir)?,
+        Generated::Reference => fs_err::write(args.dir.join("reference.md"), reference::markdown(Command::command()))?,
+        Generated::Schemas => {
             for (name, schema) in schemas::all() {
                 fs_err::write(args.dir.join(format!("{name}.json")), json(&schema)?)?;
             }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::host::Facts;
-use crate::ops::{Context, HostSource};
+use crate::ops::{Context, ExamineOptions, HostSource};
 use crate::stack::Result;
 
 #[derive(Default, clap::Args)]
@@ -36,8 +36,14 @@ impl HostArgs {
 pub struct ExamineArgs {
     /// Judge this running process: its environment, limits, root and mapped libraries
     #[arg(long, value_name = "N")]
-    pub pid: Option<u32>,
+    pid: Option<u32>,
     /// How long a mount or the driver may take to answer before that counts as a hang
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = super::duration::timeout)]
-    pub timeout: Duration,
+    timeout: Duration,
+}
+
+impl ExamineArgs {
+    pub fn options(&self) -> ExamineOptions {
+        ExamineOptions { pid: self.pid, timeout: self.timeout }
+    }
 }

@@ -1,7 +1,9 @@
+//! `gpuenv matrix`.
+
 use std::process::ExitCode;
 
-use super::Context;
 use super::output::{Output, print_raw};
+use crate::ops::Context;
 use crate::report;
 use crate::stack::{Component, Key, Result};
 

@@ -24,7 +24,6 @@ mod output;
 mod plan;
 mod probe;
 mod project;
-mod rc_file;
 mod rdma;
 mod remove;
 mod request;

@@ -1,32 +1,33 @@
-//! Standard output, and the flags that choose its form.
+//! Writes to standard output, and defines `--json` and `--format`.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
 
+use crate::ops::is_failure;
 pub use crate::ops::note;
 use crate::stack::{Error, ErrorCode, Result, Status};
 
-/// The values of a command's `--format`. Each set has `text` and `json`.
-pub trait Forms: clap::ValueEnum + Copy + PartialEq + Send + Sync + 'static {
+/// The values of a command's `--format`. Every command has at least `text` and `json`.
+pub trait OutputFormat: clap::ValueEnum + Copy + PartialEq + Send + Sync + 'static {
     const JSON: Self;
     const HELP: &str;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Plain {
+pub enum TextOrJson {
     Text,
     Json,
 }
 
-impl Forms for Plain {
+impl OutputFormat for TextOrJson {
     const JSON: Self = Self::Json;
     const HELP: &str = "How to print the result";
 }
 
 #[derive(clap::Args)]
-pub struct Output<F: Forms = Plain> {
+pub struct Output<F: OutputFormat = TextOrJson> {
     /// Short for --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
@@ -34,15 +35,15 @@ pub struct Output<F: Forms = Plain> {
     format: F,
 }
 
-impl<F: Forms> Output<F> {
-    pub fn form(&self) -> F {
+impl<F: OutputFormat> Output<F> {
+    pub fn format(&self) -> F {
         if self.json { F::JSON } else { self.format }
     }
 }
 
 impl Output {
     pub fn is_json(&self) -> bool {
-        self.form() == Plain::Json
+        self.format() == TextOrJson::Json
     }
 
     pub fn show<T: Serialize>(&self, data: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
@@ -54,7 +55,7 @@ pub fn json(data: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(data)? + "\n")
 }
 
-/// Prints styled text. A reader that has closed the pipe is no error.
+/// Prints styled text. It is not an error if the reader has closed the pipe.
 pub fn print(text: &str) -> Result<()> {
     write_to(anstream::stdout(), text)
 }
@@ -74,5 +75,5 @@ fn write_to(mut stream: impl Write, text: &str) -> Result<()> {
 }
 
 pub fn exit_code(status: Status, strict: bool) -> ExitCode {
-    ExitCode::from(u8::from(crate::ops::is_failure(status, strict)))
+    ExitCode::from(u8::from(is_failure(status, strict)))
 }

@@ -1,7 +1,8 @@
+//! The hidden `gpuenv probe`, which `verify` runs as a child process so that a crash or a hang only fails one probe.
+
 use std::process::ExitCode;
 
-use super::Context;
-use super::output::note;
+use crate::ops::{Context, note};
 use crate::stack::Result;
 use crate::verify::{self, Probe};
 

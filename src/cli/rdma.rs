@@ -1,17 +1,17 @@
+//! `gpuenv rdma` and `gpuenv rdma bench`.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{ArgGroup, value_parser};
 
-use super::Context;
 use super::host::HostArgs;
 use super::output::{self, Output};
-use crate::host::{self, Root, Scope};
-use crate::ops::usable_environment;
+use crate::ops::{self, Context};
 use crate::report;
 use crate::stack::{Error, ErrorCode, Result};
 use crate::store::EnvName;
-use crate::verify::rdma::bench::{self, Gpu, Here, Measure, Operation, Request, Role, Test};
+use crate::verify::rdma::bench::{Gpu, Measure, Operation, Request, Role, Test};
 use crate::verify::rdma::map::Map;
 
 /// perftest's own limit.
@@ -108,29 +108,21 @@ struct BenchArgs {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     match args.command {
         Some(Command::Bench(bench)) => run_bench(*bench, context),
-        None => args.output.show(&Map::of(&args.host.facts(context)?)?, report::rdma::map).map(|()| ExitCode::SUCCESS),
+        None => args
+            .output
+            .show(&Map::of(&args.host.source().facts(context)?)?, report::rdma::map)
+            .map(|()| ExitCode::SUCCESS),
     }
 }
 
 fn run_bench(args: BenchArgs, context: &Context) -> Result<ExitCode> {
-    let request = args.request()?;
-    let variables = match &args.env {
-        Some(name) => {
-            usable_environment(None, Some(name), context).and_then(|(_, found)| context.variables_in(name, &found))?
-        }
-        None => context.variables(),
-    };
-    let facts = host::inspect(&Root::live(), &Scope { variables: Some(variables.clone()), ..context.scope() });
     let announce = |command: &str| {
         let line = report::rdma::command(command);
         if args.output.is_json() || output::print(&format!("{line}\n")).is_err() {
             output::note(&line);
         }
     };
-    let bench = bench::run(
-        &request,
-        &Here { facts: &facts, matrix: &context.matrix()?, variables: &variables, announce: &announce },
-    )?;
+    let bench = ops::rdma_bench(context, args.env.as_ref(), &args.request()?, &announce)?;
     args.output.show(&bench, report::rdma::bench)?;
     Ok(output::exit_code(bench.status, false))
 }
@@ -170,6 +162,7 @@ impl BenchArgs {
     }
 }
 
+/// Parses a message size. Its units are powers of 1024, as in perftest.
 fn bytes(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_uppercase();
     let number = text.trim_end_matches(char::is_alphabetic);

@@ -1,12 +1,13 @@
+//! `gpuenv remove`.
+
 use std::process::ExitCode;
 
-use super::Context;
 use super::change::ChangeArgs;
-use super::output::{Output, note};
+use super::output::Output;
+use crate::ops::{self, Context};
 use crate::report;
 use crate::stack::Result;
 use crate::store::EnvName;
-use crate::switch::Switched;
 
 /// Remove an environment's name; running jobs keep its files until `gc`
 #[derive(clap::Args)]
@@ -21,20 +22,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let store = context.store()?;
-    if !store.has(&args.name)? {
-        store.existing(&args.name)?;
-    }
-    let removed = Switched::new("remove", Some(args.name.to_string()), None, Vec::new(), args.change.dry_run);
-    if store.is_pinned(&args.name)? {
-        note(&format!(
-            "warning: dotenv files were written for {}; they stop working once `gc` has removed its files",
-            args.name
-        ));
-    }
-    if removed.goes_ahead() {
-        store.remove(&args.name)?;
-    }
-    args.output.show(&removed, report::store::switched)?;
+    args.output.show(&ops::remove(context, &args.name, args.change.dry_run)?, report::store::switched)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,11 +1,11 @@
+//! `gpuenv run`.
+
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use super::Context;
-use super::output::note;
 use super::project::ProjectArgs;
-use crate::ops::usable_environment;
+use crate::ops::{self, Context, note};
 use crate::stack::Result;
 use crate::store::EnvName;
 
@@ -28,15 +28,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let project = args.project.project(args.env.as_ref())?;
-    let (name, generation) = usable_environment(project.as_ref(), args.env.as_ref(), context)?;
-    let (now, then) = (context.variables(), context.variables_in(&name, &generation)?);
     let mut words = args.words.into_iter();
-    let mut command = Command::new(words.next().unwrap_or_default());
-    for gone in now.keys().filter(|name| !then.contains_key(*name)) {
-        command.env_remove(gone);
-    }
-    let error = command.args(words).envs(then).exec();
-    note(&format!("gpuenv: cannot run {}: {error}", command.get_program().display()));
+    let program = words.next().unwrap_or_default();
+    let selector = args.project.selector(args.env.as_ref());
+    let error = ops::command_in_environment(context, selector, &program)?.args(words).exec();
+    note(&format!("gpuenv: cannot run {}: {error}", program.display()));
     Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }))
 }

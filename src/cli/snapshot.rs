@@ -1,12 +1,14 @@
+//! `gpuenv snapshot`.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Context;
 use super::destination::Destination;
 use super::host::ExamineArgs;
 use super::output::{json, print_raw};
-use crate::host::{self, node::nvml};
-use crate::stack::{Result, Timestamp};
+use crate::host::node::nvml;
+use crate::ops::{self, Context, HostSource};
+use crate::stack::Result;
 
 /// Write this node's facts as one JSON file, to plan elsewhere or to attach to a bug report
 #[derive(clap::Args)]
@@ -33,13 +35,11 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if args.ask_nvml {
-        // On a line of its own, after whatever the library has printed.
+        // This is the child process that queries NVML. Its answer starts a new line, since NVML may have printed too.
         print_raw(&format!("\n{}\n", serde_json::json!(nvml::serve())))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let facts = crate::ops::HostSource::at(args.root).examine(args.examine.pid, args.examine.timeout, context)?;
-    let mut facts = if args.redact { host::redact(&facts)? } else { facts };
-    facts.time = Some(Timestamp::now());
+    let facts = ops::snapshot(context, &HostSource::at(args.root), args.examine.options(), args.redact)?;
     args.destination.send(&json(&facts)?)?;
     Ok(ExitCode::SUCCESS)
 }

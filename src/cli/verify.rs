@@ -51,7 +51,7 @@ pub struct Args {
 
 fn rate(text: &str) -> Result<f64, String> {
     let rate = text.trim().to_ascii_lowercase();
-    // Gb/s would be gigabits, so the unit is taken only as it is written here.
+    // The unit must be exactly GB/s, because Gb/s would mean gigabits.
     let number = if text.trim().ends_with("GB/s") { rate.trim_end_matches("gb/s").trim() } else { &rate };
     let rate = number.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
     rate.ok_or_else(|| "give a number of gigabytes a second above zero, such as 150".to_owned())
@@ -93,15 +93,15 @@ impl Args {
         };
         let launches = self.np.is_some() || !self.hosts.is_empty() || self.launcher.is_some();
         let has_ranks = [Probe::Mpi, Probe::Nccl, Probe::Nvshmem].iter().any(|probe| options.asks(*probe));
-        let idle = |flag: &str, probes: &str| {
+        let no_effect = |flag: &str, probes: &str| {
             Err(Error::new(ErrorCode::Usage, format!("{flag} would do nothing for these probes"))
                 .hint(format!("add {probes}")))
         };
         match options {
-            _ if launches && !has_ranks => idle("--np, --hosts or --launcher", "mpi, nccl or nvshmem"),
-            _ if self.nccl_tests && !options.asks(Probe::Nccl) => idle("--nccl-tests", "nccl"),
+            _ if launches && !has_ranks => no_effect("--np, --hosts or --launcher", "mpi, nccl or nvshmem"),
+            _ if self.nccl_tests && !options.asks(Probe::Nccl) => no_effect("--nccl-tests", "nccl"),
             _ if self.min_bandwidth.is_some() && options.held_to_bandwidth().is_empty() => {
-                idle("--min-bandwidth", "bandwidth, mpi, nccl or nvshmem")
+                no_effect("--min-bandwidth", "bandwidth, mpi, nccl or nvshmem")
             }
             options => Ok(options),
         }

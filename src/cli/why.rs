@@ -1,10 +1,10 @@
+//! `gpuenv why`.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Context;
 use super::output::Output;
-use crate::host::{self, software};
-use crate::process::Background;
+use crate::ops::{self, Context};
 use crate::report;
 use crate::stack::{Error, ErrorCode, Result};
 
@@ -30,12 +30,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         return Err(Error::new(ErrorCode::Usage, format!("`{library}` is not the name of a library"))
             .hint("give it without a directory, as in `gpuenv why libnccl.so.2`; a program goes after --for"));
     }
-    let (root, scope) = crate::ops::open_root(args.root.as_deref(), None, context)?;
-    let search = Background::start(move || software::explain(&root, &scope, &library, args.program.as_deref()));
-    let explanation = search.wait(host::DEADLINE).ok_or_else(|| {
-        Error::new(ErrorCode::Hung, "a directory on the search path does not answer")
-            .hint("`gpuenv doctor` names the directory")
-    })??;
+    let explanation = ops::why(context, args.root.as_deref(), library, args.program)?;
     args.output.show(&explanation, report::why::text)?;
     Ok(ExitCode::from(u8::from(explanation.loads.is_none())))
 }

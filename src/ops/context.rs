@@ -1,4 +1,4 @@
-//! This user's configuration, store and variables.
+//! What every operation starts from: the site's and the user's configuration, the store, and this process's variables.
 
 use std::env;
 use std::io::Write;
@@ -17,7 +17,7 @@ use crate::switch;
 pub struct Context {
     /// The site's configuration directory, then the user's.
     configuration: Vec<PathBuf>,
-    /// `None` where there is no home.
+    /// The store's directory. `None` if none of `GPUENV_HOME`, `XDG_DATA_HOME` and `HOME` is set.
     store: Option<PathBuf>,
 }
 
@@ -33,11 +33,11 @@ impl Context {
     /// The directories that overlay the built-in `matrix`, `matrix/signatures` or `recipes`.
     pub fn overlays(&self, kind: &str) -> Vec<PathBuf> {
         let (site, user) = self.configuration.split_at(1);
-        site.iter().chain(user.iter().filter(|dir| is_within_reach(dir))).map(|dir| dir.join(kind)).collect()
+        site.iter().chain(user.iter().filter(|dir| is_accessible(dir))).map(|dir| dir.join(kind)).collect()
     }
 
     pub fn matrix(&self) -> Result<Matrix> {
-        // `install` loads the matrix again to verify.
+        // Warn only once, although `install` loads the matrix a second time to verify.
         static WARNING: Once = Once::new();
         WARNING.call_once(|| self.warn_of_stray_overlays());
         Matrix::load(&self.overlays("matrix"))
@@ -66,7 +66,7 @@ impl Context {
         Store::open(self.store.clone().ok_or_else(missing)?)
     }
 
-    /// For files that can be made again, such as compiled probes.
+    /// The directory for files that can be made again, such as compiled probes.
     pub fn cache(&self) -> Option<PathBuf> {
         Some(self.store.as_ref()?.join("cache"))
     }
@@ -83,6 +83,12 @@ impl Context {
         host::inspect(&Root::live(), &Scope { variables: Some(self.plain_variables()), ..Scope::default() })
     }
 
+    /// This host as a process with these variables would see it.
+    pub(super) fn facts_with(&self, variables: &Variables) -> Facts {
+        host::inspect(&Root::live(), &Scope { variables: Some(variables.clone()), ..self.scope() })
+    }
+
+    /// This process's variables, with any environment of gpuenv's deactivated.
     pub fn plain_variables(&self) -> Variables {
         switch::deactivate(&own_variables())
     }
@@ -105,7 +111,8 @@ impl Context {
         }
     }
 
-    /// What a shell that follows `current` has missed, after that environment has changed.
+    /// After the environment `name` has changed, checks whether the calling shell needs to be refreshed. Only a shell
+    /// that follows the `current` link to that environment is affected.
     pub fn open_shell_findings(&self, store: &Store, name: &EnvName) -> Result<Vec<Finding>> {
         let variables = own_variables();
         if store.current()?.as_ref() != Some(name)
@@ -119,12 +126,12 @@ impl Context {
 
 /// Writes a warning or a line of progress to standard error.
 pub fn note(text: &str) {
-    // There is nowhere left to say that this failed.
+    // If standard error is closed, there is nowhere to report that.
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
-/// A service account often inherits the `HOME` of whoever started it. That gets a warning, and stops no command.
-fn is_within_reach(configuration: &std::path::Path) -> bool {
+/// A service account often inherits a `HOME` that it may not read. Warn of that, and go on without the user's overlays.
+fn is_accessible(configuration: &std::path::Path) -> bool {
     static WARNING: Once = Once::new();
     match crate::stack::lookup::exists(configuration) {
         Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {

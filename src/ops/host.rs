@@ -20,6 +20,14 @@ pub enum HostSource {
     Snapshot(PathBuf),
 }
 
+#[derive(Clone, Copy)]
+pub struct ExamineOptions {
+    /// Inspect the host as this running process sees it.
+    pub pid: Option<u32>,
+    /// How long a mount or the driver may take to answer.
+    pub timeout: Duration,
+}
+
 impl HostSource {
     /// The image in `root`, or this machine if there is none.
     pub fn at(root: Option<PathBuf>) -> Self {
@@ -45,9 +53,9 @@ impl HostSource {
         if self.is_live() { Ok(context.plain_facts()) } else { self.facts(context) }
     }
 
-    /// The full inspection of `doctor` and `snapshot`, optionally from the view of the process `pid`.
-    pub fn examine(&self, pid: Option<u32>, timeout: Duration, context: &Context) -> Result<Facts> {
-        self.load(pid, context, |root, scope| host::examine(root, scope, timeout))
+    /// The full inspection of `doctor` and `snapshot`.
+    pub(super) fn examine(&self, options: ExamineOptions, context: &Context) -> Result<Facts> {
+        self.load(options.pid, context, |root, scope| host::examine(root, scope, options.timeout))
     }
 
     fn load(&self, pid: Option<u32>, context: &Context, read: impl FnOnce(&Root, &Scope) -> Facts) -> Result<Facts> {
@@ -68,7 +76,7 @@ fn read_snapshot(file: &Path) -> Result<Facts> {
 }
 
 /// Opens the image in `dir`, else the root of the process `pid`, else this machine's root.
-pub fn open_root(dir: Option<&Path>, pid: Option<u32>, context: &Context) -> Result<(Root, Scope)> {
+pub(super) fn open_root(dir: Option<&Path>, pid: Option<u32>, context: &Context) -> Result<(Root, Scope)> {
     let (root, scope) = match (dir, pid) {
         (Some(dir), _) => (open_image(dir)?, Scope::default()),
         (None, Some(pid)) => (Root::of_process(pid).map_err(|cause| bad_pid(pid, cause.kind()))?, context.scope()),

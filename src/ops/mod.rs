@@ -1,13 +1,31 @@
 //! What each command does, apart from its arguments and its output. `cli` parses, calls one operation here, and prints.
 
+mod activate;
 mod change;
+mod check;
 mod context;
+mod explain;
+mod gc;
 mod host;
+mod inspect;
+mod list;
 mod project;
+mod rc_file;
+mod switch;
 mod verify;
 
+pub use activate::{
+    Consumer, EnvSelector, VariableChanges, activate, activate_at_startup, command_in_environment, deactivate,
+};
 pub use change::ChangeOptions;
+pub use check::{TypedStack, check};
 pub use context::{Context, note};
-pub use host::{HostSource, open_root};
-pub use project::{Project, choose_environment, nearest_file, usable_environment};
-pub use verify::{is_failure, run_probes, verify};
+pub use explain::{STDIN, explain_logs, finding_page, finding_pages};
+pub use gc::{GcResult, gc};
+pub use host::{ExamineOptions, HostSource};
+pub use inspect::{doctor, snapshot, why};
+pub use list::list;
+pub use project::{Project, nearest_file};
+pub use rc_file::add_to_rc_file;
+pub use switch::{Selection, SwitchOptions, remove, rollback, use_for_system, use_for_user};
+pub use verify::{is_failure, rdma_bench, run_probes, verify};

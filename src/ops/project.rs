@@ -38,7 +38,7 @@ impl Project {
 
     /// Returns the nearest project. If the user named an environment, the project counts only if that environment is
     /// its own, and an unreadable manifest is only a warning, because it may have nothing to do with the environment.
-    pub fn find(name: Option<&EnvName>) -> Result<Option<Self>> {
+    pub(super) fn find(name: Option<&EnvName>) -> Result<Option<Self>> {
         let nearest = nearest_file(MANIFEST_FILE).and_then(|path| path.map(Self::read).transpose());
         let Some(name) = name else { return nearest };
         let nearest = nearest.inspect_err(|error| note(&format!("warning: no manifest was compared: {error}")));
@@ -51,7 +51,7 @@ impl Project {
     }
 
     /// Fails if the environment differs from what the manifest or the lock describes.
-    pub fn require_match(&self, name: &EnvName, contents: &Contents, context: &Context) -> Result<()> {
+    pub(super) fn require_match(&self, name: &EnvName, contents: &Contents, context: &Context) -> Result<()> {
         let lock_path = self.path.with_file_name(LOCK_FILE);
         let lock = exists(&lock_path)?.then(|| Lock::read(&lock_path)).transpose()?;
         let (file, differences) = match self.differences(contents, context)? {
@@ -103,7 +103,7 @@ impl Project {
 }
 
 /// Chooses the project's environment, else the named one, else the current one.
-pub fn choose_environment(project: Option<&Project>, name: Option<&EnvName>, store: &Store) -> Result<EnvName> {
+pub(super) fn choose_environment(project: Option<&Project>, name: Option<&EnvName>, store: &Store) -> Result<EnvName> {
     let (chosen, reason) = match (project, name) {
         (Some(project), _) => (project.installed_name(name, store)?, "belongs to the project"),
         (None, Some(name)) => (name.clone(), "was named"),
@@ -114,7 +114,7 @@ pub fn choose_environment(project: Option<&Project>, name: Option<&EnvName>, sto
 }
 
 /// Like [`choose_environment`], but fails if the environment does not match the project or has lost files.
-pub fn usable_environment(
+pub(super) fn usable_environment(
     project: Option<&Project>,
     name: Option<&EnvName>,
     context: &Context,

@@ -1,14 +1,17 @@
-//! `gpuenv verify`, and the verification step of `install`: sets up a session and runs the probes in it.
+//! `gpuenv verify`, `gpuenv rdma bench` and the verification step of `install`: the operations that move real data.
 
 use std::cell::OnceCell;
 
 use super::context::{Context, note};
+use super::inspect::diagnose;
+use super::project::usable_environment;
 use crate::explain::Signatures;
-use crate::host::{self, Root, Scope};
+use crate::host::{self, Root};
 use crate::stack::{Report, Result, Status};
 use crate::store::{Depth, EnvName, Generation};
+use crate::switch;
+use crate::verify::rdma::bench::{self, Bench, Here};
 use crate::verify::{self, Limits, Options, Session};
-use crate::{doctor, switch};
 
 /// Verifies the named environment, or else the software that is active in this process.
 pub fn verify(context: &Context, environment: Option<&EnvName>, options: &Options) -> Result<Report> {
@@ -35,7 +38,7 @@ pub fn run_probes(
         Some((name, generation)) => (context.variables_in(name, generation)?, generation.contents.cuda_archs.clone()),
         None => (context.variables(), active_archs(context).unwrap_or_default()),
     };
-    let facts = host::inspect(&Root::live(), &Scope { variables: Some(variables.clone()), ..context.scope() });
+    let facts = context.facts_with(&variables);
     let limits = Limits::load(&context.overlays("matrix/probes"))?;
     // The signatures are slow to load, and are needed only if a probe fails.
     let signatures = OnceCell::new();
@@ -60,8 +63,23 @@ pub fn run_probes(
         note(&format!("warning: failures are not explained: {error}"));
     }
     // Take the host's name and stack from doctor, so that `fleet` can compare the two kinds of report.
-    let Report { host, stack, .. } = doctor::diagnose(&facts, &matrix, &[]);
+    let Report { host, stack, .. } = diagnose(&facts, &matrix, &[]);
     Ok(Report { host, stack, ..Report::new("verify", findings) })
+}
+
+/// Runs perftest, from the named environment if there is one. `announce` is given each command before it runs.
+pub fn rdma_bench(
+    context: &Context,
+    environment: Option<&EnvName>,
+    request: &bench::Request,
+    announce: &(dyn Fn(&str) + Sync),
+) -> Result<Bench> {
+    let variables = match environment {
+        Some(name) => context.variables_in(name, &usable_environment(None, Some(name), context)?.1)?,
+        None => context.variables(),
+    };
+    let facts = context.facts_with(&variables);
+    bench::run(request, &Here { facts: &facts, matrix: &context.matrix()?, variables: &variables, announce })
 }
 
 /// Whether a report with this status fails its command. Under `--strict`, so do a warning and a lack of any check.

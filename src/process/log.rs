@@ -1,4 +1,4 @@
-//! The log of a command: what it must not keep, and what it has to say of a failure.
+//! Works on a command's log file: hides the secrets in it, and picks the lines that explain a failure.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -29,8 +29,8 @@ pub fn hide_secrets_in_log(log: &Path, start: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Of the output from byte `start` on, the lines around the first error and the last lines, each after a line
-/// break: apt and a parallel make go on for long after the cause.
+/// Returns an excerpt of the log from byte `start` on, with a line break before each line. It has the last lines, and
+/// also the lines around the first error, because apt and a parallel make print much more after the cause.
 pub fn telling_lines(log: &Path, start: u64) -> io::Result<String> {
     let (mut file, mut tail) = (fs_err::File::open(log)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES).max(start)))?;

@@ -1,4 +1,5 @@
-//! One child, from its start to how it ended.
+//! Starts one child process, captures its output, and waits for it under a deadline. Every command that gpuenv waits
+//! for starts here, so this is also where commands are logged.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -11,15 +12,17 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::Background;
+use super::background::Background;
 use super::group::Group;
+use super::quoting::spell;
 
-/// Of each stream, the last this many bytes are kept.
+/// At most this many bytes are kept of each stream, from its end.
 const KEPT_BYTES: usize = 16 << 20;
 
-/// How long a child gets to end by itself after TERM, and its pipes to close.
+/// How long to wait for a child to exit after SIGTERM, and for its pipes to close.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// How a child ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Exited(i32),
@@ -50,8 +53,14 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// A started child with no input. Dropping it ends its whole group.
+/// Runs a command until it exits or the deadline passes, and captures its output.
+pub fn run(command: &mut Command, deadline: Duration) -> io::Result<Output> {
+    Ok(Running::start(command)?.finish(deadline))
+}
+
+/// A running child, whose standard input is `/dev/null`. Dropping this kills the child's whole process group.
 pub struct Running {
+    pid: u32,
     group: Group,
     exit: Background<io::Result<ExitStatus>>,
     streams: [Option<Capture>; 2],
@@ -62,33 +71,38 @@ impl Running {
         Self::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))
     }
 
-    /// Sends all that it prints to `log` instead of gathering it.
+    /// Sends the child's output to `log` instead of capturing it.
     pub fn start_logged(command: &mut Command, log: &File) -> io::Result<Self> {
         Self::spawn(command.stdout(log.try_clone()?).stderr(log.try_clone()?))
     }
 
     fn spawn(command: &mut Command) -> io::Result<Self> {
-        let (group, mut child) = Group::spawn(command.stdin(Stdio::null())).map_err(|cause| {
+        // The child may be gpuenv itself, as a probe or under a launcher, and its output is parsed. It must not log.
+        command.env_remove("GPUENV_LOG").stdin(Stdio::null());
+        let (group, mut child) = Group::spawn(command).map_err(|cause| {
+            tracing::debug!("could not start {}: {cause}", spell(command));
             io::Error::new(cause.kind(), format!("could not start {}: {cause}", command.get_program().display()))
         })?;
+        let pid = child.id();
+        tracing::debug!(pid, "running {}", spell(command));
         let streams = [child.stdout.take().map(Capture::start), child.stderr.take().map(Capture::start)];
-        Ok(Self { group, exit: Background::start(move || child.wait()), streams })
+        Ok(Self { pid, group, exit: Background::start(move || child.wait()), streams })
     }
 
-    /// Waits until `deadline` from now, then ends whatever is left of the group.
+    /// Waits for at most `deadline`, and then kills whatever is left of the group.
     pub fn finish(self, deadline: Duration) -> Output {
         self.wait(deadline).unwrap_or_else(|running| running.stop(End::TimedOut(deadline)))
     }
 
-    /// Hands the child back if it is still running after `patience`.
-    pub fn wait(self, patience: Duration) -> Result<Output, Box<Self>> {
-        match self.exit.wait(patience) {
+    /// Hands the child back if it is still running after `timeout`.
+    pub fn wait(self, timeout: Duration) -> Result<Output, Box<Self>> {
+        match self.exit.wait(timeout) {
             Some(status) => Ok(self.collect(end_of(status))),
             None => Err(Box::new(self)),
         }
     }
 
-    /// Ends it now, and reports `end` as how it ended.
+    /// Terminates the child, and returns its output with the given `end`.
     pub fn stop(self, end: End) -> Output {
         self.group.signal(Signal::TERM);
         self.exit.wait(GRACE);
@@ -96,6 +110,7 @@ impl Running {
     }
 
     fn collect(self, end: End) -> Output {
+        tracing::debug!(pid = self.pid, "the command {end}");
         drop(self.group);
         let [stdout, stderr] = self.streams.map(|stream| stream.map(Capture::finish).unwrap_or_default());
         Output { end, stdout, stderr }
@@ -130,7 +145,7 @@ impl Capture {
         Self { bytes, closed }
     }
 
-    /// A process that left the group may hold the pipe open for good, so the wait is bounded.
+    /// A process that left the group may hold the pipe open for ever, so the wait is bounded.
     fn finish(self) -> String {
         self.closed.wait(GRACE);
         let mut kept = self.bytes.lock().unwrap_or_else(PoisonError::into_inner);
@@ -141,7 +156,6 @@ impl Capture {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::run;
 
     fn shell(script: &str, deadline: Duration) -> Output {
         run(Command::new("sh").args(["-c", script]), deadline).unwrap()
@@ -152,6 +166,13 @@ mod tests {
         let output = shell("echo out; echo err >&2; exit 7", Duration::MAX);
         assert_eq!((output.end, &*output.stdout, &*output.stderr), (End::Exited(7), "out\n", "err\n"));
         assert_eq!(shell("kill -9 $$", Duration::MAX).end, End::Signalled(9));
+    }
+
+    #[test]
+    fn a_child_is_never_told_to_log() {
+        let output =
+            run(Command::new("sh").args(["-c", "echo ${GPUENV_LOG-unset}"]).env("GPUENV_LOG", "debug"), GRACE * 20);
+        assert_eq!(output.unwrap().stdout, "unset\n");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! An environment's variables, in each shell's and module system's own language.
+//! Writes the output of `gpuenv env` in the language of each shell and module system.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::text::escaped;
 use crate::host::Variables;
+use crate::ops::VariableChanges;
 use crate::process::quote;
 use crate::stack::document::Format;
 use crate::store::{EnvName, LAUNCHER, SearchPaths, Store};
@@ -17,12 +18,12 @@ pub struct Activation {
     pub format: Format,
     pub kind: &'static str,
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: EnvOutput,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Outcome {
+pub enum EnvOutput {
     /// The variables that activation sets.
     Variables { variables: Variables },
     /// Under `--add-to`: the rc file's line, and whether the file lacked it.
@@ -30,40 +31,40 @@ pub enum Outcome {
 }
 
 impl Activation {
-    pub fn of(outcome: Outcome) -> Self {
+    pub fn of(outcome: EnvOutput) -> Self {
         Self { format: Format, kind: "env", outcome }
     }
 }
 
-/// A variable's new value, or `None` to unset it.
-pub type Change<'a> = (&'a String, Option<&'a String>);
+const FILES_GONE: &str = "'gpuenv: the files that this activates are gone; run gpuenv env again'";
 
-const GONE: &str = "'gpuenv: the files that this activates are gone; run gpuenv env again'";
-
-/// Where the text is saved and read later, it sets nothing unless each of `needed` is still there.
-pub fn posix(changes: &[Change], needed: &[PathBuf]) -> String {
+/// The script may be saved and sourced much later, so it first checks that the packages still exist.
+pub fn posix(changes: &VariableChanges) -> String {
     let guard = |path: &PathBuf| {
-        format!("test -e {} || {{ echo {GONE} >&2; return 1; }};\n", quote(&path.display().to_string()))
+        format!("test -e {} || {{ echo {FILES_GONE} >&2; return 1; }};\n", quote(&path.display().to_string()))
     };
-    let line = |(name, value): &Change| {
-        value.map_or(format!("unset {name}\n"), |value| format!("export {name}={}\n", quote(value)))
+    let line = |(name, value): (&String, &Option<String>)| {
+        value.as_ref().map_or(format!("unset {name}\n"), |value| format!("export {name}={}\n", quote(value)))
     };
-    needed.iter().map(guard).chain(changes.iter().map(line)).collect()
+    changes.required_dirs.iter().map(guard).chain(changes.variables.iter().map(line)).collect()
 }
 
-/// fish splits a variable whose name ends in PATH at its colons by itself.
-pub fn fish(changes: &[Change], needed: &[PathBuf]) -> String {
+/// Search paths need no special form, because fish splits any variable whose name ends in `PATH` at its colons.
+pub fn fish(changes: &VariableChanges) -> String {
     let guard = |path: &PathBuf| {
-        format!("test -e '{}'; or begin; echo {GONE} >&2; exit 1; end;\n", escaped(&path.display().to_string(), "\\'"))
+        format!(
+            "test -e '{}'; or begin; echo {FILES_GONE} >&2; exit 1; end;\n",
+            escaped(&path.display().to_string(), "\\'")
+        )
     };
-    let line = |(name, value): &Change| match value {
+    let line = |(name, value): (&String, &Option<String>)| match value {
         Some(value) => format!("set -gx {name} '{}';\n", escaped(value, "\\'")),
         None => format!("set -e {name};\n"),
     };
-    needed.iter().map(guard).chain(changes.iter().map(line)).collect()
+    changes.required_dirs.iter().map(guard).chain(changes.variables.iter().map(line)).collect()
 }
 
-/// Single quotes mean the same to every reader of such files, so double ones are the last resort.
+/// Prefers single quotes, because the programs that read dotenv files disagree about double quotes.
 pub fn dotenv(variables: &Variables) -> String {
     let line = |(name, value): (&String, &String)| match value {
         plain if quote(plain) == *plain => format!("{name}={plain}\n"),
@@ -73,19 +74,20 @@ pub fn dotenv(variables: &Variables) -> String {
     variables.iter().map(line).collect()
 }
 
-/// What the shell that runs a generation's launcher sets by itself.
-const OF_THE_SHELL: &str = "PWD OLDPWD SHLVL _";
+/// Variables that `sh` sets by itself while it runs a generation's launcher. A modulefile must not copy them.
+const SET_BY_SHELL: &str = "PWD OLDPWD SHLVL _";
 
-/// What a modulefile is made from. It looks its environment up each time that it is loaded.
-pub struct Module<'a> {
+/// The inputs of a modulefile. The modulefile holds no paths of packages: it looks its environment up on each load.
+pub struct Modulefile<'a> {
     pub store: &'a Store,
     /// `None` for whichever environment is current.
     pub name: Option<&'a EnvName>,
-    /// Where a node has this gpuenv, a load is checked as `gpuenv run` is. Elsewhere the launcher's own checks serve.
+    /// The path of gpuenv. On a node that has this program, a load gets the checks of `gpuenv run`. On other nodes it
+    /// gets only the launcher's checks.
     pub gpuenv: &'a Path,
 }
 
-impl Module<'_> {
+impl Modulefile<'_> {
     pub fn lmod(&self) -> String {
         let text = |value: &str| format!("\"{}\"", escaped(value, "\\\"\n"));
         let values = self.values().map(|(variable, value)| format!("local {variable} = {}\n", text(&value)));
@@ -108,7 +110,7 @@ impl Module<'_> {
             "exec 2>&1; /usr/bin/env -i GPUENV_HOME={store} {gpuenv} run --ignore-manifest{choice} /bin/sh -c :; \
              [ $? = 125 ] || /usr/bin/env -i PATH= /bin/sh {launcher} /usr/bin/env GPUENV_ENV=; :"
         );
-        // Lmod loads a module before it unloads the one that this replaces, so each has a record of its own.
+        // Lmod loads a new module before it unloads the old one, so each module records its changes in its own variable.
         let record = format!("GPUENV_MODULE_{:08X}", crc32fast::hash(link.as_os_str().as_encoded_bytes()));
         [
             // A loaded module keeps its generation, so it must not pass for a shell that follows `gpuenv use`.
@@ -116,7 +118,7 @@ impl Module<'_> {
             ("command", command),
             ("record", record),
             ("lists", SearchPaths::LISTS.join(" ")),
-            ("ignored", OF_THE_SHELL.to_owned()),
+            ("ignored", SET_BY_SHELL.to_owned()),
         ]
     }
 }

@@ -1,4 +1,4 @@
-//! The verdict on a typed stack as text.
+//! Formats the verdict of `gpuenv check` as text.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::stack::{Finding, Key, Report, Status};
 
 pub fn text(report: &Report) -> String {
     let values = Key::all().filter_map(|key| Some(format!("{} {}", key.title(), report.stack.get(key.name())?)));
-    let judged: String = report.findings.iter().filter(|finding| needed(finding).is_none()).map(finding).collect();
+    let judged: String = report.findings.iter().filter(|finding| missing_key(finding).is_none()).map(finding).collect();
     let verdict = match report.status {
         Status::Skip => {
             format!("{BOLD}Verdict: SKIP{BOLD:#} (nothing failed, but the matrix can't vouch for this stack)")
@@ -39,9 +39,9 @@ fn finding(finding: &Finding) -> String {
 
 /// One line for each flag that would let more be checked.
 fn not_checked(findings: &[Finding]) -> String {
-    let mut waiting: BTreeMap<Key, Vec<&str>> = BTreeMap::new();
-    for (key, finding) in findings.iter().filter_map(|finding| Some((needed(finding)?, finding))) {
-        waiting.entry(key).or_default().push(finding.id.as_str());
+    let mut by_key: BTreeMap<Key, Vec<&str>> = BTreeMap::new();
+    for (key, finding) in findings.iter().filter_map(|finding| Some((missing_key(finding)?, finding))) {
+        by_key.entry(key).or_default().push(finding.id.as_str());
     }
     let line = |(key, ids): (Key, Vec<&str>)| {
         let flag = match key {
@@ -50,9 +50,10 @@ fn not_checked(findings: &[Finding]) -> String {
         };
         format!("{} not checked without {flag} {DIM}({}){DIM:#}\n", mark(Status::Skip), printable(&ids.join(", ")))
     };
-    waiting.into_iter().map(line).collect()
+    by_key.into_iter().map(line).collect()
 }
 
-fn needed(finding: &Finding) -> Option<Key> {
+/// The key whose missing value kept this finding's rule from being checked.
+fn missing_key(finding: &Finding) -> Option<Key> {
     finding.details.get(NEEDS)?.as_str()?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! A log's verdict and the findings' pages, as text.
+//! Formats the output of `gpuenv explain`: the verdict on a log, and the pages that describe finding ids.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -10,7 +10,7 @@ use crate::explain::{Page, UNKNOWN, UNREADABLE};
 use crate::stack::document::Format;
 use crate::stack::{Finding, Report, Status};
 
-const MOST_NAMED: usize = 12;
+const MAX_NAMES: usize = 12;
 
 /// What `explain ID` and `explain --list` print.
 #[derive(Serialize, JsonSchema)]
@@ -44,8 +44,8 @@ fn finding(finding: &Finding) -> String {
         return findings::finding(finding) + &evidence.chain(steps).collect::<String>();
     }
     if let Some(cause) = finding.cause.as_ref().filter(|_| finding.status == Status::Skip) {
-        let place = format!("{}:{}", finding.subject, finding.details.get("line").unwrap_or(&Value::Null));
-        let note = format!("{place} may only follow from {cause}: {} ({})", finding.summary, finding.id);
+        let location = format!("{}:{}", finding.subject, finding.details.get("line").unwrap_or(&Value::Null));
+        let note = format!("{location} may only follow from {cause}: {} ({})", finding.summary, finding.id);
         return format!("{} {DIM}{}{DIM:#}\n", mark(Status::Skip), printable(&note));
     }
     let mut shown = finding.clone();
@@ -61,7 +61,7 @@ fn names(finding: &Finding, detail: &str) -> Vec<String> {
     items(finding, detail).filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
-/// Such as `ranks 0-7, 12; host gpu02; 9 lines`.
+/// Says where the cause appeared, as in `ranks 0-7, 12; host gpu02; 9 lines`.
 fn affected(finding: &Finding) -> Option<String> {
     let ranks: Vec<u64> = items(finding, "ranks").filter_map(Value::as_u64).collect();
     let runs = ranks.chunk_by(|rank, next| rank + 1 == *next).filter_map(|run| match run {
@@ -81,11 +81,11 @@ fn affected(finding: &Finding) -> Option<String> {
 }
 
 fn listed(noun: &str, total: usize, names: &[String]) -> Option<String> {
-    let shown = names.iter().take(MOST_NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");
+    let shown = names.iter().take(MAX_NAMES).map(String::as_str).collect::<Vec<_>>().join(", ");
     match total {
         0 => None,
         1 => Some(format!("{noun} {shown}")),
-        _ if names.len() > MOST_NAMED => Some(format!("{noun}s {shown}, … ({total} in all)")),
+        _ if names.len() > MAX_NAMES => Some(format!("{noun}s {shown}, … ({total} in all)")),
         _ => Some(format!("{noun}s {shown}")),
     }
 }

@@ -1,4 +1,4 @@
-//! What `--json` prints where a command exits 2 or 3.
+//! The JSON that a command prints under `--json` when it fails with an error (exit code 2 or 3).
 
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -1,4 +1,4 @@
-//! A fleet as text.
+//! Formats the result of `gpuenv fleet` as text.
 
 mod page;
 
@@ -9,7 +9,7 @@ use crate::fleet::{Cause, Drift, Fleet, Group, NodeReport};
 use crate::stack::{Component, FindingId, Status};
 pub use page::page;
 
-const MOST_CASES: usize = 5;
+const MAX_CASES: usize = 5;
 
 pub fn text(fleet: &Fleet) -> String {
     let mut examples = vec![None; fleet.groups.len()];
@@ -18,7 +18,7 @@ pub fn text(fleet: &Fleet) -> String {
     }
     let groups = fleet.groups.iter().zip(examples.into_iter().flatten());
     let causes = |wanted: fn(Status) -> bool| {
-        // The table has said all there is to say of the differences.
+        // Leave out the findings that only repeat the table of differences.
         let is_in_table = |cause: &Cause| {
             cause.status >= Status::Warn
                 && [FindingId::FleetDrift, FindingId::FleetSlow, FindingId::FleetLock].contains(&cause.id)
@@ -49,7 +49,8 @@ fn group(group: &Group, example: &NodeReport) -> String {
     let mut seen = BTreeSet::new();
     lines.retain(|line| seen.insert(line.clone()));
     if group.status == Status::Ok {
-        let versions = Component::all().filter_map(|part| Some(format!("{part} {}", group.values.get(part.name())?)));
+        let versions = Component::all()
+            .filter_map(|component| Some(format!("{component} {}", group.values.get(component.name())?)));
         lines.push(versions.collect::<Vec<_>>().join(", "));
     }
     let lines = lines.iter().filter(|line| !line.is_empty()).map(|line| format!("{INDENT}{}\n", printable(line)));
@@ -69,7 +70,7 @@ fn drift(rows: &[Drift]) -> String {
 fn cause(cause: &Cause) -> String {
     let mut text =
         format!("{} {} on {}\n", mark(cause.status), printable(cause.id.as_str()), nodes(&cause.nodes, cause.count));
-    let shown = cause.cases.get(..MOST_CASES).unwrap_or(&cause.cases);
+    let shown = cause.cases.get(..MAX_CASES).unwrap_or(&cause.cases);
     for (at, case) in shown.iter().enumerate() {
         let whose = if case.count == cause.count { String::new() } else { format!("{}: ", case.nodes) };
         text += &format!("{INDENT}{}\n", printable(&(whose + &case.summary)));

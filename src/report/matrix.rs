@@ -1,4 +1,4 @@
-//! The matrix as tables, for the terminal and as Markdown.
+//! Formats the matrix as tables, for the terminal and as Markdown.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -67,7 +67,7 @@ fn rows_of(chart: &Chart, component: Component) -> Vec<&Row> {
     chart.releases.iter().filter(|row| row.release.component == component).collect()
 }
 
-/// Newest first, without the columns that are empty for this component.
+/// A component's releases, newest first. Columns that would be empty are left out.
 fn releases(chart: &Chart, component: Component) -> Table {
     let rows = rows_of(chart, component);
     let keys = |of: fn(&Row) -> &BTreeMap<Key, Vec<Span>>| -> BTreeSet<Key> {

@@ -1,4 +1,5 @@
-//! Text, JSON, Nagios, Prometheus and HTML. The only code that formats for people.
+//! Formats the results of operations as text, HTML, shell code, and the formats of Nagios and Prometheus. These
+//! functions return strings, which `cli` prints. Only `progress` writes to the terminal itself.
 
 pub mod activation;
 pub mod check;

@@ -1,11 +1,11 @@
-//! A report in the forms that monitoring systems read.
+//! Writes a report in the formats that monitoring systems read.
 
 pub mod nagios;
 pub mod prometheus;
 
 use crate::stack::{Finding, FindingId, Report, Status};
 
-/// doctor also lists what it found, which is no check.
+/// The findings that are checks. doctor's `host.found` only lists what is installed.
 fn checks(report: &Report) -> impl Iterator<Item = &Finding> {
     report.findings.iter().filter(|finding| finding.id != FindingId::HostFound)
 }

@@ -1,4 +1,4 @@
-//! An install's progress on standard error: bars on a terminal, and elsewhere one line for each stage
+//! Shows an install's progress on standard error. A terminal gets bars. Anything else gets one line for each stage
 //! and for each tenth of a build.
 
 use std::io::Write;
@@ -63,7 +63,7 @@ impl Task for Bar {
     }
 }
 
-/// `40%, about 3 min left`, at the pace so far.
+/// Estimates the time left from the pace so far, as in `40%, about 3 min left`.
 fn share_done(percent: u64, elapsed: Duration) -> String {
     match (elapsed.as_secs() * 100_u64.saturating_sub(percent)).checked_div(percent) {
         Some(seconds @ 90..) => format!("{percent}%, about {} min left", (seconds + 30) / 60),
@@ -77,7 +77,7 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 fn line(text: &str) {
-    // Progress is not worth failing for.
+    // A failure to show progress must not fail the install.
     let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 

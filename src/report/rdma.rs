@@ -1,4 +1,4 @@
-//! The map of RDMA ports, and perftest's results, as text.
+//! Formats the table of RDMA ports, and the results of `rdma bench`, as text.
 
 use super::findings;
 use super::text::{BOLD, DIM, count, printable, table};
@@ -109,7 +109,7 @@ fn number(value: f64) -> String {
     format!("{value:.*}", decimals.map_or(6, |(_, decimals)| decimals))
 }
 
-/// In eighths of a character.
+/// Draws a bar of the chart, to the nearest eighth of a character.
 fn bar(share: f64) -> String {
     let eighths = (share.clamp(0.0, 1.0) * CHART_WIDTH * 8.0).round() as usize;
     let last = (eighths % 8).checked_sub(1).and_then(|part| "▏▎▍▌▋▊▉".chars().nth(part));

@@ -1,4 +1,4 @@
-//! Every command's help as one Markdown page.
+//! Writes every command's help as one Markdown page, `docs/reference.md`.
 
 use clap::Command;
 

@@ -1,4 +1,4 @@
-//! The JSON Schema of each file that users keep, and of what each command prints.
+//! Generates the JSON Schemas in `docs/schemas`: one for each file that gpuenv reads, and one for each command's output.
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
@@ -27,9 +27,9 @@ pub fn all() -> Vec<(&'static str, Schema)> {
         ("plan", printed::<crate::plan::Plan>()),
         ("install", printed::<plan::Installed>()),
         ("lock-result", printed::<store::Written>()),
-        ("switch", printed::<switch::Switched>()),
+        ("switch", printed::<switch::SwitchResult>()),
         ("list", printed::<switch::Listing>()),
-        ("gc", printed::<store::Collected>()),
+        ("gc", printed::<crate::ops::GcResult>()),
         ("matrix", printed::<matrix::Chart>()),
         ("why", printed::<host::software::Explanation>()),
         ("rdma", printed::<verify::rdma::map::Map>()),

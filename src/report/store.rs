@@ -1,6 +1,6 @@
-//! Environments, switches, locks, bundles and garbage.
+//! Formats the results of the commands that act on the store: `list`, `use`, `rollback`, `remove`, `lock`, `bundle`
+//! and `gc`.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
@@ -9,12 +9,13 @@ use serde::Serialize;
 
 use super::plan;
 use super::text::{count, table};
+use crate::ops::GcResult;
 use crate::plan::Plan;
 use crate::process::quote_all;
-use crate::stack::document::Format;
-use crate::stack::{Component, Status, Version};
+use crate::stack::Status;
 use crate::store::Collection;
-use crate::switch::{ListedEnvironment, ListedToolkit, Listing, Switched};
+pub use crate::switch::describe_versions as versions;
+use crate::switch::{ListedEnvironment, ListedToolkit, Listing, SwitchResult, describe_versions};
 
 /// What `lock` and `bundle` print.
 #[derive(Serialize, JsonSchema)]
@@ -25,24 +26,6 @@ pub struct Written {
     pub path: PathBuf,
     pub changed: bool,
     pub dry_run: bool,
-}
-
-/// What `gc` prints.
-#[derive(Serialize, JsonSchema)]
-pub struct Collected {
-    pub format: Format,
-    pub kind: &'static str,
-    pub changed: bool,
-    pub dry_run: bool,
-    pub bytes: u64,
-    /// What no environment needs, and stays only because of its age.
-    pub young_bytes: u64,
-    #[serde(flatten)]
-    pub collection: Collection,
-}
-
-pub fn versions(stack: &BTreeMap<Component, Version>) -> String {
-    stack.iter().map(|(component, version)| format!("{} {version}", component.title())).collect::<Vec<_>>().join(", ")
 }
 
 pub fn listing(listing: &Listing) -> String {
@@ -60,7 +43,7 @@ pub fn listing(listing: &Listing) -> String {
             marks.join(", "),
             DecimalBytes(one.bytes).to_string(),
             driver(one.driver),
-            versions(&one.stack),
+            describe_versions(&one.stack),
         ]
     };
     let toolkit = |one: &ListedToolkit| {
@@ -105,7 +88,7 @@ fn driver(verdict: Status) -> String {
     .to_owned()
 }
 
-pub fn switched(switched: &Switched) -> String {
+pub fn switched(switched: &SwitchResult) -> String {
     let (before, after) = (switched.before.as_deref(), switched.after.as_deref());
     let verb = |done: &'static str, planned: &'static str| if switched.dry_run { planned } else { done };
     let line = match (before, after) {
@@ -131,7 +114,7 @@ pub fn written(written: &Written) -> String {
     format!("{}\n{} {outcome}.\n", plan::text(&written.plan), written.path.display())
 }
 
-pub fn collected(collected: &Collected) -> String {
+pub fn collected(collected: &GcResult) -> String {
     let Collection { removed, left } = &collected.collection;
     let listed = removed.iter().filter(|_| collected.dry_run).map(|garbage| format!("{}\n", garbage.path.display()));
     let left = left.iter().map(|left| format!("Left {}: {}\n", left.path.display(), left.reason));

@@ -1,11 +1,11 @@
-//! Pieces of terminal text. Styles are always written; the stream drops them where it is no terminal.
+//! Helpers for terminal text. Styles are always written, and the output stream strips them if it is not a terminal.
 
 use anstyle::{AnsiColor, Style};
 
 use crate::stack::Status;
 pub use crate::stack::count;
 
-/// Lines up what follows a finding with its summary.
+/// Aligns the lines below a finding with the start of its summary.
 pub const INDENT: &str = "       ";
 const WIDTH: usize = 100;
 pub const BOLD: Style = Style::new().bold();
@@ -23,12 +23,12 @@ pub fn mark(status: Status) -> String {
     format!("{style}{:<6}{style:#}", format!("[{}]", status.into_str().to_uppercase()))
 }
 
-/// Text from outside, without the control characters that could drive a terminal.
+/// Replaces control characters, with which untrusted text could send commands to the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// Aligned columns under a heading.
+/// Lays rows out in aligned columns under a heading.
 pub fn table(heading: &[&str], rows: &[Vec<String>]) -> String {
     let heading: Vec<String> = heading.iter().map(|title| (*title).to_owned()).collect();
     let width = |column: usize| {
@@ -54,7 +54,7 @@ pub fn wrapped(text: &str, first_indent: &str, later_indent: &str) -> String {
     textwrap::fill(&text, options).replace(UNBROKEN, " ") + "\n"
 }
 
-/// With a backslash before each of the `special` characters.
+/// Puts a backslash before each of the `special` characters.
 pub fn escaped(text: &str, special: &str) -> String {
     text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }

@@ -1,11 +1,11 @@
-//! The copies of a library as text.
+//! Formats the result of `gpuenv why` as text.
 
 use super::text::{BOLD, printable, table};
 use crate::host::software::{Explanation, LibraryCopy, Outcome};
 
 pub fn text(why: &Explanation) -> String {
     let mut lines = vec![verdict(why)];
-    lines.extend(asker(why));
+    lines.extend(needed_by(why));
     lines.extend(why.unreadable.iter().map(|problem| format!("Not checked: {problem}.")));
     let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
     let rows: Vec<Vec<String>> = why.copies.iter().map(row).collect();
@@ -20,11 +20,11 @@ pub fn text(why: &Explanation) -> String {
 fn verdict(why: &Explanation) -> String {
     let name = &why.library;
     let with = |outcome| why.copies.iter().find(|copy| copy.outcome == outcome);
-    let spare = why.copies.iter().find(|copy| copy.outcome == Outcome::NotSearched && !copy.stub);
+    let unsearched = why.copies.iter().find(|copy| copy.outcome == Outcome::NotSearched && !copy.stub);
     if let Some(error) = &why.load_error {
         return format!("{name} does not load: {error}.");
     }
-    match (with(Outcome::Loads), with(Outcome::Damaged), spare) {
+    match (with(Outcome::Loads), with(Outcome::Damaged), unsearched) {
         (Some(copy), ..) => {
             let warning = if copy.stub { " It is a stub, which cannot run anything." } else { "" };
             format!("{name} loads from {}, by {}.{warning}", copy.path.display(), reason(copy))
@@ -48,7 +48,8 @@ fn reason(copy: &LibraryCopy) -> String {
     copy.through.as_ref().map_or_else(|| source.to_owned(), |file| format!("the {source} of {}", file.display()))
 }
 
-fn asker(why: &Explanation) -> Option<String> {
+/// Says how the program given to `--for` comes to need the library.
+fn needed_by(why: &Explanation) -> Option<String> {
     let program = why.program.as_ref()?.display();
     let chain: Vec<String> = why.needed_by.iter().map(|file| file.display().to_string()).collect();
     Some(if chain.is_empty() {

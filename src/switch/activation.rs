@@ -1,4 +1,5 @@
-//! Activation as a change of variables that can be taken back.
+//! Activates and deactivates an environment in a set of variables. Activation records the old values in
+//! `GPUENV_SAVED`, so that deactivation can restore them.
 
 use std::collections::BTreeMap;
 
@@ -7,46 +8,46 @@ use serde::{Deserialize, Serialize};
 use crate::host::Variables;
 use crate::store::SearchPaths;
 
-/// The active environment's name.
+/// The variable that holds the active environment's name.
 pub const ACTIVE: &str = "GPUENV_ENV";
-/// Its value in a shell that follows the `current` link. No environment can have this name.
+/// The value of [`ACTIVE`] in a shell that follows the `current` link. No environment can have this name.
 pub const FOLLOWING: &str = "(current)";
-/// What activation changed, as JSON.
+/// The variable that records what activation changed, as JSON.
 pub const SAVED: &str = "GPUENV_SAVED";
 
 #[derive(Serialize, Deserialize)]
-struct Change {
+struct SavedVariable {
     old: Option<String>,
-    /// The directories put in front, where the variable is a search path.
+    /// The directories that were prepended, if the variable is a search path.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     added: Vec<String>,
-    /// The value given, where it is not.
+    /// The value that was set, if the variable is not a search path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     set: Option<String>,
 }
 
-/// `variables` with this environment active in place of any other.
+/// Returns `variables` with this environment active in place of any other.
 pub fn activate(variables: &Variables, name: &str, paths: &SearchPaths) -> Variables {
     let mut variables = deactivate(variables);
     let mut changed = paths.over(&variables);
     changed.insert(ACTIVE.to_owned(), name.to_owned());
-    let change = |name: &String| Change {
+    let change = |name: &String| SavedVariable {
         old: variables.get(name).cloned(),
         added: paths.prepend.get(name.as_str()).cloned().unwrap_or_default(),
         set: changed.get(name).filter(|_| !paths.prepend.contains_key(name.as_str())).cloned(),
     };
-    let saved: BTreeMap<&String, Change> = changed.keys().map(|name| (name, change(name))).collect();
+    let saved: BTreeMap<&String, SavedVariable> = changed.keys().map(|name| (name, change(name))).collect();
     variables.insert(SAVED.to_owned(), serde_json::json!(saved).to_string());
     variables.extend(changed);
     variables
 }
 
-/// `variables` as they were before activation. What the user has since set, or added to a search path, stays.
+/// Returns `variables` as they were before activation, but keeps what the user has since set or added to a search path.
 pub fn deactivate(variables: &Variables) -> Variables {
     let mut variables = variables.clone();
-    let saved: BTreeMap<String, Change> =
+    let saved: BTreeMap<String, SavedVariable> =
         variables.remove(SAVED).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-    for (name, Change { old, added, set }) in saved {
+    for (name, SavedVariable { old, added, set }) in saved {
         if set.is_some() && variables.get(&name) != set.as_ref() {
             continue;
         }

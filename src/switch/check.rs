@@ -1,22 +1,23 @@
-//! Judges a stack against this machine before switching to it.
+//! Checks a stack against this machine, by the rules of the matrix, before gpuenv switches to that stack.
 
+use super::staleness::stale;
 use crate::host::software::Install;
 use crate::matrix::Matrix;
 use crate::plan::Target;
-use crate::stack::{Component, CudaHeader, Finding, Key, Status, Version};
-use crate::store::{HostCompiler, Receipt};
+use crate::stack::{Component, CudaHeader, Finding, FindingId, Key, Result, Status, Version};
+use crate::store::{Depth, Generation, HostCompiler, Receipt};
 
-/// One component of the stack to switch to.
+/// One component of the stack to switch to, from the store or from the host.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct InstalledComponent {
     pub component: Component,
     pub version: Version,
     pub built_for: Option<Version>,
-    /// Of a toolkit on the host. A package's was judged when it was planned.
+    /// Set only for a toolkit on the host. The header of a store's toolkit was checked when it was planned.
     pub maths_header: Option<CudaHeader>,
 }
 
-impl From<&Receipt> for Part {
+impl From<&Receipt> for InstalledComponent {
     fn from(receipt: &Receipt) -> Self {
         Self {
             component: receipt.component,
@@ -27,7 +28,7 @@ impl From<&Receipt> for Part {
     }
 }
 
-impl From<&Install> for Part {
+impl From<&Install> for InstalledComponent {
     fn from(install: &Install) -> Self {
         Self {
             component: install.component,
@@ -38,23 +39,34 @@ impl From<&Install> for Part {
     }
 }
 
-pub struct Switchboard<'a> {
+pub struct StackChecker<'a> {
     pub matrix: &'a Matrix,
-    pub target: &'a Target,
-    /// Turns what would refuse the switch into warnings.
+    pub target: Target,
+    /// `--force`: failures become warnings, so they do not stop the switch.
     pub force: bool,
 }
 
-impl Switchboard<'_> {
-    /// What is wrong with these parts here, or could not be checked. Faults of the machine alone are doctor's.
-    pub fn check(&self, parts: &[Part], compiler: Option<&HostCompiler>) -> Vec<Finding> {
-        let mut findings = self.judge(parts, compiler);
-        findings.retain(|finding| !matches!(finding.status, Status::Ok | Status::Info));
-        self.refusing(findings)
+impl StackChecker<'_> {
+    /// Like [`Self::check`], for a generation. Also checks that all its files are still there.
+    pub fn check_generation(&self, generation: &Generation) -> Result<Vec<Finding>> {
+        let stack: Vec<InstalledComponent> = generation.contents.receipts().map(Into::into).collect();
+        Ok([self.check_files(generation)?, self.check(&stack, generation.contents.compiler.as_ref())].concat())
     }
 
-    /// Marks the failures as what refuses the switch or, under `force`, makes warnings of them.
-    pub fn refusing(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+    pub fn check_files(&self, generation: &Generation) -> Result<Vec<Finding>> {
+        Ok(self.apply_force(stale(generation, Depth::AllFiles)?))
+    }
+
+    /// Returns the rules that the stack breaks on this machine, and those that could not be checked. Problems that
+    /// concern only the machine are left to doctor.
+    pub fn check(&self, stack: &[InstalledComponent], compiler: Option<&HostCompiler>) -> Vec<Finding> {
+        let mut findings = self.judge(stack, compiler);
+        findings.retain(|finding| !matches!(finding.status, Status::Ok | Status::Info));
+        self.apply_force(findings)
+    }
+
+    /// Under `--force`, turns failures into warnings. Otherwise adds `--force` to their fixes.
+    fn apply_force(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
         for finding in findings.iter_mut().filter(|finding| finding.status == Status::Fail) {
             if self.force {
                 finding.status = Status::Warn;
@@ -65,10 +77,10 @@ impl Switchboard<'_> {
         findings
     }
 
-    /// Another of the host's compilers, where the default one does not suit these parts and that one does.
-    pub fn other_compiler(&self, parts: &[Part]) -> Option<HostCompiler> {
+    /// Picks another of the host's compilers, if it breaks fewer rules with this stack than the default compiler.
+    pub fn other_compiler(&self, stack: &[InstalledComponent]) -> Option<HostCompiler> {
         let failures =
-            |compiler| self.judge(parts, compiler).iter().filter(|finding| finding.status == Status::Fail).count();
+            |compiler| self.judge(stack, compiler).iter().filter(|finding| finding.status == Status::Fail).count();
         let best = self
             .target
             .compilers
@@ -77,49 +89,47 @@ impl Switchboard<'_> {
         (failures(Some(best)) < failures(None)).then(|| best.clone())
     }
 
-    /// Whether this machine's driver can run these parts; `skip` where it has none.
-    pub fn driver_verdict(&self, parts: &[Part]) -> Status {
+    /// Whether this machine's driver can run the stack. Returns `skip` if the machine has no driver.
+    pub fn driver_verdict(&self, stack: &[InstalledComponent]) -> Status {
         let about_driver =
-            self.judge(parts, None).into_iter().filter(|finding| self.names(finding, |key| key == Key::DRIVER));
+            self.judge(stack, None).into_iter().filter(|finding| self.rule_compares(finding, |key| key == Key::DRIVER));
         let worst = about_driver.map(|finding| finding.status).filter(|status| *status != Status::Info).max();
         worst.filter(|_| self.target.machine.get(Key::DRIVER).is_some()).unwrap_or(Status::Skip)
     }
 
-    fn judge(&self, parts: &[Part], compiler: Option<&HostCompiler>) -> Vec<Finding> {
-        let mut stack = self.target.machine.clone();
-        compiler.or(self.target.default_compiler.as_ref()).iter().for_each(|compiler| compiler.describe(&mut stack));
-        for part in parts {
-            stack.set(part.component, part.version.clone());
-            Key::built_for(part.component).iter().for_each(|key| stack.set(*key, part.built_for.clone()));
+    fn judge(&self, stack: &[InstalledComponent], compiler: Option<&HostCompiler>) -> Vec<Finding> {
+        let (mut values, machine) = (self.target.machine.clone(), &self.target.machine);
+        compiler.or(self.target.default_compiler.as_ref()).iter().for_each(|compiler| compiler.describe(&mut values));
+        for member in stack {
+            values.set(member.component, member.version.clone());
+            Key::built_for(member.component).iter().for_each(|key| values.set(*key, member.built_for.clone()));
         }
-        stack.set_cuda_header(parts.iter().find_map(|part| part.maths_header));
-        let mut findings = self.matrix.judge(&stack, &self.target.gpus);
-        findings.retain(|finding| {
-            self.names(finding, |key| {
-                stack.get(key).is_some() && self.target.machine.get(key).is_none() && !key.is_of_every_machine()
-            })
-        });
-        let cuda = stack.version(Key::CUDA);
-        findings.extend(parts.iter().filter_map(|part| other_major(part, cuda?)));
+        values.set_cuda_header(stack.iter().find_map(|member| member.maths_header));
+        let is_of_stack = |key| values.get(key).is_some() && machine.get(key).is_none() && !key.is_of_every_machine();
+        let mut findings = self.matrix.judge(&values, &self.target.gpus);
+        findings.retain(|finding| self.rule_compares(finding, is_of_stack));
+        let cuda = values.version(Key::CUDA);
+        findings.extend(stack.iter().filter_map(|member| built_for_other_cuda(member, cuda?)));
         findings
     }
 
-    fn names(&self, finding: &Finding, wanted: impl Fn(Key) -> bool) -> bool {
+    /// Whether the rule that raised the finding compares any of the `wanted` keys.
+    fn rule_compares(&self, finding: &Finding, wanted: impl Fn(Key) -> bool) -> bool {
         self.matrix.rule_of(finding).is_some_and(|rule| rule.compared().into_iter().any(wanted))
     }
 }
 
-fn other_major(part: &Part, cuda: &Version) -> Option<Finding> {
-    Key::built_for(part.component)?;
-    let built_for = part.built_for.as_ref().filter(|built_for| built_for.major() != cuda.major())?.major();
+/// Fails a binary that was built for another major release of CUDA than the toolkit's. This applies to every component
+/// whose definition has `built-for-cuda`, and the finding's id is `<component>.cuda`.
+fn built_for_other_cuda(member: &InstalledComponent, cuda: &Version) -> Option<Finding> {
+    Key::built_for(member.component)?;
+    let built_for = member.built_for.as_ref().filter(|built_for| built_for.major() != cuda.major())?.major();
     let summary = format!(
         "{} {} is built for CUDA {built_for}, and the toolkit would be {cuda}",
-        part.component.title(),
-        part.version
+        member.component.title(),
+        member.version
     );
-    let fix = format!("gpuenv install --name NAME --cuda {} --{}", cuda.truncated(2), part.component);
-    Some(
-        Finding::new(Status::Fail, format!("{}.cuda", part.component).as_str().into(), part.component.name(), summary)
-            .fix(fix),
-    )
+    let fix = format!("gpuenv install --name NAME --cuda {} --{}", cuda.truncated(2), member.component);
+    let id = FindingId::from(format!("{}.cuda", member.component).as_str());
+    Some(Finding::new(Status::Fail, id, member.component.name(), summary).fix(fix))
 }

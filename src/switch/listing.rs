@@ -1,4 +1,4 @@
-//! What there is to switch to.
+//! Lists what `use` can switch to: the store's environments and the host's CUDA toolkits.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Part, Switchboard};
+use super::check::{InstalledComponent, StackChecker};
+use super::staleness::stale;
 use crate::host::software::Install;
 use crate::stack::document::Format;
 use crate::stack::{Component, Result, Status, Version};
@@ -28,17 +29,17 @@ pub struct Listing {
 pub struct ListedEnvironment {
     pub name: EnvName,
     pub current: bool,
-    /// It is active in the shell that asks.
+    /// Whether it is active in the calling shell.
     pub active: bool,
-    /// False where its record is damaged, where its main files have changed or gone, or where they can't be read.
+    /// False if its record is damaged, or if its main files have changed, are missing or can't be read.
     pub whole: bool,
     /// Why it could not be checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unreadable: Option<String>,
     pub stack: BTreeMap<Component, Version>,
-    /// Packages that environments share count for each of them.
+    /// A package that several environments share is counted in each of them.
     pub bytes: u64,
-    /// Whether the driver can run it; `skip` where that is not known.
+    /// Whether the driver can run it; `skip` if that is not known.
     pub driver: Status,
     pub path: PathBuf,
 }
@@ -50,66 +51,59 @@ pub struct ListedToolkit {
     pub active: bool,
     /// False for a runtime with no compiler.
     pub complete: bool,
-    /// Left out where its prefix holds other software too.
+    /// Null if its prefix holds other software too, or if the host was read from a snapshot.
     pub bytes: Option<u64>,
     pub driver: Status,
 }
 
-impl Switchboard<'_> {
-    /// `path` is the shell's `PATH`, which shows the active environment.
-    pub fn environments(&self, store: &Store, path: &str) -> Result<Vec<ListedEnvironment>> {
-        let is_on_path =
-            |dir: &Path| dir.is_absolute() && std::env::split_paths(path).any(|entry| entry.starts_with(dir));
-        let mut listed = Vec::new();
-        for name in store.names()? {
-            let mut generation = Generation::default();
-            let checked = store.intact(&name).and_then(|intact| match intact {
-                Some(intact) => {
-                    generation = intact;
-                    Ok(super::stale(&generation, Depth::KeyFiles)?.is_empty())
-                }
-                None => Ok(false),
-            });
-            let (whole, unreadable) = match checked {
-                Err(error) if error.is_unreadable() => (false, Some(error.message)),
-                checked => (checked?, None),
-            };
-            let (contents, current) = (&generation.contents, store.current()?.as_ref() == Some(&name));
-            let prefixes = contents.receipts().filter_map(|receipt| generation.prefix_of(receipt).canonicalize().ok());
-            listed.push(ListedEnvironment {
-                current,
-                whole,
-                unreadable,
-                active: is_on_path(&generation.dir) || (current && is_on_path(&store.current_link())),
-                stack: contents.versions(),
-                bytes: prefixes.map(|prefix| size_on_disk(&prefix)).sum(),
-                driver: if whole {
-                    self.driver_verdict(&contents.receipts().map(Part::from).collect::<Vec<_>>())
-                } else {
-                    Status::Skip
-                },
-                path: generation.dir,
-                name,
-            });
-        }
-        Ok(listed)
-    }
-
-    /// `image` is the directory that the installs' paths are inside; sizes need it.
-    pub fn toolkits(&self, installs: &[Install], image: Option<&Path>) -> Vec<ListedToolkit> {
-        let size = |install: &Install| Some(size_on_disk(&image?.join(install.prefix.strip_prefix("/").ok()?)));
-        let listed = |install: &Install| ListedToolkit {
-            version: install.version.clone(),
-            path: install.prefix.clone(),
-            active: install.active,
-            complete: install.complete,
-            bytes: if install.shared { None } else { size(install) },
-            driver: self.driver_verdict(&[Part::from(install)]),
+/// `path` is the shell's `PATH`, which shows the active environment.
+pub fn list_environments(checker: &StackChecker, store: &Store, path: &str) -> Result<Vec<ListedEnvironment>> {
+    let is_on_path = |dir: &Path| dir.is_absolute() && std::env::split_paths(path).any(|entry| entry.starts_with(dir));
+    let mut listed = Vec::new();
+    for name in store.names()? {
+        let mut generation = Generation::default();
+        let checked = store.intact(&name).and_then(|intact| match intact {
+            Some(intact) => {
+                generation = intact;
+                Ok(stale(&generation, Depth::KeyFiles)?.is_empty())
+            }
+            None => Ok(false),
+        });
+        let (whole, unreadable) = match checked {
+            Err(error) if error.is_unreadable() => (false, Some(error.message)),
+            checked => (checked?, None),
         };
-        installs
-            .iter()
-            .filter(|install| install.component == Component::CUDA && !install.in_store)
-            .map(listed)
-            .collect()
+        let (contents, current) = (&generation.contents, store.current()?.as_ref() == Some(&name));
+        let prefixes = contents.receipts().filter_map(|receipt| generation.prefix_of(receipt).canonicalize().ok());
+        listed.push(ListedEnvironment {
+            current,
+            whole,
+            unreadable,
+            active: is_on_path(&generation.dir) || (current && is_on_path(&store.current_link())),
+            stack: contents.versions(),
+            bytes: prefixes.map(|prefix| size_on_disk(&prefix)).sum(),
+            driver: if whole {
+                checker.driver_verdict(&contents.receipts().map(InstalledComponent::from).collect::<Vec<_>>())
+            } else {
+                Status::Skip
+            },
+            path: generation.dir,
+            name,
+        });
     }
+    Ok(listed)
+}
+
+/// `image` is the root directory that the installs' paths are relative to. Without it, no sizes are given.
+pub fn list_toolkits(checker: &StackChecker, installs: &[Install], image: Option<&Path>) -> Vec<ListedToolkit> {
+    let size = |install: &Install| Some(size_on_disk(&image?.join(install.prefix.strip_prefix("/").ok()?)));
+    let listed = |install: &Install| ListedToolkit {
+        version: install.version.clone(),
+        path: install.prefix.clone(),
+        active: install.active,
+        complete: install.complete,
+        bytes: if install.shared { None } else { size(install) },
+        driver: checker.driver_verdict(&[InstalledComponent::from(install)]),
+    };
+    installs.iter().filter(|install| install.component == Component::CUDA && !install.in_store).map(listed).collect()
 }

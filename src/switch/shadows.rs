@@ -1,4 +1,5 @@
-//! After a switch: whether the shell that asked for it will really use the new stack.
+//! Checks, after a switch, that the calling shell will really use the new stack: that the shell follows the `current`
+//! link, and that no earlier directory on a search path shadows the stack's files.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -6,11 +7,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::host::Variables;
+use crate::host::software::DEFAULT_LINK;
 use crate::stack::{Finding, FindingId, Status, lookup};
 use crate::store::{Contents, SearchPaths};
 
 const REFRESH: &str = "eval \"$(gpuenv env)\"";
 
+/// `link` is the store's `current` link, and `contents` is what it leads to.
 pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> Vec<Finding> {
     let (own, following) = (SearchPaths::of(link, contents), SearchPaths::following(link, contents));
     let shadow = |name| {
@@ -50,7 +53,7 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
 
 pub fn after_system_switch(variables: &Variables) -> Vec<Finding> {
     let shadow = |(name, dir): (&str, &str)| {
-        let ours = format!("{}/{dir}", super::system::LINK);
+        let ours = format!("{DEFAULT_LINK}/{dir}");
         Some(shadowed(name, std::slice::from_ref(&ours), variables)?.fix(format!("Put {ours} before it on {name}")))
     };
     [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib64")].into_iter().filter_map(shadow).collect()
@@ -60,24 +63,25 @@ fn entries(name: &str, variables: &Variables) -> impl Iterator<Item = PathBuf> {
     variables.get(name).into_iter().flat_map(std::env::split_paths)
 }
 
-/// The first of our files that a directory earlier in the list also has, or else why that could not be checked.
+/// Warns of the first file in the directories `ours` that an earlier entry of the search path also has. Returns a
+/// `skip` if none is found and some directory could not be read.
 fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Finding> {
     let mut unread = None;
-    let rival = ours.iter().map(Path::new).find_map(|dir| {
+    let shadowing = ours.iter().map(Path::new).find_map(|dir| {
         let earlier: Vec<PathBuf> = entries(variable, variables)
             .take_while(|entry| entry != dir)
             .filter(|entry| !ours.iter().any(|own| entry == Path::new(own)))
             .collect();
-        let names = noting(&mut unread, names_in(dir))?;
-        let wins = |rival: &PathBuf| {
-            rival.canonicalize().ok() != rival.file_name().and_then(|name| dir.join(name).canonicalize().ok())
+        let names = keep_first_error(&mut unread, names_in(dir))?;
+        let is_another_file = |shadowing: &PathBuf| {
+            shadowing.canonicalize().ok() != shadowing.file_name().and_then(|name| dir.join(name).canonicalize().ok())
         };
-        let mut is_there = |copy: &PathBuf| noting(&mut unread, lookup::is_file(copy)) == Some(true);
+        let mut is_there = |copy: &PathBuf| keep_first_error(&mut unread, lookup::is_file(copy)) == Some(true);
         let first_copy = |name| earlier.iter().map(|entry| entry.join(name)).find(&mut is_there);
-        names.iter().filter_map(first_copy).find(wins)
+        names.iter().filter_map(first_copy).find(is_another_file)
     });
-    let (status, summary) = match rival {
-        Some(rival) => (Status::Warn, format!("{} is earlier on {variable}, and still wins", rival.display())),
+    let (status, summary) = match shadowing {
+        Some(shadowing) => (Status::Warn, format!("{} is earlier on {variable}, and still wins", shadowing.display())),
         None => {
             (Status::Skip, format!("not checked: whether a directory earlier on {variable} still wins: {}", unread?))
         }
@@ -90,8 +94,8 @@ fn names_in(dir: &Path) -> io::Result<BTreeSet<OsString>> {
     listing.into_iter().flatten().map(|entry| Ok(entry?.file_name())).collect()
 }
 
-/// Keeps the first error, so that the search can go on past it.
-fn noting<T>(first_error: &mut Option<io::Error>, outcome: io::Result<T>) -> Option<T> {
+/// Records the first error, so that the search can continue.
+fn keep_first_error<T>(first_error: &mut Option<io::Error>, outcome: io::Result<T>) -> Option<T> {
     outcome.map_err(|error| first_error.get_or_insert(error)).ok()
 }
 
@@ -108,6 +112,7 @@ mod tests {
         std::os::unix::fs::symlink(&earlier, &earlier).unwrap();
         let variables = [("PATH".to_owned(), format!("{earlier}:{ours}"))].into();
         let finding = shadowed("PATH", &[ours], &variables).unwrap();
-        assert!(finding.status == Status::Skip && finding.summary.contains(&earlier), "{finding:?}");
+        assert_eq!(finding.status, Status::Skip);
+        assert!(finding.summary.contains(&earlier), "{finding:?}");
     }
 }

@@ -1,22 +1,12 @@
-//! Whether an environment's files are still what its record says.
+//! Detects stale environments: those whose files, in the store or on the host, no longer match their receipts.
 
-use super::{Part, Switchboard};
 use crate::host::{self, Root, Scope, Variables};
 use crate::stack::{Error, ErrorCode, Finding, FindingId, Result, Status};
 use crate::store::{Depth, EnvName, Generation, Receipt};
 
 const REPAIR: &str = "the environment's `gpuenv install` again";
 
-impl Switchboard<'_> {
-    /// Like [`Self::check`], for a generation as it is on disk now.
-    pub fn check_generation(&self, generation: &Generation) -> Result<Vec<Finding>> {
-        let parts: Vec<Part> = generation.contents.receipts().map(Part::from).collect();
-        let stale = self.refusing(stale(generation, Depth::AllFiles)?);
-        Ok([stale, self.check(&parts, generation.contents.compiler.as_ref())].concat())
-    }
-}
-
-/// One finding for each member whose package or host copy has gone or changed.
+/// Returns a failing finding for each member whose package, or whose copy on the host, is missing or has changed.
 pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
     let finding = |subject: &str, summary| {
         Finding::new(Status::Fail, FindingId::UseStale, subject, summary).fix(format!("Run {REPAIR}"))
@@ -30,10 +20,11 @@ pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
         let lost = generation.damaged_file()?;
         findings.extend(lost.map(|file| finding("", format!("{} is gone or damaged", file.display()))));
     }
+    findings.iter().for_each(|finding| tracing::debug!("{} is stale: {}", generation.dir.display(), finding.summary));
     Ok(findings)
 }
 
-/// Refuses a stale environment to a program, which would get another copy or another version unseen.
+/// Fails if the environment is stale, because a program run in it would silently load another copy or version.
 pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
     let faults: Vec<String> = stale(generation, Depth::KeyFiles)?.into_iter().map(|finding| finding.summary).collect();
     if faults.is_empty() {
@@ -43,7 +34,7 @@ pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
         .hint(format!("run {REPAIR}, which makes that part anew")))
 }
 
-/// One finding for each member that was made with no list of its files, so that only its main ones can be checked.
+/// Returns a `skip` for each member that was installed without a file list, since only its key files can be checked.
 pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
     generation.contents.receipts().filter(|receipt| !receipt.has_file_list && receipt.origin.is_none()).map(|receipt| {
         let summary =
@@ -53,10 +44,11 @@ pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
     })
 }
 
+/// Says what is wrong with one member, in words that follow its title.
 fn fault(generation: &Generation, receipt: &Receipt, depth: Depth) -> Result<Option<String>> {
     let prefix = generation.prefix_of(receipt);
     let has_changed = receipt.host_files_changed(&prefix)?;
-    // A host's toolkit has hundreds of key files, and `run` has time to look at each only once.
+    // A host's toolkit has hundreds of key files, which were just checked. `run` has no time to check them twice.
     if !has_changed && receipt.origin.is_some() && receipt.has_file_list && depth == Depth::KeyFiles {
         return Ok(None);
     }
@@ -68,18 +60,18 @@ fn fault(generation: &Generation, receipt: &Receipt, depth: Depth) -> Result<Opt
     }
 }
 
-/// What the host has at `origin` now, where that is not what the receipt says. A reinstall of the same release, or
-/// another node's copy of it, is no change.
+/// Describes what the host has at `origin`, if that differs from the receipt. A reinstall of the same release, or
+/// another node's copy of that release, does not count as a difference.
 fn replacement(receipt: &Receipt, origin: &std::path::Path) -> Option<String> {
     let scope =
         Scope { variables: Some(Variables::new()), store_prefixes: vec![origin.to_owned()], ..Scope::default() };
-    let mut there = host::inspect(&Root::live(), &scope).software.installs;
-    there.retain(|install| install.component == receipt.component && install.prefix == origin);
+    let mut installs = host::inspect(&Root::live(), &scope).software.installs;
+    installs.retain(|install| install.component == receipt.component && install.prefix == origin);
     let difference = |install: &host::software::Install| match (&install.built_for, &receipt.built_for) {
         _ if !install.version.agrees_with(&receipt.version) => Some(install.version.to_string()),
         (Some(now), Some(then)) if now.major() != then.major() => Some(format!("a build for CUDA {now}")),
         _ => None,
     };
-    let differences: Vec<String> = there.iter().map(difference).collect::<Option<_>>()?;
+    let differences: Vec<String> = installs.iter().map(difference).collect::<Option<_>>()?;
     Some(differences.into_iter().next().unwrap_or_else(|| "something whose version cannot be told".to_owned()))
 }

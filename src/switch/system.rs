@@ -1,21 +1,22 @@
-//! `/usr/local/cuda`, on this machine or in an image.
+//! Switches the `/usr/local/cuda` link, on this machine or in an image, and refreshes the loader's cache. If
+//! `update-alternatives` manages the link, the switch goes through that tool.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use crate::host::software::DEFAULT_LINK as LINK;
 use crate::host::{Root, Trouble};
 use crate::process;
 use crate::stack::{Error, ErrorCode, Result};
 use crate::store::relink;
 
-pub const LINK: &str = crate::host::software::DEFAULT_LINK;
 const ALTERNATIVE: &str = "/etc/alternatives/cuda";
 const DPKG_RECORD: &str = "/var/lib/dpkg/alternatives/cuda";
 const RPM_RECORD: &str = "/var/lib/alternatives/cuda";
-/// Leads to the toolkit before the last switch.
+/// A link to the toolkit that was in use before the last switch.
 const PREVIOUS: &str = "/usr/local/.cuda-previous";
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct SystemLink {
     root: Root,
@@ -31,21 +32,22 @@ impl SystemLink {
         if link.root.exists(LINK) && link.root.read_link(LINK).is_none() {
             return Err(Error::new(
                 ErrorCode::NotALink,
-                format!("{} is a real directory, and is never replaced", link.outside(LINK)?.display()),
+                format!("{} is a real directory, and is never replaced", link.path_from_outside(LINK)?.display()),
             )
             .hint("rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again"));
         }
         Ok(link)
     }
 
-    /// A record of alternatives that was taken for absent would get the link replaced behind its manager's back.
+    /// Fails if the links or the record of `update-alternatives` can't be read. Treating an unreadable record as absent
+    /// would replace the link without that tool's knowledge.
     fn check_readable(&self) -> Result<()> {
-        self.record();
-        let of_record = self.root.problems();
+        self.alternatives_record();
+        let record_problems = self.root.problems();
         let _ = (self.target(), self.previous());
-        // A link that leads in a circle is what a switch mends.
-        let of_links = self.root.problems().into_iter().filter(|problem| problem.trouble != Trouble::LinkLoop);
-        match of_record.into_iter().chain(of_links).next() {
+        // A link loop is no reason to stop, because the switch repairs it.
+        let link_problems = self.root.problems().into_iter().filter(|problem| problem.trouble != Trouble::LinkLoop);
+        match record_problems.into_iter().chain(link_problems).next() {
             Some(problem) => Err(problem.error(&format!("{LINK} is left as it is"))),
             None => Ok(()),
         }
@@ -63,12 +65,12 @@ impl SystemLink {
         self.root.resolve(toolkit).unwrap_or_else(|| toolkit.to_owned())
     }
 
-    /// The commands of a switch. Where there is no record of alternatives, gpuenv replaces the link itself first.
+    /// The commands that a switch runs. If `update-alternatives` does not manage the link, gpuenv first replaces it.
     pub fn commands(&self, toolkit: &Path) -> Vec<Vec<String>> {
         let (toolkit, image) =
             (toolkit.display().to_string(), self.image.as_ref().map(|image| image.display().to_string()));
         let mut commands: Vec<Vec<&str>> = Vec::new();
-        if let Some((record, text)) = self.record() {
+        if let Some((record, text)) = self.alternatives_record() {
             let tool = match (record, image.as_deref()) {
                 (DPKG_RECORD, Some(image)) => vec!["update-alternatives", "--root", image],
                 (_, Some(image)) => vec!["chroot", image, "update-alternatives"],
@@ -84,39 +86,40 @@ impl SystemLink {
     }
 
     pub fn check_access(&self) -> Result<()> {
-        let dir = self.outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
+        let dir = self.path_from_outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
         rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).map_err(|_| {
             Error::new(ErrorCode::NeedsRoot, format!("--system must write to {}, and this user may not", dir.display()))
                 .hint("run it with sudo, or leave out --system to switch for this user alone")
         })
     }
 
-    /// A switch that breaks halfway is taken back, so that the next try does all of it.
+    /// A switch that fails halfway is rolled back, so that the next attempt repeats every step.
     pub fn switch(&self, toolkit: &Path) -> Result<()> {
         let before = self.target();
         if let Err(error) = self.point(toolkit) {
-            // The first error is the one to report; the way back is likely to meet it again.
+            // Report the first error. The rollback is likely to fail for the same reason.
             let _ = before.map(|before| self.point(&before));
             return Err(error);
         }
-        before.map_or(Ok(()), |before| relink(&self.outside(PREVIOUS)?, &before))
+        before.map_or(Ok(()), |before| relink(&self.path_from_outside(PREVIOUS)?, &before))
     }
 
     fn point(&self, toolkit: &Path) -> Result<()> {
-        if self.record().is_none() {
-            relink(&self.outside(LINK)?, toolkit)?;
+        if self.alternatives_record().is_none() {
+            relink(&self.path_from_outside(LINK)?, toolkit)?;
         }
         self.commands(toolkit).iter().try_for_each(|words| run(words))
     }
 
-    /// The alternatives system's record, where it manages the link.
-    fn record(&self) -> Option<(&'static str, String)> {
+    /// The path and the text of the record of `update-alternatives`, if that tool manages the link.
+    fn alternatives_record(&self) -> Option<(&'static str, String)> {
         self.root.read_link(LINK).filter(|target| target == Path::new(ALTERNATIVE))?;
         [DPKG_RECORD, RPM_RECORD].into_iter().find_map(|record| Some((record, self.root.text(record)?)))
     }
 
-    /// A path of the image as this machine sees it. Its directory is resolved inside the image, so no link leads out.
-    fn outside(&self, path: &str) -> Result<PathBuf> {
+    /// Translates a path in the image to a path on this machine. The directory is resolved inside the image, so that
+    /// no link can lead out of the image.
+    fn path_from_outside(&self, path: &str) -> Result<PathBuf> {
         let (dir, name) = path.rsplit_once('/').unwrap_or_default();
         let inside = self
             .root
@@ -135,7 +138,7 @@ fn run(words: &[String]) -> Result<()> {
     // An ordinary user's PATH lacks the administrator's directories.
     let path =
         format!("{}:/usr/sbin:/sbin:/usr/bin:/bin", std::env::var("PATH").unwrap_or_else(|_| "/usr/sbin".to_owned()));
-    let output = process::run(Command::new(program).args(arguments).env("PATH", path), PATIENCE)?;
+    let output = process::run(Command::new(program).args(arguments).env("PATH", path), TIMEOUT)?;
     if output.end.success() {
         return Ok(());
     }
@@ -143,5 +146,5 @@ fn run(words: &[String]) -> Result<()> {
         ErrorCode::CommandFailed,
         format!("`{}` {}: {}", process::quote_all(words), output.end, output.stderr.trim()),
     )
-    .hint("mend the cause and run this again; `gpuenv doctor` shows the state"))
+    .hint("fix the cause and run this again; `gpuenv doctor` shows the state"))
 }

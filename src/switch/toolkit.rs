@@ -1,14 +1,13 @@
 //! `use --cuda`: finds the toolkit, and names the environment that holds it.
 
+use super::check::InstalledComponent;
 use crate::host::Problem;
 use crate::host::software::Install;
 use crate::stack::{Component, Error, ErrorCode, Requirement, Result, Version};
-use crate::store::{Contents, EnvName, Package, Store};
-
-use super::Part;
+use crate::store::{Contents, EnvName, Member, Package, Store};
 
 /// Joins an environment's name and the toolkit that replaces its own: `dev+cuda-12.2`.
-const JOINT: &str = "+cuda-";
+const SEPARATOR: &str = "+cuda-";
 
 #[derive(Clone, Copy)]
 pub enum Toolkit<'a> {
@@ -17,31 +16,36 @@ pub enum Toolkit<'a> {
 }
 
 impl<'a> Toolkit<'a> {
-    /// The newest that matches, and of equals the store's. `unread` are the paths that may hide others.
+    /// Picks the newest toolkit that matches, and prefers the store's copy of a version to the host's. `unread` are
+    /// the paths that could not be read, and so may hold further toolkits.
     pub fn find(
         wanted: &Requirement,
         packages: &'a [Package],
         installs: &'a [Install],
         unread: &[Problem],
     ) -> Result<Self> {
-        // A package that links to the host is found through the host's copy, which may have changed or gone.
+        // Skip packages that link to the host. The host's copy may have changed or gone, so `installs` decides.
         let stored = packages.iter().filter(|package| package.receipt.origin.is_none()).map(Self::Stored);
         let all: Vec<Self> = installs
             .iter()
             .rev()
             .map(Self::Host)
             .chain(stored)
-            .filter(|one| one.part().component == Component::CUDA)
+            .filter(|toolkit| toolkit.installed().component == Component::CUDA)
             .collect();
-        if let Some(found) =
-            all.iter().filter(|one| wanted.matches(&one.part().version)).max_by_key(|one| one.part().version)
+        if let Some(found) = all
+            .iter()
+            .filter(|toolkit| wanted.matches(&toolkit.installed().version))
+            .max_by_key(|toolkit| toolkit.installed().version)
         {
+            tracing::debug!("CUDA {wanted} is the toolkit in {}", found.prefix().display());
             return Ok(*found);
         }
         if let Some(problem) = unread.first() {
             return Err(problem.error(&format!("whether a CUDA {wanted} toolkit is installed is not known")));
         }
-        let versions: std::collections::BTreeSet<Version> = all.iter().map(|one| one.part().version).collect();
+        let versions: std::collections::BTreeSet<Version> =
+            all.iter().map(|toolkit| toolkit.installed().version).collect();
         let versions: Vec<&str> = versions.iter().map(Version::as_str).collect();
         let found = if versions.is_empty() {
             "none was found".to_owned()
@@ -54,10 +58,10 @@ impl<'a> Toolkit<'a> {
         )))
     }
 
-    pub fn part(&self) -> Part {
+    pub fn installed(&self) -> InstalledComponent {
         match self {
-            Self::Stored(package) => Part::from(&package.receipt),
-            Self::Host(install) => Part::from(*install),
+            Self::Stored(package) => InstalledComponent::from(&package.receipt),
+            Self::Host(install) => InstalledComponent::from(*install),
         }
     }
 
@@ -78,28 +82,37 @@ impl<'a> Toolkit<'a> {
     }
 }
 
-/// An environment that has this toolkit with the rest of `base` (true), or else a name for making one (false).
-pub fn name_for(store: &Store, toolkit: Toolkit, base: &Contents) -> Result<(EnvName, bool)> {
-    let rest = |contents: &Contents| {
-        contents.members.iter().filter(|one| one.receipt.component != Component::CUDA).cloned().collect::<Vec<_>>()
-    };
-    let current = store.current()?;
-    for name in current.iter().chain(&store.names()?) {
-        match store.intact(name) {
-            Ok(Some(found)) if toolkit.is_in(&found.contents) && rest(&found.contents) == rest(base) => {
-                return Ok((name.clone(), true));
+/// The environment that has the requested toolkit and the rest of the current environment.
+pub enum ToolkitEnvironment {
+    Existing(EnvName),
+    /// There is no such environment yet. This is the name to create it under.
+    New(EnvName),
+}
+
+impl ToolkitEnvironment {
+    /// `base` is what the current environment holds.
+    pub fn find(store: &Store, toolkit: Toolkit, base: &Contents) -> Result<Self> {
+        let without_cuda = |contents: &Contents| -> Vec<Member> {
+            contents.members.iter().filter(|member| member.receipt.component != Component::CUDA).cloned().collect()
+        };
+        let (current, rest) = (store.current()?, without_cuda(base));
+        for name in current.iter().chain(&store.names()?) {
+            match store.intact(name) {
+                Ok(Some(found)) if toolkit.is_in(&found.contents) && without_cuda(&found.contents) == rest => {
+                    return Ok(Self::Existing(name.clone()));
+                }
+                Err(error) if !error.is_unreadable() => return Err(error),
+                // Skip an unreadable environment, such as another user's private one. It could not be used anyway.
+                _ => {}
             }
-            Err(error) if !error.is_unreadable() => return Err(error),
-            // Another user's private environment could not be used either.
-            _ => {}
         }
+        let version = toolkit.installed().version.truncated(2);
+        let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| Error::new(ErrorCode::Usage, cause));
+        let alone = parsed(format!("cuda-{version}"))?;
+        if rest.is_empty() && !store.has(&alone)? {
+            return Ok(Self::New(alone));
+        }
+        let stem = current.as_ref().filter(|_| !rest.is_empty()).and_then(|name| name.as_str().split(SEPARATOR).next());
+        parsed(format!("{}{SEPARATOR}{version}", stem.unwrap_or("toolkit"))).map(Self::New)
     }
-    let version = toolkit.part().version.truncated(2);
-    let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| Error::new(ErrorCode::Usage, cause));
-    let alone = parsed(format!("cuda-{version}"))?;
-    if rest(base).is_empty() && !store.has(&alone)? {
-        return Ok((alone, false));
-    }
-    let stem = current.as_ref().filter(|_| !rest(base).is_empty()).and_then(|name| name.as_str().split(JOINT).next());
-    Ok((parsed(format!("{}{JOINT}{version}", stem.unwrap_or("toolkit")))?, false))
 }

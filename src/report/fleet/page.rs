@@ -1,4 +1,5 @@
-//! A fleet as one page that loads nothing else. The data goes in as JSON, and the script shows it only as text.
+//! Writes the result of `gpuenv fleet` as one self-contained HTML page. The data is embedded as JSON, and the page's
+//! script shows it only as text, never as markup.
 
 use std::collections::HashMap;
 
@@ -8,7 +9,7 @@ use crate::fleet::{Cause, Drift, Fleet, Group};
 use crate::stack::{Finding, Result, Status, Timestamp};
 
 #[derive(Serialize)]
-struct Data<'a> {
+struct PageData<'a> {
     gpuenv: &'a str,
     /// When the page was made, since it may be looked at much later.
     time: Timestamp,
@@ -19,12 +20,12 @@ struct Data<'a> {
     causes: &'a [Cause],
     findings: Vec<&'a Finding>,
     figures: Vec<&'a str>,
-    nodes: Vec<Node<'a>>,
+    nodes: Vec<PageNode<'a>>,
 }
 
-/// Nodes mostly say the same, so they point into `findings` and `figures`.
+/// Most nodes report the same things, so a node holds indices into the page's `findings` and `figures`.
 #[derive(Serialize)]
-struct Node<'a> {
+struct PageNode<'a> {
     host: &'a str,
     group: usize,
     findings: Vec<usize>,
@@ -33,7 +34,7 @@ struct Node<'a> {
 
 pub fn page(fleet: &Fleet, time: Timestamp) -> Result<String> {
     let json = serde_json::to_string(&data(fleet, time))?;
-    // Without a `<`, no text can end the script element.
+    // Escape `<`, so that no text in a report can close the script element.
     let data = json.replace('<', r"\u003c");
     let plain = anstream::adapter::strip_str(&super::verdict(fleet)).to_string();
     Ok(format!(
@@ -45,18 +46,23 @@ pub fn page(fleet: &Fleet, time: Timestamp) -> Result<String> {
     ))
 }
 
-fn data(fleet: &Fleet, time: Timestamp) -> Data<'_> {
-    let (mut findings, mut figures) = (Table::default(), Table::default());
+fn data(fleet: &Fleet, time: Timestamp) -> PageData<'_> {
+    let (mut findings, mut figures) = (Interner::default(), Interner::default());
     let mut nodes = Vec::new();
     for node in &fleet.nodes {
         let own = node.findings.iter().map(|finding| {
             let Finding { id, subject, status, summary, evidence, fix, .. } = finding;
-            findings.place((id, subject, status, summary, evidence, fix), finding)
+            findings.index_of((id, subject, status, summary, evidence, fix), finding)
         });
-        let measured = node.measured.iter().map(|(name, value)| (figures.place(name, name.as_str()), *value));
-        nodes.push(Node { host: &node.host, group: node.group, findings: own.collect(), measured: measured.collect() });
+        let measured = node.measured.iter().map(|(name, value)| (figures.index_of(name, name.as_str()), *value));
+        nodes.push(PageNode {
+            host: &node.host,
+            group: node.group,
+            findings: own.collect(),
+            measured: measured.collect(),
+        });
     }
-    Data {
+    PageData {
         gpuenv: &fleet.gpuenv,
         time,
         status: fleet.status,
@@ -71,20 +77,20 @@ fn data(fleet: &Fleet, time: Timestamp) -> Data<'_> {
 }
 
 /// A list that holds each item once.
-struct Table<Key, Item> {
-    places: HashMap<Key, usize>,
+struct Interner<Key, Item> {
+    indices: HashMap<Key, usize>,
     items: Vec<Item>,
 }
 
-impl<Key, Item> Default for Table<Key, Item> {
+impl<Key, Item> Default for Interner<Key, Item> {
     fn default() -> Self {
-        Self { places: HashMap::new(), items: Vec::new() }
+        Self { indices: HashMap::new(), items: Vec::new() }
     }
 }
 
-impl<Key: Eq + std::hash::Hash, Item> Table<Key, Item> {
-    fn place(&mut self, key: Key, item: Item) -> usize {
-        *self.places.entry(key).or_insert_with(|| {
+impl<Key: Eq + std::hash::Hash, Item> Interner<Key, Item> {
+    fn index_of(&mut self, key: Key, item: Item) -> usize {
+        *self.indices.entry(key).or_insert_with(|| {
             self.items.push(item);
             self.items.len() - 1
         })

@@ -1,4 +1,4 @@
-//! The Nagios plugin form: a status line with performance data, then the details.
+//! Writes a report as a Nagios plugin would: a status line with performance data, then the details.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,6 +1,8 @@
-//! The Prometheus text format, for node_exporter's textfile collector.
+//! Writes a report in the Prometheus text format, for node_exporter's textfile collector.
 
 use std::collections::BTreeMap;
+
+use strum::VariantArray;
 
 use super::{checks, number_of};
 use crate::report::text::printable;
@@ -10,11 +12,11 @@ use crate::stack::{Report, Status, Timestamp};
 type Sample = (String, f64);
 
 pub fn metrics(report: &Report, time: Timestamp) -> String {
-    // Every sample names its command, so the files of doctor and verify can lie side by side.
+    // Every sample names its command, so that one collector can read the files of both doctor and verify.
     let gauge = |name: &str, help: &str, samples: Vec<Sample>| family(name, help, &report.kind, samples);
     let verdicts = [Status::Ok, Status::Warn, Status::Fail, Status::Skip]
         .map(|status| sample(&[("status", status.into_str())], f64::from(status == report.status)));
-    let counts = <Status as strum::VariantArray>::VARIANTS
+    let counts = Status::VARIANTS
         .iter()
         .map(|status| sample(&[("status", status.into_str())], number_of(report, *status) as f64));
     let findings = checks(report).map(|finding| {
@@ -72,15 +74,14 @@ fn family(name: &str, help: &str, kind: &str, samples: Vec<Sample>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stack::Finding;
-    use crate::stack::FindingId;
+    use crate::stack::{Finding, FindingId};
 
     #[test]
     fn labels_are_escaped_series_are_distinct_and_units_are_base_units() {
         let mut port = Finding::new(Status::Warn, FindingId::VerifyRdma, "a\"b\\c\nd", "slow");
         port.measured = [("write_gbit_s".to_owned(), 400.0), ("write_us".to_owned(), 2.5)].into();
         let text = metrics(&Report::new("verify", vec![port.clone(), port]), "1970-01-01T00:00:07Z".parse().unwrap());
-        let labels = r#"kind="verify",id=FindingId::VerifyRdma,subject="a\"b\\c d""#;
+        let labels = r#"kind="verify",id="verify.rdma",subject="a\"b\\c d""#;
         for line in [
             format!("gpuenv_finding{{{labels},status=\"warn\"}} 1"),
             format!("gpuenv_bandwidth_bytes_per_second{{{labels},figure=\"write\"}} 50000000000"),

@@ -1,0 +1,55 @@
+//! `gpuenv doctor`, `snapshot` and `why`: the commands that inspect a host and change nothing.
+
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use super::context::Context;
+use super::host::{ExamineOptions, HostSource, open_root};
+use crate::doctor;
+use crate::host::software::{self, Explanation};
+use crate::host::{self, Facts};
+use crate::matrix::Matrix;
+use crate::process::Background;
+use crate::stack::{Demand, Error, ErrorCode, Finding, Report, Result, Timestamp};
+
+/// `ignored` are the finding ids that the user gave to `--ignore`.
+pub fn doctor(
+    context: &Context,
+    host: &HostSource,
+    options: ExamineOptions,
+    demands: &[Demand],
+    ignored: &[String],
+) -> Result<Report> {
+    let (facts, matrix) = thread::scope(|scope| {
+        let facts = scope.spawn(|| host.examine(options, context));
+        let matrix = context.matrix();
+        (facts.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), matrix)
+    });
+    let mut report = diagnose(&facts?, &matrix?, demands);
+    doctor::uphold_gpu_count(&mut report.findings, |id| Finding::is_listed(id, ignored));
+    Ok(report)
+}
+
+/// Runs doctor's checks. `doctor`, `explain --here` and `verify` all get their diagnosis here, so that they agree.
+pub(super) fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
+    let report = doctor::diagnose(facts, matrix, demands);
+    tracing::debug!("the diagnosis is {}, from {} findings", report.status, report.findings.len());
+    report
+}
+
+pub fn snapshot(context: &Context, host: &HostSource, options: ExamineOptions, redact: bool) -> Result<Facts> {
+    let facts = host.examine(options, context)?;
+    let facts = if redact { host::redact(&facts)? } else { facts };
+    Ok(Facts { time: Some(Timestamp::now()), ..facts })
+}
+
+/// Finds every copy of a library, and which of them the loader would give to `program`.
+pub fn why(context: &Context, root: Option<&Path>, library: String, program: Option<PathBuf>) -> Result<Explanation> {
+    let (root, scope) = open_root(root, None, context)?;
+    // A dead network mount on the search path would block the search for ever.
+    let search = Background::start(move || software::explain(&root, &scope, &library, program.as_deref()));
+    search.wait(host::DEADLINE).ok_or_else(|| {
+        Error::new(ErrorCode::Hung, "a directory on the search path does not answer")
+            .hint("`gpuenv doctor` names the directory")
+    })?
+}
