@@ -13,7 +13,8 @@ fn main() -> Result {
     println!("cargo::rerun-if-changed=recipes");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("finding_id.rs"), finding_ids()?)?;
-    fs::write(out.join("components.rs"), components()?)?;
+    fs::write(out.join("components.rs"), constants("Component", |index| format!("Self({index})"))?)?;
+    fs::write(out.join("keys.rs"), constants("Key", |index| format!("Self::Component(Component({index}))"))?)?;
     Ok(())
 }
 
@@ -36,16 +37,13 @@ fn finding_ids() -> Result<String> {
     ))
 }
 
-/// Constants such as `Component::NCCL_TESTS` and `Key::NCCL_TESTS`, numbered as the file lists them.
-fn components() -> Result<String> {
+/// A constant for each built-in component, such as `NCCL_TESTS`. `value` gets its position in the file.
+fn constants(type_name: &str, value: fn(usize) -> String) -> Result<String> {
     let mut code = String::new();
     for (index, name) in values("name", Path::new("matrix/components.toml"))?.iter().enumerate() {
-        let constant = format!("#[allow(dead_code)] pub const {}", name.to_uppercase().replace('-', "_"));
-        let component = format!("Component({index})");
-        writeln!(code, "impl Component {{ {constant}: Self = {component}; }}")?;
-        writeln!(code, "impl Key {{ {constant}: Self = Self::Component({component}); }}")?;
+        writeln!(code, "pub const {}: Self = {};", name.to_uppercase().replace('-', "_"), value(index))?;
     }
-    Ok(code)
+    Ok(format!("#[allow(dead_code)] impl {type_name} {{ {code} }}"))
 }
 
 /// The value of each `key = "value"` line of a built-in file.

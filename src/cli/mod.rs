@@ -38,9 +38,12 @@ mod versions;
 mod why;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
+use crate::matrix::define_components;
 use crate::ops::Context;
 use crate::stack::Result;
 
@@ -75,10 +78,30 @@ enum Command {
 
 pub fn main() -> ExitCode {
     logging::start();
+    let context = Context::from_environment();
+    define_components(&context.overlays("matrix"), is_flag);
     match Command::try_parse() {
-        Ok(command) => dispatch(command, &Context::from_environment()).unwrap_or_else(|error| failure::report(&error)),
-        Err(usage) => failure::report_usage(&usage),
+        Ok(command) => dispatch(command, &context).unwrap_or_else(|error| failure::report(&error)),
+        Err(usage) => {
+            // A site's component has no flag while the overlay that defines it has a mistake.
+            let matrix = (usage.kind() == ErrorKind::UnknownArgument).then(|| context.matrix());
+            matrix.and_then(Result::err).map_or_else(|| failure::report_usage(&usage), |error| failure::report(&error))
+        }
     }
+}
+
+/// Whether any command already has a flag of this name.
+fn is_flag(name: &str) -> bool {
+    static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let command = Command::command();
+        let arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
+        arguments
+            .flat_map(|argument| [argument.get_long(), Some(argument.get_id().as_str())])
+            .flatten()
+            .map(Into::into)
+            .collect()
+    });
+    name == "help" || FLAGS.iter().any(|flag| flag == name)
 }
 
 fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{GpuModel, Matrix, Release, Rule};
+use super::{GpuModel, Matrix, Release, Rule, components};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Definition, Requirement, Result, Version};
 
@@ -21,7 +21,7 @@ pub struct MatrixFile {
     #[serde(rename = "format")]
     _format: Format,
     #[serde(default, rename = "component")]
-    _components: Vec<Definition>,
+    components: Vec<Definition>,
     #[serde(default)]
     #[schemars(with = "Vec<Release>")]
     release: Vec<Spanned<Release>>,
@@ -58,7 +58,10 @@ impl Matrix {
     }
 
     fn add(&mut self, document: &Document) -> Result<()> {
-        let file: MatrixFile = document.toml()?;
+        let file: MatrixFile = document.toml().or_else(|error| components::validate(document).and(Err(error)))?;
+        if !file.components.is_empty() {
+            components::validate(document)?;
+        }
         refuse_repeats(document, &file.rule)?;
         let listed = sound(document, file.releases, |list| missing_cite(&list.cite))?.flat_map(Releases::each);
         for release in listed.chain(sound(document, file.release, |release| missing_cite(&release.cite))?) {

@@ -5,6 +5,7 @@ mod adjustment;
 mod audit;
 mod chart;
 mod check;
+mod components;
 mod gpus;
 mod judge;
 mod load;
@@ -17,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::stack::{Component, Key, Version};
 
 pub use chart::{Chart, Row, Span};
+pub use components::define_components;
 pub use gpus::{GpuModel, Nvlink};
 pub use judge::{NEEDS, Violation};
 pub use load::MatrixFile;

@@ -1,60 +1,60 @@
 //! Components: the parts of a stack that have releases, such as the driver, CUDA and NCCL.
 //!
 //! They are data. `matrix/components.toml` defines the built-in ones, and an overlay can add more. The definitions are
-//! read once, before the command line is parsed, and a [`Component`] is a position in that list.
+//! fixed once, before the command line is parsed, and a [`Component`] is a position in that list.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Deserialize;
-use serde_with::{DeserializeFromStr, SerializeDisplay};
+use serde::{Deserialize, Deserializer};
+use serde_with::{DeserializeAs, DeserializeFromStr, SerializeDisplay};
 
+use super::definition::Definition;
 use super::document::Document;
-use super::{Key, find_by_name};
+use super::spelling::{find_by_name, is_plain_name};
 
-static DEFINITIONS: OnceLock<Vec<Definition>> = OnceLock::new();
+static BUILT_IN: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct File {
+        component: Vec<Definition>,
+    }
+    let document = Document::new("built-in components.toml", include_str!("../../matrix/components.toml"));
+    document.toml::<File>().expect("the built-in file is valid").component
+});
+static WITH_OVERLAYS: OnceLock<Vec<Definition>> = OnceLock::new();
+/// Bare names that only a stored file has mentioned. They are numbered after the defined components.
+static UNDEFINED: Mutex<Vec<&Definition>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
-pub struct Component(u16);
+pub struct Component(pub(super) u32);
 
 // A constant for each built-in component, such as `Component::CUDA`, for the code that is particular to it.
 include!(concat!(env!("OUT_DIR"), "/components.rs"));
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
-pub struct Definition {
-    pub name: String,
-    pub title: Option<String>,
-    pub role: Option<String>,
-    pub scope: ComponentScope,
-    pub built_for_cuda: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum ComponentScope {
-    #[default]
-    Environment,
-    System,
-    Tool,
-}
-
-#[derive(Deserialize)]
-struct DefinitionFile {
-    component: Vec<Definition>,
-}
-
 fn definitions() -> &'static [Definition] {
-    DEFINITIONS.get_or_init(|| {
-        let document = Document::new("built-in components.toml", include_str!("../../matrix/components.toml"));
-        document.toml::<DefinitionFile>().expect("a test reads this file").component
-    })
+    WITH_OVERLAYS.get().unwrap_or(&BUILT_IN)
 }
 
 impl Component {
+    /// Adds the overlays' definitions. Only the first call has any effect.
+    pub fn define(added: Vec<Definition>) {
+        if added.is_empty() {
+            return;
+        }
+        let mut all = BUILT_IN.clone();
+        for definition in added {
+            tracing::debug!("an overlay defines the component {}", definition.name);
+            match all.iter_mut().find(|earlier| earlier.name == definition.name) {
+                Some(earlier) => earlier.extend(definition),
+                None => all.push(definition),
+            }
+        }
+        WITH_OVERLAYS.get_or_init(|| all);
+    }
+
     /// In the order of their definitions.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..).take(definitions().len()).map(Self)
@@ -62,15 +62,16 @@ impl Component {
 
     /// The components that an environment can hold. Each has a flag and a manifest key.
     pub fn installable() -> impl Iterator<Item = Self> + Clone {
-        Self::all().filter(|component| component.definition().scope == ComponentScope::Environment)
+        Self::all().filter(|component| component.definition().scope.is_none())
     }
 
     pub fn index(self) -> usize {
-        self.0.into()
+        self.0 as usize
     }
 
     pub fn definition(self) -> &'static Definition {
-        &definitions()[self.index()]
+        let undefined = || UNDEFINED.lock().unwrap_or_else(PoisonError::into_inner)[self.index() - definitions().len()];
+        definitions().get(self.index()).unwrap_or_else(undefined)
     }
 
     pub fn name(self) -> &'static str {
@@ -89,6 +90,28 @@ impl Component {
 
     pub fn is_mpi(self) -> bool {
         self.role() == "mpi"
+    }
+}
+
+/// Deserializes a component even if nothing defines it. The store and snapshots need this: another user or another
+/// machine may have written them, with an overlay that is not here.
+pub struct AnyComponent;
+
+impl<'de> DeserializeAs<'de, Component> for AnyComponent {
+    fn deserialize_as<D: Deserializer<'de>>(from: D) -> Result<Component, D::Error> {
+        let name = String::deserialize(from)?;
+        if let Ok(defined) = name.parse() {
+            return Ok(defined);
+        }
+        if !is_plain_name(&name, '-') {
+            return Err(serde::de::Error::custom(format!("{name:?} is not the name of a component")));
+        }
+        let mut undefined = UNDEFINED.lock().unwrap_or_else(PoisonError::into_inner);
+        let position = undefined.iter().position(|known| known.name == name).unwrap_or_else(|| {
+            undefined.push(Box::leak(Box::new(Definition { name, ..Definition::default() })));
+            undefined.len() - 1
+        });
+        Ok(Component((definitions().len() + position) as u32))
     }
 }
 

@@ -70,6 +70,7 @@ impl Document {
 
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
+        tracing::debug!("reading {name}");
         let mut bytes = Vec::new();
         fs_err::File::open(path)
             .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes))
@@ -87,17 +88,21 @@ impl Document {
     /// The `*.toml` files compiled in from `built_in`, then those of each overlay directory by name.
     pub fn layers(built_in: &'static Dir, overlays: &[PathBuf]) -> Result<Vec<Self>> {
         let compiled = built_in.files().filter(|file| is_toml(file.path()));
-        let mut layers: Vec<Self> = compiled
-            .map(|file| {
-                Self::new(format!("built-in {}", file.path().display()), String::from_utf8_lossy(file.contents()))
-            })
-            .collect();
-        for dir in overlays {
+        let compiled = compiled.map(|file| {
+            Self::new(format!("built-in {}", file.path().display()), String::from_utf8_lossy(file.contents()))
+        });
+        Ok(compiled.chain(Self::overlays(overlays)?).collect())
+    }
+
+    /// The `*.toml` files of each directory, by name.
+    pub fn overlays(dirs: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut documents = Vec::new();
+        for dir in dirs {
             for path in toml_files(dir).map_err(unreadable)? {
-                layers.push(Self::read(&path)?);
+                documents.push(Self::read(&path)?);
             }
         }
-        Ok(layers)
+        Ok(documents)
     }
 
     /// Keys may be in any letter case, and an unquoted `2.20` stays 2.20.

@@ -49,6 +49,9 @@ pub enum Key {
     Mpi,
 }
 
+// A constant for each built-in component, such as `Key::CUDA`.
+include!(concat!(env!("OUT_DIR"), "/keys.rs"));
+
 impl Key {
     /// In the order in which reports list them.
     pub fn all() -> impl Iterator<Item = Self> + Clone {

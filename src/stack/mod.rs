@@ -3,6 +3,7 @@
 mod component;
 mod compression;
 mod condition;
+mod definition;
 mod demand;
 pub mod document;
 mod error;
@@ -20,9 +21,10 @@ mod spelling;
 mod timestamp;
 mod version;
 
-pub use component::{Component, Definition};
+pub use component::{AnyComponent, Component};
 pub use compression::{decompressed, is_compressed};
 pub use condition::Condition;
+pub use definition::Definition;
 pub use demand::Demand;
 pub use error::{Error, Result};
 pub use error_code::ErrorCode;
@@ -34,7 +36,7 @@ pub use report::Report;
 pub use requirement::Requirement;
 pub use safe_url::{HIDDEN, SafeUrl};
 pub use secrets::{hide_secrets, hide_secrets_in_output};
-pub use spelling::{count, find_by_name, intern, is_sha256, nearest, parse_keyword, wheel_name};
+pub use spelling::{count, find_by_name, intern, is_plain_name, is_sha256, nearest, parse_keyword, wheel_name};
 pub use timestamp::Timestamp;
 pub use version::Version;
 

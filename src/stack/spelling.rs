@@ -18,6 +18,12 @@ pub fn intern(text: &str) -> &'static str {
     internment::Intern::<str>::from(text).as_ref()
 }
 
+/// Whether the text starts with a letter and has only letters, digits and `separator`.
+pub fn is_plain_name(text: &str, separator: char) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == separator)
+}
+
 /// `1 port`, `2 ports`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

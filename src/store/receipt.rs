@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::As;
 
 use crate::stack::document::Format;
-use crate::stack::{Component, Version};
+use crate::stack::{AnyComponent, Component, Version};
 
 /// A file that a package is made from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +22,7 @@ pub struct Artifact {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub format: Format,
+    #[serde(deserialize_with = "As::<AnyComponent>::deserialize")]
     pub component: Component,
     pub version: Version,
     pub source: String,

@@ -1,42 +1,33 @@
-//! Which copy of each component would be used.
+//! Decides which copy of each component a program would use.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::installs::MARKS;
-use super::survey::{Survey, dir_of};
-use super::{Install, Library, Software, mpi};
+use super::model::{DEFAULT_LINK, Install, Library, Software};
+use super::mpi;
+use super::scanner::{Scanner, owner};
 use crate::host::loader::Rule;
-use crate::stack::Component;
+use crate::stack::{Component, Definition};
 
-pub fn mark(survey: &Survey, software: &mut Software) {
-    let choice = Choice { survey, software };
-    let others = MARKS.iter().filter(|marks| marks.component != Component::CUDA && !marks.component.is_mpi());
-    let others = others.map(|marks| choice.other(marks.component, marks.libraries, marks.programs));
-    let chosen: Vec<Install> = [choice.cuda(), choice.mpi()].into_iter().chain(others).flatten().cloned().collect();
+pub fn mark(scanner: &Scanner, software: &mut Software) {
+    let selector = Selector { scanner, software };
+    let others = Component::all().filter(|component| *component != Component::CUDA && !component.is_mpi());
+    let others = others.map(|component| selector.other(component));
+    let chosen: Vec<Install> = [selector.cuda(), selector.mpi()].into_iter().chain(others).flatten().cloned().collect();
     for install in &mut software.installs {
         install.active = chosen.contains(install);
     }
+    for Install { component, prefix, .. } in &chosen {
+        tracing::debug!("the {component} in use is the one in {}", prefix.display());
+    }
 }
 
-/// The copy of `component` that a program or library belongs to.
-/// A store package that links to the host's files owns the links, and the host's copy owns the files.
-pub fn owner<'a>(survey: &Survey, software: &'a Software, component: Component, file: &Path) -> Option<&'a Install> {
-    let holding = |dir: PathBuf| {
-        let holds = |install: &&Install| install.bin.iter().chain(&install.lib).any(|own| survey.real(own) == dir);
-        software.all(component).find(holds)
-    };
-    let real = survey.real(file);
-    let above = || software.all(component).find(|install| !install.shared && real.starts_with(&install.prefix));
-    holding(survey.real(dir_of(file))).or_else(|| holding(dir_of(&real).to_owned())).or_else(above)
-}
-
-struct Choice<'a> {
-    survey: &'a Survey<'a>,
+struct Selector<'a> {
+    scanner: &'a Scanner<'a>,
     software: &'a Software,
 }
 
-impl<'a> Choice<'a> {
+impl<'a> Selector<'a> {
     fn cuda(&self) -> Option<&'a Install> {
         let cuda = Component::CUDA;
         let runtime = |is_rule: fn(Rule) -> bool| {
@@ -44,9 +35,9 @@ impl<'a> Choice<'a> {
             let mut runtimes = runtimes.filter(|(_, library)| library.rule.is_some_and(is_rule));
             runtimes.find_map(|(_, library)| self.owner(cuda, &library.path))
         };
-        let default = || self.survey.root.resolve(super::DEFAULT_LINK);
+        let default = || self.scanner.root.resolve(DEFAULT_LINK);
         runtime(|rule| rule == Rule::Mapped)
-            .or_else(|| self.owner(cuda, &self.survey.which("nvcc")?))
+            .or_else(|| self.owner(cuda, &self.scanner.which("nvcc")?))
             .or_else(|| self.software.named(cuda))
             .or_else(|| runtime(|rule| !matches!(rule, Rule::Cache | Rule::Default)))
             .or_else(|| default().and_then(|default| self.software.all(cuda).find(|install| install.prefix == default)))
@@ -57,8 +48,8 @@ impl<'a> Choice<'a> {
 
     fn mpi(&self) -> Option<&'a Install> {
         let of_program = |name| {
-            let path = self.survey.which(name)?;
-            self.owner(mpi::family_within(self.survey, self.software, &path)?, &path)
+            let path = self.scanner.which(name)?;
+            self.owner(mpi::family_within(self.scanner, self.software, &path)?, &path)
         };
         let of_library = |is_wanted: fn(&Library) -> bool| {
             mpi::SONAMES.iter().find_map(|(name, family)| {
@@ -71,16 +62,18 @@ impl<'a> Choice<'a> {
             .or_else(|| of_library(|_| true))
     }
 
-    fn other(&self, component: Component, libraries: &[&str], programs: &[&str]) -> Option<&'a Install> {
-        let mut loaded: Vec<&Library> =
-            libraries.iter().filter_map(|name| self.software.libraries.get(*name)).collect();
+    fn other(&self, component: Component) -> Option<&'a Install> {
+        let Definition { libraries, programs, .. } = component.definition();
+        let mut loaded: Vec<&Library> = libraries.iter().filter_map(|name| self.software.libraries.get(name)).collect();
         loaded.sort_by_key(|library| library.rule.map(|rule| rule as u8));
         let by_library = loaded.iter().find_map(|library| self.owner(component, &library.path));
         by_library
-            .or_else(|| programs.iter().find_map(|name| self.owner(component, &self.survey.which(name)?)))
+            .or_else(|| programs.iter().find_map(|name| self.owner(component, &self.scanner.which(name)?)))
             .or_else(|| self.software.named(component))
             .or_else(|| self.in_wheel(component))
             .or_else(|| self.software.in_conda(component))
+            // Nothing loads or runs a component that has only headers, so the first copy that was found counts.
+            .or_else(|| self.software.all(component).find(|_| libraries.is_empty() && programs.is_empty()))
     }
 
     /// Python programs find their wheels without a search path.
@@ -95,6 +88,6 @@ impl<'a> Choice<'a> {
     }
 
     fn owner(&self, component: Component, file: &Path) -> Option<&'a Install> {
-        owner(self.survey, self.software, component, file)
+        owner(self.scanner, self.software, component, file)
     }
 }

@@ -1,49 +1,37 @@
-//! Every GCC and Clang, and the one that nvcc would run. None of them is run.
+//! Finds every GCC and Clang, and the compiler that nvcc would use, without running any of them.
 
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::survey::{Survey, dir_of, distinct, file_name};
-use super::{Compiler, Nvcc};
+use super::model::{Compiler, HostCompiler, Nvcc};
+use super::scanner::{Scanner, dir_of, distinct, file_name};
+use super::version_text::three_fields;
 use crate::host::loader::Elf;
 use crate::stack::{Key, Version};
 
-/// These stand in for a compiler, and pass the work to the next one on `PATH`.
-const CACHES: [&str; 4] = ["ccache", "sccache", "distcc", "icecc"];
+/// Compiler wrappers, which pass the work to the next compiler on `PATH`.
+const WRAPPERS: [&str; 4] = ["ccache", "sccache", "distcc", "icecc"];
 const SCRIPT_LIMIT: u64 = 8 << 10;
 
-/// How nvcc comes to its host compiler.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct HostCompiler {
-    /// The variable that chooses it, and the choice.
-    pub setting: Option<(String, String)>,
-    /// The program that nvcc would run, of whatever maker.
-    pub program: Option<PathBuf>,
-}
-
-pub fn inspect(survey: &Survey, nvcc: Option<&Nvcc>) -> (Vec<Compiler>, HostCompiler) {
-    let setting = setting(survey);
-    let program = chosen(survey, nvcc, setting.as_ref().map(|(_, choice)| choice.as_str()));
-    let default = program.iter().filter_map(|program| compiler(survey, &c_driver(survey, program)));
+pub fn inspect(scanner: &Scanner, nvcc: Option<&Nvcc>) -> (Vec<Compiler>, HostCompiler) {
+    let setting = setting(scanner);
+    let program = chosen(scanner, nvcc, setting.as_ref().map(|(_, choice)| choice.as_str()));
+    let default = program.iter().filter_map(|program| compiler(scanner, &c_driver(scanner, program)));
     let mut compilers: Vec<Compiler> = default.map(|compiler| Compiler { default: true, ..compiler }).collect();
-    let mut seen: Vec<PathBuf> = compilers.iter().map(|compiler| survey.real(&compiler.cc)).collect();
-    for path in candidates(survey) {
-        let real = survey.real(&path);
+    let mut seen: Vec<PathBuf> = compilers.iter().map(|compiler| scanner.real(&compiler.cc)).collect();
+    for path in candidates(scanner) {
+        let real = scanner.real(&path);
         if !seen.contains(&real) {
             seen.push(real);
-            compilers.extend(compiler(survey, &path));
+            compilers.extend(compiler(scanner, &path));
         }
     }
     (compilers, HostCompiler { setting, program })
 }
 
 /// The last `-ccbin` on nvcc's command line wins, and any wins over `NVCC_CCBIN`.
-fn setting(survey: &Survey) -> Option<(String, String)> {
-    let in_flags = |name: &str| Some((name.to_owned(), ccbin_in(survey.variable(name)?)?));
-    let plain = || Some(("NVCC_CCBIN".to_owned(), survey.variable("NVCC_CCBIN")?.to_owned()));
+fn setting(scanner: &Scanner) -> Option<(String, String)> {
+    let in_flags = |name: &str| Some((name.to_owned(), ccbin_in(scanner.variable(name)?)?));
+    let plain = || Some(("NVCC_CCBIN".to_owned(), scanner.variable("NVCC_CCBIN")?.to_owned()));
     in_flags("NVCC_APPEND_FLAGS").or_else(|| in_flags("NVCC_PREPEND_FLAGS")).or_else(plain)
 }
 
@@ -55,69 +43,69 @@ pub fn ccbin_in(flags: &str) -> Option<String> {
     })
 }
 
-fn chosen(survey: &Survey, nvcc: Option<&Nvcc>, choice: Option<&str>) -> Option<PathBuf> {
-    // An image has no environment, and a shell that starts without PATH gives itself one.
-    let path = if survey.variable("PATH").is_some() { survey.path.clone() } else { vec!["/usr/bin".into()] };
-    let dirs: Vec<PathBuf> = nvcc.map(|nvcc| nvcc.own_dir(survey)).into_iter().chain(path).collect();
+fn chosen(scanner: &Scanner, nvcc: Option<&Nvcc>, choice: Option<&str>) -> Option<PathBuf> {
+    // An image has no variables. A shell that starts there would have /usr/bin on its default PATH.
+    let path = if scanner.variable("PATH").is_some() { scanner.path.clone() } else { vec!["/usr/bin".into()] };
+    let dirs: Vec<PathBuf> = nvcc.map(|nvcc| nvcc.own_dir(scanner)).into_iter().chain(path).collect();
     let on_path = |name: &str| {
-        let is_cache = |path: &PathBuf| CACHES.contains(&file_name(&survey.real(path)));
-        dirs.iter().map(|dir| dir.join(name)).find(|path| survey.is_program(path) && !is_cache(path))
+        let is_wrapper = |path: &PathBuf| WRAPPERS.contains(&file_name(&scanner.real(path)));
+        dirs.iter().map(|dir| dir.join(name)).find(|path| scanner.is_program(path) && !is_wrapper(path))
     };
     let program = match choice.map(Path::new) {
         None => on_path("gcc"),
         Some(name) if !name.is_absolute() => on_path(name.to_str()?),
-        Some(path) if CACHES.contains(&file_name(&survey.real(path))) => on_path(file_name(path)),
+        Some(path) if WRAPPERS.contains(&file_name(&scanner.real(path))) => on_path(file_name(path)),
         Some(path) => {
-            [path.to_owned(), path.join("gcc"), path.join("g++")].into_iter().find(|path| survey.is_program(path))
+            [path.to_owned(), path.join("gcc"), path.join("g++")].into_iter().find(|path| scanner.is_program(path))
         }
     }?;
     // Debian's toolkit has a script of its own, which runs the first installed compiler of those that it names.
-    if dir_of(&program).ends_with("nvidia-cuda-toolkit/bin") && survey.root.read_link(&program).is_none() {
-        let script = String::from_utf8_lossy(&survey.root.bytes(&program, SCRIPT_LIMIT)?).into_owned();
+    if dir_of(&program).ends_with("nvidia-cuda-toolkit/bin") && scanner.root.read_link(&program).is_none() {
+        let script = String::from_utf8_lossy(&scanner.root.bytes(&program, SCRIPT_LIMIT)?).into_owned();
         let words = script.split(|c: char| !c.is_ascii_alphanumeric() && !"-+.".contains(c));
-        return words.filter(|word| word.starts_with("gcc-")).find_map(|name| survey.which(name));
+        return words.filter(|word| word.starts_with("gcc-")).find_map(|name| scanner.which(name));
     }
     Some(program)
 }
 
-fn candidates(survey: &Survey) -> Vec<PathBuf> {
-    let root = survey.root;
+fn candidates(scanner: &Scanner) -> Vec<PathBuf> {
+    let root = scanner.root;
     let apart = root.glob("/opt/rh", "*toolset-*/root/usr/bin").into_iter().chain(root.glob("/usr/lib", "llvm-*/bin"));
-    let dirs = survey.path.iter().cloned().chain(["/usr/bin".into()]).chain(apart);
+    let dirs = scanner.path.iter().cloned().chain(["/usr/bin".into()]).chain(apart);
     let in_dir = |dir: PathBuf| {
         let numbered =
-            gcc_releases(survey, dir_of(&dir)).into_iter().map(|(release, _)| format!("gcc-{}", release.major()));
+            gcc_releases(scanner, dir_of(&dir)).into_iter().map(|(release, _)| format!("gcc-{}", release.major()));
         let names = ["gcc".to_owned(), "clang".to_owned()].into_iter().chain(numbered);
-        names.map(|name| dir.join(name)).filter(|path| survey.is_program(path)).collect::<Vec<_>>()
+        names.map(|name| dir.join(name)).filter(|path| scanner.is_program(path)).collect::<Vec<_>>()
     };
-    distinct(dirs.map(|dir| survey.real(&dir))).into_iter().flat_map(in_dir).collect()
+    distinct(dirs.map(|dir| scanner.real(&dir))).into_iter().flat_map(in_dir).collect()
 }
 
 /// `gcc-12` for `g++-12`, where it exists.
-fn c_driver(survey: &Survey, program: &Path) -> PathBuf {
+fn c_driver(scanner: &Scanner, program: &Path) -> PathBuf {
     let name = file_name(program).replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc");
-    Some(program.with_file_name(name)).filter(|cc| survey.is_program(cc)).unwrap_or_else(|| program.to_owned())
+    Some(program.with_file_name(name)).filter(|cc| scanner.is_program(cc)).unwrap_or_else(|| program.to_owned())
 }
 
-fn compiler(survey: &Survey, cc: &Path) -> Option<Compiler> {
-    let real = survey.real(cc);
+fn compiler(scanner: &Scanner, cc: &Path) -> Option<Compiler> {
+    let real = scanner.real(cc);
     let (name, prefix) = (file_name(&real), dir_of(dir_of(&real)));
     let number = name.rsplit_once('-').and_then(|(_, number)| number.parse::<Version>().ok());
     let (family, version) = if name.contains("clang") {
-        (Key::Clang, clang_version(survey, prefix, number)?)
+        (Key::Clang, clang_version(scanner, prefix, number)?)
     } else if name.contains("gcc") || name.contains("g++") || name.contains("-gnu-c") {
-        (Key::Gcc, gcc_version(survey, &real, number)?)
+        (Key::Gcc, gcc_version(scanner, &real, number)?)
     } else {
         return None;
     };
     let cxx = [cc, &real].map(|cc| cc.with_file_name(cxx_name(file_name(cc))));
-    // A `g++` that belongs to another release does not help this one.
+    // A `g++` that belongs to another release can't be used with this `gcc`.
     let is_of_release = |cxx: &PathBuf| {
         let number =
-            file_name(&survey.real(cxx)).rsplit_once('-').and_then(|(_, number)| number.parse::<Version>().ok());
+            file_name(&scanner.real(cxx)).rsplit_once('-').and_then(|(_, number)| number.parse::<Version>().ok());
         number.is_none_or(|number| number.agrees_with(&version))
     };
-    let cxx = cxx.into_iter().find(|cxx| survey.is_program(cxx) && is_of_release(cxx));
+    let cxx = cxx.into_iter().find(|cxx| scanner.is_program(cxx) && is_of_release(cxx));
     Some(Compiler { family, version, cc: cc.to_owned(), cxx, default: false })
 }
 
@@ -126,38 +114,38 @@ fn cxx_name(cc: &str) -> String {
     pairs.iter().find(|(c, _)| cc.contains(c)).map_or_else(String::new, |(c, cxx)| cc.replacen(c, cxx, 1))
 }
 
-fn clang_version(survey: &Survey, prefix: &Path, number: Option<Version>) -> Option<Version> {
-    let names = ["lib/clang", "lib64/clang"].into_iter().flat_map(|dir| survey.root.list(prefix.join(dir)));
+fn clang_version(scanner: &Scanner, prefix: &Path, number: Option<Version>) -> Option<Version> {
+    let names = ["lib/clang", "lib64/clang"].into_iter().flat_map(|dir| scanner.root.list(prefix.join(dir)));
     let releases = names.filter_map(|name| name.parse::<Version>().ok());
     releases.filter(|release| number.as_ref().is_none_or(|number| release.starts_with(number))).max().or(number)
 }
 
-fn gcc_version(survey: &Survey, real: &Path, number: Option<Version>) -> Option<Version> {
+fn gcc_version(scanner: &Scanner, real: &Path, number: Option<Version>) -> Option<Version> {
     let mut releases: Vec<Version> = match number {
         Some(number) => vec![number],
         None => {
-            let installed = gcc_releases(survey, dir_of(dir_of(real))).into_iter();
+            let installed = gcc_releases(scanner, dir_of(dir_of(real))).into_iter();
             installed
-                .filter(|(_, dir)| survey.root.exists(dir.join("crtbegin.o")))
+                .filter(|(_, dir)| scanner.root.exists(dir.join("crtbegin.o")))
                 .map(|(release, _)| release)
                 .collect()
         }
     };
     releases.sort_by(|a, b| b.cmp(a));
-    // The driver holds its whole version as a string, which also tells apart several releases in one prefix.
-    let elf = Elf::open(survey.root, real).ok();
+    // The `gcc` program holds its whole version as a string, which also tells apart several releases in one prefix.
+    let elf = Elf::open(scanner.root, real).ok();
     let stated = releases.iter().find_map(|release| {
         elf.as_ref()?.find(".rodata", &format!("\0{}.", release.major()), |rest| {
-            super::library::release(&release.major().to_string(), rest.split(' ').next()?)
+            three_fields(&release.major().to_string(), rest.split(' ').next()?)
         })
     });
     stated.or_else(|| releases.into_iter().next())
 }
 
 /// The directories `lib/gcc/TRIPLE/RELEASE` that are for this machine.
-fn gcc_releases(survey: &Survey, prefix: &Path) -> Vec<(Version, PathBuf)> {
-    let pattern = format!("{}-*/*", survey.loader.system.machine.name.replace("ppc", "p*pc"));
-    let dirs = ["lib/gcc", "lib64/gcc"].into_iter().flat_map(|dir| survey.root.glob(prefix.join(dir), &pattern));
+fn gcc_releases(scanner: &Scanner, prefix: &Path) -> Vec<(Version, PathBuf)> {
+    let pattern = format!("{}-*/*", scanner.loader.system.machine.name.replace("ppc", "p*pc"));
+    let dirs = ["lib/gcc", "lib64/gcc"].into_iter().flat_map(|dir| scanner.root.glob(prefix.join(dir), &pattern));
     dirs.filter_map(|dir| Some((file_name(&dir).parse().ok()?, dir))).collect()
 }
 

@@ -1,14 +1,15 @@
-//! Every copy of one library, and which of them loads: the answer of `gpuenv why`.
+//! Finds every copy of one library and the copy that loads. This is what `gpuenv why` prints.
 
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::library::{SONAMES, stem};
+use super::library::{sonames, stem};
+use super::model::Library;
+use super::prefixes;
 use super::python::Environment;
-use super::survey::{Survey, distinct, file_name};
-use super::{Library, places};
+use super::scanner::{Scanner, distinct, file_name};
 use crate::host::loader::{Candidate, Chain, Fit, LoadError, Refusal, Rule};
 use crate::host::{self, Problem, Root, Scope, Topic};
 use crate::stack::document::Format;
@@ -22,13 +23,13 @@ pub struct Explanation {
     /// The name that is searched for.
     pub library: String,
     pub program: Option<PathBuf>,
-    /// The file that asks for it, then those that bring that one in. Empty where the program is not linked with it.
+    /// The file that needs the library, then the files that load that file. Empty if the program is not linked with it.
     pub needed_by: Vec<PathBuf>,
     /// The copy that loads.
     pub loads: Option<PathBuf>,
-    /// In the order of the search, then those that it does not reach.
+    /// The copies in the loader's search order, then the copies that it does not search.
     pub copies: Vec<LibraryCopy>,
-    /// Why the copy that the search ends at cannot load all the same: a library that it needs does not.
+    /// Set if the loader finds a copy, but one of its own dependencies fails to load.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load_error: Option<LoadError>,
     /// The paths that could not be read, and may hold further copies.
@@ -39,7 +40,7 @@ pub struct Explanation {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct LibraryCopy {
     pub path: PathBuf,
-    /// The file behind its links.
+    /// The path with all links resolved.
     pub real: PathBuf,
     pub version: Option<Version>,
     pub outcome: Outcome,
@@ -54,14 +55,14 @@ pub struct LibraryCopy {
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Loads,
-    /// The search ends at it, and it cannot be loaded.
+    /// The loader picks this copy and fails to load it.
     Damaged,
-    /// The search ends before it.
+    /// The loader finds another copy first.
     Shadowed,
     /// It is for another machine or word size.
     Foreign,
     Unreadable,
-    /// No rule leads to it.
+    /// The loader does not search its directory.
     NotSearched,
 }
 
@@ -69,25 +70,25 @@ pub enum Outcome {
 pub fn explain(root: &Root, scope: &Scope, library: &str, program: Option<&Path>) -> Result<Explanation> {
     let root = &root.about(Topic::Software);
     let variables = host::variables(root, scope);
-    let survey = Survey::new(root, scope, &variables);
-    let start: Chain = program.map(|program| start(&survey, program)).transpose()?.unwrap_or_default();
+    let scanner = Scanner::new(root, scope, &variables);
+    let start: Chain = program.map(|program| start(&scanner, program)).transpose()?.unwrap_or_default();
     let short = (!library.contains(".so")).then(|| format!("lib{}", library.strip_prefix("lib").unwrap_or(library)));
     let is_wanted =
         |name: &str| short.as_deref().map_or(file_name(name.as_ref()) == library, |short| is_short_for(short, name));
-    let needed = survey.loader.first_to_need(start.clone(), is_wanted);
+    let needed = scanner.loader.first_to_need(start.clone(), is_wanted);
     let needed_by = needed.iter().flat_map(|(chain, _)| chain).map(|object| object.path.clone()).collect();
-    let dirs = dirs(&survey);
+    let dirs = dirs(&scanner);
     let (chain, name) = needed.unwrap_or_else(|| {
         (
             start.clone(),
-            short.and_then(|short| soname_for(&survey, &dirs, &short)).unwrap_or_else(|| library.to_owned()),
+            short.and_then(|short| soname_for(&scanner, &dirs, &short)).unwrap_or_else(|| library.to_owned()),
         )
     });
-    let copies = copies(&survey, &dirs, &name, &chain);
+    let copies = copies(&scanner, &dirs, &name, &chain);
     let found = copies.iter().find(|copy| copy.outcome == Outcome::Loads).map(|copy| copy.path.clone());
-    // A program's other libraries may have brought in what this one needs, so it is judged only on its own.
+    // With a program, its other libraries may already have loaded this one's dependencies, so those are not checked.
     let load_error =
-        found.as_ref().filter(|_| start.is_empty()).and_then(|path| survey.loader.check(path, &[], &[]).err());
+        found.as_ref().filter(|_| start.is_empty()).and_then(|path| scanner.loader.check(path, &[], &[]).err());
     let topics = [Topic::Variables, Topic::Libraries, Topic::Software, Topic::OtherCopies];
     let matters = |problem: &Problem| problem.hides_any(&topics) && problem.can_hide(&[&name]);
     Ok(Explanation {
@@ -103,16 +104,16 @@ pub fn explain(root: &Root, scope: &Scope, library: &str, program: Option<&Path>
     })
 }
 
-fn start(survey: &Survey, program: &Path) -> Result<Chain> {
-    let is_name = program.components().count() == 1 && !survey.root.exists(program);
+fn start(scanner: &Scanner, program: &Path) -> Result<Chain> {
+    let is_name = program.components().count() == 1 && !scanner.root.exists(program);
     let path =
-        program.to_str().filter(|_| is_name).and_then(|name| survey.which(name)).unwrap_or_else(|| program.to_owned());
+        program.to_str().filter(|_| is_name).and_then(|name| scanner.which(name)).unwrap_or_else(|| program.to_owned());
     let refuse = |cause: &str| Error::new(ErrorCode::BadProgram, format!("{} {cause}", path.display()));
-    let root = survey.root.unrecorded();
+    let root = scanner.root.unrecorded();
     if let (None, Some(problem)) = (root.open(&path), root.problems().first()) {
         return Err(refuse(&format!("cannot be read: {problem}")).hint(problem.advice()));
     }
-    survey.loader.program(&path).map(|program| vec![program]).map_err(|refusal| match refusal {
+    scanner.loader.program(&path).map(|program| vec![program]).map_err(|refusal| match refusal {
         Refusal::Unreadable => refuse("does not exist")
             .hint("--for takes a program or a library; with --root, by its path inside that directory"),
         Refusal::Foreign => {
@@ -130,30 +131,30 @@ fn is_short_for(short: &str, name: &str) -> bool {
 }
 
 /// The soname that a short form stands for here: one that would load, or else any.
-fn soname_for(survey: &Survey, dirs: &[PathBuf], short: &str) -> Option<String> {
-    let cached = survey.loader.cache_entries("lib").map(|(name, _)| name);
-    let known = SONAMES.into_iter().chain(cached).map(str::to_owned);
-    let listed = dirs.iter().flat_map(|dir| survey.root.list(dir));
+fn soname_for(scanner: &Scanner, dirs: &[PathBuf], short: &str) -> Option<String> {
+    let cached = scanner.loader.cache_entries("lib").map(|(name, _)| name);
+    let known = sonames().chain(cached).map(str::to_owned);
+    let listed = dirs.iter().flat_map(|dir| scanner.root.list(dir));
     let names = distinct(known.chain(listed).filter(|name| name.contains(".so.") && is_short_for(short, name)));
-    let loading = names.iter().find(|name| survey.loader.find(name).is_some());
-    loading.or_else(|| names.iter().find(|name| survey.first_in(dirs, name).is_some())).or(names.first()).cloned()
+    let loading = names.iter().find(|name| scanner.loader.find(name).is_some());
+    loading.or_else(|| names.iter().find(|name| scanner.first_in(dirs, name).is_some())).or(names.first()).cloned()
 }
 
 /// The directories that hold libraries, whether or not the loader looks there.
-fn dirs(survey: &Survey) -> Vec<PathBuf> {
-    let python = Environment::find(survey);
-    let places = places::all(survey, &python, std::iter::empty());
-    let of_places = places.iter().flat_map(|place| {
-        let stubs = place.lib.iter().map(|lib| lib.join("stubs"));
-        place.lib.iter().cloned().chain(stubs).chain([place.prefix.join("compat")])
+fn dirs(scanner: &Scanner) -> Vec<PathBuf> {
+    let python = Environment::find(scanner);
+    let prefixes = prefixes::all(scanner, &python, std::iter::empty());
+    let of_prefixes = prefixes.iter().flat_map(|prefix| {
+        let stubs = prefix.lib.iter().map(|lib| lib.join("stubs"));
+        prefix.lib.iter().cloned().chain(stubs).chain([prefix.path.join("compat")])
     });
-    let dirs = of_places.chain(python.library_dirs(survey)).chain(host::node::kept_apart(survey.root));
-    distinct(dirs.filter(|dir| survey.root.exists(dir)))
+    let dirs = of_prefixes.chain(python.library_dirs(scanner)).chain(host::node::kept_apart(scanner.root));
+    distinct(dirs.filter(|dir| scanner.root.exists(dir)))
 }
 
-fn copies(survey: &Survey, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec<LibraryCopy> {
+fn copies(scanner: &Scanner, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec<LibraryCopy> {
     let mut has_ended = false;
-    let searched = survey.loader.candidates(name, chain).map(|found| {
+    let searched = scanner.loader.candidates(name, chain).map(|found| {
         let outcome = match found.fit {
             Fit::Foreign => Outcome::Foreign,
             Fit::Unreadable => Outcome::Unreadable,
@@ -162,19 +163,19 @@ fn copies(survey: &Survey, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec<L
             Fit::Damaged => Outcome::Damaged,
         };
         has_ended |= found.ends_the_search();
-        copy(survey, &found.path, outcome, Some(&found))
+        copy(scanner, &found.path, outcome, Some(&found))
     });
     let name = file_name(name.as_ref());
     let cached =
-        survey.loader.cache_entries(name).filter(|(cached, _)| *cached == name).map(|(_, path)| path.to_owned());
+        scanner.loader.cache_entries(name).filter(|(cached, _)| *cached == name).map(|(_, path)| path.to_owned());
     // A stub has only the name that the linker looks for.
     let in_dir = |dir: &PathBuf| match dir.join(name) {
-        path if dir.ends_with("stubs") && !survey.root.exists(&path) => dir.join(format!("{}.so", stem(name))),
+        path if dir.ends_with("stubs") && !scanner.root.exists(&path) => dir.join(format!("{}.so", stem(name))),
         path => path,
     };
-    let others = cached.chain(dirs.iter().map(in_dir)).filter(|path| survey.root.exists(path));
+    let others = cached.chain(dirs.iter().map(in_dir)).filter(|path| scanner.root.exists(path));
     let mut copies: Vec<LibraryCopy> = Vec::new();
-    for copy in searched.chain(others.map(|path| copy(survey, &path, Outcome::NotSearched, None))) {
+    for copy in searched.chain(others.map(|path| copy(scanner, &path, Outcome::NotSearched, None))) {
         if copies.iter().all(|earlier| earlier.real != copy.real) {
             copies.push(copy);
         }
@@ -182,9 +183,9 @@ fn copies(survey: &Survey, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec<L
     copies
 }
 
-fn copy(survey: &Survey, path: &Path, outcome: Outcome, found: Option<&Candidate>) -> LibraryCopy {
-    let Library { path, real, version, stub, compat, .. } = Library::read(survey, path);
-    let version = version.or_else(|| super::python::version_of_wheel_holding(survey, &real));
+fn copy(scanner: &Scanner, path: &Path, outcome: Outcome, found: Option<&Candidate>) -> LibraryCopy {
+    let Library { path, real, version, stub, compat, .. } = Library::read(scanner, path);
+    let version = version.or_else(|| super::python::version_of_wheel_holding(scanner, &real));
     let (rule, through) = (found.map(|found| found.rule), found.and_then(|found| found.through.clone()));
     LibraryCopy { path, real, version, outcome, rule, through, stub, compat }
 }

@@ -1,88 +1,51 @@
-//! CUDA toolkits, nvcc, and the variables and the link that point to a toolkit.
+//! Reads CUDA toolkits, and finds nvcc and the variables and link that point to a toolkit.
 
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::header::Header;
-use super::installs::{Parts, Reading};
-use super::places::prefix_of;
-use super::survey::{Survey, dir_of, file_name};
-use super::{Software, active};
+use super::install_dirs::{Detected, InstallDirs};
+use super::model::{Cuda, DEFAULT_LINK, Nvcc, Pointer, Software};
+use super::prefixes::prefix_of;
+use super::scanner::{Scanner, dir_of, file_name, owner};
+use super::version_text::cuda_in_path;
 use crate::host::loader::Elf;
 use crate::stack::{Component, CudaHeader, Version};
 
-pub const DEFAULT_LINK: &str = "/usr/local/cuda";
-/// No release has had more updates; a larger third field is a build number or a date.
+/// No CUDA release has had more updates than this, so a larger third field is a build number or a date.
 const LAST_UPDATE: u32 = 9;
 /// The start of the maths header, which holds its C declarations.
 const MATHS_DECLARATIONS: u64 = 256 << 10;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Cuda {
-    /// The nvcc on `PATH`, or else the active toolkit's.
-    pub nvcc: Option<Nvcc>,
-    pub host_compiler: super::HostCompiler,
-    /// `CUDA_HOME`, `CUDA_PATH` and `/usr/local/cuda`, as far as they are set.
-    pub pointers: Vec<Pointer>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Nvcc {
-    pub path: PathBuf,
-    pub on_path: bool,
-    /// Its toolkit's prefix and version.
-    pub toolkit: Option<(PathBuf, Version)>,
-    /// The header in which the toolkit states the newest compilers that it accepts.
-    pub host_config: Option<PathBuf>,
-    pub newest_gcc: Option<u32>,
-    pub newest_clang: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Pointer {
-    /// `None` for the link.
-    pub variable: Option<String>,
-    /// The path, then each link's target.
-    pub steps: Vec<PathBuf>,
-    pub exists: bool,
-    /// The toolkit that is there.
-    pub version: Option<Version>,
-}
-
-pub fn read(survey: &Survey, parts: &Parts) -> Reading {
+pub fn read(scanner: &Scanner, dirs: &InstallDirs) -> Detected {
     let in_header = |(name, code)| {
-        let code = parts.header(survey, name)?.number(code)?;
+        let code = dirs.header(scanner, name)?.number(code)?;
         Some(Version::from_fields(&[code / 1000, code % 1000 / 10]))
     };
     let series = [("cuda_runtime_api.h", "CUDART_VERSION"), ("cuda.h", "CUDA_VERSION")].into_iter().find_map(in_header);
-    let series = series.or_else(|| Some(parts.read_library(survey).version?.truncated(2)));
-    let stated = stated_release(survey, &parts.place.prefix);
+    let series = series.or_else(|| Some(dirs.read_library(scanner).version?.truncated(2)));
+    let stated = stated_release(scanner, &dirs.prefix.path);
     let version = stated.filter(|stated| series.as_ref().is_none_or(|series| stated.starts_with(series))).or(series);
     let in_nvcc = || {
-        let nvcc = Elf::open(survey.root, survey.first_in(&parts.bin, "nvcc")?).ok()?;
+        let nvcc = Elf::open(scanner.root, scanner.first_in(&dirs.bin, "nvcc")?).ok()?;
         nvcc.find(".rodata", "Cuda compilation tools, release ", Version::leading)
     };
-    Reading {
-        version: version.or_else(in_nvcc).or_else(|| release_in_path(&parts.place.prefix)),
-        complete: !parts.bin.is_empty() && !parts.include.is_empty(),
-        maths_header: maths_header(survey, parts),
-        ..Reading::default()
+    Detected {
+        version: version.or_else(in_nvcc).or_else(|| cuda_in_path(&dirs.prefix.path)),
+        complete: !dirs.bin.is_empty() && !dirs.include.is_empty(),
+        maths_header: maths_header(scanner, dirs),
+        ..Detected::default()
     }
 }
 
-/// NVIDIA gives these functions no exception specification, or one through a macro of its own.
-fn maths_header(survey: &Survey, parts: &Parts) -> Option<CudaHeader> {
+/// Whether the header was patched. NVIDIA declares `cospi` and `rsqrt` with no exception specification, or with one
+/// of its own macros, so anything else is a patch.
+fn maths_header(scanner: &Scanner, dirs: &InstallDirs) -> Option<CudaHeader> {
     // conda's compilers bring glibc's headers along, so the host's do not matter.
-    if !survey.root.glob(&parts.place.prefix, "*-conda-linux-gnu/sysroot").is_empty() {
+    if !scanner.root.glob(&dirs.prefix.path, "*-conda-linux-gnu/sysroot").is_empty() {
         return None;
     }
-    let path = survey.first_in(&parts.include, "crt/math_functions.h");
-    let header = path.and_then(|path| survey.root.bytes(path, MATHS_DECLARATIONS)).unwrap_or_default();
+    let path = scanner.first_in(&dirs.include, "crt/math_functions.h");
+    let header = path.and_then(|path| scanner.root.bytes(path, MATHS_DECLARATIONS)).unwrap_or_default();
     let is_patched = |declaration: &str| {
         let rest =
             memchr::memmem::find(&header, declaration.as_bytes()).and_then(|at| header.get(at + declaration.len()..));
@@ -95,51 +58,41 @@ fn maths_header(survey: &Survey, parts: &Parts) -> Option<CudaHeader> {
     })
 }
 
-fn stated_release(survey: &Survey, prefix: &Path) -> Option<Version> {
+fn stated_release(scanner: &Scanner, prefix: &Path) -> Option<Version> {
     let in_json = || {
-        let stated: serde_json::Value = serde_json::from_str(&survey.root.text(prefix.join("version.json"))?).ok()?;
+        let stated: serde_json::Value = serde_json::from_str(&scanner.root.text(prefix.join("version.json"))?).ok()?;
         Version::leading(stated.pointer("/cuda/version")?.as_str()?)
     };
-    let in_text = || Version::leading(survey.root.text(prefix.join("version.txt"))?.strip_prefix("CUDA Version")?);
+    let in_text = || Version::leading(scanner.root.text(prefix.join("version.txt"))?.strip_prefix("CUDA Version")?);
     let stated = in_json().or_else(in_text)?;
     Some(stated.truncated(if stated.fields().get(2).is_some_and(|update| *update <= LAST_UPDATE) { 3 } else { 2 }))
 }
 
-/// As in `/usr/local/cuda-12.4/compat`, `/opt/cuda/12.4.1` or `cuda-compat-12-4`.
-pub fn release_in_path(path: &Path) -> Option<Version> {
-    let text = path.to_str()?.to_ascii_lowercase();
-    text.rmatch_indices("cuda").find_map(|(at, word)| {
-        let rest = text.get(at + word.len()..)?.trim_start_matches("-compat").strip_prefix(['-', '/'])?;
-        let version = Version::leading(&rest.replace('-', "."))?;
-        (version.fields().len() > 1).then(|| version.truncated(2))
-    })
-}
-
-pub fn inspect(survey: &Survey, software: &Software) -> Cuda {
-    let variables = ["CUDA_HOME", "CUDA_PATH"].into_iter();
-    let variables = variables.filter_map(|name| Some((Some(name.to_owned()), Path::new(survey.variable(name)?))));
-    let link = Some(Path::new(DEFAULT_LINK)).filter(|link| survey.root.read_link(link).is_some());
+pub fn inspect(scanner: &Scanner, software: &Software) -> Cuda {
+    let variables = Component::CUDA.definition().home.iter();
+    let variables = variables.filter_map(|name| Some((Some(name.to_owned()), Path::new(scanner.variable(name)?))));
+    let link = Some(Path::new(DEFAULT_LINK)).filter(|link| scanner.root.read_link(link).is_some());
     let pointer = |(variable, path): (Option<String>, &Path)| {
-        let target = |link: &PathBuf| Some(dir_of(link).join(survey.root.read_link(link)?));
-        let prefix = survey.root.resolve(prefix_of(path));
+        let target = |link: &PathBuf| Some(dir_of(link).join(scanner.root.read_link(link)?));
+        let prefix = scanner.root.resolve(prefix_of(path));
         let toolkit = software.all(Component::CUDA).find(|install| Some(&install.prefix) == prefix.as_ref());
         Pointer {
             variable,
             steps: std::iter::successors(Some(path.to_owned()), target).take(4).collect(),
-            exists: survey.root.exists(path),
+            exists: scanner.root.exists(path),
             version: toolkit.map(|toolkit| toolkit.version.clone()),
         }
     };
     let pointers = variables.chain(link.map(|link| (None, link))).map(pointer).collect();
-    Cuda { nvcc: nvcc(survey, software), pointers, ..Cuda::default() }
+    Cuda { nvcc: nvcc(scanner, software), pointers, ..Cuda::default() }
 }
 
-fn nvcc(survey: &Survey, software: &Software) -> Option<Nvcc> {
-    let on_path = survey.which("nvcc");
-    let path = on_path.clone().or_else(|| survey.first_in(&software.active(Component::CUDA)?.bin, "nvcc"))?;
-    let toolkit = active::owner(survey, software, Component::CUDA, &path);
-    let host_config = toolkit.and_then(|toolkit| survey.first_in(&toolkit.include, "crt/host_config.h"));
-    let header = host_config.as_deref().and_then(|path| Header::read(survey.root, path));
+fn nvcc(scanner: &Scanner, software: &Software) -> Option<Nvcc> {
+    let on_path = scanner.which("nvcc");
+    let path = on_path.clone().or_else(|| scanner.first_in(&software.active(Component::CUDA)?.bin, "nvcc"))?;
+    let toolkit = owner(scanner, software, Component::CUDA, &path);
+    let host_config = toolkit.and_then(|toolkit| scanner.first_in(&toolkit.include, "crt/host_config.h"));
+    let header = host_config.as_deref().and_then(|path| Header::read(scanner.root, path));
     Some(Nvcc {
         path,
         on_path: on_path.is_some(),
@@ -152,10 +105,10 @@ fn nvcc(survey: &Survey, software: &Software) -> Option<Nvcc> {
 
 impl Nvcc {
     /// The directory that nvcc puts in front of `PATH` before it looks for a compiler.
-    pub(super) fn own_dir(&self, survey: &Survey) -> PathBuf {
+    pub(super) fn own_dir(&self, scanner: &Scanner) -> PathBuf {
         let debian = Path::new("/usr/lib/nvidia-cuda-toolkit/bin");
-        let dir = survey.real(dir_of(&self.path));
-        let is_debians = dir == Path::new("/usr/bin") && survey.root.exists(debian.join(file_name(&self.path)));
+        let dir = scanner.real(dir_of(&self.path));
+        let is_debians = dir == Path::new("/usr/bin") && scanner.root.exists(debian.join(file_name(&self.path)));
         if is_debians { debian.to_owned() } else { dir }
     }
 }

@@ -1,4 +1,4 @@
-//! The macros of a C header.
+//! Reads the macros of a C header.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ pub struct Header(String);
 impl Header {
     pub fn read(root: &Root, path: &Path) -> Option<Self> {
         let head = root.bytes(path, HEAD)?;
-        // Text has no zero bytes; the full read tells a file that is merely too large.
+        // A zero byte means that this is not text. Detected the whole file records why.
         let text = if head.contains(&0) { root.text(path)? } else { String::from_utf8_lossy(&head).into_owned() };
         Some(Self(text))
     }
@@ -31,10 +31,10 @@ impl Header {
         Some(Version::leading(self.value(name)?.trim_start_matches('('))?.major())
     }
 
-    /// A version that is spread over one macro a field.
-    pub fn version(&self, names: &[&str]) -> Option<Version> {
-        let fields: Option<Vec<u32>> = names.iter().map(|name| self.number(name)).collect();
-        Some(Version::from_fields(&fields?))
+    /// A version that has one macro for each field.
+    pub fn version(&self, names: &[impl AsRef<str>]) -> Option<Version> {
+        let fields: Option<Vec<u32>> = names.iter().map(|name| self.number(name.as_ref())).collect();
+        fields.filter(|fields| !fields.is_empty()).map(|fields| Version::from_fields(&fields))
     }
 
     /// The number in the last `#if` that compares `name` with this sign.

@@ -1,13 +1,12 @@
-//! Whether the library of each component in use would load.
+//! Checks whether the library of each active component would load.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::installs::marks_of;
-use super::places::{Place, prefix_of};
+use super::model::{Library, Software};
+use super::prefixes::{Prefix, prefix_of};
 use super::python::Environment;
-use super::survey::{Survey, dir_of};
-use super::{Library, Software};
+use super::scanner::{Scanner, dir_of};
 use crate::host::loader::{Candidate, Elf, LoadError, Rule};
 use crate::host::node::{Node, Platform};
 use crate::stack::{Component, Version};
@@ -15,8 +14,8 @@ use crate::stack::{Component, Version};
 /// The libraries of the MPIs that are known only by their launcher, such as Intel MPI and Spectrum MPI.
 const OTHER_MPIS: [&str; 4] = ["libmpi.so.*", "release/libmpi.so.*", "libmpich.so.*", "libmpi_ibm.so.*"];
 
-/// The copy of a component that a requirement is about.
-struct Copy<'a> {
+/// The copy of a component that is being checked. Unlike an `Install`, it may have no version.
+struct CheckedCopy<'a> {
     component: Component,
     version: Option<&'a Version>,
     prefix: &'a Path,
@@ -24,15 +23,15 @@ struct Copy<'a> {
     lib: &'a [PathBuf],
 }
 
-pub struct Loading<'a> {
-    pub survey: &'a Survey<'a>,
+pub struct LoadChecker<'a> {
+    pub scanner: &'a Scanner<'a>,
     pub software: &'a Software,
-    pub places: &'a [Place],
+    pub prefixes: &'a [Prefix],
     pub python: &'a Environment,
     pub node: &'a Node,
 }
 
-impl<'a> Loading<'a> {
+impl<'a> LoadChecker<'a> {
     /// The components that are in use and would not load. NVML counts as the driver's, and libibverbs as rdma-core's.
     pub fn errors(&self) -> BTreeMap<Component, LoadError> {
         let check = |component| match component {
@@ -58,26 +57,26 @@ impl<'a> Loading<'a> {
             Some(library) if library.stub => Err(LoadError::Stub { path: library.path.clone() }),
             Some(library) => self.library(library, &[]),
             None => {
-                let path = self.survey.first_in(&dirs, name).ok_or_else(|| self.not_found(name))?;
-                self.survey.loader.check(&path, &[], &dirs)
+                let path = self.scanner.first_in(&dirs, name).ok_or_else(|| self.not_found(name))?;
+                self.scanner.loader.check(&path, &[], &dirs)
             }
         }
     }
 
-    /// What a running process has in its memory has loaded.
+    /// A library that a running process has mapped has already loaded.
     fn library(&self, library: &Library, dirs: &[PathBuf]) -> Result<(), LoadError> {
-        if library.rule == Some(Rule::Mapped) { Ok(()) } else { self.survey.loader.check(&library.path, &[], dirs) }
+        if library.rule == Some(Rule::Mapped) { Ok(()) } else { self.scanner.loader.check(&library.path, &[], dirs) }
     }
 
-    /// A file that the search passed over says more than that none was found.
+    /// Reports why the loader skipped a file of this name, if it did, because that explains more than "not found".
     fn not_found(&self, name: &str) -> LoadError {
-        let loader = &self.survey.loader;
+        let loader = &self.scanner.loader;
         let passed_over = loader.candidates(name, &[]).find_map(|found| loader.check(&found.path, &[], &[]).err());
         passed_over.unwrap_or_else(|| LoadError::NotFound { name: name.to_owned(), needed_by: None })
     }
 
     fn in_use(&self, component: Component) -> Result<(), LoadError> {
-        let active = self.software.active(component).map(|one| Copy {
+        let active = self.software.active(component).map(|one| CheckedCopy {
             component,
             version: Some(&one.version),
             prefix: &one.prefix,
@@ -86,37 +85,35 @@ impl<'a> Loading<'a> {
         });
         let unversioned = || {
             let (_, prefix) = self.software.unversioned.iter().find(|(one, _)| *one == component)?;
-            let is_its = |place: &&Place| place.prefix == *prefix && place.only.is_none_or(|only| only == component);
-            let place = self.places.iter().find(is_its)?;
-            Some(Copy { component, version: None, prefix, bin: &place.bin, lib: &place.lib })
+            let is_its = |found: &&Prefix| found.path == *prefix && found.only.is_none_or(|only| only == component);
+            let found = self.prefixes.iter().find(is_its)?;
+            Some(CheckedCopy { component, version: None, prefix, bin: &found.bin, lib: &found.lib })
         };
         match (active.or_else(unversioned), &self.software.mpi.launcher) {
-            (Some(copy), _) if marks_of(component).is_some_and(|marks| marks.libraries.is_empty()) => {
-                self.program(&copy)
-            }
+            (Some(copy), _) if component.definition().libraries.is_empty() => self.program(&copy),
             (Some(copy), _) => self.shared_library(&copy),
             (None, Some(launcher)) if launcher.family == component => self.of_launcher(&launcher.path, component),
             (None, _) => Ok(()),
         }
     }
 
-    fn program(&self, copy: &Copy) -> Result<(), LoadError> {
-        let names = marks_of(copy.component).map(|marks| marks.programs).unwrap_or_default();
-        let program = names.iter().find_map(|name| self.survey.first_in(copy.bin, name));
-        program.map_or(Ok(()), |program| self.survey.loader.check_program(&program))
+    fn program(&self, copy: &CheckedCopy) -> Result<(), LoadError> {
+        let names = &copy.component.definition().programs;
+        let program = names.iter().find_map(|name| self.scanner.first_in(copy.bin, name));
+        program.map_or(Ok(()), |program| self.scanner.loader.check_program(&program))
     }
 
-    fn shared_library(&self, copy: &Copy) -> Result<(), LoadError> {
-        let (survey, names) = (self.survey, sonames(copy));
+    fn shared_library(&self, copy: &CheckedCopy) -> Result<(), LoadError> {
+        let (scanner, names) = (self.scanner, sonames(copy));
         let is_mapped =
             |name: &String| self.software.libraries.get(name).is_some_and(|one| one.rule == Some(Rule::Mapped));
         if names.iter().any(is_mapped) {
             return Ok(());
         }
-        let own = names.iter().find_map(|name| Some((name, survey.first_in(copy.lib, name)?)));
+        let own = names.iter().find_map(|name| Some((name, scanner.first_in(copy.lib, name)?)));
         let found = match &own {
-            Some((name, _)) => survey.loader.find(name),
-            None => names.iter().find_map(|name| survey.loader.find(name)),
+            Some((name, _)) => scanner.loader.find(name),
+            None => names.iter().find_map(|name| scanner.loader.find(name)),
         };
         let name = names.first().map_or("", String::as_str);
         let wheels = self.wheel_dirs(copy.prefix);
@@ -128,9 +125,9 @@ impl<'a> Loading<'a> {
             (Some(found), None) if self.is_older(&found.path, copy) => {
                 Err(LoadError::Lost { name: name.to_owned(), path: copy.prefix.to_owned() })
             }
-            (Some(found), _) => survey.loader.check(&found.path, &[], &wheels),
+            (Some(found), _) => scanner.loader.check(&found.path, &[], &wheels),
             (None, Some((_, own))) => {
-                survey.loader.check(&own, &[], &[copy.lib, &wheels].concat())?;
+                scanner.loader.check(&own, &[], &[copy.lib, &wheels].concat())?;
                 // nvcc links the runtime in, and UCX is reached through its own programs or an MPI's search path.
                 let is_reached = has_own_path || matches!(copy.component, Component::CUDA | Component::UCX);
                 if is_reached { Ok(()) } else { Err(LoadError::NotSearched { path: own }) }
@@ -139,49 +136,49 @@ impl<'a> Loading<'a> {
         }
     }
 
-    /// The library of an earlier release does not stand in for a copy's own.
-    fn is_older(&self, library: &Path, copy: &Copy) -> bool {
-        let found = Library::read(self.survey, library).version;
+    /// Whether `library` is from an earlier release than `copy`, and so can't replace the copy's missing library.
+    fn is_older(&self, library: &Path, copy: &CheckedCopy) -> bool {
+        let found = Library::read(self.scanner, library).version;
         found.zip(copy.version).is_some_and(|(found, wanted)| found.truncated(2) < wanted.truncated(2))
     }
 
     /// NVSHMEM 2 may be built as an archive alone. `None` where this copy is not such a build.
-    fn static_nvshmem(&self, copy: &Copy) -> Option<Result<(), LoadError>> {
+    fn static_nvshmem(&self, copy: &CheckedCopy) -> Option<Result<(), LoadError>> {
         let had_shared = self.has_entry(copy.lib, "libnvshmem_host.so");
         let may_be_static = copy.component == Component::NVSHMEM && copy.version.is_none_or(|one| one.major() < 3);
-        Some(self.archive(self.survey.first_in(copy.lib, "libnvshmem.a").filter(|_| may_be_static && !had_shared)?))
+        Some(self.archive(self.scanner.first_in(copy.lib, "libnvshmem.a").filter(|_| may_be_static && !had_shared)?))
     }
 
     /// A build with a shared library leaves its links behind when the file is lost.
     fn has_entry(&self, dirs: &[PathBuf], start: &str) -> bool {
-        dirs.iter().flat_map(|dir| self.survey.root.list(dir)).any(|name| name.starts_with(start))
+        dirs.iter().flat_map(|dir| self.scanner.root.list(dir)).any(|name| name.starts_with(start))
     }
 
     fn archive(&self, path: PathBuf) -> Result<(), LoadError> {
-        match self.survey.root.bytes(&path, 7) {
+        match self.scanner.root.bytes(&path, 7) {
             Some(start) if start == b"!<arch>" || start == b"!<thin>" => Ok(()),
             Some(_) => Err(LoadError::Damaged { path }),
             None => Err(LoadError::Unreadable { path }),
         }
     }
 
-    /// A launcher whose installation was not found has lost its library, or belongs to an MPI of another make.
+    /// A launcher whose installation was not found has lost its library, or belongs to another MPI, such as Intel's.
     fn of_launcher(&self, launcher: &Path, family: Component) -> Result<(), LoadError> {
-        let (survey, real) = (self.survey, self.survey.real(launcher));
+        let (scanner, real) = (self.scanner, self.scanner.real(launcher));
         let prefix = prefix_of(dir_of(&real));
         let lib = ["lib", "lib64"].map(|name| prefix.join(name));
-        let copy = Copy { component: family, version: None, prefix, bin: &[], lib: &lib };
-        let beside = |pattern: &&str| lib.iter().find_map(|dir| survey.root.glob(dir, pattern).pop());
-        // In /usr, such a file is the other family's.
+        let copy = CheckedCopy { component: family, version: None, prefix, bin: &[], lib: &lib };
+        let beside = |pattern: &&str| lib.iter().find_map(|dir| scanner.root.glob(dir, pattern).pop());
+        // In /usr, a library of this name belongs to the other MPI family.
         let is_own = prefix != Path::new("/usr");
         self.shared_library(&copy).or_else(|error| {
             match (OTHER_MPIS.iter().find_map(beside), ["libmpi.a", "libmpich.a"].iter().find_map(beside)) {
                 (Some(library), _) if is_own => {
                     // Programs ask for it by its soname, which is a link of its own.
-                    let soname = Elf::open(survey.root, &library).ok().and_then(|elf| elf.dynamic.soname);
-                    match soname.filter(|name| !survey.root.exists(library.with_file_name(name))) {
+                    let soname = Elf::open(scanner.root, &library).ok().and_then(|elf| elf.dynamic.soname);
+                    match soname.filter(|name| !scanner.root.exists(library.with_file_name(name))) {
                         Some(name) => Err(LoadError::NotFound { name, needed_by: None }),
-                        None => survey.loader.check(&library, &[], &lib),
+                        None => scanner.loader.check(&library, &[], &lib),
                     }
                 }
                 (None, Some(archive)) if is_own && !self.has_entry(&lib, "libmpi.so") => self.archive(archive),
@@ -190,42 +187,52 @@ impl<'a> Loading<'a> {
         })
     }
 
-    /// PyTorch loads the copy of its own wheels, whichever one is in use outside Python.
+    /// PyTorch loads the copy of its own wheels, whichever copy is active outside Python.
     fn in_torch(&self, component: Component) -> Result<(), LoadError> {
         let own = self.software.python.torch.as_ref().and_then(|torch| match component {
             Component::NCCL => torch.nccl.as_ref(),
             Component::NVSHMEM => torch.nvshmem.as_ref(),
             _ => None,
         });
-        own.map_or(Ok(()), |library| self.library(library, &self.python.library_dirs(self.survey)))
+        own.map_or(Ok(()), |library| self.library(library, &self.python.library_dirs(self.scanner)))
     }
 
-    /// Python loads the libraries of the other wheels first. Empty where `prefix` is no wheel's.
+    /// Python loads the libraries of the other wheels first. Empty if `prefix` is not in a wheel.
     fn wheel_dirs(&self, prefix: &Path) -> Vec<PathBuf> {
-        self.software.python.rank_of(prefix).map(|_| self.python.library_dirs(self.survey)).unwrap_or_default()
+        self.software.python.rank_of(prefix).map(|_| self.python.library_dirs(self.scanner)).unwrap_or_default()
     }
 }
 
 /// The names by which programs that were built with this copy ask for its library.
-fn sonames(copy: &Copy) -> Vec<String> {
+fn sonames(copy: &CheckedCopy) -> Vec<String> {
     match (copy.component, copy.version) {
         (Component::CUDA, Some(cuda)) if cuda.major() >= 12 => vec![format!("libcudart.so.{}", cuda.major())],
         (Component::CUDA, Some(cuda)) if cuda.major() == 11 => vec!["libcudart.so.11.0".to_owned()],
         (Component::CUDA, Some(cuda)) => vec![format!("libcudart.so.{}", cuda.truncated(2))],
         (Component::NVSHMEM, Some(nvshmem)) => vec![format!("libnvshmem_host.so.{}", nvshmem.major())],
-        (component, _) => {
-            let names = marks_of(component).into_iter().flat_map(|marks| marks.libraries);
-            names.filter(|name| name.contains(".so.")).map(|name| (*name).to_owned()).collect()
+        (component, _) => component.definition().sonames().map(str::to_owned).collect(),
+    }
+}
+
+impl Software {
+    /// Why the copy in use would not load. OFED's library is the libibverbs that it brings.
+    pub fn load_error(&self, component: Component) -> Option<LoadError> {
+        let is_ofed = matches!(component, Component::OFED | Component::DOCA_OFED);
+        let component = if is_ofed { Component::RDMA_CORE } else { component };
+        match &self.load_errors {
+            Some(errors) => errors.get(&component).cloned(),
+            None => in_older_snapshot(self, component),
         }
     }
 }
 
-/// What the other facts tell where they were gathered without this check: a library that is damaged or gone.
-pub fn in_older_snapshot(software: &Software, component: Component) -> Option<LoadError> {
+/// A snapshot from gpuenv 0.1.0 has no `load_errors`. Its other facts still show a library that is damaged or missing.
+fn in_older_snapshot(software: &Software, component: Component) -> Option<LoadError> {
+    let definition = component.definition();
     let names = match component {
-        Component::DRIVER => &["libcuda.so.1", "libnvidia-ml.so.1"],
-        Component::RDMA_CORE => &["libibverbs.so.1"][..],
-        _ => marks_of(component)?.libraries,
+        Component::DRIVER => vec!["libcuda.so.1", "libnvidia-ml.so.1"],
+        Component::RDMA_CORE => vec!["libibverbs.so.1"],
+        _ => definition.sonames().collect(),
     };
     let mut loaded = names.iter().filter_map(|name| software.libraries.get(*name)).peekable();
     let is_gone = loaded.peek().is_none()
@@ -233,11 +240,11 @@ pub fn in_older_snapshot(software: &Software, component: Component) -> Option<Lo
             Some(install) => install.lib.is_empty(),
             None => software.unversioned.iter().all(|(one, _)| *one != component),
         };
-    let name = names.iter().find(|name| name.contains(".so."))?;
+    let name = names.first()?;
     let damaged =
         loaded.find(|library| library.damaged).map(|library| LoadError::Damaged { path: library.real.clone() });
     let launches = software.mpi.launcher.as_ref().is_some_and(|launcher| launcher.family == component);
-    let is_expected = launches || software.active(component).is_some() || marks_of(component).is_none();
+    let is_expected = launches || software.active(component).is_some() || !definition.is_detectable();
     damaged
         .or_else(|| (is_gone && is_expected).then(|| LoadError::NotFound { name: (*name).to_owned(), needed_by: None }))
 }

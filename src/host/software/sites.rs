@@ -1,56 +1,56 @@
-//! The directories that Python imports packages from.
+//! Finds the directories that Python imports packages from.
 
 use std::path::{Path, PathBuf};
 
-use super::survey::{Survey, dir_of, file_name};
+use super::scanner::{Scanner, dir_of, file_name};
 
 /// In the order of `sys.path`. `prefixes` are the virtual environments and conda prefixes, the one in use first.
-pub fn in_order(survey: &Survey, prefixes: &[PathBuf], interpreter: Option<&Path>) -> Vec<PathBuf> {
-    let named = survey.variable("PYTHONPATH").unwrap_or_default().split(':').map(PathBuf::from);
-    // A directory with no wheel in it may be as wide as /opt.
-    let named = named.filter(|dir| dir.is_absolute() && !survey.root.glob(dir, "*.dist-info").is_empty());
-    let own = prefixes.iter().find_map(|prefix| of_environment(survey, prefix));
-    let own = own.or_else(|| Some(of_interpreter(survey, interpreter?)));
+pub fn in_order(scanner: &Scanner, prefixes: &[PathBuf], interpreter: Option<&Path>) -> Vec<PathBuf> {
+    let named = scanner.variable("PYTHONPATH").unwrap_or_default().split(':').map(PathBuf::from);
+    // Skip directories with no wheel: one as broad as /opt would make everything below it look like a wheel.
+    let named = named.filter(|dir| dir.is_absolute() && !scanner.root.glob(dir, "*.dist-info").is_empty());
+    let own = prefixes.iter().find_map(|prefix| of_environment(scanner, prefix));
+    let own = own.or_else(|| Some(of_interpreter(scanner, interpreter?)));
     named.chain(own.unwrap_or_default()).collect()
 }
 
-fn of_environment(survey: &Survey, prefix: &Path) -> Option<Vec<PathBuf>> {
-    let own = in_prefix(survey, prefix, "python3*");
-    let first = survey.real(own.first()?);
+fn of_environment(scanner: &Scanner, prefix: &Path) -> Option<Vec<PathBuf>> {
+    let own = in_prefix(scanner, prefix, "python3*");
+    let first = scanner.real(own.first()?);
     let python = file_name(dir_of(&first));
     // A conda prefix does not shut out the user's own directory, as a virtual environment does.
-    let Some(settings) = survey.root.text(prefix.join("pyvenv.cfg")) else {
-        return Some([of_user(survey, python), own].concat());
+    let Some(settings) = scanner.root.text(prefix.join("pyvenv.cfg")) else {
+        return Some([of_user(scanner, python), own].concat());
     };
     let setting = |name: &str| {
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
         pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
     };
     let is_open = setting("include-system-site-packages").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    let base = setting("home").filter(|_| is_open).map(|home| of_interpreter(survey, &Path::new(home).join(python)));
+    let base = setting("home").filter(|_| is_open).map(|home| of_interpreter(scanner, &Path::new(home).join(python)));
     Some([own, base.unwrap_or_default()].concat())
 }
 
-/// The user's own directory, then the system's, as containers install into them.
-fn of_interpreter(survey: &Survey, interpreter: &Path) -> Vec<PathBuf> {
-    let real = survey.real(interpreter);
+/// The user's own directory, then the system's, since containers install wheels there.
+fn of_interpreter(scanner: &Scanner, interpreter: &Path) -> Vec<PathBuf> {
+    let real = scanner.real(interpreter);
     let python = Some(file_name(&real)).filter(|name| name.starts_with("python3.")).unwrap_or("python3*");
     let prefix = dir_of(dir_of(&real));
     // Debian's own packages serve every minor release from one directory.
-    let places = [(prefix.join("local"), python), (prefix.to_owned(), python), (prefix.to_owned(), "python3")];
-    let system = places.iter().flat_map(|(prefix, python)| in_prefix(survey, prefix, python));
-    of_user(survey, python).into_iter().chain(system).collect()
+    let bases = [(prefix.join("local"), python), (prefix.to_owned(), python), (prefix.to_owned(), "python3")];
+    let system = bases.iter().flat_map(|(prefix, python)| in_prefix(scanner, prefix, python));
+    of_user(scanner, python).into_iter().chain(system).collect()
 }
 
-fn of_user(survey: &Survey, python: &str) -> Vec<PathBuf> {
-    let in_home = || Some(Path::new(survey.variable("HOME")?).join(".local"));
-    let base = survey.variable("PYTHONUSERBASE").map(PathBuf::from).or_else(in_home);
-    let is_on = survey.variable("PYTHONNOUSERSITE").is_none_or(|value| value == "0");
-    base.filter(|_| is_on).map(|base| in_prefix(survey, &base, python)).unwrap_or_default()
+fn of_user(scanner: &Scanner, python: &str) -> Vec<PathBuf> {
+    let in_home = || Some(Path::new(scanner.variable("HOME")?).join(".local"));
+    let base = scanner.variable("PYTHONUSERBASE").map(PathBuf::from).or_else(in_home);
+    let is_on = scanner.variable("PYTHONNOUSERSITE").is_none_or(|value| value == "0");
+    base.filter(|_| is_on).map(|base| in_prefix(scanner, &base, python)).unwrap_or_default()
 }
 
-fn in_prefix(survey: &Survey, prefix: &Path, python: &str) -> Vec<PathBuf> {
-    let dirs = ["lib", "lib64"].iter().flat_map(|lib| survey.root.glob(prefix.join(lib), python));
+fn in_prefix(scanner: &Scanner, prefix: &Path, python: &str) -> Vec<PathBuf> {
+    let dirs = ["lib", "lib64"].iter().flat_map(|lib| scanner.root.glob(prefix.join(lib), python));
     let sites = dirs.flat_map(|dir| ["site-packages", "dist-packages"].map(|name| dir.join(name)));
-    sites.filter(|site| survey.root.exists(site)).collect()
+    sites.filter(|site| scanner.root.exists(site)).collect()
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use regex::bytes::Regex;
 
+use crate::stack::Result;
 use crate::stack::lookup::exists;
-use crate::stack::{Component, Result};
 use crate::store::disk::{LEFTOVER, entries, file_name, link_target};
 use crate::store::{RANDOM_LETTERS, Store};
 
@@ -16,12 +16,15 @@ pub const CACHES: [&str; 6] = ["tmp", "logs", "cache/files", "cache/partial", "c
 /// Ends the name of a directory from the moment that `gc` starts to delete it.
 pub const DELETED: &str = ".deleted";
 
+/// A component, a version and a hash. Any name counts, since the overlay that defined the component may be gone.
+const PACKAGE_KEY: &str = "[a-z][a-z0-9-]*-[0-9][0-9.-]*-[0-9a-f]{16}";
+
 impl Store {
     /// The files and directories that gpuenv made in an area, with those that are half deleted.
     pub(super) fn own(&self, area: &str) -> Result<Vec<PathBuf>> {
         let (random, hex) = (format!("-[[:alnum:]]{{{RANDOM_LETTERS}}}"), "[0-9a-f]");
         let name = match area {
-            "pkgs" => format!("{}{random}", key_pattern()),
+            "pkgs" => format!("{PACKAGE_KEY}{random}"),
             "tmp" => format!("gpuenv{random}"),
             "logs" => format!(r"gpuenv-.+{random}\.log"),
             "cache/files" | "cache/partial" => format!("{hex}{{64}}"),
@@ -54,7 +57,7 @@ impl Store {
     /// Each link that publishes a package, with the package's directory.
     pub(super) fn package_links(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
         let mut links = Vec::new();
-        for link in self.named("pkgs", &key_pattern())? {
+        for link in self.named("pkgs", PACKAGE_KEY)? {
             links.extend(link_target(&link)?.map(|id| (link.clone(), link.with_file_name(id))));
         }
         Ok(links)
@@ -66,11 +69,6 @@ impl Store {
         paths.retain(|path| pattern.is_match(file_name(path).as_bytes()));
         Ok(paths)
     }
-}
-
-fn key_pattern() -> String {
-    let components: Vec<&str> = Component::all().map(|component| component.name()).collect();
-    format!("({})-.+-[0-9a-f]{{16}}", components.join("|"))
 }
 
 pub fn is_half_deleted(path: &Path) -> bool {

@@ -1,39 +1,20 @@
-//! The prefixes in which a component could be.
+//! Lists the prefixes in which a component could be installed.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
+use super::library::stem;
+use super::model::DEFAULT_LINK;
 use super::python::Environment;
-use super::survey::{Survey, dir_of, distinct, file_name};
+use super::scanner::{Scanner, dir_of, distinct, file_name};
 use crate::host::{Root, Topic};
 use crate::stack::{Component, RECEIPT};
 
-/// The variables by which builds find a component.
-pub const HOMES: [(&str, &[Component]); 17] = [
-    ("CUDA_HOME", &[Component::CUDA]),
-    ("CUDA_PATH", &[Component::CUDA]),
-    ("CUDA_ROOT", &[Component::CUDA]),
-    ("NCCL_HOME", &[Component::NCCL]),
-    ("NCCL_ROOT", &[Component::NCCL]),
-    ("NCCL_DIR", &[Component::NCCL]),
-    ("NVSHMEM_HOME", &[Component::NVSHMEM]),
-    ("NVSHMEM_DIR", &[Component::NVSHMEM]),
-    ("NVSHMEM_PREFIX", &[Component::NVSHMEM]),
-    ("NVSHMEM_ROOT", &[Component::NVSHMEM]),
-    ("MPI_HOME", &[Component::OPENMPI, Component::MPICH]),
-    ("MPI_ROOT", &[Component::OPENMPI, Component::MPICH]),
-    ("OPAL_PREFIX", &[Component::OPENMPI]),
-    ("UCX_HOME", &[Component::UCX]),
-    ("GDRCOPY_HOME", &[Component::GDRCOPY]),
-    ("PERFTEST_HOME", &[Component::PERFTEST]),
-    ("NCCL_TESTS_HOME", &[Component::NCCL_TESTS]),
-];
-
-/// A directory in a tree of software is looked into if its path holds one of these.
-const WORDS: [&str; 9] = ["cuda", "nccl", "nvshmem", "mpi", "ucx", "gdr", "perftest", "hpcx", "conda"];
+/// A directory in one of the [`TREES`] is searched if its path has a component's name or one of these words.
+const EXTRA_WORDS: [&str; 3] = ["gdr", "hpcx", "conda"];
 /// The trees that are walked, and how deep.
 const TREES: [(&str, usize); 4] = [("/usr/local", 2), ("/opt", 4), ("/usr/mpi", 2), ("/usr/lib64/mpi", 2)];
-/// The directories listed in one tree, which may be a large share on a slow network.
+/// How many directories are listed in one tree at most, since it may be a large share on a slow network.
 const LISTING_LIMIT: usize = 200;
 const HPC_SDK: &str = "/opt/nvidia/hpc_sdk";
 const HPC_SDK_PARTS: [&str; 6] = [
@@ -45,48 +26,52 @@ const HPC_SDK_PARTS: [&str; 6] = [
     "comm_libs/openmpi/*",
 ];
 
+/// An installation prefix, with the subdirectories that it has.
 #[derive(Clone, Debug, Default)]
-pub struct Place {
-    /// With its own links followed, and not those of the files in it.
-    pub prefix: PathBuf,
+pub struct Prefix {
+    /// Links in this path are resolved. Links below it are not.
+    pub path: PathBuf,
     pub bin: Vec<PathBuf>,
     pub include: Vec<PathBuf>,
     pub lib: Vec<PathBuf>,
-    /// The system's or an environment's prefix.
+    /// It holds other software too, as `/usr` and a conda prefix do.
     pub shared: bool,
     pub in_store: bool,
-    /// A distribution's directories for this one component.
+    /// Set where these are a distribution's directories for a single component.
     pub only: Option<Component>,
 }
 
-/// Those on a search path come first.
-pub fn all<'a>(survey: &Survey, python: &Environment, loaded: impl Iterator<Item = &'a Path>) -> Vec<Place> {
-    let homes = HOMES.iter().filter_map(|(name, _)| survey.variable(name)).map(PathBuf::from);
-    let programs = ["nvcc", "mpicc", "mpirun"].iter().filter_map(|name| survey.root.resolve(survey.which(name)?));
+/// The prefixes that a variable or a search path points to come first.
+pub fn all<'a>(scanner: &Scanner, python: &Environment, loaded: impl Iterator<Item = &'a Path>) -> Vec<Prefix> {
+    let definitions = Component::all().map(Component::definition);
+    let homes =
+        definitions.clone().flat_map(|one| one.homes()).filter_map(|name| scanner.variable(name)).map(PathBuf::from);
+    let programs = ["nvcc", "mpicc", "mpirun"].iter().filter_map(|name| scanner.root.resolve(scanner.which(name)?));
     let files = programs.chain(loaded.map(Path::to_owned)).map(|file| dir_of(&file).to_owned());
-    let cached = ["libcudart.", "libnccl.", "libnvshmem_host.", "libmpi."].into_iter();
-    let cached = cached.flat_map(|name| survey.loader.cache_entries(name)).map(|(_, path)| dir_of(path).to_owned());
-    let dirs = survey.path.iter().chain(survey.loader.library_path()).cloned().chain(files).chain(cached);
-    let trees = survey.root.about(Topic::OtherCopies);
+    let cached = distinct(definitions.flat_map(|one| one.sonames()).map(|name| format!("{}.", stem(name))));
+    let cached =
+        cached.iter().flat_map(|name| scanner.loader.cache_entries(name)).map(|(_, path)| dir_of(path).to_owned());
+    let dirs = scanner.path.iter().chain(scanner.loader.library_path()).cloned().chain(files).chain(cached);
+    let trees = scanner.root.about(Topic::OtherCopies);
     let prefixes = homes
         .chain(distinct(dirs))
         .chain(python.prefixes.iter().cloned())
-        .chain([super::DEFAULT_LINK, "/usr/local", "/usr"].map(PathBuf::from))
-        .chain(python.wheel_dirs(survey))
-        .chain(survey.scope.store_prefixes.iter().cloned())
+        .chain([DEFAULT_LINK, "/usr/local", "/usr"].map(PathBuf::from))
+        .chain(python.wheel_dirs(scanner))
+        .chain(scanner.scope.store_prefixes.iter().cloned())
         .chain(["/usr/lib64/openmpi", "/usr/lib64/mpich"].map(PathBuf::from))
         .chain(TREES.iter().flat_map(|(tree, depth)| walk(&trees, Path::new(tree), *depth)))
         .chain(hpc_sdk(&trees));
     let prefixes = distinct(prefixes.filter(|path| path.is_absolute()).map(|path| prefix_of(&path).to_owned()));
-    let prefixes = distinct(prefixes.iter().filter_map(|prefix| survey.root.resolve(prefix)));
-    // What a store package's links lead to is part of that package.
-    let is_inner = |prefix: &Path| prefix.ends_with(".conda") && survey.root.exists(prefix.with_file_name(RECEIPT));
-    let mut places: Vec<Place> =
-        prefixes.iter().filter(|prefix| !is_inner(prefix)).map(|prefix| Place::at(survey, prefix)).collect();
-    // These know more than the plain /usr does, so they go before it.
-    let system = places.iter().position(|place| place.prefix == Path::new("/usr")).unwrap_or(0);
-    places.splice(system..system, packaged(survey));
-    places
+    let prefixes = distinct(prefixes.iter().filter_map(|prefix| scanner.root.resolve(prefix)));
+    // The conda environment inside a store package is not a copy of its own.
+    let is_inner = |prefix: &Path| prefix.ends_with(".conda") && scanner.root.exists(prefix.with_file_name(RECEIPT));
+    let mut found: Vec<Prefix> =
+        prefixes.iter().filter(|prefix| !is_inner(prefix)).map(|prefix| Prefix::at(scanner, prefix)).collect();
+    // These list more directories than the plain /usr does, so they are searched first.
+    let system = found.iter().position(|prefix| prefix.path == Path::new("/usr")).unwrap_or(0);
+    found.splice(system..system, packaged(scanner));
+    found
 }
 
 /// The prefix that a directory of programs or libraries belongs to, or the directory itself.
@@ -104,9 +89,9 @@ pub fn prefix_of(dir: &Path) -> &Path {
     if prefix == Path::new("/") { Path::new("/usr") } else { prefix }
 }
 
-impl Place {
-    fn at(survey: &Survey, prefix: &Path) -> Self {
-        let (root, machine) = (survey.root, survey.loader.system.machine);
+impl Prefix {
+    fn at(scanner: &Scanner, prefix: &Path) -> Self {
+        let (root, machine) = (scanner.root, scanner.loader.system.machine);
         let names = root.list(prefix);
         let has = |name: &str| names.iter().any(|one| one == name);
         let own = |name: &str| has(name).then(|| prefix.join(name));
@@ -119,8 +104,8 @@ impl Place {
             multiarch.into_iter().chain(parts).chain(targets.clone().map(|target| target.join(part))).collect()
         };
         let is_system = [Path::new("/usr"), Path::new("/usr/local")].contains(&prefix) || prefix.ends_with(".local");
-        let mut place = Self {
-            prefix: prefix.to_owned(),
+        let mut dirs = Self {
+            path: prefix.to_owned(),
             bin: own("bin").into_iter().collect(),
             include: with_targets(&["include"], "include"),
             lib: with_targets(&["lib64", "lib"], "lib"),
@@ -129,44 +114,53 @@ impl Place {
             only: None,
         };
         if dir_of(prefix) == Path::new("/usr/lib64") {
-            place.include.push(format!("/usr/include/{}-{}", file_name(prefix), machine.name).into());
+            dirs.include.push(format!("/usr/include/{}-{}", file_name(prefix), machine.name).into());
         }
         // A plain directory of libraries, or the build directory of the benchmarks.
-        if place.lib.is_empty() && names.iter().any(|name| name.contains(".so.")) {
-            place.lib.push(prefix.to_owned());
+        if dirs.lib.is_empty() && names.iter().any(|name| name.contains(".so.")) {
+            dirs.lib.push(prefix.to_owned());
         }
-        place.bin.extend(own("build").or_else(|| has("all_reduce_perf").then(|| prefix.to_owned())));
-        place
+        dirs.bin.extend(own("build").or_else(|| has("all_reduce_perf").then(|| prefix.to_owned())));
+        dirs
     }
 }
 
 /// The distributions' packages that keep their files apart, so that several can be installed at once.
-fn packaged(survey: &Survey) -> Vec<Place> {
-    let system = &survey.loader.system;
+fn packaged(scanner: &Scanner) -> Vec<Prefix> {
+    let system = &scanner.loader.system;
     let lib = Path::new("/usr").join(&system.lib);
-    let place = |component, include: PathBuf, lib: Vec<PathBuf>| {
-        let (prefix, bin) = ("/usr".into(), vec!["/usr/bin".into()]);
-        Place { prefix, bin, include: vec![include], lib, shared: true, in_store: false, only: Some(component) }
+    let only_for = |component, include: PathBuf, lib: Vec<PathBuf>| {
+        let (path, bin) = ("/usr".into(), vec!["/usr/bin".into()]);
+        Prefix { path, bin, include: vec![include], lib, shared: true, in_store: false, only: Some(component) }
     };
-    let mut places = Vec::new();
+    let mut found = Vec::new();
     if system.lib.contains('/') {
-        places.push(place(Component::OPENMPI, lib.join("openmpi/include"), vec![lib.join("openmpi/lib"), lib.clone()]));
-        places.push(place(
+        found.push(only_for(
+            Component::OPENMPI,
+            lib.join("openmpi/include"),
+            vec![lib.join("openmpi/lib"), lib.clone()],
+        ));
+        found.push(only_for(
             Component::MPICH,
             format!("/usr/include/{}/mpich", system.machine.triple).into(),
             vec![lib.clone()],
         ));
     }
-    for cuda in survey.root.list(lib.join("nvshmem")) {
+    for cuda in scanner.root.list(lib.join("nvshmem")) {
         let include = format!("/usr/include/nvshmem_{cuda}").into();
-        places.push(place(Component::NVSHMEM, include, vec![lib.join("nvshmem").join(cuda)]));
+        found.push(only_for(Component::NVSHMEM, include, vec![lib.join("nvshmem").join(cuda)]));
     }
-    places
+    found
 }
 
 /// The prefixes in a tree such as `/opt/apps/cuda/12.4`, nearest the top first.
 fn walk(root: &Root, tree: &Path, depth: usize) -> Vec<PathBuf> {
-    let is_promising = |path: &Path| WORDS.iter().any(|word| path.to_string_lossy().to_lowercase().contains(word));
+    let detectable = Component::all().filter(|component| component.definition().is_detectable());
+    let words: Vec<&str> = detectable.map(Component::role).chain(EXTRA_WORDS).collect();
+    let is_promising = |path: &Path| {
+        let path = path.to_string_lossy().to_lowercase();
+        words.iter().any(|word| path.contains(word))
+    };
     let (mut pending, mut found) = (VecDeque::from([(tree.to_owned(), 0)]), Vec::new());
     for _ in 0..LISTING_LIMIT {
         let Some((dir, level)) = pending.pop_front() else { break };
@@ -178,7 +172,7 @@ fn walk(root: &Root, tree: &Path, depth: usize) -> Vec<PathBuf> {
         }
         let below = names.iter().filter(|name| level < depth && !name.starts_with('.')).map(|name| dir.join(name));
         for child in below.filter(|child| child != Path::new(HPC_SDK)) {
-            // Only /opt holds whole trees under names that tell nothing.
+            // Only /opt is searched below directories with unrelated names, such as /opt/apps.
             if is_promising(&child) {
                 pending.push_front((child, level + 1));
             } else if tree == Path::new("/opt") && level + 1 < depth {
