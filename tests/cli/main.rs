@@ -6,6 +6,7 @@ mod activate;
 mod ansible;
 mod builds;
 mod check;
+mod components;
 mod doctor;
 mod download;
 mod explain;
