@@ -47,6 +47,7 @@ UPSTREAMS = {
         git=(GITHUB + "NVIDIA/nccl",),
         every_release=True,
     ),
+    "cudnn": Upstream(3, pip=("nvidia-cudnn-cu11", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"), conda=("cudnn",)),
     "nvshmem": Upstream(
         3,
         pip=("nvidia-nvshmem-cu12", "nvidia-nvshmem-cu13"),

@@ -1,4 +1,4 @@
-//! The smallest change of one version that fixes a broken rule.
+//! Finds the smallest change of one version that fixes a broken rule.
 
 use super::judge::Violation;
 use super::{Matrix, Rule, Strength};
@@ -7,13 +7,13 @@ use crate::stack::{GpuKind, Key, Stack, Version};
 pub struct Adjustment<'a> {
     pub key: Key,
     pub version: Version,
-    /// The caution that the change brings, where no version is free of one.
-    pub brings: Option<&'a Rule>,
+    /// The caution that this change would break, if every possible version breaks one.
+    pub new_caution: Option<&'a Rule>,
 }
 
 impl Matrix {
     /// One change for each version that the rule compares, where one fixes it and breaks no required rule.
-    /// Those that bring no caution come first, and among them those that leave the driver and OFED alone.
+    /// Changes that break no caution come first, and among them the changes that leave the driver and OFED alone.
     pub(super) fn adjustments(&self, rule: &Rule, stack: &Stack, gpus: &[GpuKind]) -> Vec<Adjustment<'_>> {
         let before = self.violations(stack, gpus);
         let attempt = |key, version: Version| {
@@ -23,16 +23,16 @@ impl Matrix {
             let worst = after.iter().map(|violation| violation.rule).find(|other| is_new(other, rule, &before));
             let is_fixed = after.iter().all(|violation| violation.rule.name != rule.name);
             let is_better = worst.is_none_or(|other| other.strength < rule.strength);
-            (is_fixed && is_better).then_some(Adjustment { key, version, brings: worst })
+            (is_fixed && is_better).then_some(Adjustment { key, version, new_caution: worst })
         };
         let best = |key| {
             let mut found =
                 self.by_distance(rule, key, stack.version(key)?).filter_map(|version| attempt(key, version));
             let nearest = found.next()?;
-            if nearest.brings.is_none() {
+            if nearest.new_caution.is_none() {
                 return Some(nearest);
             }
-            Some(found.find(|adjustment| adjustment.brings.is_none()).unwrap_or(nearest))
+            Some(found.find(|adjustment| adjustment.new_caution.is_none()).unwrap_or(nearest))
         };
         let can_be_chosen = |key: &Key| key.component().is_some() || matches!(key, Key::Gcc | Key::Clang | Key::Gdrdrv);
         let mut adjustments: Vec<Adjustment> =
@@ -40,12 +40,12 @@ impl Matrix {
         let is_of_system = |key| matches!(key, Key::DRIVER | Key::OFED | Key::DOCA_OFED);
         let is_needed = |key| rule.need.keys().any(|needed| needed == key);
         adjustments.sort_by_key(|adjustment| {
-            (adjustment.brings.is_some(), is_of_system(adjustment.key), !is_needed(adjustment.key))
+            (adjustment.new_caution.is_some(), is_of_system(adjustment.key), !is_needed(adjustment.key))
         });
         adjustments
     }
 
-    /// The other values of `key`, nearest first, and the newer of two that are as near.
+    /// The other values of `key`, nearest first. Of two at the same distance, the newer comes first.
     fn by_distance(&self, rule: &Rule, key: Key, now: &Version) -> impl Iterator<Item = Version> {
         let mut values = self.known(key);
         if key == Key::DRIVER {
@@ -64,11 +64,11 @@ impl Matrix {
     }
 }
 
-/// Whether a change brought this trouble. One that was there keeps its finding id, though another rule may now raise it.
+/// Whether the change caused this violation. It did not if the same finding was raised before, even by another rule.
 fn is_new(rule: &Rule, being_fixed: &Rule, before: &[Violation]) -> bool {
     let is_same = |earlier: &Rule| {
-        let same_trouble = earlier.finding == rule.finding && earlier.strength >= rule.strength;
-        earlier.name == rule.name || (same_trouble && rule.finding != being_fixed.finding)
+        let same_finding = earlier.finding == rule.finding && earlier.strength >= rule.strength;
+        earlier.name == rule.name || (same_finding && rule.finding != being_fixed.finding)
     };
     rule.strength > Strength::Suggested && !before.iter().any(|violation| is_same(violation.rule))
 }

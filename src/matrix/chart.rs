@@ -1,4 +1,4 @@
-//! The matrix laid out for choosing from: what goes with each release, worked out by the rules themselves.
+//! The data behind `gpuenv matrix`: for each release, the versions that work with it, computed from the rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,8 +9,8 @@ use super::{GpuModel, Matrix, Release, Rule, Strength, Verdict};
 use crate::stack::document::Format;
 use crate::stack::{Component, Key, Stack, Version};
 
-/// What a release stands on, and so what is charted for it.
-const FOOTING: [Key; 5] = [Key::DRIVER, Key::CUDA, Key::Gcc, Key::Clang, Key::Gpu];
+/// The keys that a release depends on. Each gets a column.
+const COLUMNS: [Key; 5] = [Key::DRIVER, Key::CUDA, Key::Gcc, Key::Clang, Key::Gpu];
 
 /// What `gpuenv matrix` prints.
 #[derive(Serialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub struct Row {
     pub problems: Vec<String>,
 }
 
-/// Neighbouring versions, both ends included. A missing end is open.
+/// A range of versions, both ends included. A missing end is open.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Span {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +64,7 @@ impl Matrix {
         let own = Key::from(component);
         let binding = || self.rules.iter().filter(|rule| rule.strength > Strength::Suggested);
 
-        let columns: Vec<(Key, Vec<&Rule>, Vec<Version>)> = FOOTING
+        let columns: Vec<(Key, Vec<&Rule>, Vec<Version>)> = COLUMNS
             .into_iter()
             .filter(|key| key.component().is_none_or(|other| other < component))
             .map(|key| {
@@ -121,7 +121,7 @@ impl Matrix {
     }
 }
 
-/// The runs of `scale` that, as the value of `key`, break none of these rules.
+/// The ranges of `scale` that, as the value of `key`, break none of these rules.
 fn spans(rules: &[&Rule], stack: &Stack, key: Key, scale: &[Version]) -> Vec<Span> {
     let mut stack = stack.clone();
     let mut passes = |value: &Version| {
@@ -141,7 +141,7 @@ fn spans(rules: &[&Rule], stack: &Stack, key: Key, scale: &[Version]) -> Vec<Spa
         .collect()
 }
 
-/// The end of a span by its series, unless the version just outside is of that series too.
+/// Shortens the end of a span to its series, unless the next version outside the span is in that series too.
 fn shortest(inside: &Version, outside: &Version) -> Version {
     let series = inside.truncated(2);
     if outside.starts_with(&series) { inside.clone() } else { series }

@@ -1,4 +1,4 @@
-//! Judges a stack that was typed.
+//! Judges the stack that was given to `gpuenv check`.
 
 use serde_json::json;
 
@@ -9,10 +9,10 @@ use super::{Matrix, Rule, Strength};
 use crate::stack::{Finding, GpuKind, Key, Report, Stack, Status};
 
 impl Matrix {
-    /// Like [`Matrix::judge`], with the changes that adjustment each rule, and without rules about nothing that was typed.
+    /// Like [`Matrix::judge`], but it suggests version changes, and leaves out rules about keys that were not given.
     pub fn check(&self, stack: &Stack, gpus: &[GpuKind]) -> Report {
-        let with_mends = |violation: &Violation| self.with_mends(violation, stack, gpus);
-        let mut findings: Vec<Finding> = self.violations(stack, gpus).iter().map(with_mends).collect();
+        let with_adjustments = |violation: &Violation| self.with_adjustments(violation, stack, gpus);
+        let mut findings: Vec<Finding> = self.violations(stack, gpus).iter().map(with_adjustments).collect();
         let not_known = self.all_not_known(stack, gpus);
         let all_known = not_known.is_empty();
         findings.extend(not_known);
@@ -22,7 +22,7 @@ impl Matrix {
         }
         let mut report = Report::new("check", findings);
         if !all_known && report.status == Status::Ok {
-            // The rules that held are not those that this version would have.
+            // The matrix may lack rules for the unknown version, so passing the others proves nothing.
             report.status = Status::Skip;
         }
         report.stack = stack.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
@@ -37,7 +37,7 @@ impl Matrix {
         report
     }
 
-    /// The changes of one version that adjustment the rule behind a finding of [`Matrix::judge`].
+    /// The version changes that would satisfy the rule behind a finding of [`Matrix::judge`].
     pub fn advice_for(&self, finding: &Finding, stack: &Stack, gpus: &[GpuKind]) -> Vec<String> {
         self.rule_of(finding)
             .iter()
@@ -55,7 +55,7 @@ impl Matrix {
         gpus.iter().filter_map(|gpu| self.not_known(Key::Gpu, gpu.capability.as_ref()?))
     }
 
-    fn with_mends(&self, violation: &Violation, stack: &Stack, gpus: &[GpuKind]) -> Finding {
+    fn with_adjustments(&self, violation: &Violation, stack: &Stack, gpus: &[GpuKind]) -> Finding {
         let mut finding = violation.finding();
         if violation.rule.strength > Strength::Suggested {
             let adjustments = self.adjustments(violation.rule, stack, gpus);

@@ -1,4 +1,4 @@
-//! From a PCI id, a product name or `sm_90` to the kind of GPU.
+//! Identifies the kind of a GPU from its PCI id, its product name, or an architecture such as `sm_90`.
 
 use std::str::FromStr;
 
@@ -22,7 +22,7 @@ pub struct GpuModel {
     pub cite: String,
 }
 
-/// A use of NVLink that changes what a sound node looks like.
+/// A use of NVLink that changes what a healthy node looks like.
 #[derive(
     Clone,
     Copy,
@@ -42,7 +42,7 @@ pub struct GpuModel {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Nvlink {
-    /// It reaches its CPU that way, and shows a PCIe link of one lane that carries no data.
+    /// The GPU reaches its CPU over NVLink, and shows a PCIe link of one lane that carries no data.
     ToCpu,
     /// Its board's switches are managed through an adapter, and show no PCI function.
     Bridged,
@@ -64,7 +64,7 @@ impl GpuModel {
 }
 
 impl Matrix {
-    /// The distinct kinds that a host's stack must serve. One that the matrix does not know has no capability.
+    /// The distinct kinds that a host's stack must serve. A GPU that the matrix does not know has no capability.
     pub fn gpu_kinds(&self, ids: &[GpuId]) -> Vec<GpuKind> {
         let served = ids.iter().filter(|id| !self.is_display_card(id, ids));
         let mut kinds: Vec<GpuKind> = served.map(|id| self.gpu_kind(id)).collect();
@@ -73,7 +73,7 @@ impl Matrix {
         kinds
     }
 
-    /// A desktop card outside the driver, and older than every GPU in it, is there for the screen.
+    /// Whether this desktop card only drives a screen: the driver does not run it, and it is older than the GPUs in use.
     pub fn is_display_card(&self, id: &GpuId, among: &[GpuId]) -> bool {
         if id.in_driver {
             return false;
@@ -98,7 +98,7 @@ impl Matrix {
         self.gpu_model(id)?.nvlink
     }
 
-    /// Several of them sit on a board whose switches are managed through an adapter.
+    /// Whether several of these GPUs are on a board whose switches are managed through an adapter.
     pub fn are_bridged(&self, gpus: impl Iterator<Item = GpuId>) -> bool {
         gpus.filter(|gpu| self.nvlink_of(gpu) == Some(Nvlink::Bridged)).count() > 1
     }
@@ -155,7 +155,7 @@ impl Matrix {
     }
 }
 
-/// The words of a name, with a series apart from its number so that `rtx4090` is `RTX 4090`.
+/// The words of a name, with letters split from numbers so that `rtx4090` is `RTX 4090`.
 fn name_parts(name: &str) -> Vec<String> {
     let spaced = name.to_ascii_lowercase().replace("rtx", " rtx ").replace("gtx", " gtx ");
     spaced.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()

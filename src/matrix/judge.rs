@@ -1,11 +1,11 @@
-//! Turns a stack into findings.
+//! Applies the rules to a stack, and turns the results into findings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Matrix, Rule, Strength, Verdict};
 use crate::stack::{Finding, GpuKind, Key, Stack, Status};
 
-/// The detail of a `skip` that names the key which is not known.
+/// In the `details` of a skipped rule, this field names the key that was not known.
 pub const NEEDS: &str = "needs";
 
 /// A broken rule, and the stack (with one kind of GPU) that breaks it.
@@ -33,6 +33,10 @@ impl Matrix {
     /// id that could not be checked and one `ok` for each that holds.
     pub fn judge(&self, stack: &Stack, gpus: &[GpuKind]) -> Vec<Finding> {
         let mut findings: Vec<Finding> = self.violations(stack, gpus).iter().map(Violation::finding).collect();
+        findings
+            .iter()
+            .filter_map(|finding| finding.rule.as_ref())
+            .for_each(|rule| tracing::debug!("the rule {rule} is broken"));
         findings.extend(self.beyond(stack));
         findings.extend(self.gpus_not_known(gpus));
         findings.extend(self.unbroken(stack, gpus, |_, _| true));

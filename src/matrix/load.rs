@@ -1,4 +1,4 @@
-//! Reads the matrix files in order, each over those before it.
+//! Loads the built-in matrix files and then the overlays. A later entry replaces an earlier one of the same name.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use crate::stack::{Component, Definition, Requirement, Result, Version};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix");
 
-/// One file of releases, rules and GPUs.
+/// One file of components, releases, rules and GPUs.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MatrixFile {
@@ -63,17 +63,17 @@ impl Matrix {
             components::validate(document)?;
         }
         refuse_repeats(document, &file.rule)?;
-        let listed = sound(document, file.releases, |list| missing_cite(&list.cite))?.flat_map(Releases::each);
-        for release in listed.chain(sound(document, file.release, |release| missing_cite(&release.cite))?) {
+        let listed = validated(document, file.releases, |list| missing_cite(&list.cite))?.flat_map(Releases::each);
+        for release in listed.chain(validated(document, file.release, |release| missing_cite(&release.cite))?) {
             let releases = self.releases.entry(release.component).or_default();
             releases.insert(release.version.clone(), release);
         }
-        for rule in sound(document, file.rule, rule_flaw)? {
-            let rule = Rule { name: folded(&rule.name), ..rule };
+        for rule in validated(document, file.rule, rule_problem)? {
+            let rule = Rule { name: normalised(&rule.name), ..rule };
             self.rules.retain(|earlier| earlier.name != rule.name);
             self.rules.push(rule);
         }
-        for gpu in sound(document, file.gpu, gpu_flaw)? {
+        for gpu in validated(document, file.gpu, gpu_problem)? {
             let names = gpu.names.iter().map(|name| name.trim().to_owned()).collect();
             let gpu = GpuModel { names, pci: gpu.pci.iter().map(|id| pci_id(id)).collect(), ..gpu };
             self.gpus.retain(|earlier| !earlier.name().eq_ignore_ascii_case(gpu.name()));
@@ -96,22 +96,22 @@ impl Releases {
     }
 }
 
-/// The entries, or the first flaw among them with its line.
-fn sound<T>(
+/// Returns the entries, or an error with the line of the first invalid one.
+fn validated<T>(
     document: &Document,
     entries: Vec<Spanned<T>>,
-    flaw: fn(&T) -> Option<String>,
+    problem: fn(&T) -> Option<String>,
 ) -> Result<impl Iterator<Item = T>> {
-    match entries.iter().find_map(|entry| Some((entry.span(), flaw(entry.get_ref())?))) {
+    match entries.iter().find_map(|entry| Some((entry.span(), problem(entry.get_ref())?))) {
         Some((span, cause)) => Err(document.error_at(Some(span), &cause)),
         None => Ok(entries.into_iter().map(Spanned::into_inner)),
     }
 }
 
-/// Within one file a second rule of a name is a slip, which would switch the first off unseen.
+/// Two rules with one name in a single file are a mistake: the second would silently replace the first.
 fn refuse_repeats(document: &Document, rules: &[Spanned<Rule>]) -> Result<()> {
     let mut names = BTreeSet::new();
-    rules.iter().find(|rule| !names.insert(folded(&rule.get_ref().name))).map_or(Ok(()), |rule| {
+    rules.iter().find(|rule| !names.insert(normalised(&rule.get_ref().name))).map_or(Ok(()), |rule| {
         Err(document.error_at(Some(rule.span()), &format!("this file has two rules named `{}`", rule.get_ref().name)))
     })
 }
@@ -120,7 +120,7 @@ fn missing_cite(cite: &str) -> Option<String> {
     cite.trim().is_empty().then(|| "`cite` is empty; say where this entry's facts come from".to_owned())
 }
 
-fn rule_flaw(rule: &Rule) -> Option<String> {
+fn rule_problem(rule: &Rule) -> Option<String> {
     let texts = [("name", rule.name.as_str()), ("finding", rule.finding.as_str()), ("summary", &rule.summary)];
     if let Some((key, _)) = texts.iter().find(|(_, text)| text.trim().is_empty()) {
         return Some(format!("this rule's `{key}` is empty"));
@@ -135,7 +135,7 @@ fn rule_flaw(rule: &Rule) -> Option<String> {
     missing_cite(&rule.cite)
 }
 
-fn gpu_flaw(gpu: &GpuModel) -> Option<String> {
+fn gpu_problem(gpu: &GpuModel) -> Option<String> {
     let is_id = |id: &str| id.len() == 4 && id.chars().all(|digit| digit.is_ascii_hexdigit());
     if gpu.name().trim().is_empty() {
         return Some("`names` is empty; give the product's name, as in names = [\"H100\"]".to_owned());
@@ -147,11 +147,11 @@ fn gpu_flaw(gpu: &GpuModel) -> Option<String> {
     bad_id.map(|id| format!("`{id}` is not a PCI device id such as 2330")).or_else(|| missing_cite(&gpu.cite))
 }
 
-/// As lspci writes it, also from the `0x2330` of sysfs.
+/// Writes a PCI id as lspci does. It also accepts the `0x2330` of sysfs.
 fn pci_id(text: &str) -> String {
-    folded(text).trim_start_matches("0x").to_owned()
+    normalised(text).trim_start_matches("0x").to_owned()
 }
 
-fn folded(text: &str) -> String {
+fn normalised(text: &str) -> String {
     text.trim().to_ascii_lowercase()
 }

@@ -1,4 +1,6 @@
-//! The compatibility matrix: releases, rules and GPUs from `matrix/` and its overlays, and the judge of a stack.
+//! The compatibility matrix: the releases, rules and GPUs in `matrix/` and its overlays.
+//!
+//! `doctor`, `check` and `plan` all judge a stack by these rules, so they can't disagree.
 
 mod adjustment;
 #[cfg(test)]

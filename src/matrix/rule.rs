@@ -74,7 +74,7 @@ pub enum Verdict {
     /// The rule is about something else.
     Silent,
     Kept,
-    /// It turns on this key of the machine, which is not known.
+    /// The result depends on this key of the machine, which is not known.
     Unknown(Key),
     Broken,
 }
@@ -84,7 +84,7 @@ impl Rule {
         self.when.keys().chain(self.need.keys()).chain(self.unless.keys())
     }
 
-    /// The keys that it sets against each other: those of `when` and `need`.
+    /// The keys that the rule compares: those of `when` and `need`.
     pub fn compared(&self) -> BTreeSet<Key> {
         self.when.keys().chain(self.need.keys()).collect()
     }
@@ -114,7 +114,7 @@ impl Rule {
         }
         match (applies, excused) {
             (Truth::Unknown(key), _) => Verdict::Unknown(key),
-            // A release with a known bug is named until the machine is known to be spared.
+            // A caution about a known bug is shown unless the machine is known to be unaffected.
             (_, Truth::Unknown(key)) if !self.need.is_empty() || self.strength == Strength::Required => {
                 Verdict::Unknown(key)
             }

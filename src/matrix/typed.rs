@@ -1,4 +1,4 @@
-//! From what was typed to the version that is judged, and which versions the matrix does not know.
+//! Resolves a typed version or range to one release, and reports versions that the matrix does not list.
 
 use super::Matrix;
 use crate::stack::{Component, Error, ErrorCode, Finding, FindingId, Key, Requirement, Result, Stack, Status, Version};
@@ -7,7 +7,7 @@ use crate::stack::{Component, Error, ErrorCode, Finding, FindingId, Key, Require
 pub const RELEASE: FindingId = FindingId::StackRelease;
 
 impl Matrix {
-    /// The newest release that `wanted` takes. A version beyond the matrix stands for itself, and so does that of
+    /// The newest release that matches `wanted`. A version that is newer than the matrix is used as typed. So is that of
     /// a driver or OFED, whose updates are not all listed.
     pub fn newest_taken(&self, component: Component, wanted: &Requirement) -> Result<Version> {
         let versions = || self.releases(component).rev().map(|release| &release.version);
@@ -44,7 +44,7 @@ impl Matrix {
         Ok((Component::OFED, wanted))
     }
 
-    /// A `skip` for each version that is newer than the matrix, where rules speak of its component.
+    /// A `skip` for each version that is newer than the matrix, if any rule names its component.
     pub fn beyond(&self, stack: &Stack) -> Vec<Finding> {
         let has_rules = |key: Key| self.rules.iter().any(|rule| rule.keys().any(|one| one == key));
         let is_beyond = |key: Key, version| key.component().is_some_and(|one| self.is_beyond(one, version));

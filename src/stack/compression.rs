@@ -25,7 +25,7 @@ pub fn is_compressed(head: &[u8]) -> bool {
     compression_of(head).is_some()
 }
 
-/// The content of `stream`. One that is not compressed is passed on as it is.
+/// Decompresses `stream`, or passes it through if it is not compressed.
 pub fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut head = Vec::new();
     stream.by_ref().take(6).read_to_end(&mut head)?;

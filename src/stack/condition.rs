@@ -1,4 +1,5 @@
-//! What rules and recipes ask of a stack: keys that must all hold, each with its alternatives.
+//! A condition in a rule or a recipe, such as `{ cuda = ">=12", arch = ["x86_64", "aarch64"] }`. Every key must hold,
+//! and a key holds if any of its alternatives does.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ enum Alternative {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Written", into = "Written")]
+#[serde(try_from = "RawCondition", into = "RawCondition")]
 pub struct Condition(Vec<(Key, Vec<Alternative>)>);
 
 impl Condition {
@@ -28,7 +29,7 @@ impl Condition {
         self.0.iter().map(|(key, _)| *key)
     }
 
-    /// Whether this value is one that the condition takes for `key`; true if it says nothing of the key.
+    /// Whether the condition accepts this value for `key`. True if it does not name the key.
     pub fn allows(&self, key: Key, value: &Value) -> bool {
         self.alternatives(key).is_none_or(|alternatives| accepts(alternatives, value))
     }
@@ -51,7 +52,7 @@ impl Condition {
         })
     }
 
-    /// What it asks of one key, such as `12.2 or 12.3`.
+    /// The values that it accepts for one key, such as `12.2 or 12.3`.
     pub fn describe(&self, key: Key) -> String {
         let words: Vec<String> = self.alternatives(key).into_iter().flatten().map(Alternative::spelling).collect();
         words.join(" or ")
@@ -70,7 +71,7 @@ fn accepts(alternatives: &[Alternative], value: &Value) -> bool {
     })
 }
 
-/// As the command line reads them, so that a rule which loads can also apply.
+/// Parses versions as the command line does, so that a rule that loads can also match.
 fn versions(key: Key, text: &str) -> Result<Requirement, String> {
     let wanted = key.releases_of().map_or_else(|| text.parse(), |component| Requirement::typed(component, text))?;
     if key == Key::Gpu && wanted.bounds().any(|bound| bound.major() >= 20 && bound.fields().len() == 1) {
@@ -104,7 +105,7 @@ impl fmt::Display for Condition {
     }
 }
 
-type Written = BTreeMap<Key, OneOrMore>;
+type RawCondition = BTreeMap<Key, OneOrMore>;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a quoted value or a list of them")]
@@ -113,10 +114,10 @@ enum OneOrMore {
     More(Vec<String>),
 }
 
-impl TryFrom<Written> for Condition {
+impl TryFrom<RawCondition> for Condition {
     type Error = String;
 
-    fn try_from(written: Written) -> Result<Self, String> {
+    fn try_from(written: RawCondition) -> Result<Self, String> {
         let read = |(key, values)| {
             let values = match values {
                 OneOrMore::One(value) => vec![value],
@@ -129,7 +130,7 @@ impl TryFrom<Written> for Condition {
     }
 }
 
-impl From<Condition> for Written {
+impl From<Condition> for RawCondition {
     fn from(condition: Condition) -> Self {
         let spell =
             |alternatives: &[Alternative]| OneOrMore::More(alternatives.iter().map(Alternative::spelling).collect());
@@ -143,6 +144,6 @@ impl JsonSchema for Condition {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        Written::json_schema(generator)
+        RawCondition::json_schema(generator)
     }
 }

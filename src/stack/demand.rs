@@ -1,4 +1,4 @@
-//! What `--require` asks of a node.
+//! One value of `--require`: something that the node must have.
 
 use std::fmt;
 use std::str::FromStr;

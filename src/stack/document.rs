@@ -1,4 +1,4 @@
-//! Reads the TOML and JSON files that people write and keep, and says where one is wrong.
+//! Reads the TOML and JSON files that people write and that gpuenv stores, and reports mistakes with file and line.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -109,7 +109,7 @@ impl Document {
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T> {
         let mut table = DeTable::parse(self.body()).map_err(|cause| {
             self.error_at(cause.span(), cause.message())
-                .hint("mend that line; versions and other text go in quotes, as in cuda = \"12.2.2\"")
+                .hint("fix that line; versions and other text go in quotes, as in cuda = \"12.2.2\"")
         })?;
         self.normalise(table.get_mut())?;
         let format =
@@ -132,10 +132,10 @@ impl Document {
         let before = span.and_then(|span| self.body().get(..span.start));
         let line = before.map(|text| format!(":{}", text.matches('\n').count() + 1)).unwrap_or_default();
         Error::new(ErrorCode::BadFile, format!("{}{line}: {cause}", self.name))
-            .hint("mend that line and run the command again")
+            .hint("fix that line and run the command again")
     }
 
-    /// An error about the first place where `text` stands.
+    /// An error about the first place where `text` appears.
     pub fn error_about(&self, text: &str, cause: &str) -> Error {
         self.error_at(self.body().find(text).map(|at| at..at), cause)
     }
@@ -194,7 +194,7 @@ fn unreadable(cause: std::io::Error) -> Error {
     Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
 }
 
-/// By name. A directory that is absent has none, and one that cannot be read is an error.
+/// Sorted by name. A missing directory has no files, and an unreadable one is an error.
 fn toml_files(dir: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in lookup::unless_absent(fs_err::read_dir(dir))?.into_iter().flatten() {

@@ -1,4 +1,4 @@
-//! The one error type: a stable code for scripts, the cause, and the next step. A URL in its texts loses its secrets.
+//! The one error type: a stable code for scripts, the cause, and the next step. Secrets in URLs are hidden.
 
 use std::io;
 
@@ -24,7 +24,7 @@ impl Error {
         Self { code, message: hide_secrets(&message.into()), hint: None }
     }
 
-    /// Whether a file could not be read or written, as opposed to one that is absent or has a bad content.
+    /// Whether a file could not be read or written, as opposed to one that is absent or has bad content.
     pub fn is_unreadable(&self) -> bool {
         matches!(self.code, ErrorCode::Io | ErrorCode::UnreadableFile)
     }
@@ -49,7 +49,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// From writing JSON. What is read goes through a `Document`, which names the file.
+/// For errors in writing JSON. Reading goes through a `Document`, which names the file.
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::new(ErrorCode::Json, error.to_string())

@@ -40,7 +40,7 @@ impl FromStr for GpuClass {
     }
 }
 
-/// What a host tells of a GPU; the matrix turns it into a [`GpuKind`].
+/// How a host identifies a GPU. The matrix turns it into a [`GpuKind`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GpuId {
     /// The PCI device id: four hexadecimal digits, in lower case.
@@ -50,7 +50,7 @@ pub struct GpuId {
     pub in_driver: bool,
 }
 
-/// What rules ask of a GPU.
+/// The properties of a GPU that rules can test.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct GpuKind {
     pub name: String,
@@ -84,13 +84,13 @@ impl GpuKind {
         flags.join(" ")
     }
 
-    /// `sm_80 and sm_90`.
+    /// Formats a list such as `sm_80 and sm_90`.
     pub fn spell_all(sms: impl IntoIterator<Item = u32>) -> String {
         let names: Vec<String> = BTreeSet::from_iter(sms).iter().map(|sm| format!("sm_{sm}")).collect();
         names.join(" and ")
     }
 
-    /// `stack` once for each kind of GPU, or as it is where there is none.
+    /// One copy of `stack` for each kind of GPU, or `stack` itself if there is no GPU.
     pub fn each_in(kinds: &[Self], stack: &Stack) -> Vec<Stack> {
         let with = |kind: &Self| {
             let mut stack = stack.clone();

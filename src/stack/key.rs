@@ -1,4 +1,4 @@
-//! A stack: one value for each key that rules can speak of.
+//! The keys that rules can name, and the [`Stack`], which holds one value for each.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -108,7 +108,7 @@ impl Key {
         if let Self::Component(component) = self { Some(component) } else { None }
     }
 
-    /// The component whose releases are its values.
+    /// The component whose versions this key takes: CUDA for `nccl-cuda`.
     pub fn releases_of(self) -> Option<Component> {
         match self {
             Self::CudaCompat | Self::BuiltFor(_) => Some(Component::CUDA),
@@ -192,7 +192,7 @@ impl JsonSchema for Key {
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum CudaHeader {
     Stock,
-    /// For sinpi and cospi, and not for rsqrt.
+    /// Patched for sinpi and cospi, but not for rsqrt.
     HalfPatched,
     Patched,
 }
@@ -234,7 +234,7 @@ impl Stack {
         }
     }
 
-    /// `None` takes the key out. An MPI also sets the key `mpi`.
+    /// `None` removes the key. Setting an MPI also sets the key `mpi`.
     pub fn set(&mut self, key: impl Into<Key>, version: impl Into<Option<Version>>) {
         let (key, version) = (key.into(), version.into());
         if key.component().is_some_and(Component::is_mpi) {
@@ -244,7 +244,7 @@ impl Stack {
                 None => {}
             }
         }
-        // A module is built from one release, so its 2.5 is the first of that series and not the newest.
+        // The module is built from one exact release, so 2.5 means 2.5.0 here and not the newest 2.5.x.
         let version = version.map(|version| if key == Key::Gdrdrv { version.padded(3) } else { version });
         self.put(key, version.map(Value::Version));
     }
@@ -261,7 +261,7 @@ impl Stack {
         self.0[key.slot()] = value;
     }
 
-    /// `None` takes the key out, so that no rule about the header applies.
+    /// `None` removes the key, so that no rule about the header applies.
     pub fn set_cuda_header(&mut self, header: Option<CudaHeader>) {
         self.set_word(Key::CudaHeader, header.map_or("", Into::into));
     }

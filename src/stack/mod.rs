@@ -1,4 +1,4 @@
-//! The vocabulary that every other module speaks: components, versions, conditions, findings and errors.
+//! The basic types that every other module uses: components, versions, conditions, findings and errors.
 
 mod component;
 mod compression;

@@ -18,7 +18,7 @@ pub struct Report {
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// When the node was looked at, in UTC. `doctor` and `verify` give it.
+    /// When the node was inspected, in UTC. `doctor` and `verify` give it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
     /// The version of each component's copy that would load.
@@ -45,7 +45,7 @@ impl Report {
         }
     }
 
-    /// The most pressing status. Notes leave a report `ok`, and skips alone make it `skip`. `host.found` only
+    /// The most severe status. `info` findings leave a report `ok`, and skips alone make it `skip`. `host.found` only
     /// lists what the host has, so it does not count.
     pub fn status_of(findings: &[Finding]) -> Status {
         match findings.iter().filter(|finding| finding.id != FindingId::HostFound).map(|finding| finding.status).max() {

@@ -42,7 +42,7 @@ impl Requirement {
         Self { terms: vec![(Comparison::Series, version)], latest: false }
     }
 
-    /// Reads what people type for a component, with its own habits: `cu124`, `r535`, `2.9.0-2`.
+    /// Parses what people type, including a component's own spellings: `cu124`, `r535`, `2.9.0-2`.
     pub fn typed(component: Component, text: &str) -> Result<Self, String> {
         let text = text.trim().to_ascii_lowercase();
         let spelled_out = match component {
@@ -55,7 +55,7 @@ impl Requirement {
             return text.parse();
         }
         let mut requirement: Self = dashed(component, &text).unwrap_or(text).parse()?;
-        // What still follows a dash numbers the packaging, not the release.
+        // Anything after a dash is a packaging revision, and not part of the release.
         for (_, version) in &mut requirement.terms {
             *version = Version::leading(version.as_str()).unwrap_or_else(|| version.clone());
         }
@@ -76,12 +76,12 @@ impl Requirement {
         })
     }
 
-    /// For a version that names one release and no series: GDRCopy 2.5 is 2.5.0, and comes before 2.5.1.
+    /// Like [`Self::matches`], for an exact release: GDRCopy 2.5 is 2.5.0, and comes before 2.5.1.
     pub fn matches_release(&self, release: &Version) -> bool {
         self.matches(&release.padded(self.bounds().map(|bound| bound.fields().len()).max().unwrap_or(0)))
     }
 
-    /// If any version matches, then the lowest does, and that starts at zero, at a bound or just after one.
+    /// Whether any version can match. The lowest match is zero, a bound or a bound's successor, so only those are tried.
     fn can_hold(&self) -> bool {
         let length = self.bounds().map(|bound| bound.fields().len()).max().unwrap_or(1);
         let starts = self.bounds().flat_map(|bound| [bound.clone(), bound.successor()]);
@@ -101,7 +101,7 @@ impl Requirement {
         }
     }
 
-    /// A few of the sorted `known` versions around the one that it names, as a list for a message.
+    /// Lists a few of the sorted `known` versions that are near the requested one, for an error message.
     pub fn nearest_of(&self, known: &[&Version]) -> String {
         let at = self.bounds().next().map_or(known.len(), |bound| known.partition_point(|version| *version < bound));
         known.iter().skip(at.saturating_sub(3)).take(5).map(|version| version.as_str()).collect::<Vec<_>>().join(", ")

@@ -8,11 +8,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 use url::{Host, Url};
 
-/// Stands where a secret was.
+/// Replaces a secret.
 pub const HIDDEN: &str = "***";
 
-/// Keeps a long text that is full of `@` from taking long.
-const MOST_READINGS: usize = 64;
+/// How many `@` signs are tried as the end of the credentials, so that hostile text can't make parsing slow.
+const MAX_ATTEMPTS: usize = 64;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -22,7 +22,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub struct SafeUrl(String);
 
 /// The parts of a URL as a person wrote it, who may not have percent-encoded the password.
-struct Parts<'a> {
+struct UrlParts<'a> {
     /// With its `://`, or empty.
     scheme: &'a str,
     credentials: Option<&'a str>,
@@ -44,8 +44,8 @@ impl SafeUrl {
 
     /// As it was written, but with its credentials percent-encoded, so that another program reads them whole.
     pub fn expose_text(&self) -> String {
-        match Parts::of(&self.0) {
-            Some(Parts { scheme, credentials: Some(credentials), server, rest }) => {
+        match UrlParts::of(&self.0) {
+            Some(UrlParts { scheme, credentials: Some(credentials), server, rest }) => {
                 let encoded: Vec<String> = credentials.splitn(2, ':').map(encoded).collect();
                 format!("{scheme}{}@{server}{rest}", encoded.join(":"))
             }
@@ -59,13 +59,14 @@ impl SafeUrl {
 
     /// The last part of the path.
     pub fn file_name(&self) -> &str {
-        let rest = Parts::of(&self.0).map_or("", |parts| if parts.rest.is_empty() { parts.server } else { parts.rest });
+        let rest =
+            UrlParts::of(&self.0).map_or("", |parts| if parts.rest.is_empty() { parts.server } else { parts.rest });
         split_path(rest).0.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Whether it has a server and a path or a domain, which the first word of a password with a space has not.
+    /// Whether it has a server and a path or a domain. A URL that was cut at a space in its password does not.
     pub(super) fn looks_whole(&self) -> bool {
-        Parts::of(&self.0).is_some_and(|parts| parts.has_domain() || parts.rest.starts_with('/'))
+        UrlParts::of(&self.0).is_some_and(|parts| parts.has_domain() || parts.rest.starts_with('/'))
     }
 }
 
@@ -75,7 +76,7 @@ impl From<Url> for SafeUrl {
     }
 }
 
-impl<'a> Parts<'a> {
+impl<'a> UrlParts<'a> {
     /// A password may hold `#`, `/`, `?` or `@`, and a path or a query may hold `@`. So each `@` is tried as the end
     /// of the credentials, and the first that a domain follows is taken. `None` where no server can be found.
     fn of(text: &'a str) -> Option<Self> {
@@ -88,7 +89,7 @@ impl<'a> Parts<'a> {
             let parts = Self { scheme, credentials: at.map(|at| &body[..at]), server, rest };
             (is_local || is_server(server) && !has_at_in_fragment).then_some(parts)
         };
-        let ends = || [None].into_iter().chain(body.match_indices('@').map(|(at, _)| Some(at)).take(MOST_READINGS));
+        let ends = || [None].into_iter().chain(body.match_indices('@').map(|(at, _)| Some(at)).take(MAX_ATTEMPTS));
         let is_plain = |parts: &Self| parts.credentials.is_none() && !parts.server.contains(':');
         let is_likely = |parts: &Self| parts.has_domain() || is_plain(parts) && parts.rest.starts_with('/');
         ends().filter_map(reading).find(is_likely).or_else(|| ends().find_map(reading))
@@ -108,7 +109,7 @@ impl<'a> Parts<'a> {
 impl fmt::Display for SafeUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = split_scheme(&self.0).0;
-        match Parts::of(&self.0) {
+        match UrlParts::of(&self.0) {
             Some(parts) if !parts.is_ambiguous() => {
                 let credentials = parts.credentials.map(|_| format!("{HIDDEN}@")).unwrap_or_default();
                 write!(f, "{scheme}{credentials}{}{}", parts.server, shown(parts.rest, !parts.server.is_empty()))
@@ -180,7 +181,8 @@ pub(super) fn shown(rest: &str, is_on_server: bool) -> String {
     }
 }
 
-/// A user name or a password. One that no URL could hold as it is was not encoded, so its `%` is literal too.
+/// Percent-encodes a user name or a password. If it has characters that a URL can't hold, it was not encoded yet,
+/// so its `%` signs are literal too.
 fn encoded(text: &str) -> String {
     let decoded = percent_decode_str(text).decode_utf8().ok().filter(|_| !text.contains(['#', '/', '?']));
     utf8_percent_encode(decoded.as_deref().unwrap_or(text), RESERVED).to_string()

@@ -1,4 +1,4 @@
-//! Hides the secrets of the URLs that stand in free text: a message, a command, or what another program printed.
+//! Hides the secrets of the URLs in free text: a message, a command, or what another program printed.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 
 use super::safe_url::{HIDDEN, SafeUrl, is_of_scheme, shown};
 
-/// What a sentence or a quotation puts after a URL.
+/// Punctuation that may follow a URL without being part of it.
 const CLOSING: [char; 10] = ['\'', '"', '`', ')', ']', '>', ',', '.', ':', ';'];
 
 pub fn hide_secrets(mut text: &str) -> String {
@@ -15,7 +15,7 @@ pub fn hide_secrets(mut text: &str) -> String {
         let (before, from_url) = text.split_at(text[..at].trim_end_matches(is_of_scheme).len());
         let url = &from_url[..length_of_url(from_url, at - before.len() + "://".len())];
         hidden += before;
-        // A list of URLs may have no spaces, and a URL may stand in another's path.
+        // A list of URLs may have no spaces, and a URL may appear in the path of another.
         let next = url.match_indices("://").nth(1).filter(|(at, _)| !url[..*at].contains(['?', '#']));
         let first = next.map(|(at, _)| url[..at].trim_end_matches(is_of_scheme).trim_end_matches(CLOSING));
         let first = first.filter(|first| SafeUrl::new(*first).looks_whole()).unwrap_or(url);

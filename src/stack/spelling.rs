@@ -1,4 +1,4 @@
-//! How values are spelled in files and on the command line.
+//! Small helpers for parsing and writing names.
 
 use strum::VariantArray;
 
@@ -24,7 +24,7 @@ pub fn is_plain_name(text: &str, separator: char) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == separator)
 }
 
-/// `1 port`, `2 ports`.
+/// Formats `1 port` or `2 ports`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -57,7 +57,7 @@ impl Version {
         Self::from_fields(&fields)
     }
 
-    /// The first version that `>self` takes.
+    /// The lowest version that `>self` matches.
     pub fn successor(&self) -> Self {
         let mut fields = self.fields.to_vec();
         if let Some(last) = fields.last_mut() {
@@ -70,7 +70,7 @@ impl Version {
         self.fields.starts_with(&series.fields)
     }
 
-    /// Equal as far as both go: `12.4` and `12.4.1`.
+    /// Whether the fields that both have are equal, as for `12.4` and `12.4.1`.
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.starts_with(other) || other.starts_with(self)
     }

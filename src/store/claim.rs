@@ -22,10 +22,10 @@ use crate::stack::Result;
 const STEM: &str = "gpuenv-claim-";
 
 /// How long the claim of a process on another node counts, since nobody here can tell whether it still runs.
-const REMOTE_LIFE: Duration = Duration::from_secs(2 * 24 * 3600);
+const REMOTE_CLAIM_LIFETIME: Duration = Duration::from_secs(2 * 24 * 3600);
 
-/// Names the processes whose ids this one can ask about: those of the same boot and PID namespace.
-static NEIGHBOURS: LazyLock<Option<String>> = LazyLock::new(|| {
+/// Identifies this boot and PID namespace. Only processes with the same value can be looked up by their PID.
+static PID_NAMESPACE: LazyLock<Option<String>> = LazyLock::new(|| {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let namespace = std::fs::read_link("/proc/self/ns/pid").ok()?;
     Some(hex::encode(&Sha256::digest(format!("{boot}{}", namespace.display()))[..8]))
@@ -39,18 +39,18 @@ pub(super) struct Claim {
     pub link: PathBuf,
     pub target: PathBuf,
     /// False once its process has ended.
-    pub holds: bool,
+    pub is_live: bool,
 }
 
 impl Store {
-    /// Keeps `gc` from a path in the store, and from all that is below it or that it needs.
+    /// Stops `gc` from removing this path, anything below it, and anything that it depends on.
     pub(super) fn claim(&self, path: &Path) -> io::Result<()> {
         let mut own = self.claims.0.lock().unwrap_or_else(PoisonError::into_inner);
         if own.contains_key(path) {
             return Ok(());
         }
         let target = Path::new("..").join(path.strip_prefix(&self.dir).unwrap_or(path));
-        let stem = format!("{STEM}{}-{}-", NEIGHBOURS.as_deref().unwrap_or("unknown"), std::process::id());
+        let stem = format!("{STEM}{}-{}-", PID_NAMESPACE.as_deref().unwrap_or("unknown"), std::process::id());
         let make = |link: &Path| fs_err::os::unix::fs::symlink(&target, link);
         match self.make_area("tmp").and_then(|area| tempfile::Builder::new().prefix(&stem).make_in(area, make)) {
             Ok(link) => drop(own.insert(path.to_owned(), link.into_temp_path())),
@@ -70,12 +70,12 @@ impl Store {
             let Some(owner) = name.strip_prefix(STEM) else { continue };
             let Some(target) = link_target(&link)? else { continue };
             let mut parts = owner.split('-');
-            let is_neighbour = parts.next() == NEIGHBOURS.as_deref();
-            let holds = match parts.next().and_then(|pid| Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?)) {
-                Some(pid) if is_neighbour => test_kill_process(pid) != Err(Errno::SRCH),
-                _ => age(&link)?.is_some_and(|age| age < REMOTE_LIFE),
+            let is_local = parts.next() == PID_NAMESPACE.as_deref();
+            let is_live = match parts.next().and_then(|pid| Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?)) {
+                Some(pid) if is_local => test_kill_process(pid) != Err(Errno::SRCH),
+                _ => age(&link)?.is_some_and(|age| age < REMOTE_CLAIM_LIFETIME),
             };
-            claims.push(Claim { target: self.dir.join(target.strip_prefix("..").unwrap_or(&target)), link, holds });
+            claims.push(Claim { target: self.dir.join(target.strip_prefix("..").unwrap_or(&target)), link, is_live });
         }
         Ok(claims)
     }

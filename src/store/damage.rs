@@ -1,4 +1,4 @@
-//! Whether a package's files are still what they were when it was made.
+//! Detects damage: files of a package that are missing or have changed since it was installed.
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
@@ -25,13 +25,13 @@ pub enum Depth {
 }
 
 impl Receipt {
-    /// What is wrong with the package at `prefix`, in words that follow its name. A file that can't be read is an
+    /// What is wrong with the package at `prefix`, as a phrase to put after its name. A file that can't be read is an
     /// error, and not damage.
     pub fn damage(&self, prefix: &Path, depth: Depth) -> Result<Option<String>> {
         if !exists(prefix)? {
             return Ok(Some("is gone from the store".to_owned()));
         }
-        // With no record of its sizes, a package can still have a library that no release has.
+        // A package from gpuenv 0.1.0 has no recorded sizes, but a truncated library can still be recognised.
         let unrecorded = if self.has_file_list { BTreeMap::new() } else { self.find_key_files(prefix)? };
         for (file, stamp) in self.checked_files().chain(unrecorded.keys().map(|file| (file, None))) {
             let path = prefix.join(file);
@@ -40,8 +40,8 @@ impl Receipt {
             };
             let is_damaged = match stamp {
                 Some(stamp) if stamp.size == found.len() => false,
-                Some(_) => self.origin.is_none() || is_cut_short(&path)?,
-                None => found.is_file() && (is_library(file) || self.is_program(file)) && is_cut_short(&path)?,
+                Some(_) => self.origin.is_none() || is_truncated(&path)?,
+                None => found.is_file() && (is_library(file) || self.is_program(file)) && is_truncated(&path)?,
             };
             if is_damaged {
                 return Ok(Some(format!("has a damaged file, {}", shown(path)?.display())));
@@ -58,12 +58,12 @@ impl Receipt {
         file.starts_with("bin") && self.provides.contains(file)
     }
 
-    /// A file of the host's that was whole when the package was made and is cut short now, which no install can repair.
+    /// A linked file on the host that was truncated after the package was made. No install can repair that.
     pub fn cut_short_on_host(&self, prefix: &Path) -> Result<Option<PathBuf>> {
         for (file, stamp) in &self.key_files {
             let path = prefix.join(file);
             if unless_absent(fs_err::metadata(&path))?.is_some_and(|found| found.len() < stamp.size)
-                && is_cut_short(&path)?
+                && is_truncated(&path)?
             {
                 return Ok(Some(shown(path)?));
             }
@@ -93,7 +93,7 @@ impl Receipt {
         }))
     }
 
-    /// A file of the host's that the package links to, and that is gone.
+    /// A linked file on the host that is gone.
     fn lost_on_host(&self, prefix: &Path) -> Result<Option<PathBuf>> {
         for dir in ["bin", "include", "lib"].iter().filter(|_| self.origin.is_some()) {
             for link in entries(&prefix.join(dir))? {
@@ -122,19 +122,19 @@ impl Receipt {
         Ok(false)
     }
 
-    /// The key files, and what the recipe promises. Only the former have a stamp.
+    /// The key files and the files in the recipe's `provides`. Only key files have a stamp.
     pub(super) fn checked_files(&self) -> impl Iterator<Item = (&PathBuf, Option<&Stamp>)> {
         let unstamped = self.provides.iter().filter(|file| !self.key_files.contains_key(*file));
         unstamped.map(|file| (file, None)).chain(self.key_files.iter().map(|(file, stamp)| (file, Some(stamp))))
     }
 
-    /// The files below `prefix` for whose loss the shell or the loader would take another copy, with what the recipe
-    /// promises.
+    /// The key files are the programs, the libraries and the files in `provides`. If one were lost, the shell or the loader
+    /// would silently use another copy.
     pub(super) fn find_key_files(&self, prefix: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
         let mut files = self.provides.clone();
         for dir in ["bin", library_dir(self.component)] {
             for path in entries(&prefix.join(dir))? {
-                // A `libx.so` that is a link serves only builds.
+                // A `libx.so` link is used only by the linker, so it is not a key file.
                 let is_opened = match file_name(&path).split_once(".so") {
                     Some((_, version)) => !version.is_empty() || link_target(&path)?.is_none(),
                     None => dir == "bin",
@@ -161,7 +161,7 @@ fn is_library(file: &Path) -> bool {
 }
 
 /// Whether a file is empty, or is an ELF file that ends before its section table does.
-fn is_cut_short(path: &Path) -> Result<bool> {
+fn is_truncated(path: &Path) -> Result<bool> {
     let (file, mut start) = (fs_err::File::open(path)?, Vec::new());
     let size = file.metadata()?.len();
     file.take(size_of::<FileHeader64<LE>>() as u64).read_to_end(&mut start)?;

@@ -1,4 +1,4 @@
-//! Changes to files that happen in one step, and that are on the disk before anything refers to them.
+//! Atomic file operations. Each change is flushed to the disk before anything refers to it.
 
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use crate::stack::Result;
 use crate::stack::lookup::unless_absent;
 
-/// What a change that was cut short leaves beside its target. The temporary files below have such names.
+/// Matches the temporary files that the functions below leave behind if they are interrupted.
 pub(super) const LEFTOVER: &str = r"\.tmp[[:alnum:]]{6}";
 
 /// Replaces a file in one rename, so that readers see the old text or the new.
@@ -48,7 +48,7 @@ fn replace(path: &Path, make: impl Fn(&Path) -> io::Result<tempfile::TempPath>) 
     fs_err::metadata(dir)?;
     loop {
         match make(dir).map_err(cannot_write(path))?.persist(path) {
-            // `gc` took it for a leftover.
+            // `gc` removed the temporary file as a leftover, so make it again.
             Err(failure) if failure.error.kind() == ErrorKind::NotFound => {}
             Err(failure) => return Err(cannot_write(path)(failure.error).into()),
             Ok(()) => return Ok(()),
@@ -102,7 +102,7 @@ pub(super) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The bytes that a tree takes, without what its links lead to.
+/// The bytes that a tree takes, without following links.
 pub fn size_on_disk(path: &Path) -> u64 {
     let files = WalkDir::new(path)
         .follow_root_links(false)

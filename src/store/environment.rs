@@ -25,7 +25,7 @@ impl EnvName {
         &self.0
     }
 
-    /// The name of a project that gives none: its directory's name, and a hash that tells it from its namesakes.
+    /// The name of a project that gives none: its directory's name, and a hash that tells it from other directories of that name.
     pub fn of_project(manifest: &Path) -> Self {
         let directory = file_name(manifest.parent().unwrap_or(manifest));
         let words: Vec<&str> =
@@ -52,7 +52,7 @@ impl FromStr for EnvName {
             return Ok(Self(name.to_owned()));
         }
         Err(format!(
-            "`{text}` cannot name an environment: start with a letter or digit, and go on with up to {NAME_LIMIT} of those or . _ + -"
+            "`{text}` cannot name an environment: start with a letter or digit, and use at most {NAME_LIMIT} letters, digits and . _ + -"
         ))
     }
 }
@@ -84,7 +84,7 @@ impl Store {
         self.generation_id(name)?.map_or(Ok(None), |id| self.generation(&id))
     }
 
-    /// Like [`Self::environment`], where a damaged one counts as missing.
+    /// Like [`Self::environment`], but a damaged environment counts as missing.
     pub fn intact(&self, name: &EnvName) -> Result<Option<Generation>> {
         super::unless_damaged(self.environment(name))
     }
@@ -94,7 +94,7 @@ impl Store {
         Ok(self.generation_id(name)?.is_some())
     }
 
-    /// Like [`Self::environment`], where a missing one is the user's mistake.
+    /// Like [`Self::environment`], but a missing environment is an error.
     pub fn existing(&self, name: &EnvName) -> Result<Generation> {
         if let Some(generation) = self.intact(name)? {
             return Ok(generation);
@@ -104,7 +104,7 @@ impl Store {
                 ErrorCode::BadFile,
                 format!("the record of the environment `{name}` is damaged or gone"),
             )
-            .hint(format!("`gpuenv install --name {name}` makes it anew, and `gpuenv remove {name}` removes it")));
+            .hint(format!("`gpuenv install --name {name}` installs it again, and `gpuenv remove {name}` removes it")));
         }
         let names = self.names()?;
         let hint = match nearest(name.as_str(), names.iter().map(EnvName::as_str)) {
@@ -118,7 +118,7 @@ impl Store {
         .hint(hint))
     }
 
-    /// Like [`Self::existing`], for a command that goes on to use the environment's packages in another.
+    /// Like [`Self::existing`], but claims the generation, for a command that reuses its packages.
     pub fn claimed(&self, name: &EnvName) -> Result<Generation> {
         loop {
             let generation = self.existing(name)?;
@@ -137,7 +137,7 @@ impl Store {
         Ok(sync_directory(&area)?)
     }
 
-    /// Only unlinks: jobs on other nodes may still run in its generation. It works on a full disk.
+    /// Removes only the link, since jobs on other nodes may still run in its generation. It works on a full disk.
     pub fn remove(&self, name: &EnvName) -> Result<()> {
         self.generation_id(name)?.map(|id| self.retire(&id)).transpose()?;
         self.unpin(Some(name))?;
@@ -174,7 +174,7 @@ impl Store {
         }
     }
 
-    /// False where it is current already.
+    /// Returns false if it is already current.
     pub fn make_current(&self, name: &EnvName) -> Result<bool> {
         let target = |name: &EnvName| Path::new("envs").join(name.as_str());
         match self.current()? {
@@ -217,7 +217,8 @@ mod tests {
             let reader = scope.spawn(move || std::iter::from_fn(look).all(|found| found));
             let switched = names.iter().cycle().take(1000).all(|name| store.make_current(name).unwrap_or(false));
             done.store(true, Ordering::Relaxed);
-            assert!(switched && reader.join().unwrap());
+            assert!(switched);
+            assert!(reader.join().unwrap());
         });
     }
 }

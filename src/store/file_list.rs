@@ -67,7 +67,7 @@ impl FileList {
             } else {
                 None
             };
-            // Python writes its byte code anew whenever it sees fit.
+            // Python may rewrite its byte code at any time.
             let name = path.strip_prefix(prefix).ok().and_then(Path::to_str).filter(|name| !name.ends_with(".pyc"));
             Ok(name.map(str::to_owned).zip(entry))
         });
@@ -87,7 +87,7 @@ impl FileList {
         unless_damaged(read_record(&prefix.join(FILE_LIST)))
     }
 
-    /// Files that were added since are no damage.
+    /// Files that were added later do not count as damage.
     pub(super) fn damaged(&self, prefix: &Path) -> Result<Vec<Damaged<'_>>> {
         let judged = self.files.par_iter().map(|(file, entry)| {
             let path = prefix.join(file);
@@ -105,9 +105,9 @@ impl FileList {
         judged.filter_map(Result::transpose).collect()
     }
 
-    /// Puts right what is damaged below `prefix`, with files taken from a fresh copy of the package.
+    /// Repairs the damaged files below `prefix`, with files taken from a fresh copy of the package.
     ///
-    /// False where the copy's files are not the listed ones, as where a build has written its own prefix into them.
+    /// Returns false if the copy's files differ from the listed ones, as they do when a build has written its own prefix into them.
     pub(super) fn repair(&self, prefix: &Path, (fresh, fresh_prefix): (&Self, &Path)) -> Result<bool> {
         let damaged = self.damaged(prefix)?;
         let can_repair = |one: &Damaged| match (&self.files[one.file], fresh.files.get(one.file)) {
@@ -138,7 +138,7 @@ impl FileList {
     }
 }
 
-/// The disk takes one flush for all the threads that wait for it, so there are many more of them than cores.
+/// One disk flush serves every thread that is waiting, so this uses many more threads than cores.
 fn sync_entries(found: &[walkdir::DirEntry]) -> io::Result<()> {
     let sync = |entry: &walkdir::DirEntry| match entry.file_type() {
         kind if kind.is_dir() => sync_directory(entry.path()),

@@ -24,7 +24,7 @@ pub struct Contents {
     /// The GPU architectures that it was installed for, as nvcc numbers them, where they were known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cuda_archs: Vec<u32>,
-    /// Where it was installed from a manifest: what that asked for, apart from the versions.
+    /// If it was installed from a manifest, the manifest's settings other than versions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub manifest: Vec<String>,
     /// The generation that `rollback` returns to.
@@ -100,7 +100,7 @@ impl Generation {
         file_name(&self.dir)
     }
 
-    /// One of its own links, or its launcher, that is gone or damaged.
+    /// The first of its links, or its launcher, that is missing or damaged.
     pub fn damaged_file(&self) -> Result<Option<PathBuf>> {
         for member in &self.contents.members {
             let link = self.prefix_of(&member.receipt);
@@ -118,7 +118,7 @@ impl Generation {
     }
 }
 
-/// A generation that no environment leads to yet, so that it can be tried first. Dropping it removes it.
+/// A generation that no environment points to yet, so that it can be verified first. Dropping it removes it.
 pub struct Staged {
     pub generation: Generation,
     name: EnvName,
@@ -145,7 +145,7 @@ impl Store {
         Ok(read_record(&dir.join(RECORD))?.map(|contents| Generation { contents, dir }))
     }
 
-    /// The environment's next generation, whole and on the disk. The packages must have been claimed.
+    /// Writes the environment's next generation and flushes it. The packages must have been claimed.
     pub fn stage(&self, name: &EnvName, contents: Contents) -> Result<Staged> {
         let contents = Contents { previous: self.intact(name)?.map(|before| before.id()), ..contents };
         // The directory's name ends up in search paths and in MPI's launch command, so it is kept plain.

@@ -1,4 +1,4 @@
-//! The script in each generation that runs its arguments with that generation's variables.
+//! Writes each generation's `launch` script, which runs a command with that generation's variables.
 //!
 //! Open MPI's daemons start through it, and modulefiles ask it for the variables. Neither needs gpuenv on the node.
 

@@ -58,7 +58,7 @@ impl Store {
         if dir.to_str().is_none_or(|path| path.contains([':', '\n'])) {
             return Err(Error::new(
                 ErrorCode::StorePath,
-                format!("the store's path {dir:?} cannot stand in a search path"),
+                format!("the store's path {dir:?} cannot be used in a search path such as PATH"),
             )
             .hint("set GPUENV_HOME to a directory whose path is UTF-8 and has no colon"));
         }
@@ -79,13 +79,13 @@ impl Store {
 
     /// The permission bits of the store's directory where others may write to it, and otherwise none.
     ///
-    /// What all users of such a store must write or read gets these bits, whatever the umask of the user who makes it.
+    /// Files that all users of such a store must read or write get these bits, whatever the umask of the user who makes it.
     fn shared_bits(&self) -> io::Result<u32> {
         let mode = fs_err::metadata(&self.dir)?.mode() & 0o7777;
         Ok(if mode & 0o022 == 0 { 0 } else { mode })
     }
 
-    /// A directory of the store, made with the store itself where they are missing.
+    /// Returns a directory of the store. It creates the directory and the store if they are missing.
     fn area(&self, name: &str) -> Result<PathBuf> {
         fs_err::create_dir_all(&self.dir)?;
         if !self.is_made()? {
@@ -108,7 +108,7 @@ impl Store {
         Ok(area)
     }
 
-    /// For what can be fetched or made again.
+    /// A directory for files that can be fetched or made again.
     pub fn cache(&self, name: &str) -> Result<PathBuf> {
         let area = self.area(&format!("cache/{name}"))?;
         self.claim(&area)?;
@@ -125,7 +125,7 @@ impl Store {
         dir.join(file)
     }
 
-    /// Files dropped here are used as those of a mirror are. gpuenv never makes or cleans it.
+    /// Users can put files here, and gpuenv uses them as it does a mirror's. It never creates or cleans this directory.
     pub fn drop_dir(&self) -> PathBuf {
         self.dir.join("mirror")
     }
@@ -180,8 +180,8 @@ impl Drop for Temporary {
     }
 }
 
-/// A damaged record counts as missing, so that an install can replace it. A newer format is still refused, and one
-/// that can't be read is still an error.
+/// A damaged record counts as missing, so that an install can replace it. A newer format is still refused, and a
+/// record that can't be read is still an error.
 fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     read.or_else(
         |error| if matches!(error.code, ErrorCode::BadFile | ErrorCode::NotUtf8) { Ok(None) } else { Err(error) },

@@ -32,12 +32,12 @@ impl Package {
     }
 }
 
-/// Whether a package that is found is going to be used.
+/// Whether to claim a package that is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reuse {
     /// A dry run, which writes nothing.
     Look,
-    /// `gc` is kept from the package for as long as the store is open.
+    /// `gc` must keep the package for as long as the store is open.
     Claim,
 }
 
@@ -62,7 +62,7 @@ impl Store {
         self.dir.join("pkgs").join(name)
     }
 
-    /// By its id, whatever state its files are in. `None` where it has no receipt.
+    /// Reads a package by its id, without checking its files. `None` where it has no receipt.
     pub fn package(&self, id: &str) -> Result<Option<Package>> {
         let prefix = self.in_pkgs(id);
         Ok(unless_damaged(read_record(&prefix.join(RECEIPT)))?.map(|receipt| Package { receipt, prefix }))
@@ -91,7 +91,7 @@ impl Store {
         Ok(ids)
     }
 
-    /// The published packages in which this user finds what their recipes promise. Their other files are not checked.
+    /// The published packages whose `provides` files this user can see. Their other files are not checked.
     pub fn usable_packages(&self) -> Result<Vec<Package>> {
         let mut usable = Vec::new();
         for link in entries(&self.dir.join("pkgs"))? {
@@ -113,7 +113,7 @@ impl Store {
     /// Makes the draft the package of its key, once all its files are on the disk. The loser of a race gets the
     /// winner's package.
     ///
-    /// `unfit` are the packages of that key which could not be used. One that is only damaged is repaired with the
+    /// `unfit` are the existing packages of that key that could not be used. A damaged one is repaired with the
     /// draft's files where they fit, so that all the environments, builds and jobs that refer to it are whole again.
     pub fn publish(&self, draft: Draft, receipt: Receipt, unfit: &[String]) -> Result<Package> {
         let files = FileList::record(draft.prefix())?;

@@ -1,4 +1,4 @@
-//! The record in each package, of which each generation keeps a copy.
+//! The receipt that describes each package. A generation keeps a copy of its packages' receipts.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -44,7 +44,7 @@ pub struct Receipt {
     /// The directories under `pkgs/` that its files refer to.
     #[serde(default)]
     pub dependencies: Vec<String>,
-    /// The files that its recipe promises, below its prefix. It is damaged once one is gone.
+    /// The files in its recipe's `provides`, relative to its prefix. It is damaged if any is missing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub provides: Vec<PathBuf>,
     /// The programs and libraries that are checked before each run, as they were when it was made.
@@ -68,7 +68,7 @@ pub struct Receipt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Stamp {
     pub size: u64,
-    /// Of a file on the host: its modification time, in nanoseconds since 1970.
+    /// For a file on the host, its modification time, in nanoseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub modified: Option<i64>,
 }

@@ -1,4 +1,4 @@
-//! What keeps a generation after its environment has moved on: the time since then, and pins.
+//! Records when a generation stopped being its environment's current one, and pins. `gc` uses both to decide what to keep.
 
 use std::path::{Path, PathBuf};
 
@@ -26,14 +26,14 @@ impl Store {
         }
     }
 
-    /// The generation before `now`, claimed where it is going to be used. `None` once `gc` has begun to remove it.
+    /// The generation before `now`, which is claimed if `claim` is set. `None` once `gc` has begun to remove it.
     pub fn earlier_generation(&self, now: &Generation, claim: bool) -> Result<Option<Generation>> {
         let Some(id) = &now.contents.previous else { return Ok(None) };
         claim.then(|| self.claim(&self.generation_dir(id))).transpose()?;
         if exists(&self.retirement_mark(id))? { self.generation(id) } else { Ok(None) }
     }
 
-    /// Keeps a generation for as long as its environment exists, for a saved file that can't tell when it is gone.
+    /// Keeps a generation for as long as its environment exists, because a saved dotenv file can't notice its removal.
     pub fn pin(&self, name: &EnvName, generation: &Generation) -> Result<()> {
         let (pin, target) = (self.dir.join("pins").join(generation.id()), Path::new("../envs").join(name.as_str()));
         if link_target(&pin)?.is_none() {
@@ -57,7 +57,7 @@ impl Store {
         Ok(self.pins()?.iter().any(|(_, of)| of == name.as_str()))
     }
 
-    /// Lets go of one environment's pins, or of all. Their generations count as retired now.
+    /// Removes one environment's pins, or all pins. Their generations count as retired now.
     pub(super) fn unpin(&self, only: Option<&EnvName>) -> Result<()> {
         for (id, _) in self.pins()?.iter().filter(|(_, name)| only.is_none_or(|only| only.as_str() == name)) {
             self.retire(id)?;
@@ -67,7 +67,7 @@ impl Store {
     }
 }
 
-/// Whoever may write to the path may do this. Setting any other time is for its owner alone.
+/// Sets the path's time to now. Any user with write access may do that, but only the owner may set another time.
 fn touch(path: &Path) -> rustix::io::Result<()> {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     let times = Timestamps { last_access: now, last_modification: now };

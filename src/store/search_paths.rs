@@ -1,4 +1,4 @@
-//! The variables through which a set of packages is found.
+//! The variables, such as `PATH` and `CUDA_HOME`, that make programs and builds find an environment's packages.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,7 +22,7 @@ impl SearchPaths {
     pub const LISTS: [&str; 6] =
         ["PATH", "CPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"];
 
-    /// Those of one generation, which never change.
+    /// The variables of one generation. They never change.
     pub fn of(dir: &Path, contents: &Contents) -> Self {
         let mut paths = Self::default();
         paths.add_dir("PATH", &dir.join("bin"), may_exist);
@@ -33,7 +33,7 @@ impl SearchPaths {
         paths
     }
 
-    /// Those of a link that may later lead to any generation, so they have a place for every role.
+    /// The variables for the `current` link. It may later point to any generation, so every role gets its directories.
     pub fn following(link: &Path, contents: &Contents) -> Self {
         let mut paths = Self::default();
         paths.add_dir("PATH", &link.join("bin"), |_| true);
@@ -128,7 +128,7 @@ pub(super) fn library_dir(component: Component) -> &'static str {
     if component == Component::CUDA { "lib64" } else { "lib" }
 }
 
-/// One that can't be read stays on the path, where the shell or the loader names it.
+/// An unreadable directory stays on the path, so that the shell or the loader reports it.
 fn may_exist(dir: &Path) -> bool {
     is_dir(dir).unwrap_or(true)
 }

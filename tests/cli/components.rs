@@ -120,7 +120,8 @@ fn a_wrong_definition_is_named_with_its_line_and_does_not_stop_run() {
 #[test]
 fn a_definition_as_people_save_it_reads_like_a_clean_one() {
     let site = Sandbox::new();
-    let typed = format!("\u{feff}{DEFINITION}{RULES}").replace("name = \"acme\"", "Name = \" ACME \"").replace('\n', "\r\n");
+    let typed =
+        format!("\u{feff}{DEFINITION}{RULES}").replace("name = \"acme\"", "Name = \" ACME \"").replace('\n', "\r\n");
     site.write("config/gpuenv/matrix/Acme.TOML", typed);
     assert_eq!(site.run(&["check", "--acme", "1.3", "--cuda", "12.2", "--json"]).exits(1).ids("fail"), ["acme.cuda"]);
 }
@@ -130,7 +131,8 @@ fn an_overlay_adds_to_a_built_in_component() {
     let site = Sandbox::new();
     site.write("site/matrix/a.toml", "format = 1\n[[component]]\nname = 'cudnn'\nother-homes = ['EBROOTCUDNN']\n");
     let tree = Tree::with_gpus(H100, 1, "580.95.05");
-    tree.library("/apps/x/lib/libcudnn.so.9.8.0", "libcudnn.so.9", "").link("/apps/x/lib/libcudnn.so.9", "libcudnn.so.9.8.0");
+    tree.library("/apps/x/lib/libcudnn.so.9.8.0", "libcudnn.so.9", "")
+        .link("/apps/x/lib/libcudnn.so.9", "libcudnn.so.9.8.0");
     tree.env("EBROOTCUDNN", "/apps/x");
     let report = site.run(&["doctor", "--json", "--root", tree.path("/").to_str().unwrap()]).json();
     assert_eq!(report["stack"]["cudnn"], "9.8.0");
@@ -140,7 +142,8 @@ fn an_overlay_adds_to_a_built_in_component() {
 /// Installs a cuDNN wheel into an active virtual environment. As in the real one, only the header has the version.
 fn with_cudnn_wheel(tree: &Tree, cuda: u32, [major, minor, patch]: [u32; 3]) {
     let site = "/venv/lib/python3.12/site-packages";
-    let header = format!("#define CUDNN_MAJOR {major}\n#define CUDNN_MINOR {minor}\n#define CUDNN_PATCHLEVEL {patch}\n");
+    let header =
+        format!("#define CUDNN_MAJOR {major}\n#define CUDNN_MINOR {minor}\n#define CUDNN_PATCHLEVEL {patch}\n");
     tree.env("VIRTUAL_ENV", "/venv").write("/venv/pyvenv.cfg", "");
     tree.dir(&format!("{site}/nvidia_cudnn_cu{cuda}-{major}.{minor}.{patch}.1.dist-info"));
     tree.write(&format!("{site}/nvidia/cudnn/include/cudnn_version.h"), header);
@@ -151,9 +154,9 @@ fn with_cudnn_wheel(tree: &Tree, cuda: u32, [major, minor, patch]: [u32; 3]) {
 fn doctor_judges_a_cudnn_wheel_against_the_driver_and_the_gpu() {
     for (gpu, cuda, release, raised) in [
         (H100, 12, [9, 1, 0], &[][..]),
-        (H100, 13, [9, 14, 0], &["fail cudnn.cuda"]),
+        (H100, 13, [9, 14, 0], &["cudnn.cuda=fail"]),
         (V100, 12, [9, 10, 2], &[]),
-        (V100, 12, [9, 11, 0], &["warn cudnn.arch"]),
+        (V100, 12, [9, 11, 0], &["cudnn.arch=warn"]),
     ] {
         let tree = Tree::with_gpus(gpu, 1, "570.172.08");
         tree.proprietary("570.172.08");
@@ -172,5 +175,5 @@ fn plan_picks_the_cudnn_that_the_gpu_and_the_toolkit_allow() {
         step["packages"][0].as_str().unwrap().to_owned()
     };
     assert_eq!(pick("--driver 570 --cuda 12.8 --gpu V100"), "nvidia-cudnn-cu12==9.10.2.21");
-    assert_eq!(pick("--driver 470 --gpu A100"), "nvidia-cudnn-cu11==9.10.2.21");
+    assert_eq!(pick("--driver 580 --cuda 13.0 --gpu H100"), "nvidia-cudnn-cu13==9.29.0.40");
 }

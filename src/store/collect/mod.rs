@@ -1,7 +1,7 @@
-//! Finds and removes what nothing needs any more. Jobs on other nodes can't be seen, so age stands in for use.
+//! Finds and removes what nothing needs any more. Jobs on other nodes can't be seen, so anything recent counts as in use.
 //!
 //! Other commands may run meanwhile. So only what was there at the start can be removed, and it is removed in three
-//! steps: it is withdrawn, so that no command can newly find it; its needs are followed once more; and it is deleted.
+//! steps. `gc` unpublishes it, so that no command can newly find it, checks again that nothing needs it, and deletes it.
 
 mod needs;
 mod own;
@@ -19,13 +19,13 @@ use super::disk::{file_name, size_on_disk, unlink};
 use super::{Store, age};
 use crate::stack::Result;
 use crate::stack::lookup::unless_absent;
-use needs::Ids;
+use needs::StoreIds;
 use own::{CACHES, DELETED, is_half_deleted};
 
 #[derive(Clone, Copy)]
 pub struct Policy {
     pub older_than: Duration,
-    /// Let go of the generations that saved dotenv files name.
+    /// Stop keeping the generations that saved dotenv files name.
     pub unpin: bool,
     pub dry_run: bool,
 }
@@ -34,7 +34,7 @@ pub struct Policy {
 pub struct Collection {
     pub removed: Vec<Garbage>,
     /// What stays because it could not be removed, or because something could not be read.
-    pub left: Vec<Left>,
+    pub left: Vec<NotRemoved>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -44,7 +44,7 @@ pub struct Garbage {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Left {
+pub struct NotRemoved {
     pub path: PathBuf,
     pub reason: String,
 }
@@ -54,8 +54,9 @@ impl Collection {
         self.removed.iter().map(|garbage| garbage.bytes).sum()
     }
 
-    /// False where the path is left.
+    /// Returns false if the path could not be removed.
     fn remove(&mut self, path: PathBuf, policy: Policy) -> bool {
+        tracing::debug!("nothing needs {}", path.display());
         let bytes = size_on_disk(&path);
         match may_delete(&path).and_then(|()| if policy.dry_run { Ok(()) } else { delete(&path) }) {
             Ok(()) => self.removed.push(Garbage { path, bytes }),
@@ -65,7 +66,7 @@ impl Collection {
     }
 
     fn leave(&mut self, path: PathBuf, reason: impl ToString) -> bool {
-        self.left.push(Left { path, reason: reason.to_string() });
+        self.left.push(NotRemoved { path, reason: reason.to_string() });
         false
     }
 }
@@ -83,7 +84,9 @@ impl Store {
             Err(error) if error.is_unreadable() => {
                 done.leave(
                     self.dir.join(area),
-                    format!("what is still needed there cannot be told until the owner makes this readable: {error}"),
+                    format!(
+                        "gpuenv cannot tell what is still needed there until the owner makes this readable: {error}"
+                    ),
                 );
                 Ok(())
             }
@@ -98,9 +101,9 @@ impl Store {
         Ok(done)
     }
 
-    /// Generations and packages.
+    /// Collects generations and packages.
     fn collect_packages(&self, policy: Policy, done: &mut Collection) -> Result<()> {
-        let mut unused = Ids::default();
+        let mut unused = StoreIds::default();
         for (area, ids) in [("generations", &mut unused.generations), ("pkgs", &mut unused.packages)] {
             for path in self.own(area)? {
                 let id = file_name(&path);
@@ -112,11 +115,11 @@ impl Store {
             }
         }
         let in_pkgs = |id: &String| self.dir.join("pkgs").join(id);
-        self.spare(&mut unused, !policy.unpin)?;
+        self.mark_needed(&mut unused, !policy.unpin)?;
         unused
             .packages
             .retain(|id| may_delete(&in_pkgs(id)).map_or_else(|cause| done.leave(in_pkgs(id), cause), |()| true));
-        self.spare(&mut unused, !policy.unpin)?;
+        self.mark_needed(&mut unused, !policy.unpin)?;
 
         for id in unused.generations.clone() {
             let mark = self.retirement_mark(&id);
@@ -130,7 +133,7 @@ impl Store {
                 unused.packages.remove(&file_name(&prefix));
             }
         }
-        self.spare(&mut unused, !policy.unpin)?;
+        self.mark_needed(&mut unused, !policy.unpin)?;
 
         let generations = unused.generations.iter().map(|id| self.generation_dir(id));
         for path in generations.chain(unused.packages.iter().map(in_pkgs)) {
@@ -142,7 +145,7 @@ impl Store {
     fn collect_cache(&self, area: &str, policy: Policy, done: &mut Collection) -> Result<()> {
         for path in self.own(area)? {
             let is_claimed = || -> Result<bool> {
-                Ok(self.all_claims()?.iter().any(|claim| claim.holds && path.starts_with(&claim.target)))
+                Ok(self.all_claims()?.iter().any(|claim| claim.is_live && path.starts_with(&claim.target)))
             };
             if is_half_deleted(&path) || !(is_young(&path, policy)? || is_claimed()?) {
                 done.remove(path, policy);
@@ -160,7 +163,7 @@ fn is_directory(path: &Path) -> io::Result<bool> {
     Ok(unless_absent(fs_err::symlink_metadata(path))?.is_some_and(|found| found.is_dir()))
 }
 
-/// Asked beforehand, so that another user's package is left whole and published.
+/// This is checked before anything is removed, so that another user's package is left whole and published.
 fn may_delete(path: &Path) -> io::Result<()> {
     let tree = WalkDir::new(path).follow_root_links(false).into_iter().flatten();
     let inside = tree.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path);
@@ -171,7 +174,7 @@ fn may_delete(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Links are removed, never followed. A directory is renamed first, so that no half of it keeps its name.
+/// Links are removed, never followed. A directory is renamed first, so that a half-deleted one is never mistaken for whole.
 fn delete(path: &Path) -> io::Result<()> {
     if !is_directory(path)? {
         return unlink(path);

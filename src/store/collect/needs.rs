@@ -1,4 +1,4 @@
-//! Follows what environments, claims and pins refer to, so that `gc` spares it.
+//! The mark phase of `gc`: finds everything that environments, claims and pins refer to, directly or not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -10,19 +10,19 @@ use crate::store::{Store, unless_damaged};
 
 /// The ids of some generations and packages.
 #[derive(Clone, Default)]
-pub struct Ids {
+pub struct StoreIds {
     pub generations: BTreeSet<String>,
     pub packages: BTreeSet<String>,
 }
 
 impl Store {
-    /// Takes all that is needed out of `unused`. Whatever is not in `unused` stays, so what that refers to is needed.
+    /// Removes everything that is still needed from `unused`. Anything that is not in `unused` counts as needed.
     ///
-    /// It fails where something that stays can't be read, since that might need anything.
-    pub(super) fn spare(&self, unused: &mut Ids, keep_pinned: bool) -> Result<()> {
+    /// It fails if something that is kept can't be read, since that might need anything.
+    pub(super) fn mark_needed(&self, unused: &mut StoreIds, keep_pinned: bool) -> Result<()> {
         // The claims come first: a command ends its claims only after an environment has taken over what they held.
         let claimed: Vec<PathBuf> =
-            self.all_claims()?.into_iter().filter(|claim| claim.holds).map(|claim| claim.target).collect();
+            self.all_claims()?.into_iter().filter(|claim| claim.is_live).map(|claim| claim.target).collect();
         let claimed_in = |area: &str| -> Vec<String> {
             let area = self.dir.join(area);
             claimed.iter().filter(|path| path.parent() == Some(&area)).map(|path| file_name(path)).collect()
@@ -37,7 +37,7 @@ impl Store {
             generations.insert(id);
         }
         generations.extend(self.pins()?.into_iter().filter(|_| keep_pinned).map(|(id, _)| id));
-        generations.extend(self.staying("generations", &unused.generations)?);
+        generations.extend(self.kept("generations", &unused.generations)?);
 
         // A generation has a copy of each member's receipt, which serves where the package itself can't be read.
         let (mut pending, mut dependencies) = (Vec::new(), BTreeMap::new());
@@ -50,7 +50,7 @@ impl Store {
             }
         }
         let recorded = |id: &str| Ok(self.package(id)?.map(|found| found.receipt.dependencies).unwrap_or_default());
-        for id in claimed_in("pkgs").into_iter().chain(self.staying("pkgs", &unused.packages)?) {
+        for id in claimed_in("pkgs").into_iter().chain(self.kept("pkgs", &unused.packages)?) {
             unused.packages.remove(&id);
             match recorded(&id) as Result<Vec<String>> {
                 // Another user's private package. Where an environment needs it, it is followed from there.
@@ -68,7 +68,7 @@ impl Store {
         Ok(())
     }
 
-    fn staying(&self, area: &str, unused: &BTreeSet<String>) -> Result<Vec<String>> {
+    fn kept(&self, area: &str, unused: &BTreeSet<String>) -> Result<Vec<String>> {
         let ids = self.own(area)?.into_iter().filter(|path| !is_half_deleted(path)).map(|path| file_name(&path));
         Ok(ids.filter(|id| !unused.contains(id)).collect())
     }

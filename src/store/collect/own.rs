@@ -1,4 +1,4 @@
-//! Which entries of the store gpuenv made. The store's directory may also hold a user's own `cache/`, `logs/` or `tmp/`.
+//! Recognises the entries that gpuenv made. The store's directory may also hold a user's own `cache/`, `logs/` or `tmp/`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::stack::lookup::exists;
 use crate::store::disk::{LEFTOVER, entries, file_name, link_target};
 use crate::store::{RANDOM_LETTERS, Store};
 
-/// The areas whose entries nothing refers to, and which go by age alone.
+/// Nothing refers to the entries of these directories, so they are collected by age alone.
 pub const CACHES: [&str; 6] = ["tmp", "logs", "cache/files", "cache/partial", "cache/conda", "cache/probes"];
 
 /// Ends the name of a directory from the moment that `gc` starts to delete it.
@@ -34,12 +34,12 @@ impl Store {
         };
         let mut own = self.named(area, &format!("{name}({})?", regex::escape(DELETED)))?;
         own.retain(|path| !path.is_symlink());
-        // One that can't be read is taken for a generation, since it may need packages.
+        // A directory that can't be read counts as a generation, since it may need packages.
         own.retain(|path| area != "generations" || is_half_deleted(path) || is_generation(path).unwrap_or(true));
         Ok(own)
     }
 
-    /// What commands that were killed have left: temporary links, claims, and links to packages that are gone.
+    /// What killed commands leave behind: temporary links, claims, and links to packages that are gone.
     pub(super) fn leftovers(&self) -> Result<Vec<PathBuf>> {
         let mut found = self.named("retired", LEFTOVER)?;
         for (area, into) in [("", "envs"), ("envs", "../generations"), ("pins", "../envs"), ("pkgs", "")] {
@@ -50,7 +50,7 @@ impl Store {
         for (link, prefix) in self.package_links()? {
             found.extend((!exists(&prefix)?).then_some(link));
         }
-        found.extend(self.all_claims()?.into_iter().filter(|claim| !claim.holds).map(|claim| claim.link));
+        found.extend(self.all_claims()?.into_iter().filter(|claim| !claim.is_live).map(|claim| claim.link));
         Ok(found)
     }
 
@@ -75,7 +75,7 @@ pub fn is_half_deleted(path: &Path) -> bool {
     file_name(path).ends_with(DELETED)
 }
 
-/// One whose making was cut short has no record. It is empty, or has its links to packages.
+/// A generation whose creation was interrupted has no record. It is empty, or has its links to packages.
 fn is_generation(dir: &Path) -> io::Result<bool> {
     let is_empty_directory = fs_err::metadata(dir)?.is_dir() && entries(dir)?.is_empty();
     Ok(is_empty_directory || exists(&dir.join("generation.json"))? || !linked_packages(dir)?.is_empty())
