@@ -73,6 +73,6 @@ fn is_about(rule: &Rule, stack: &Stack) -> bool {
 }
 
 fn advice(adjustment: &Adjustment) -> String {
-    let caution = adjustment.brings.map(|rule| format!(" (with a warning: {})", rule.summary)).unwrap_or_default();
+    let caution = adjustment.new_caution.map(|rule| format!(" (with a warning: {})", rule.summary)).unwrap_or_default();
     format!("Use {} {}{caution}", adjustment.key.title(), adjustment.version)
 }

@@ -70,6 +70,8 @@ mod tests {
         assert_eq!(read("rdma-ports = 8").unwrap(), "rdma-ports=8");
         assert_eq!(read("nccl >= 2.19").unwrap(), "nccl>=2.19");
         assert_eq!(read("cuda=12.4").unwrap(), "cuda=12.4");
-        assert!(read("gpus=many").is_err() && read("gpus=").is_err() && read("speed").is_err());
+        assert!(read("gpus=many").is_err());
+        assert!(read("gpus=").is_err());
+        assert!(read("speed").is_err());
     }
 }

@@ -193,10 +193,14 @@ mod tests {
 
     #[test]
     fn a_comparison_looks_at_only_its_own_fields() {
-        assert!(holds("2.2", "2.2.1") && !holds("2.2", "2.20.1"));
-        assert!(holds("<=12.3", "12.3.2") && !holds(">12.3", "12.3.2"));
-        assert!(holds(">= 2.19, <2.22", "2.21.5") && !holds(">=2.19,<2.22", "2.22.3"));
-        assert!(holds("!=2.18.1", "2.18.3") && !holds("!=2.18", "2.18.3"));
+        assert!(holds("2.2", "2.2.1"));
+        assert!(!holds("2.2", "2.20.1"));
+        assert!(holds("<=12.3", "12.3.2"));
+        assert!(!holds(">12.3", "12.3.2"));
+        assert!(holds(">= 2.19, <2.22", "2.21.5"));
+        assert!(!holds(">=2.19,<2.22", "2.22.3"));
+        assert!(holds("!=2.18.1", "2.18.3"));
+        assert!(!holds("!=2.18", "2.18.3"));
     }
 
     #[test]

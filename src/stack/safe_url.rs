@@ -222,7 +222,8 @@ mod tests {
             assert!(!SafeUrl::new(shown).has_secret(), "{shown}");
         }
         for text in ["https://a.example/p@1.0/f#top", "http://[::1]:8/f", "http://mirror", "file:///t/me@a/f"] {
-            assert!(!SafeUrl::new(text).has_secret() && SafeUrl::new(text).expose_text() == text, "{text}");
+            assert!(!SafeUrl::new(text).has_secret(), "{text}");
+            assert_eq!(SafeUrl::new(text).expose_text(), text);
         }
     }
 }

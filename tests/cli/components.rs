@@ -62,7 +62,7 @@ fn a_sites_component_is_checked_locked_installed_and_found() {
 
     site.write("gpuenv.toml", "name = 'lab'\nacme = '1'\ncuda = '12.2'\n");
     let locked = Ran::of(&mut site.offline("lock", &[])).exits(0).json();
-    assert_eq!(locked["plan"]["stack"], json!({ "cuda": "12.2.2", "acme": "1.2.0" }), "{locked}");
+    assert_eq!(locked["stack"], json!({ "cuda": "12.2.2", "acme": "1.2.0" }));
     site.install(&["--locked"]).exits(0);
 
     let home = site.run(&["run", "--", "printenv", "ACME_HOME"]).exits(0).stdout;
