@@ -54,25 +54,27 @@ fn ansible_arguments() -> Names {
     documented.chain(of_playbooks).chain(variables("ansible/roles/gpuenv/meta", r"(gpuenv_\w+):")).collect()
 }
 
-fn fields(whole: &Value, schema: &Value, place: &str, names: &mut Names) {
+/// With `with_keys`, it also takes the keys of maps such as `stack`, which are the components' names.
+fn fields(whole: &Value, schema: &Value, place: &str, with_keys: bool, names: &mut Names) {
     if let Some(reference) = schema["$ref"].as_str() {
-        fields(whole, whole.pointer(&reference[1..]).unwrap(), place, names);
+        fields(whole, whole.pointer(&reference[1..]).unwrap(), place, with_keys, names);
     }
-    for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
+    let is_wanted = with_keys || schema.get("patternProperties").is_none();
+    for (name, inner) in schema["properties"].as_object().filter(|_| is_wanted).into_iter().flatten() {
         names.insert((place.to_owned(), name.clone()));
-        fields(whole, inner, &format!("{place}/{name}"), names);
+        fields(whole, inner, &format!("{place}/{name}"), with_keys, names);
     }
     let choices = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     for inner in choices.chain(["items", "additionalProperties"].into_iter().filter_map(|key| schema.get(key))) {
-        fields(whole, inner, place, names);
+        fields(whole, inner, place, with_keys, names);
     }
 }
 
-fn present() -> Names {
+fn present(with_keys: bool) -> Names {
     let mut names: Names = [flags(), finding_ids(), error_codes(), ansible_arguments()].into_iter().flatten().collect();
     for (name, text) in files("docs/schemas") {
         let schema = serde_json::from_str(&text).unwrap();
-        fields(&schema, &schema, &format!("json {name}"), &mut names);
+        fields(&schema, &schema, &format!("json {name}"), with_keys, &mut names);
     }
     names
 }
@@ -90,8 +92,7 @@ fn every_flag_field_finding_error_code_and_ansible_argument_is_kept_and_listed()
     let listed: Names = lines
         .flat_map(|(place, names)| names.split_whitespace().map(move |name| (place.to_owned(), name.to_owned())))
         .collect();
-    let present = present();
-    let (gone, new) = (spelled(listed.difference(&present)), spelled(present.difference(&listed)));
+    let (gone, new) = (spelled(listed.difference(&present(true))), spelled(present(false).difference(&listed)));
     assert!(gone.is_empty(), "users rely on these, and they are gone:\n{gone}");
     assert!(new.is_empty(), "add these to {LISTED}:\n{new}");
 }
