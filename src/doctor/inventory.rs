@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::context::CheckContext;
 use crate::host::Facts;
 use crate::matrix::Matrix;
 use crate::stack::Key;
 
 /// The version of each component's copy that would load, and of the compiler and glibc.
-pub fn stack(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {
-    let stack = super::stack_of(facts, matrix);
+pub fn stack(cx: &CheckContext) -> BTreeMap<String, String> {
     let is_shown =
         |key: &Key| key.component().is_some() || [Key::Gcc, Key::Clang, Key::Glibc, Key::CudaCompat].contains(key);
-    let shown = stack.iter().filter(|(key, _)| is_shown(key)).map(|(key, value)| (key.to_string(), value.to_string()));
-    shown.chain(facts.node.driver.iter().map(|loaded| (Key::DRIVER.to_string(), loaded.to_string()))).collect()
+    let shown =
+        cx.stack.iter().filter(|(key, _)| is_shown(key)).map(|(key, value)| (key.to_string(), value.to_string()));
+    shown.chain(cx.node.driver.iter().map(|loaded| (Key::DRIVER.to_string(), loaded.to_string()))).collect()
 }
 
 pub fn of(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {

@@ -1,10 +1,11 @@
 //! Keeps what could not be read from counting as missing, or as sound.
 //!
-//! A finding that rests on incomplete facts is marked with the path that could not be read: by its own check where
-//! only that knows the path, and otherwise by the tables here. It then becomes a `skip`, and the finding about the
-//! path takes over its status, so that an unreadable path never improves the verdict.
+//! A check marks each finding that rests on incomplete facts with the path that could not be read. [`withhold`] then
+//! makes that finding a `skip`, and gives its status to the finding about the path, so that an unreadable path never
+//! improves the verdict.
 
-use crate::host::Topic::{self, *};
+use std::path::Path;
+
 use crate::host::{Facts, Problem, Trouble};
 use crate::stack::{Finding, FindingId, Status};
 
@@ -12,90 +13,42 @@ const ID: FindingId = FindingId::OsUnreadable;
 /// The detail that holds the path.
 const PATH: &str = "unreadable";
 
-/// The topics that these findings conclude from, whatever their status. An id without a dot stands for its whole area.
-const ANY_STATUS: [(&[Topic], &[FindingId]); 9] = [
-    (&[Bus, Driver], &[FindingId::GpuNone, FindingId::GpuLost, FindingId::GpuHidden]),
-    (
-        &[Driver],
-        &[
-            FindingId::DriverNotLoaded,
-            FindingId::DriverSecureBoot,
-            FindingId::DriverNoModule,
-            FindingId::DriverUvm,
-            FindingId::DriverDeviceNodes,
-        ],
-    ),
-    (&[Kernels], &[FindingId::DriverNoModule, FindingId::DriverUvm, FindingId::DriverNextBoot]),
-    (&[Fabric], &[FindingId::FabricMissing]),
-    (
-        &[Adapters],
-        &[
-            FindingId::RdmaNone,
-            FindingId::RdmaModules,
-            FindingId::RdmaPortDown,
-            FindingId::RdmaDeviceNodes,
-            FindingId::RdmaGid,
-            FindingId::RdmaGpudirect,
-        ],
-    ),
-    (&[Adapters], &[FindingId::NcclHca, FindingId::NvshmemHca, FindingId::UcxDevices]),
-    (&[Bus], &[FindingId::RdmaModules]),
-    (&[Interfaces], &[FindingId::NcclInterface, FindingId::UcxDevices]),
-    (&[Providers], &[FindingId::RdmaProvider]),
-];
-
-/// The topics that these findings need whole in order to pass. What they raise rests on what was seen.
-const TO_PASS: [(&[Topic], &[FindingId]); 8] = [
-    (
-        &[Bus],
-        &[
-            FindingId::Other("pcie"),
-            FindingId::DriverGpu,
-            FindingId::DriverFlavour,
-            FindingId::CudaArch,
-            FindingId::NcclArch,
-            FindingId::NvshmemArch,
-            FindingId::FabricMissing,
-        ],
-    ),
-    (
-        &[Variables],
-        &[
-            FindingId::Other("cuda"),
-            FindingId::Other("nccl"),
-            FindingId::Other("nvshmem"),
-            FindingId::Other("mpi"),
-            FindingId::Other("ucx"),
-            FindingId::Other("gdrcopy"),
-            FindingId::Other("software"),
-            FindingId::DriverCompat,
-        ],
-    ),
-    (&[Process], &[FindingId::DriverDeviceNodes]),
-    (&[Boot], &[FindingId::DriverNextBoot]),
-    (&[Adapters], &[FindingId::RdmaMtu, FindingId::RdmaLibrary]),
-    (&[Interfaces], &[FindingId::RdmaMtu]),
-    (&[Providers], &[FindingId::RdmaLibrary]),
-    (&[NcclSettings], &[FindingId::NcclHca, FindingId::NcclInterface, FindingId::RdmaGid]),
-];
-
-/// Marks a finding as resting on `problem`, if there is one.
+/// Marks a finding as resting on `problem`, if there is one. The first mark stays.
 pub fn rests_on(mut finding: Finding, problem: Option<&Problem>) -> Finding {
-    finding.details.extend(problem.map(|problem| (PATH.to_owned(), problem.path.to_string_lossy().into())));
+    if let Some(problem) = problem {
+        finding.details.entry(PATH.to_owned()).or_insert_with(|| problem.path.to_string_lossy().into());
+    }
     finding
 }
 
+/// Like [`rests_on`], for a check that needs complete facts only in order to pass: a fault that it saw stands.
+pub fn pass_rests_on(finding: Finding, problem: Option<&Problem>) -> Finding {
+    if finding.status == Status::Ok { rests_on(finding, problem) } else { finding }
+}
+
 /// A problem at, above or below one of these paths.
-pub fn near<'a>(facts: &'a Facts, paths: &[impl AsRef<std::path::Path>]) -> Option<&'a Problem> {
+pub fn near<'a>(facts: &'a Facts, paths: &[impl AsRef<Path>]) -> Option<&'a Problem> {
     facts.problems.iter().find(|problem| paths.iter().any(|path| problem.touches(path.as_ref())))
 }
 
+/// Lets the finding about an unreadable file follow from the failures that already report that file.
+pub fn link_broken_files(findings: &mut [Finding]) {
+    let failures = findings.iter().filter(|finding| finding.status == Status::Fail);
+    let mut files: Vec<_> = failures.filter_map(|failure| Some((failure.id, failure.broken_file.clone()?))).collect();
+    files.sort();
+    for (id, file) in files {
+        let is_about_it = |own: &&mut Finding| own.id == ID && file.starts_with(&own.subject);
+        findings.iter_mut().filter(is_about_it).for_each(|own| own.possible_causes.push(id));
+    }
+}
+
+/// Replaces each marked finding by one that says that it was not checked.
 pub fn withhold(findings: &mut [Finding], facts: &Facts) {
     let mut withheld = Vec::new();
     for finding in findings.iter_mut() {
-        let Some(problem) = marked(finding, facts).or_else(|| by_tables(finding, facts)) else { continue };
-        let is_demanded = is_demanded(finding);
-        let summary = match is_demanded {
+        let Some(problem) = marked(finding, facts) else { continue };
+        tracing::debug!("{} ({}) is withheld because {problem}", finding.id, finding.status);
+        let summary = match finding.is_required {
             true if finding.id == FindingId::SoftwareRequired => {
                 format!("{} is required, and was not checked: {problem}", finding.subject)
             }
@@ -104,17 +57,18 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
         };
         let mut replaced = rests_on(Finding::new(Status::Fail, finding.id, &finding.subject, summary), Some(problem));
         // A requirement that could not be checked is not met, whatever becomes of the finding about the path.
-        if is_demanded {
+        if finding.is_required {
             replaced = replaced.evidence(problem.to_string()).fix(problem.advice());
             replaced.fix.extend(finding.fix.first().map(|fix| format!("if that is not the cause: {fix}")));
         } else {
-            withheld.push((problem, finding.id, finding.status));
+            withheld.push((finding.id, finding.status, problem));
             replaced = replaced.follows_from(if problem.trouble == Trouble::Hung { FindingId::OsHang } else { ID });
         }
         *finding = replaced;
     }
-    for (problem, id, status) in withheld.into_iter().filter(|(.., status)| *status >= Status::Warn) {
-        let is_about_it = |one: &&mut Finding| one.id == ID && one.subject == problem.path.to_string_lossy();
+    withheld.sort();
+    for (id, status, problem) in withheld.into_iter().filter(|(_, status, _)| *status >= Status::Warn) {
+        let is_about_it = |own: &&mut Finding| own.id == ID && own.subject == problem.path.to_string_lossy();
         if let Some(own) = findings.iter_mut().find(is_about_it) {
             *own = Finding { status: own.status.max(status), evidence: own.evidence.clone(), ..problem.finding() };
             own.evidence.push(format!("the check {id} cannot pass without it"));
@@ -126,21 +80,4 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
 fn marked<'a>(finding: &Finding, facts: &'a Facts) -> Option<&'a Problem> {
     let path = finding.details.get(PATH)?.as_str()?;
     facts.problems.iter().find(|problem| problem.path.to_string_lossy() == path)
-}
-
-fn by_tables<'a>(finding: &Finding, facts: &'a Facts) -> Option<&'a Problem> {
-    let names_it = |id: &FindingId| finding.id == *id || finding.id.area() == id.as_str();
-    let rows = ANY_STATUS.iter().chain(TO_PASS.iter().filter(|_| finding.status == Status::Ok));
-    rows.filter(|(_, ids)| ids.iter().any(names_it)).find_map(|(topics, _)| facts.unread(topics))
-}
-
-/// These findings exist, or fail, only under `--require`.
-fn is_demanded(finding: &Finding) -> bool {
-    match finding.id {
-        FindingId::SoftwareRequired | FindingId::GpuCount => true,
-        FindingId::GpuNone | FindingId::GpuHidden | FindingId::RdmaNone | FindingId::RdmaGpudirect => {
-            finding.status == Status::Fail
-        }
-        _ => finding.subject == "required",
-    }
 }

@@ -17,7 +17,6 @@ mod json;
 mod load;
 mod matcher;
 mod matches;
-mod pages;
 mod pattern;
 mod prefilter;
 mod prefix;
@@ -27,8 +26,8 @@ mod signature;
 mod unpack;
 mod verdict;
 
+pub use crate::matrix::{Page, PageFile, Pages};
 pub use here::check_here;
 pub use load::{SignatureFile, Signatures};
-pub use pages::{Page, PageFile, Pages};
 pub use scan::Scan;
 pub use verdict::{UNKNOWN, UNREADABLE};

@@ -11,6 +11,7 @@ mod components;
 mod gpus;
 mod judge;
 mod load;
+mod pages;
 mod release;
 mod rule;
 mod typed;
@@ -24,6 +25,7 @@ pub use components::define_components;
 pub use gpus::{GpuModel, Nvlink};
 pub use judge::{NEEDS, Violation};
 pub use load::MatrixFile;
+pub use pages::{Page, PageFile, Pages};
 pub use release::Release;
 pub use rule::{Rule, Strength, Verdict};
 

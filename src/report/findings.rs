@@ -19,7 +19,8 @@ pub fn overview(report: &Report, verbose: bool) -> String {
     let mut text: String = report.host.iter().map(|host| row("host", [host])).collect();
     text.extend(found.iter().map(|found| row(&found.subject, std::iter::once(&found.summary).chain(&found.evidence))));
     text.push('\n');
-    let follows = |finding: &Finding| finding.cause.is_some() && !finding.summary.starts_with("not checked");
+    // `gpu.rules` already sums up several rules, so it keeps its own line.
+    let follows = |finding: &Finding| finding.cause.is_some() && finding.id != FindingId::GpuRules;
     let is_summed = |finding: &&Finding| !verbose && (finding.status == Status::Ok || follows(finding));
     let (summed, shown): (Vec<&Finding>, Vec<&Finding>) = checks.into_iter().partition(is_summed);
     text.extend(shown.into_iter().map(finding));

@@ -1,11 +1,14 @@
+//! A finding: one verdict of a check, a rule, a probe or a log's signature. Reports are lists of findings.
+
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
-use super::{FindingId, parse_keyword};
+use super::{FindingId, Remedy, parse_keyword};
 
 /// From least to most pressing.
 #[derive(
@@ -55,7 +58,7 @@ pub struct Finding {
     /// What was seen: a file and its value, or a line of a log.
     #[serde(default)]
     pub evidence: Vec<String>,
-    /// Commands or changes that mend it.
+    /// Commands or changes that fix it.
     #[serde(default)]
     pub fix: Vec<String>,
     /// The matrix rule that raised it.
@@ -73,6 +76,18 @@ pub struct Finding {
     /// Further fields of this kind of finding, such as the lines and ranks of a log.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, serde_json::Value>,
+    /// The change to the system that would fix it. Reports show it as a line of `fix`.
+    #[serde(skip)]
+    pub remedy: Option<Remedy>,
+    /// The ids that it can follow from in this case, besides those on its page.
+    #[serde(skip)]
+    pub possible_causes: Vec<FindingId>,
+    /// The damaged or unreadable file that it reports, which then needs no warning of its own.
+    #[serde(skip)]
+    pub broken_file: Option<PathBuf>,
+    /// It judges a demand of `--require`, so it fails if it cannot be checked.
+    #[serde(skip)]
+    pub is_required: bool,
 }
 
 impl Finding {
@@ -89,6 +104,10 @@ impl Finding {
             cause: None,
             measured: BTreeMap::new(),
             details: BTreeMap::new(),
+            remedy: None,
+            possible_causes: Vec::new(),
+            broken_file: None,
+            is_required: false,
         }
     }
 
@@ -102,7 +121,24 @@ impl Finding {
         self
     }
 
-    /// What `--ignore` does: it stays in the report, and can no longer warn or fail.
+    pub fn remedy(self, remedy: Remedy) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    pub fn may_follow_from(mut self, causes: impl IntoIterator<Item = FindingId>) -> Self {
+        self.possible_causes.extend(causes);
+        self
+    }
+
+    pub fn broken_file(self, path: &Path) -> Self {
+        Self { broken_file: Some(path.to_owned()), ..self }
+    }
+
+    pub fn required(self) -> Self {
+        Self { is_required: true, ..self }
+    }
+
+    /// Applies `--ignore`: the finding stays in the report, and can no longer warn or fail.
     pub fn ignore(&mut self) {
         if self.status >= Status::Warn {
             self.status = Status::Info;
@@ -115,11 +151,8 @@ impl Finding {
         typed.iter().any(|one| one.trim().eq_ignore_ascii_case(id.as_str()))
     }
 
-    /// One cause gives one `fail`: this turns a mere consequence into a `skip` that points to it.
-    pub fn follows_from(mut self, cause: FindingId) -> Self {
-        self.status = Status::Skip;
-        self.cause = Some(cause);
-        self.fix.clear();
-        self
+    /// Turns a consequence into a `skip` that names its cause, so that one cause gives one `fail`.
+    pub fn follows_from(self, cause: FindingId) -> Self {
+        Self { status: Status::Skip, cause: Some(cause), fix: Vec::new(), remedy: None, ..self }
     }
 }

@@ -1,0 +1,50 @@
+//! The architectures that builds are told to compile for, against what nvcc still takes.
+
+use crate::doctor::context::CheckContext;
+use crate::stack::{Finding, FindingId, GpuKind, Key, Status};
+
+const ID: FindingId = FindingId::CudaArch;
+/// PyTorch's extension builder reads the first, and CMake the second.
+const LISTS: [&str; 2] = ["TORCH_CUDA_ARCH_LIST", "CUDAARCHS"];
+
+pub fn check(cx: &CheckContext) -> Option<Finding> {
+    // If the toolkit has dropped the node's own GPU, a shorter list of targets fixes nothing.
+    if cx.violations(&cx.stack, ID).iter().any(|finding| finding.status == Status::Fail) {
+        return None;
+    }
+    let (_, toolkit) = cx.software.cuda.nvcc.as_ref()?.toolkit.as_ref()?;
+    let mut stack = cx.stack.clone();
+    stack.set(Key::CUDA, toolkit.clone());
+    let refusal = |entry: &str| {
+        let violations = cx.matrix.violations(&stack, &[target(cx, entry)?]);
+        violations.iter().map(|violation| violation.finding()).find(|rule| rule.id == ID && rule.status == Status::Fail)
+    };
+    let refused_in = |name: &'static str| {
+        let list = cx.variable(name)?;
+        let entries = list.split([';', ' ']).filter(|entry| !entry.is_empty());
+        let (refused, kept): (Vec<&str>, Vec<&str>) = entries.partition(|entry| refusal(entry).is_some());
+        let rule = refusal(refused.first()?)?;
+        let fix = match kept.is_empty() {
+            true => format!("unset {name}"),
+            false => format!("export {name}={}", crate::process::quote(&kept.join(";"))),
+        };
+        Some(Finding {
+            subject: name.into(),
+            summary: format!("{name} asks for {}, which nvcc of CUDA {toolkit} refuses", refused.join(" and ")),
+            evidence: vec![format!("{name}={list}"), rule.summary.clone()],
+            fix: vec![fix],
+            ..rule
+        })
+    };
+    LISTS.into_iter().filter_map(refused_in).reduce(|mut first, second| {
+        first.evidence.extend(second.evidence);
+        first.fix.extend(second.fix);
+        first
+    })
+}
+
+/// Of `7.0+PTX` or `70-real`. Words such as `native` and `All` follow the toolkit by themselves.
+fn target(cx: &CheckContext, entry: &str) -> Option<GpuKind> {
+    let number = entry.split(['+', '-']).next().filter(|number| number.starts_with(|c: char| c.is_ascii_digit()))?;
+    cx.matrix.typed_gpu(number).ok()
+}

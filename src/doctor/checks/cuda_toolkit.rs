@@ -1,0 +1,162 @@
+//! Whether nvcc, `CUDA_HOME` and the runtime are one toolkit.
+
+use std::path::Path;
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::{loads, put_first, quoted, series};
+use crate::doctor::unread::{near, rests_on};
+use crate::host::Trouble;
+use crate::host::loader::Rule;
+use crate::host::software::{Install, Library, Pointer};
+use crate::stack::{Component, Finding, FindingId, Status, Version};
+
+const LINK: FindingId = FindingId::CudaBrokenLink;
+const MIXED: FindingId = FindingId::CudaMixed;
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let mixed = home_differs(cx).or_else(|| runtime_differs(cx)).or_else(|| default_is_newer(cx));
+    broken_pointers(cx).into_iter().chain(mixed).chain(ptx_without_nvcc(cx)).collect()
+}
+
+/// A variable that leads through the broken link is the same fault.
+fn broken_pointers(cx: &CheckContext) -> Vec<Finding> {
+    let (mut ends, mut findings) = (Vec::new(), Vec::new());
+    let pointers = &cx.software.cuda.pointers;
+    let link_first = pointers
+        .iter()
+        .filter(|one| one.variable.is_none())
+        .chain(pointers.iter().filter(|one| one.variable.is_some()));
+    // A toolkit that only keeps its version to itself has a finding of its own.
+    let is_unversioned = cx.software.unversioned.iter().any(|(component, _)| *component == Component::CUDA);
+    let is_empty = |pointer: &Pointer| pointer.variable.is_some() && pointer.version.is_none() && !is_unversioned;
+    for pointer in link_first.filter(|pointer| !pointer.exists || is_empty(pointer)) {
+        if !ends.contains(&pointer.steps.last()) {
+            ends.push(pointer.steps.last());
+            findings.extend(broken_pointer(cx, pointer));
+        }
+    }
+    findings
+}
+
+fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
+    let path = pointer.steps.first()?.display();
+    let (subject, name) = match &pointer.variable {
+        Some(variable) => (variable.clone(), format!("{variable}={path}")),
+        None => (path.to_string(), path.to_string()),
+    };
+    let (status, state) =
+        if pointer.exists { (Status::Warn, "holds no CUDA toolkit") } else { (Status::Fail, "leads nowhere") };
+    let steps: Vec<String> = pointer.steps.iter().map(|step| step.display().to_string()).collect();
+    let toolkits = cx.software.all(Component::CUDA).filter(|install| pointer.variable.is_some() || !install.shared);
+    let best = toolkits.max_by_key(|install| (install.complete, install.active, &install.version));
+    let fix = match (&pointer.variable, best) {
+        (Some(variable), Some(toolkit)) => format!("export {variable}={}", quoted(&toolkit.prefix)),
+        (Some(variable), None) => format!("unset {variable}, or get a toolkit: gpuenv install --cuda latest"),
+        (None, Some(toolkit)) if pointer.steps.iter().any(|step| step.starts_with("/etc/alternatives")) => {
+            format!("sudo update-alternatives --set cuda {}", quoted(&toolkit.prefix))
+        }
+        (None, Some(toolkit)) => format!("sudo ln -sfn {} {path}", quoted(&toolkit.prefix)),
+        (None, None) => format!("sudo rm {path}"),
+    };
+    let evidence = format!(
+        "{} {}",
+        steps.join(" -> "),
+        if pointer.exists { "has no nvcc and no libcudart" } else { "does not exist" }
+    );
+    let finding = Finding::new(status, LINK, subject, format!("{name} {state}")).evidence(evidence).fix(fix);
+    // A link that leads in a circle was read, and is broken for every user.
+    Some(match near(cx.facts, &pointer.steps) {
+        Some(problem) if problem.trouble == Trouble::LinkLoop => finding.broken_file(&problem.path),
+        unread => rests_on(finding, unread),
+    })
+}
+
+fn home_differs(cx: &CheckContext) -> Option<Finding> {
+    let cuda = &cx.software.cuda;
+    let nvcc = cuda.nvcc.as_ref()?;
+    let (prefix, version) = nvcc.toolkit.as_ref()?;
+    let (variable, home, other) = cuda.pointers.iter().find_map(|pointer| {
+        let other = pointer.version.as_ref().filter(|other| series(other) != series(version))?;
+        Some((pointer.variable.as_ref()?, pointer.steps.first()?, other))
+    })?;
+    let summary = format!("nvcc is CUDA {version}, but {variable} is CUDA {other}");
+    let finding = Finding::new(Status::Warn, MIXED, variable, summary)
+        .evidence(format!("{} is CUDA {version}", nvcc.path.display()))
+        .evidence(format!("{variable}={} is CUDA {other}", home.display()))
+        .fix(format!("export {variable}={}", quoted(prefix)));
+    Some(finding.fix(format!("or, for CUDA {other}: {}", put_first("PATH", &home.join("bin")))))
+}
+
+/// A newer runtime of the same major serves an older toolkit, and the system's cache offers the newest.
+fn runtime_differs(cx: &CheckContext) -> Option<Finding> {
+    let nvcc = cx.software.cuda.nvcc.as_ref()?;
+    let (prefix, version) = nvcc.toolkit.as_ref()?;
+    let runtimes = cx.software.libraries.iter().filter(|(name, _)| name.starts_with("libcudart.so."));
+    let runtimes: Vec<_> = runtimes.filter_map(|(_, library)| Some((library, release_of(cx, library)?))).collect();
+    // A lone runtime of another major is there for an older program; a whole toolkit's directory is a half-made switch.
+    let of_whole_toolkit = |library: &Library| toolkit_of(cx, library).is_some_and(|one| one.complete && !one.shared);
+    let other_toolkits = || runtimes.iter().find(|(library, _)| is_chosen(library) && of_whole_toolkit(library));
+    let (library, runtime) = match runtimes.iter().find(|(_, runtime)| runtime.major() == version.major()) {
+        // A running job was not built by the nvcc that happens to be on its PATH.
+        Some((library, _)) if library.rule == Some(Rule::Mapped) => None,
+        Some(one @ (library, runtime)) if is_chosen(library) => (*runtime != series(version)).then_some(one),
+        Some(one @ (_, runtime)) => (*runtime < series(version)).then_some(one).or_else(other_toolkits),
+        None => runtimes.iter().find(|(library, _)| is_chosen(library)),
+    }?;
+    let toolkit = cx.software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
+    let summary = format!("nvcc is CUDA {version}, but the runtime that loads is CUDA {runtime}");
+    let finding = Finding::new(Status::Warn, MIXED, "libcudart", summary);
+    let fix = match toolkit.lib.first() {
+        Some(lib) if !is_chosen(library) => put_first("LD_LIBRARY_PATH", lib),
+        _ => cx.removal(library),
+    };
+    Some(finding.evidence(format!("{} is CUDA {version}", nvcc.path.display())).evidence(loads(library)).fix(fix))
+}
+
+/// An older nvcc is first on `PATH`, and nothing else of the environment says that its toolkit is meant.
+fn default_is_newer(cx: &CheckContext) -> Option<Finding> {
+    let (software, cuda) = (cx.software, &cx.software.cuda);
+    let nvcc = cuda.nvcc.as_ref()?;
+    let (prefix, version) = nvcc.toolkit.as_ref()?;
+    let [link @ Pointer { variable: None, version: Some(default), .. }] = cuda.pointers.as_slice() else { return None };
+    let toolkit = software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
+    let is_of_environment = toolkit.in_store
+        || (toolkit.shared && prefix != Path::new("/usr"))
+        || cx.variable("CONDA_PREFIX").is_some_and(|conda| prefix == Path::new(conda));
+    let is_meant = |(name, library): (&String, &Library)| {
+        name.starts_with("libcudart.so.") && (is_chosen(library) || library.rule == Some(Rule::Mapped))
+    };
+    if series(default) <= series(version) || is_of_environment || software.libraries.iter().any(is_meant) {
+        return None;
+    }
+    let link = link.steps.first()?;
+    let summary = format!("nvcc is CUDA {version}, but {} is the newer CUDA {default}", link.display());
+    let finding = Finding::new(Status::Warn, MIXED, "nvcc", summary)
+        .evidence(format!("{} is CUDA {version}", nvcc.path.display()))
+        .fix(put_first("PATH", &link.join("bin")));
+    Some(finding.fix(format!("or, for CUDA {version}: export CUDA_HOME={}", quoted(prefix))))
+}
+
+fn is_chosen(library: &Library) -> bool {
+    matches!(library.rule, Some(Rule::LibraryPath | Rule::Preload | Rule::PreloadFile))
+}
+
+fn toolkit_of<'a>(cx: &CheckContext<'a>, runtime: &Library) -> Option<&'a Install> {
+    let holds = |lib: &Path| runtime.real.parent() == Some(lib) || runtime.path.parent() == Some(lib);
+    let is_around = |install: &Install| !install.shared && runtime.real.starts_with(&install.prefix);
+    cx.software.all(Component::CUDA).find(|install| install.lib.iter().any(|lib| holds(lib)) || is_around(install))
+}
+
+/// From its name, or else from the toolkit that it lies in.
+fn release_of(cx: &CheckContext, runtime: &Library) -> Option<Version> {
+    runtime.version.as_ref().or_else(|| Some(&toolkit_of(cx, runtime)?.version)).map(series)
+}
+
+/// Without nvcc nothing makes PTX here, and what was built elsewhere mostly brings machine code.
+fn ptx_without_nvcc(cx: &CheckContext) -> Vec<Finding> {
+    if cx.software.cuda.nvcc.is_some() {
+        return Vec::new();
+    }
+    let note = |finding| Finding { status: Status::Info, fix: Vec::new(), ..finding };
+    cx.violations(&cx.stack, FindingId::CudaPtx).into_iter().map(note).collect()
+}

@@ -1,0 +1,87 @@
+//! The driver's device nodes, and the unified-memory module that CUDA cannot start without.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::unread::{pass_rests_on, rests_on};
+use crate::host::Topic;
+use crate::host::node::{Access, Node};
+use crate::stack::{Finding, FindingId, Status};
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let unread = |topic| cx.facts.unread(&[topic]);
+    let nodes = pass_rests_on(rests_on(nodes(cx.node), unread(Topic::Driver)), unread(Topic::Process));
+    let uvm = uvm(cx.node).map(|uvm| rests_on(uvm, unread(Topic::Driver).or(unread(Topic::Kernels))));
+    [nodes].into_iter().chain(uvm).collect()
+}
+
+/// nvidia-modprobe makes what is missing when a program first asks, but not from inside a container.
+fn comes_on_demand(node: &Node) -> bool {
+    node.nvidia.on_demand && !node.os.container
+}
+
+fn nodes(node: &Node) -> Finding {
+    let of_gpus = || node.gpus.iter().filter_map(|gpu| Some((format!("/dev/nvidia{}", gpu.minor?), gpu.access?)));
+    // A job is shut out of the GPUs that it was not given.
+    let has_one = of_gpus().any(|(_, access)| access == Access::Open);
+    let of_gpus = of_gpus().filter(|(_, access)| !(has_one && *access == Access::Blocked));
+    let uvm = Some(("/dev/nvidia-uvm".to_owned(), node.nvidia.uvm)).filter(|(_, access)| *access != Access::Missing);
+    let all = [("/dev/nvidiactl".to_owned(), node.nvidia.control)].into_iter().chain(of_gpus).chain(uvm);
+    let shut: Vec<(String, Access)> = all
+        .filter(|(_, access)| *access != Access::Open && !(*access == Access::Missing && comes_on_demand(node)))
+        .collect();
+    let Some((_, access)) = shut.first() else {
+        return Finding::new(
+            Status::Ok,
+            FindingId::DriverDeviceNodes,
+            "nvidia",
+            "the GPUs' device nodes are open to this user",
+        );
+    };
+    let (fault, fix) = match (access, node.os.container) {
+        (Access::Denied, _) => {
+            ("closed to this user", "join the group that owns them (ls -l /dev/nvidia*), then log in again")
+        }
+        (Access::Blocked, true) => (
+            "blocked by the device cgroup, as happens after `systemctl daemon-reload` on the host",
+            "restart the container; on the host, run `nvidia-ctk system create-dev-char-symlinks --create-all` at boot",
+        ),
+        (Access::Blocked, false) => {
+            ("blocked by the device cgroup", "run inside a job that was given GPUs, as with srun --gpus=1")
+        }
+        (_, true) => ("not in this container", "start the container with --gpus all"),
+        (_, false) => {
+            ("missing", "run `sudo nvidia-smi` once to make them, and enable nvidia-persistenced to have them at boot")
+        }
+    };
+    let paths: Vec<&str> = shut.iter().filter(|(_, other)| other == access).map(|(path, _)| path.as_str()).collect();
+    Finding::new(Status::Fail, FindingId::DriverDeviceNodes, "nvidia", format!("the driver's device nodes are {fault}"))
+        .evidence(paths.join(" "))
+        .fix(fix)
+}
+
+fn uvm(node: &Node) -> Option<Finding> {
+    // A sandbox's list of modules is not the host's, and lacks nvidia too.
+    let unloaded = node.has_module("nvidia") == Some(true) && node.has_module("nvidia_uvm") == Some(false);
+    if let Some(kernel) = node.running_kernel().filter(|kernel| unloaded && kernel.lacks_uvm) {
+        let summary = "nvidia_uvm is not installed, so nvidia-smi works and CUDA does not";
+        return Some(
+            Finding::new(Status::Fail, FindingId::DriverUvm, "nvidia", summary)
+                .evidence(format!("/lib/modules/{} has the nvidia module and no nvidia-uvm", kernel.release))
+                .fix("install the driver again with all its modules; with a runfile, leave out --no-unified-memory"),
+        );
+    }
+    if comes_on_demand(node) || !(unloaded || node.nvidia.uvm == Access::Missing) {
+        return None;
+    }
+    let seen = if unloaded { "nvidia_uvm is not loaded" } else { "/dev/nvidia-uvm is missing" };
+    let fix = match node.os.container {
+        true => "on the host, run `sudo nvidia-modprobe -u -c=0`; then restart the container",
+        false => "sudo modprobe nvidia_uvm, and install nvidia-modprobe, which makes the device node when it is needed",
+    };
+    let finding = Finding::new(
+        Status::Fail,
+        FindingId::DriverUvm,
+        "nvidia",
+        format!("{seen}, so nvidia-smi works and CUDA does not"),
+    );
+    Some(finding.evidence("there is no setuid /usr/bin/nvidia-modprobe that could load it on demand").fix(fix))
+}

@@ -1,0 +1,169 @@
+//! Whether the GPUs are there, answer, and are visible to programs.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::driver::unsupported_display_card;
+use crate::doctor::unread::rests_on;
+use crate::host::node::nvml::Outcome;
+use crate::host::node::{Gpu, Node, Platform};
+use crate::host::{Facts, Topic};
+use crate::stack::{Demand, Finding, FindingId, Status};
+
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let (facts, node) = (cx.facts, cx.node);
+    let counts =
+        cx.demands.iter().filter_map(|demand| if let Demand::Gpus(count) = demand { Some(*count) } else { None });
+    let required = counts.max().filter(|count| *count > 0);
+    let unread = facts.unread(&[Topic::Bus, Topic::Driver]);
+    // Having no GPU to use is a warning, unless `--require` asks for one.
+    let absence = |finding: Finding| match required {
+        Some(_) => rests_on(Finding { status: Status::Fail, ..finding }.required(), unread),
+        None => rests_on(finding, unread),
+    };
+    if node.gpus.is_empty() {
+        let hang = nvml(node).filter(|nvml| nvml.id == FindingId::GpuHang);
+        return [absence(none(node))].into_iter().chain(hang).collect();
+    }
+    let left_out =
+        |gpu| unsupported_display_card(facts, cx.matrix, gpu).or_else(|| Some(rests_on(lost(node, gpu)?, unread)));
+    let mut findings: Vec<Finding> = node.gpus.iter().filter_map(left_out).collect();
+    findings.extend(hidden(facts).map(absence));
+    findings.extend(without_instances(node));
+    findings.extend(nvml(node));
+    findings.extend(required.map(|required| count(facts, required).required()));
+    findings
+}
+
+fn none(node: &Node) -> Finding {
+    let finding = Finding::new(Status::Warn, FindingId::GpuNone, "", "no NVIDIA GPU was found");
+    match node.os.platform {
+        Platform::Wsl2 => finding
+            .evidence("/dev/dxg or /usr/lib/wsl/lib/libcuda.so.1 is missing")
+            .fix("install NVIDIA's driver in Windows, never in Linux, and use WSL version 2"),
+        _ if node.os.container => finding.fix("if the host has one, start the container with --gpus all"),
+        _ => finding
+            .evidence("/sys/bus/pci/devices and /proc/driver/nvidia/gpus list none")
+            .fix("if this node should have one, check its seating and power or, in a virtual machine, the passthrough"),
+    }
+}
+
+fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
+    let slot = gpu.slot.as_deref()?;
+    let device = node.pci_device(slot);
+    let is_ours = device.is_some_and(|device| {
+        !device.virtual_function && device.driver.as_deref().is_none_or(|driver| driver == "nvidia")
+    });
+    let finding =
+        |fault: &str| Finding::new(Status::Fail, FindingId::GpuLost, slot, format!("the GPU at {slot} {fault}"));
+    let finding = if gpu.lost && !device.is_some_and(|device| device.is_passed_through()) {
+        finding("has fallen off the bus").evidence(match device.filter(|device| device.off_the_bus) {
+            Some(device) => format!("{}/config reads all ff", device.dir().display()),
+            None => "NVML says that it is lost".to_owned(),
+        })
+    } else if !gpu.in_driver && is_ours && node.is_driver_loaded() && !node.os.container {
+        finding("is on the bus, but the driver does not have it")
+            .evidence(format!("/proc/driver/nvidia/gpus has no {slot}"))
+    } else {
+        return None;
+    };
+    let mut finding = finding.fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'");
+    if !gpu.lost && node.gpus.iter().all(|other| !other.in_driver || other.pci_id != gpu.pci_id) {
+        finding
+            .fix
+            .push("if the driver does not support this model, use a branch that does, or take the card out".into());
+    }
+    Some(finding.fix("power-cycle the node; if it comes back, check the GPU's power, cooling and seating"))
+}
+
+fn hidden(facts: &Facts) -> Option<Finding> {
+    let value = facts.variables.get(VISIBLE)?;
+    let reason = why_hidden(value, &facts.node)?;
+    let finding =
+        Finding::new(Status::Warn, FindingId::GpuHidden, VISIBLE, format!("{VISIBLE} hides every GPU: {reason}"));
+    let finding = finding.evidence(format!("{VISIBLE}={value}"));
+    Some(match facts.variables.contains_key("SLURM_JOB_ID") {
+        true => finding.fix("ask Slurm for GPUs, as with --gpus-per-node=1, and let it set the variable"),
+        false => finding.fix(format!("unset {VISIBLE}")),
+    })
+}
+
+/// CUDA reads the list up to its first invalid entry, and refuses one that repeats a GPU.
+fn why_hidden(value: &str, node: &Node) -> Option<String> {
+    let entries: Vec<&str> = value.split(',').map(str::trim).collect();
+    let first = *entries.first()?;
+    // WSL2 shows one device node for any number of GPUs.
+    let counted = node.os.platform != Platform::Wsl2 || node.nvml == Some(Outcome::Answered);
+    // CUDA numbers only the GPUs that a job's cgroup lets it open.
+    let usable = node.gpus.iter().filter(|gpu| gpu.is_usable()).count();
+    let known = if usable > 0 { usable } else { node.gpus.len() };
+    let index = |entry: &str| {
+        let digits = entry.trim_start_matches('+').split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse::<usize>().ok().filter(|index| *index < known || !counted)
+    };
+    let could_be =
+        |gpu: &Gpu| gpu.uuid.as_ref().is_none_or(|uuid| uuid.to_lowercase().starts_with(&first.to_lowercase()));
+    let indexes: Vec<usize> = entries.iter().map_while(|entry| index(entry)).collect();
+    if value.trim().is_empty() {
+        Some("it is set and empty".to_owned())
+    } else if first.starts_with("MIG-") || (first.starts_with("GPU-") && node.gpus.iter().any(could_be)) {
+        None
+    } else if indexes.is_empty() {
+        Some(format!("`{first}` names none of the {known} here"))
+    } else {
+        let repeated =
+            indexes.iter().enumerate().find(|(at, index)| indexes.iter().take(*at).any(|other| other == *index));
+        repeated.map(|(_, index)| format!("it names GPU {index} twice"))
+    }
+}
+
+fn without_instances(node: &Node) -> Option<Finding> {
+    let empty = node.gpus.iter().filter(|gpu| gpu.mig_instances == Some(0));
+    let slots = empty.filter_map(|gpu| gpu.slot.as_deref()).collect::<Vec<_>>().join(",");
+    (!slots.is_empty()).then(|| {
+        Finding::new(Status::Warn, FindingId::GpuMig, "", "MIG is on and has no instance, so CUDA cannot use the GPU")
+            .evidence(format!("NVML shows no instance on {slots}"))
+            .fix(format!("create instances with `nvidia-smi mig`, or switch it off: sudo nvidia-smi -i {slots} -mig 0"))
+    })
+}
+
+fn nvml(node: &Node) -> Option<Finding> {
+    let finding = |status, summary: &str| Finding::new(status, FindingId::GpuNvml, "", summary);
+    Some(match node.nvml.as_ref()? {
+        Outcome::Answered => finding(Status::Ok, "the driver answers through NVML"),
+        Outcome::Absent => finding(Status::Skip, "not checked: memory, MIG and fabric state, as NVML does not load"),
+        Outcome::Mismatch => finding(Status::Fail, "NVML is of another release than the loaded driver")
+            .fix("reboot; if it stays, reinstall the driver as one release"),
+        Outcome::Failed(error) => finding(Status::Warn, "NVML cannot talk to the driver, so nvidia-smi fails too")
+            .evidence(error)
+            .fix("see whether programs run: gpuenv verify gpu"),
+        // With nothing holding them open, GPUs start anew for each program, which can take seconds apiece.
+        Outcome::Hung if node.gpus.iter().any(|gpu| gpu.slot.is_some() && gpu.vbios.is_none()) => Finding::new(
+            Status::Warn,
+            FindingId::GpuHang,
+            "",
+            "the driver did not answer in time; it may be starting idle GPUs",
+        )
+        .fix("keep them started: sudo systemctl enable --now nvidia-persistenced")
+        .fix("or wait longer: gpuenv doctor --timeout 60s"),
+        Outcome::Hung => {
+            Finding::new(Status::Fail, FindingId::GpuHang, "", "the driver hangs: NVML did not answer in time")
+                .fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'")
+                .fix("drain the node and reboot it")
+        }
+    })
+}
+
+fn count(facts: &Facts, required: usize) -> Finding {
+    let node = &facts.node;
+    let usable = node.gpus.iter().filter(|gpu| gpu.is_usable() && gpu.mig_instances != Some(0)).count();
+    let summary = format!("usable GPUs: {usable}, required: {required}");
+    if usable >= required {
+        // A GPU whose device node is not known counts as usable, unless the file that names the node was closed.
+        let unread = facts.unread(&[Topic::Driver]).filter(|_| node.gpus.iter().any(|gpu| gpu.access.is_none()));
+        return rests_on(Finding::new(Status::Ok, FindingId::GpuCount, "", summary), unread);
+    }
+    rests_on(Finding::new(Status::Fail, FindingId::GpuCount, "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
+        .evidence(format!("GPUs found: {}", node.gpus.len()))
+        .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a sound node")
+}

@@ -1,0 +1,138 @@
+//! Whether adapters can reach GPU memory, by a peer-memory module or by DMA-BUF.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::settings::{change, spelled};
+use crate::doctor::unread::rests_on;
+use crate::host::Topic;
+use crate::host::rdma::Fabric;
+use crate::stack::{Demand, Finding, FindingId, Key, Remedy, Status};
+
+const ID: FindingId = FindingId::RdmaGpudirect;
+/// The providers that are known to take a DMA-BUF.
+const TAKE_DMA_BUF: [&str; 2] = ["mlx5", "efa"];
+
+/// A setting of NCCL's, and the values with which it turns a way to GPU memory off.
+type Switch = (&'static str, &'static [&'static str]);
+const NEVER: Switch = ("NCCL_NET_GDR_LEVEL", &["0", "LOC"]);
+const NO_DMA_BUF: Switch = ("NCCL_DMABUF_ENABLE", &["0"]);
+
+pub fn check(cx: &CheckContext) -> Option<Finding> {
+    let required = cx.demands.contains(&Demand::Gpudirect);
+    let finding = match why_impossible(cx) {
+        Some(_) if !required => return None,
+        Some(why) => Finding::new(Status::Skip, ID, "", format!("no GPUDirect RDMA: {why}")),
+        None => match by_peer_memory(cx) {
+            Some(finding) => unless_switched_off(cx, finding, &[NEVER]),
+            None => unless_switched_off(cx, by_dma_buf(cx), &[NEVER, NO_DMA_BUF]),
+        },
+    };
+    let no_port = [FindingId::RdmaModules, FindingId::RdmaNone, FindingId::RdmaPortDown, FindingId::RdmaSubnetManager];
+    let no_verbs = (finding.status == Status::Skip).then_some(FindingId::RdmaLibrary);
+    let mut finding =
+        finding.may_follow_from(no_port.into_iter().filter(|_| cx.ports.rails.is_empty()).chain(no_verbs));
+    if required && finding.status != Status::Ok {
+        // Without a port, the finding about the ports stands for the requirement.
+        finding = Finding { status: Status::Fail, is_required: !cx.ports.rails.is_empty(), ..finding };
+    }
+    Some(rests_on(finding, cx.facts.unread(&[Topic::Adapters])))
+}
+
+fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[Switch]) -> Finding {
+    let is_off = |(name, values): &Switch| {
+        cx.setting(name).filter(|setting| values.iter().any(|off| off.eq_ignore_ascii_case(setting.value.trim())))
+    };
+    let Some(setting) = switches.iter().find_map(is_off).filter(|_| finding.status == Status::Ok) else {
+        return finding;
+    };
+    let summary =
+        format!("{} keeps NCCL from {}, so its traffic goes through host memory", setting.name, finding.summary);
+    Finding::new(Status::Warn, ID, setting.name, summary).evidence(spelled(setting)).fix(change(setting, None))
+}
+
+fn why_impossible(cx: &CheckContext) -> Option<&'static str> {
+    let node = cx.node;
+    let reasons = [
+        (cx.ports.rails.is_empty(), "there is no active RDMA port"),
+        (node.gpus.is_empty(), "there is no GPU"),
+        (node.driver.is_none(), "the GPU driver is not loaded"),
+        (cx.ports.rails.iter().all(|rail| rail.device.is_software()), "a software RDMA device can't reach GPU memory"),
+    ];
+    reasons.into_iter().find_map(|(applies, why)| applies.then_some(why))
+}
+
+/// What the matrix says of this way to GPU memory, the most pressing first.
+fn verdicts(cx: &CheckContext, method: &str) -> Vec<Finding> {
+    let mut stack = cx.facts.stack();
+    stack.set_word(Key::Gpudirect, method);
+    let mut verdicts = cx.matrix.judge(&stack, &cx.gpus);
+    verdicts.retain(|verdict| verdict.id == ID && !matches!(verdict.status, Status::Ok | Status::Info));
+    verdicts
+}
+
+fn by_peer_memory(cx: &CheckContext) -> Option<Finding> {
+    let module = cx.rdma.peer_memory(&cx.node)?;
+    if let Some(verdict) = verdicts(cx, "peermem").into_iter().find(|verdict| verdict.status >= Status::Warn) {
+        return Some(Finding { subject: String::new(), ..verdict });
+    }
+    let Some(library) = cx.rdma.blind_to_peer_memory.first() else {
+        return Some(Finding::new(Status::Ok, ID, "", format!("GPUDirect RDMA by peer memory ({module})")));
+    };
+    let has_dma_buf = verdicts(cx, "dmabuf").is_empty();
+    let (status, result) = if has_dma_buf { (Status::Info, ", and needs DMA-BUF") } else { (Status::Warn, "") };
+    let summary = format!("{module} is loaded, but {} can't see it{result}", library.display());
+    let finding = Finding::new(status, ID, "", summary)
+        .evidence("it looks only under /sys/kernel/mm/memory_peers, which this kernel lacks")
+        .fix("use a newer release of that library, which also looks at /sys/module/nvidia_peermem");
+    Some(finding)
+}
+
+fn by_dma_buf(cx: &CheckContext) -> Finding {
+    let verdicts = verdicts(cx, "dmabuf");
+    let unknown = |why: &str| Finding::new(Status::Skip, ID, "", format!("GPUDirect RDMA {why}"));
+    let Some(first) = verdicts.first() else {
+        let mut providers = cx.ports.rails.iter().filter_map(|rail| rail.device.provider());
+        return match providers.find(|provider| !TAKE_DMA_BUF.contains(provider)) {
+            Some(other) => {
+                unknown(&format!("not checked: {other} may lack DMA-BUF; `gpuenv verify gpudirect` tries it"))
+            }
+            None => Finding::new(Status::Ok, ID, "", "GPUDirect RDMA by DMA-BUF"),
+        };
+    };
+    if first.status == Status::Skip {
+        return unknown(&first.summary);
+    }
+    if cx.node.modules.is_none() {
+        return unknown("not checked: the list of loaded kernel modules can't be read");
+    }
+    if cx.ports.rails.iter().all(|rail| rail.port.fabric == Fabric::Efa) {
+        return unknown("not checked: EFA's driver may reach GPU memory by itself; `gpuenv verify gpudirect` tries it");
+    }
+    let summary =
+        "no GPUDirect RDMA: neither peer memory nor DMA-BUF is available, so traffic goes through host memory";
+    let mut finding = Finding::new(Status::Warn, ID, "", summary).evidence("nvidia_peermem is not in /proc/modules");
+    finding
+        .evidence
+        .extend(verdicts.iter().map(|verdict| format!("{} ({})", verdict.summary, verdict.evidence.join("; "))));
+    with_peer_memory_fixes(cx, Finding { cite: first.cite.clone(), ..finding })
+}
+
+fn with_peer_memory_fixes(cx: &CheckContext, finding: Finding) -> Finding {
+    let build = cx.rdma.ofed.as_ref().and_then(|ofed| ofed.default_build.as_ref());
+    let kernel = cx.node.os.kernel.as_deref();
+    let is_stale = |name: &str, kernel: &str| name.starts_with(char::is_numeric) && name != kernel;
+    let stale = build
+        .zip(kernel)
+        .filter(|(build, kernel)| build.file_name().is_some_and(|name| is_stale(&name.to_string_lossy(), kernel)));
+    let finding = match stale {
+        Some((build, kernel)) => finding
+            .evidence(format!("/usr/src/ofa_kernel/default points to {}, but the kernel is {kernel}", build.display()))
+            .fix("build OFED for the running kernel, point that link at it, then rebuild the GPU driver's modules"),
+        None => finding,
+    };
+    let finding = finding
+        .fix("sudo modprobe nvidia_peermem && echo nvidia_peermem | sudo tee /etc/modules-load.d/nvidia-peermem.conf");
+    match cx.rdma.ofed {
+        Some(_) => finding.remedy(Remedy::Peermem),
+        None => finding.fix("if that says `Invalid argument`, install DOCA-OFED and rebuild the GPU driver's modules"),
+    }
+}

@@ -1,0 +1,202 @@
+//! Whether NVSHMEM's halves fit, and whether it can start as it is set up.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::{loads, put_first, quoted, series};
+use crate::doctor::unread::{near, pass_rests_on, rests_on};
+use crate::host::Topic;
+use crate::host::software::Nvshmem;
+use crate::stack::{Component, Finding, FindingId, Remedy, Status, Version};
+
+const BOOTSTRAP: FindingId = FindingId::NvshmemBootstrap;
+const IBGDA: &str = "NVSHMEM_IB_ENABLE_IBGDA";
+const IBGDA_OPTIONS: &str =
+    r#"options nvidia NVreg_EnableStreamMemOPs=1 NVreg_RegistryDwords="PeerMappingOverride=1;""#;
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let nvshmem = cx.software.nvshmem.as_ref();
+    let mut findings = nvshmem.map_or_else(Vec::new, |nvshmem| {
+        let mismatch = mismatch(cx, nvshmem).or_else(|| mismatch_in_torch(cx, nvshmem));
+        [mismatch, plugins(cx, nvshmem), bootstrap(cx, nvshmem)].into_iter().flatten().collect()
+    });
+    // Programs such as DeepEP link NVSHMEM statically, so the IBGDA setting counts even where no copy is found.
+    findings.extend(ibgda(cx, nvshmem).map(|ibgda| pass_rests_on(ibgda, cx.facts.unread(&[Topic::Variables]))));
+    findings
+}
+
+/// From 3.0 a host library serves the device libraries of its own and of earlier minor releases; before, only its own.
+fn serves(host: &Version, device: &Version) -> bool {
+    if device.major() < 3 { host == device } else { host.major() == device.major() && series(host) >= series(device) }
+}
+
+fn mismatch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
+    let (host, (path, device)) = (nvshmem.host.version.as_ref()?, nvshmem.device.as_ref()?);
+    let summary = format!("The host library {host} loads, which does not serve programs built with NVSHMEM {device}");
+    let fix = match (nvshmem.host.rule, path.parent()) {
+        (Some(rule), _) if rule.is_preload() => cx.removal(&nvshmem.host),
+        (_, dir) if dir == nvshmem.host.real.parent() => "install NVSHMEM again, into an empty directory".into(),
+        (_, dir) => put_first("LD_LIBRARY_PATH", dir?),
+    };
+    let finding = Finding::new(Status::Fail, FindingId::NvshmemMismatch, "libnvshmem_host", summary)
+        .evidence(loads(&nvshmem.host));
+    (!serves(host, device))
+        .then(|| finding.evidence(format!("{} is {device}, by its headers", path.display())).fix(fix))
+}
+
+/// Only a warning, since programs outside Python get the right one.
+fn mismatch_in_torch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
+    let variable = cx.software.named(Component::NVSHMEM)?.named_by.as_ref()?;
+    let (library, (path, device)) = (cx.software.python.torch.as_ref()?.nvshmem.as_ref()?, nvshmem.device.as_ref()?);
+    let host = library.version.as_ref().filter(|host| host.major() == device.major() && !serves(host, device))?;
+    let summary = format!(
+        "PyTorch loads the host library {host}, which does not serve extensions built with {variable} ({device})"
+    );
+    let finding = Finding::new(Status::Warn, FindingId::NvshmemMismatch, "pytorch", summary)
+        .evidence(loads(library))
+        .evidence(format!("{} is {device}, by its headers", path.display()))
+        .fix(format!(
+            "build them with the copy that PyTorch loads: export {variable}={}",
+            quoted(library.real.parent()?.parent()?)
+        ));
+    Some(finding.fix(format!("or load this one first: {}", put_first("LD_PRELOAD", &nvshmem.host.path))))
+}
+
+fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
+    let lacks = |wanted: &str| !nvshmem.plugins.iter().any(|name| name.starts_with(wanted));
+    let transport = keyword(cx, "NVSHMEM_REMOTE_TRANSPORT");
+    let mut missing = Vec::new();
+    if nvshmem.opens_bootstraps {
+        missing.extend(bootstrap_plugin(cx).map(|name| format!("bootstrap_{name}")));
+    }
+    if nvshmem.opens_transports && transport.as_deref() != Some("none") {
+        missing.push(format!("transport_{}", transport.unwrap_or_default()));
+    }
+    missing.retain(|name| lacks(name));
+    let files: Vec<String> = missing.iter().map(|name| format!("nvshmem_{name}*.so")).collect();
+    let dir = nvshmem.host.real.parent().filter(|_| !files.is_empty())?;
+    let finding = Finding::new(
+        Status::Fail,
+        FindingId::NvshmemPlugins,
+        "nvshmem",
+        format!("NVSHMEM cannot start without {}", files.join(" and ")),
+    );
+    let fix = if nvshmem.plugins.is_empty() {
+        format!("copy NVSHMEM's whole lib directory to {}, not only libnvshmem_host", dir.display())
+    } else {
+        "install NVSHMEM again with that plugin, or choose one that is there by NVSHMEM_BOOTSTRAP or NVSHMEM_REMOTE_TRANSPORT".into()
+    };
+    let there = if nvshmem.plugins.is_empty() { "none".into() } else { nvshmem.plugins.join(", ") };
+    let finding =
+        finding.evidence(loads(&nvshmem.host)).evidence(format!("plugins beside it and on the library path: {there}"));
+    let unread = near(cx.facts, &[dir]).filter(|problem| problem.can_hide(&[]));
+    Some(rests_on(finding.fix(fix), unread))
+}
+
+/// The start of the name of the plugin that is asked for. With no setting, the program chooses among them itself.
+fn bootstrap_plugin(cx: &CheckContext) -> Option<String> {
+    match keyword(cx, "NVSHMEM_BOOTSTRAP").as_deref() {
+        None => Some(String::new()),
+        Some("pmi") => Some(keyword(cx, "NVSHMEM_BOOTSTRAP_PMI").map_or("pmi".into(), |name| name.replace('-', ""))),
+        Some(name @ ("mpi" | "shmem" | "uid")) => Some(name.to_owned()),
+        Some(_) => None,
+    }
+}
+
+fn bootstrap(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
+    let finding = |status, summary: String| Finding::new(status, BOOTSTRAP, "NVSHMEM_BOOTSTRAP", summary);
+    let launcher = cx.software.mpi.launcher.as_ref();
+    let value = cx.variable("NVSHMEM_BOOTSTRAP").unwrap_or_default();
+    match keyword(cx, "NVSHMEM_BOOTSTRAP").as_deref() {
+        Some("mpi") => {
+            let (library, is_found) = nvshmem.mpi_library.as_ref()?;
+            let family = if library.ends_with(".12") { Component::MPICH } else { Component::OPENMPI };
+            let needs = format!("NVSHMEM's MPI bootstrap needs {}'s {library}", family.title());
+            let other = launcher.filter(|launcher| launcher.family != family);
+            let fault = match other {
+                Some(other) => finding(Status::Fail, format!("{needs}, but mpirun is {}'s", other.family.title()))
+                    .evidence(format!("the launcher is {}", other.path.display())),
+                None if *is_found => return None,
+                None => {
+                    let missing = finding(Status::Fail, format!("{needs}, which is not on the library path"));
+                    rests_on(missing, cx.facts.unread_library(&[library]))
+                }
+            };
+            let installed = cx.software.all(family).max_by_key(|install| install.active).and_then(|install| install.lib.first());
+            let fix = match (other, installed) {
+                (Some(other), _) if other.family == Component::MPICH => "export NVSHMEM_BOOTSTRAP=PMI".into(),
+                (None, Some(lib)) => put_first("LD_LIBRARY_PATH", lib),
+                _ => format!("gpuenv install --nvshmem latest --{family} latest"),
+            };
+            Some(fault.evidence(format!("NVSHMEM_BOOTSTRAP={value}")).fix(fix))
+        }
+        None | Some("pmi") => {
+            let speaks_pmix = keyword(cx, "NVSHMEM_BOOTSTRAP_PMI").is_some_and(|protocol| protocol == "pmix");
+            let launcher = launcher.filter(|launcher| launcher.family == Component::OPENMPI && !speaks_pmix)?;
+            let summary = "Under Open MPI's mpirun, a plain nvshmem_init() needs NVSHMEM_BOOTSTRAP=MPI, or each PE runs alone";
+            // Unset, the program may choose for itself; and another launcher may be the one that is meant.
+            let is_certain = !value.is_empty() && !cx.software.mpi.pmi_launcher && cx.variable("SLURM_JOB_ID").is_none();
+            let status = if is_certain { Status::Fail } else { Status::Info };
+            let note = finding(status, summary.into()).evidence(format!("the launcher is {}", launcher.path.display()));
+            Some(note.fix("export NVSHMEM_BOOTSTRAP=MPI"))
+        }
+        Some("shmem" | "uid" | "plugin") => None,
+        Some(_) => Some(
+            finding(Status::Fail, format!("NVSHMEM_BOOTSTRAP={value} is none of PMI, MPI, SHMEM, UID and plugin"))
+                .evidence(format!("NVSHMEM_BOOTSTRAP={value:?}"))
+                .fix("export NVSHMEM_BOOTSTRAP=MPI   # for PMI-2 or PMIx: NVSHMEM_BOOTSTRAP=PMI, and NVSHMEM_BOOTSTRAP_PMI"),
+        ),
+    }
+}
+
+fn ibgda(cx: &CheckContext, nvshmem: Option<&Nvshmem>) -> Option<Finding> {
+    let value = keyword(cx, IBGDA).filter(|value| !value.starts_with(['0', 'n', 'f']))?;
+    let finding = |status, summary: &str| {
+        Finding::new(status, FindingId::NvshmemIbgda, "nvidia", summary).evidence(format!("{IBGDA}={value}"))
+    };
+    let lacks_plugin =
+        |one: &&Nvshmem| one.opens_transports && !one.plugins.iter().any(|name| name == "transport_ibgda");
+    if let Some(nvshmem) = nvshmem.filter(lacks_plugin) {
+        let lacking = finding(Status::Warn, "IBGDA is asked for, and this NVSHMEM has no plugin for it");
+        let lacking = lacking.evidence(loads(&nvshmem.host)).fix("use an NVSHMEM built with NVSHMEM_IBGDA_SUPPORT=ON");
+        let unread = near(cx.facts, nvshmem.host.real.parent().as_slice()).filter(|problem| problem.can_hide(&[]));
+        return Some(rests_on(lacking, unread));
+    }
+    // The CPU then rings the adapter's doorbell, and the GPU need not map it.
+    if keyword(cx, "NVSHMEM_IBGDA_NIC_HANDLER").is_some_and(|handler| handler.starts_with("cpu")) {
+        return None;
+    }
+    let params = &cx.node.nvidia.params;
+    let Some(dwords) = params.get("RegistryDwords") else {
+        return Some(finding(
+            Status::Skip,
+            "not checked: IBGDA is asked for, and the driver's parameters cannot be read",
+        ));
+    };
+    let stream_ops = params.get("EnableStreamMemOPs").map_or("1", String::as_str);
+    if stream_ops != "0" && overrides_peer_mapping(dwords) {
+        return Some(finding(Status::Ok, "The driver is set up for IBGDA"));
+    }
+    let warning = finding(Status::Warn, "IBGDA is asked for, and the driver is not set up for it").evidence(format!(
+        "/proc/driver/nvidia/params: EnableStreamMemOPs: {stream_ops}, RegistryDwords: \"{dwords}\""
+    ));
+    let os = &cx.node.os;
+    let reboot =
+        format!("{} && sudo reboot{}", os.initramfs_command(), if os.container { "   # on the host" } else { "" });
+    Some(match nvshmem.and_then(|one| one.ibgda_configured_in.as_ref()).filter(|_| !overrides_peer_mapping(dwords)) {
+        Some(file) => warning.evidence(format!("{} sets it, from the next boot", file.display())).fix(reboot),
+        None => warning
+            .fix(format!("echo '{IBGDA_OPTIONS}' | sudo tee /etc/modprobe.d/nvidia-ibgda.conf"))
+            .fix(reboot)
+            .remedy(Remedy::Ibgda),
+    })
+}
+
+/// The number may be decimal or hexadecimal.
+fn overrides_peer_mapping(dwords: &str) -> bool {
+    let values = dwords.split(';').filter_map(|entry| entry.trim().strip_prefix("PeerMappingOverride="));
+    values.filter_map(|value| u32::from_str_radix(value.trim_start_matches("0x"), 16).ok()).any(|value| value != 0)
+}
+
+/// NVSHMEM reads its words in any letter case.
+fn keyword(cx: &CheckContext, name: &str) -> Option<String> {
+    cx.variable(name).map(str::to_ascii_lowercase)
+}

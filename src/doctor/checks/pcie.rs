@@ -1,0 +1,170 @@
+//! PCIe links that are narrower than they can be, and settings that send peer traffic the long way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::unread::pass_rests_on;
+use crate::host::node::{Node, PciDevice};
+use crate::host::{Facts, Topic};
+use crate::matrix::{Matrix, Nvlink};
+use crate::stack::{Finding, FindingId, GpuClass, Status};
+
+struct Endpoint<'a> {
+    device: &'a PciDevice,
+    /// A slot that is narrower than the card is a fault in a server, and usual in a desktop or laptop.
+    in_server: bool,
+}
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let node = cx.node;
+    let (gpus, adapters) = (gpus(node, cx.matrix), adapters(cx.facts));
+    let links = || gpus.iter().chain(&adapters).filter(|end| end.device.width.is_some());
+    let narrow =
+        links().filter_map(|end| narrow(node, end).or_else(|| narrow_above(node, end)).or_else(|| slow(node, end)));
+    let mut findings = Vec::from_iter(
+        narrow.map(|finding| (finding.subject.clone(), finding)).collect::<BTreeMap<_, _>>().into_values(),
+    );
+    if findings.is_empty() && links().next().is_some() {
+        findings.push(Finding::new(
+            Status::Ok,
+            FindingId::PcieWidth,
+            "",
+            "every GPU and adapter link has its full width",
+        ));
+    }
+    // A guest needs both ACS and the IOMMU, and does not see the real tree.
+    if !node.os.virtual_machine {
+        findings.extend(acs(node, &gpus, &adapters));
+        findings.extend(iommu(node, &gpus, !adapters.is_empty()));
+    }
+    findings.into_iter().map(|finding| pass_rests_on(finding, cx.facts.unread(&[Topic::Bus]))).collect()
+}
+
+fn gpus<'a>(node: &'a Node, matrix: &Matrix) -> Vec<Endpoint<'a>> {
+    let endpoints = node.gpus.iter().filter(|gpu| !gpu.lost).filter_map(|gpu| {
+        let kind = matrix.gpu_kind(&gpu.id());
+        let is_integrated = matrix.nvlink_of(&gpu.id()) == Some(Nvlink::ToCpu);
+        let device = node.pci_device(gpu.slot.as_ref()?).filter(|device| !is_integrated && !device.virtual_function)?;
+        Some(Endpoint { device, in_server: kind.class == Some(GpuClass::Datacenter) })
+    });
+    endpoints.collect()
+}
+
+/// One function of each card that has an active RDMA port.
+fn adapters(facts: &Facts) -> Vec<Endpoint<'_>> {
+    let ports = facts.rdma.active_ports();
+    let devices = ports.iter().filter_map(|port| facts.node.pci_device(port.device.slot.as_ref()?));
+    let mut cards = BTreeSet::new();
+    let devices = devices.filter(|device| !device.virtual_function && cards.insert(device.card()));
+    devices.map(|device| Endpoint { device, in_server: true }).collect()
+}
+
+fn port_above<'a>(node: &'a Node, device: &PciDevice) -> Option<&'a PciDevice> {
+    node.pci_device(device.parents.last()?).filter(|_| !node.os.virtual_machine)
+}
+
+fn narrow(node: &Node, end: &Endpoint) -> Option<Finding> {
+    let device = end.device;
+    let (width, most) = device.width.zip(device.max_width).filter(|(width, most)| width < most)?;
+    let slot_is_full = port_above(node, device).is_some_and(|port| port.max_width == Some(width));
+    let status = if slot_is_full && !end.in_server { Status::Info } else { Status::Warn };
+    let kind = if device.is_gpu() { "GPU" } else { "adapter" };
+    let finding = Finding::new(
+        status,
+        FindingId::PcieWidth,
+        &device.slot,
+        format!("the {kind} at {} runs at x{width} of x{most}", device.slot),
+    );
+    Some(finding.evidence(widths(device, width, most)).fix(match slot_is_full {
+        true => "move it to a wider slot, or check the slot's bifurcation in the firmware's setup",
+        false if node.os.virtual_machine => {
+            "a guest can't fix this: ask the host's operator whether the link is meant to be so"
+        }
+        false => "reseat the card and its riser, then power-cycle the node",
+    }))
+}
+
+/// A switch's upstream port and the port above it show the same link; the lower one stands for it.
+fn narrow_above(node: &Node, end: &Endpoint) -> Option<Finding> {
+    let own = end.device.width.filter(|_| !node.os.virtual_machine)?;
+    let bridges = end.device.parents.iter().rev().filter_map(|slot| node.pci_device(slot));
+    let mut links = bridges.filter_map(|bridge| Some((bridge, bridge.width?, bridge.max_width?)));
+    let (bridge, width, most) = links.find(|(_, width, most)| width < most && *width < own)?;
+    let summary = format!("the bridge at {} runs at x{width} of x{most}, which slows all below it", bridge.slot);
+    let finding = Finding::new(
+        if end.in_server { Status::Warn } else { Status::Info },
+        FindingId::PcieWidth,
+        &bridge.slot,
+        summary,
+    );
+    Some(
+        finding
+            .evidence(widths(bridge, width, most))
+            .fix("reseat the riser or switch board, then power-cycle the node"),
+    )
+}
+
+fn widths(device: &PciDevice, width: u32, most: u32) -> String {
+    format!("{}/current_link_width: {width}, max_link_width: {most}", device.dir().display())
+}
+
+/// Only an adapter's speed tells: an idle GPU slows its link by design.
+fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
+    let device = Some(end.device).filter(|device| !device.is_gpu() && !node.os.virtual_machine)?;
+    let most = device.max_speed?.min(port_above(node, device).and_then(|port| port.max_speed).unwrap_or(f64::MAX));
+    let speed = device.speed.filter(|speed| *speed < most)?;
+    let summary = format!("the adapter at {} runs at {speed} of {most} GT/s", device.slot);
+    Some(
+        Finding::new(Status::Warn, FindingId::PcieWidth, &device.slot, summary)
+            .evidence(format!("{}/current_link_speed: {speed} GT/s", device.dir().display()))
+            .fix("reseat the card, and check the slot's PCIe generation in the firmware's setup"),
+    )
+}
+
+fn acs(node: &Node, gpus: &[Endpoint], adapters: &[Endpoint]) -> Option<Finding> {
+    // Between GPUs, NVSwitch carries the traffic.
+    let peers = || adapters.iter().chain(gpus.iter().filter(|_| node.fabric.switches == 0));
+    let pairs = gpus.iter().flat_map(|gpu| peers().map(move |peer| (gpu.device, peer.device)));
+    let slots: BTreeSet<&String> = pairs.filter(|(a, b)| a.slot != b.slot).flat_map(|(a, b)| between(a, b)).collect();
+    let bridges: Vec<&PciDevice> = slots.into_iter().filter_map(|slot| node.pci_device(slot)).collect();
+    let redirecting = bridges.iter().filter(|bridge| bridge.acs_redirects == Some(true));
+    let redirecting = redirecting.map(|bridge| bridge.slot.as_str()).collect::<Vec<_>>().join(" ");
+    let finding = |status, summary| Finding::new(status, FindingId::PcieAcs, "", summary);
+    bridges.first()?;
+    Some(if !redirecting.is_empty() {
+        finding(Status::Warn, "ACS sends the GPUs' peer traffic through the CPU, which slows or breaks GPUDirect")
+            .evidence(format!("the ACS control register redirects on {redirecting}"))
+            .fix("turn ACS off in the firmware's setup, unless the node hosts virtual machines")
+            .fix(format!("until the next boot: for s in {redirecting}; do sudo setpci -s $s ECAP_ACS+0x6.w=0000; done"))
+    } else if bridges.iter().any(|bridge| bridge.acs_redirects.is_none()) {
+        finding(Status::Skip, "not checked: reading ACS on the PCIe switches needs root")
+    } else {
+        finding(Status::Ok, "ACS does not redirect peer traffic")
+    })
+}
+
+/// The bridges that traffic between two devices crosses, where it can stay below the root complex.
+fn between<'a>(a: &'a PciDevice, b: &'a PciDevice) -> impl Iterator<Item = &'a String> {
+    let shared = a.parents.iter().zip(&b.parents).take_while(|(a, b)| a == b).count();
+    let from = if shared > 1 { shared - 1 } else { usize::MAX };
+    a.parents.iter().skip(from).chain(b.parents.iter().skip(from))
+}
+
+fn iommu(node: &Node, gpus: &[Endpoint], has_adapters: bool) -> Option<Finding> {
+    let has_peer_traffic = gpus.len() > 1 && (node.fabric.switches == 0 || has_adapters);
+    if !has_peer_traffic || node.os.arch.as_deref().is_some_and(|arch| arch != "x86_64") {
+        return None;
+    }
+    let mut groups = gpus.iter().filter_map(|gpu| Some((gpu.device, gpu.device.iommu.as_ref()?)));
+    let (device, kind) = groups.find(|(_, kind)| kind.starts_with("DMA"))?;
+    Some(
+        Finding::new(
+            Status::Warn,
+            FindingId::PcieIommu,
+            "",
+            "the IOMMU translates the GPUs' traffic, which can hang peer-to-peer copies",
+        )
+        .evidence(format!("{}/iommu_group/type: {kind}", device.dir().display()))
+        .fix("add iommu=pt to the kernel's command line (or intel_iommu=off, amd_iommu=off) and reboot"),
+    )
+}

@@ -1,0 +1,142 @@
+//! Wheels and conda packages bring a CUDA runtime and an NCCL of their own, which the matrix judges as a second stack.
+
+use std::path::Path;
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::{loads, series};
+use crate::matrix::Violation;
+use crate::stack::{Component, Finding, FindingId, GpuKind, Key, Stack, Status, Version};
+
+const ARCH: FindingId = FindingId::CudaArch;
+/// The other rules that are about running; nothing is compiled with a wheel's runtime.
+const RUNNING: [FindingId; 4] =
+    [FindingId::CudaDriverTooOld, FindingId::NcclCuda, FindingId::NcclKnownBad, FindingId::NcclArch];
+
+struct Runtime<'a> {
+    /// What would have to be replaced.
+    users: String,
+    version: &'a Version,
+    place: &'a Path,
+}
+
+impl<'a> Runtime<'a> {
+    fn of(cx: &CheckContext<'a>) -> Option<Self> {
+        let python = &cx.software.python;
+        let users = |package: &str| format!("the packages that require {package}");
+        let wheel = python.runtime.as_ref();
+        let wheel = wheel.map(|one| Self { users: users(&one.name), version: &one.version, place: &one.record });
+        let in_conda = || {
+            let own = cx.software.in_conda(Component::CUDA)?;
+            Some(Self { users: users("the CUDA runtime"), version: &own.version, place: &own.prefix })
+        };
+        let in_torch = || {
+            let torch = python.torch.as_ref()?;
+            Some(Self { users: "PyTorch".to_owned(), version: torch.cuda.as_ref()?, place: &torch.wheel.record })
+        };
+        wheel.or_else(in_conda).or_else(in_torch)
+    }
+}
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    broken_rules(cx).into_iter().chain(jit_link(cx)).collect()
+}
+
+/// The NCCL that Python's packages load, and a line of evidence.
+fn nccl_of(cx: &CheckContext) -> Option<(Option<Version>, Option<Version>, String)> {
+    let python = &cx.software.python;
+    if let Some(library) = python.torch.as_ref().and_then(|torch| torch.nccl.as_ref()) {
+        return Some((library.version.clone(), library.built_for.clone(), loads(library)));
+    }
+    let own = cx.software.in_conda(Component::NCCL).filter(|_| python.nccl_wheel_library.is_none())?;
+    Some((
+        Some(own.version.clone()),
+        own.built_for.clone(),
+        format!("{} has NCCL {}", own.prefix.display(), own.version),
+    ))
+}
+
+fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
+    let (runtime, nccl) = (Runtime::of(cx), nccl_of(cx));
+    if runtime.is_none() && nccl.is_none() {
+        return Vec::new();
+    }
+    let (version, built_for, nccl_evidence) = nccl.unwrap_or_default();
+    let mut stack = cx.stack.clone();
+    stack.set(Key::CUDA, runtime.as_ref().map(|runtime| series(runtime.version)));
+    stack.set(Key::NCCL, version);
+    stack.set(Key::BuiltFor(Component::NCCL), built_for);
+    let (of_wheels, of_host) = (about_running(cx, &stack), about_running(cx, &cx.stack));
+    let cuda = cx.software.active(Component::CUDA).filter(|_| cx.software.cuda.nvcc.is_none());
+    let is_only_cuda = cuda.is_some_and(|cuda| cx.software.python.rank_of(&cuda.prefix).is_some());
+    // Where the host's own stack breaks the same kind of rule, one finding says it.
+    let is_new = |finding: &Finding| {
+        (is_only_cuda && finding.id.area() == "cuda") || of_host.iter().all(|other| other.id != finding.id)
+    };
+    let attribute = |mut finding: Finding| {
+        let fits = |gpu: &GpuKind| {
+            let violations = cx.matrix.violations(&stack, std::slice::from_ref(gpu));
+            violations.iter().all(|violation| violation.rule.finding != finding.id)
+        };
+        // Jobs may be kept to the GPUs that it does serve.
+        let serves_some = finding.id == ARCH && cx.gpus.iter().any(fits);
+        finding.subject = "python".into();
+        finding.summary = format!("In the Python environment: {}", finding.summary);
+        let finding = match runtime.as_ref().filter(|_| finding.id.area() == "cuda") {
+            Some(runtime) => with_other_build(cx, runtime, finding),
+            // If two wheels own one file, the wheel for the wrong CUDA may be the one that wrote it.
+            None if finding.id == FindingId::NcclCuda => {
+                finding.evidence(&nccl_evidence).may_follow_from([FindingId::NcclWheels])
+            }
+            None => finding.evidence(&nccl_evidence),
+        };
+        if serves_some { Finding { status: Status::Warn, ..finding } } else { finding }
+    };
+    of_wheels.into_iter().filter(is_new).map(attribute).collect()
+}
+
+/// A release's libraries hold no code for a GPU that it has dropped, nor for a generation that came after it.
+fn about_running(cx: &CheckContext, stack: &Stack) -> Vec<Finding> {
+    let counts = |one: &Finding| match one.id {
+        ARCH => one.status == Status::Fail || predates_a_generation(cx, stack),
+        id => RUNNING.contains(&id),
+    };
+    cx.matrix.violations(stack, &cx.gpus).iter().map(Violation::finding).filter(counts).collect()
+}
+
+/// Code for the first GPU of a generation runs on its later ones.
+fn predates_a_generation(cx: &CheckContext, stack: &Stack) -> bool {
+    let first_of_generation = |gpu: &GpuKind| GpuKind {
+        capability: gpu.capability.as_ref().map(|capability| Version::from_fields(&[capability.major(), 0])),
+        ..gpu.clone()
+    };
+    let generations: Vec<GpuKind> = cx.gpus.iter().map(first_of_generation).collect();
+    cx.matrix.violations(stack, &generations).iter().any(|violation| predates(&violation.finding()))
+}
+
+fn predates(finding: &Finding) -> bool {
+    finding.id == ARCH && finding.status == Status::Warn
+}
+
+fn with_other_build(cx: &CheckContext, runtime: &Runtime, mut finding: Finding) -> Finding {
+    let users = &runtime.users;
+    if predates(&finding) {
+        finding.fix = vec![format!("Install builds of {users} for that CUDA or a later one")];
+    } else {
+        let is_of_driver = finding.id == FindingId::CudaDriverTooOld;
+        let ceiling = cx.stack.version(Key::DRIVER).and_then(|driver| cx.matrix.cuda_ceiling(driver));
+        let ceiling = ceiling.filter(|_| is_of_driver);
+        let major = ceiling.map_or(runtime.version.major().saturating_sub(1), |ceiling| ceiling.major());
+        let start = if is_of_driver { "Upgrade the driver, or install" } else { "Install" };
+        finding.fix.insert(0, format!("{start} the CUDA {major} builds of {users}"));
+    }
+    finding.evidence(runtime.place.display().to_string())
+}
+
+fn jit_link(cx: &CheckContext) -> Option<Finding> {
+    let (wheel, library) = cx.software.python.jit_link.as_ref()?;
+    let version = library.version.as_ref().filter(|version| series(version) < series(&wheel.version))?;
+    let summary =
+        format!("The CUDA wheels need nvJitLink {}, and would load {version} of another toolkit", wheel.version);
+    let finding = Finding::new(Status::Warn, FindingId::CudaMixed, "libnvJitLink", summary).evidence(loads(library));
+    Some(finding.evidence(wheel.record.display().to_string()).fix(cx.removal(library)))
+}

@@ -1,0 +1,50 @@
+//! The device files through which programs reach the adapters.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::settings::listed;
+use crate::doctor::unread::rests_on;
+use crate::host::Topic;
+use crate::host::node::Access;
+use crate::host::rdma::Device;
+use crate::stack::{Finding, FindingId, Status};
+
+pub fn check(cx: &CheckContext) -> Option<Finding> {
+    let closed: Vec<&Device> = cx.rdma.devices.iter().filter(|one| !one.is_open() && !one.manages_nvswitch).collect();
+    let access = closed.first()?.node.as_ref()?.access;
+    let names = listed(closed.iter().map(|device| &device.name));
+    let summary = format!("programs can't open {names}: its file under /dev/infiniband {}", trouble(access));
+    let mut finding = Finding::new(status(cx, &closed), FindingId::RdmaDeviceNodes, names, summary);
+    let nodes = closed.iter().filter_map(|device| device.node.as_ref());
+    finding.evidence.extend(nodes.map(|node| format!("{} {}", node.path.display(), trouble(node.access))));
+    let finding = match (cx.node.os.container, access) {
+        (_, Access::Denied) => finding.fix("sudo chmod a+rw /dev/infiniband/uverbs* /dev/infiniband/rdma_cm"),
+        (true, _) => finding
+            .fix("start the container with --device /dev/infiniband --cap-add IPC_LOCK --ulimit memlock=-1")
+            .fix("in Kubernetes, request the RDMA device plugin's resource"),
+        (false, Access::Blocked) => finding.fix("let the job's or the service's device cgroup allow /dev/infiniband"),
+        (false, _) => finding.fix("sudo udevadm trigger --action=add --subsystem-match=infiniband_verbs"),
+    };
+    Some(rests_on(finding, cx.facts.unread(&[Topic::Adapters])))
+}
+
+fn trouble(access: Access) -> &'static str {
+    match access {
+        Access::Missing => "is missing",
+        Access::Blocked => "is barred by the device cgroup",
+        _ => "is closed to this user",
+    }
+}
+
+/// A container or a job is often given only some of the node's adapters.
+fn status(cx: &CheckContext, closed: &[&Device]) -> Status {
+    let active = cx.rdma.active_ports();
+    let is_closed = |device: &Device| closed.iter().any(|other| other.name == device.name);
+    let named = active.iter().any(|port| {
+        is_closed(port.device) && cx.ports.selections.iter().any(|selection| selection.names_exactly(port))
+    });
+    let none_left = !cx.ports.rails.is_empty() && cx.ports.rails.iter().all(|rail| is_closed(rail.device));
+    let blocked = |device: &&Device| device.node.as_ref().is_some_and(|node| node.access == Access::Blocked);
+    let on_purpose = cx.node.os.container || closed.iter().all(blocked);
+    let loses_a_port = active.iter().any(|port| is_closed(port.device));
+    if named || none_left || (loses_a_port && !on_purpose) { Status::Fail } else { Status::Info }
+}

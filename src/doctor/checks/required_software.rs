@@ -1,0 +1,119 @@
+//! `--require mpi`, `--require nccl` and `--require nccl>=2.19`: the copy in use must be of that version, and load.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::{broken_file, put_first};
+use crate::doctor::unread::{pass_rests_on, rests_on};
+use crate::host::Topic;
+use crate::host::loader::LoadError;
+use crate::process::quote;
+use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version};
+
+const ID: FindingId = FindingId::SoftwareRequired;
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let findings = cx.demands.iter().filter_map(|demand| judge(cx, demand));
+    findings.map(|finding| pass_rests_on(finding.required(), cx.facts.unread(&[Topic::Variables]))).collect()
+}
+
+fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
+    let finding =
+        |status, state: String| Finding::new(status, ID, demand.to_string(), format!("{demand} is required, {state}"));
+    let (component, wanted) = match demand {
+        Demand::Version(component, wanted) => (*component, wanted.clone()),
+        Demand::Mpi if cx.software.active(Component::MPICH).is_some() => (Component::MPICH, Requirement::default()),
+        Demand::Mpi => (Component::OPENMPI, Requirement::default()),
+        _ => return None,
+    };
+    let (title, is_any) =
+        (if *demand == Demand::Mpi { "MPI" } else { component.title() }, wanted.bounds().next().is_none());
+    let version = if component == Component::DRIVER { cx.node.driver.as_ref() } else { cx.stack.version(component) };
+    let unversioned = cx.software.unversioned.iter().find(|(one, _)| *one == component);
+    let launcher = cx.software.mpi.launcher.as_ref().filter(|_| *demand == Demand::Mpi);
+    let is_open = |version: &Version| {
+        wanted.bounds().any(|bound| {
+            bound.starts_with(version) && bound.fields().iter().skip(version.fields().len()).any(|field| *field > 0)
+        })
+    };
+    let place = unversioned.map(|(_, prefix)| prefix).or(launcher.map(|launcher| &launcher.path));
+    let is_met = match version {
+        Some(version) => !is_open(version) && wanted.matches(version),
+        None => is_any && place.is_some(),
+    };
+    // Without its own library, a launcher is of no use beside another MPI.
+    let mut in_use = [component].into_iter().chain(launcher.map(|launcher| launcher.family)).filter(|_| is_met);
+    if let Some(error) = in_use.find_map(|component| cx.software.load_error(component)) {
+        let failure = finding(Status::Fail, format!("but {title} would not load")).evidence(error.to_string());
+        let unread = cx.facts.unread_cause(&error);
+        let is_lost = matches!(error, LoadError::NotFound { needed_by: None, .. } | LoadError::Lost { .. });
+        let unread = unread.or(cx.facts.unread_copy(component).filter(|_| is_lost));
+        return Some(rests_on(
+            Finding {
+                fix: repair(&error, component, &wanted),
+                broken_file: broken_file(&error).map(Into::into),
+                ..failure
+            },
+            unread,
+        ));
+    }
+    let state = match (version, place) {
+        (Some(version), _) if is_open(version) => format!("and {title} is known here only as {version}"),
+        (Some(version), _) if wanted.matches(version) => {
+            return Some(match version_in_torch(cx, component).filter(|own| !wanted.matches(own)) {
+                Some(own) => finding(Status::Warn, format!("and {title} {version} is in use, but PyTorch loads {own}")),
+                None => finding(Status::Ok, format!("and {} {version} is in use", component.title())),
+            });
+        }
+        (Some(version), _) => format!("but {title} {version} is in use"),
+        (None, Some(place)) if is_any => return Some(finding(Status::Ok, format!("and is at {}", place.display()))),
+        (None, Some(place)) => format!("and {title} at {} does not tell its version", place.display()),
+        (None, None) if component == Component::CMAKE => "but doctor does not inspect CMake".into(),
+        (None, None) => format!("but no {title} is in use"),
+    };
+    let mut failure = finding(Status::Fail, state);
+    let installed = cx.software.all(component);
+    failure.evidence = installed
+        .map(|one| format!("installed: {} {} in {}", component.title(), one.version, one.prefix.display()))
+        .collect();
+    failure.fix = install_command(component, &wanted).into_iter().collect();
+    let unread = match component {
+        Component::DRIVER => cx.facts.unread(&[Topic::Driver]),
+        Component::OFED | Component::DOCA_OFED => cx.facts.unread(&[Topic::Setup, Topic::Packages]),
+        Component::CMAKE => None,
+        _ => cx.facts.unread_copy(component),
+    };
+    Some(rests_on(failure, unread.filter(|_| version.is_none_or(is_open))))
+}
+
+fn repair(error: &LoadError, component: Component, wanted: &Requirement) -> Vec<String> {
+    let first = match error {
+        LoadError::NotSearched { path } => {
+            return Vec::from_iter(path.parent().map(|lib| put_first("LD_LIBRARY_PATH", lib)));
+        }
+        LoadError::NotFound { name, needed_by: Some(_) } => {
+            format!(
+                "install {name}, or put its directory on LD_LIBRARY_PATH; `gpuenv why {}` lists its copies",
+                quote(name)
+            )
+        }
+        LoadError::Stub { .. } => return vec!["take the stub's directory off the library path".to_owned()],
+        _ => "reinstall the package that owns that library".to_owned(),
+    };
+    [first].into_iter().chain(install_command(component, wanted).map(|command| format!("or: {command}"))).collect()
+}
+
+fn version_in_torch<'a>(cx: &'a CheckContext, component: Component) -> Option<&'a Version> {
+    cx.software.python.torch.as_ref().filter(|_| component == Component::NCCL)?.nccl.as_ref()?.version.as_ref()
+}
+
+fn install_command(component: Component, wanted: &Requirement) -> Option<String> {
+    let versions = if wanted.bounds().next().is_none() { "latest".into() } else { quote(&wanted.to_string()) };
+    match component {
+        Component::DRIVER => Some(format!("sudo gpuenv install --system --install-driver {versions}")),
+        Component::OFED | Component::DOCA_OFED => {
+            Some(format!("sudo gpuenv install --system --install-ofed {versions}"))
+        }
+        _ => Component::installable()
+            .any(|installable| installable == component)
+            .then(|| format!("gpuenv install --{component} {versions}")),
+    }
+}

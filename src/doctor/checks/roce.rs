@@ -1,0 +1,155 @@
+//! The addresses and the MTU of the RoCE ports that a job would use.
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::ports::{CommLibrary, default_rails};
+use crate::doctor::settings::{change, listed, spelled};
+use crate::doctor::unread::{pass_rests_on, rests_on};
+use crate::host::Topic;
+use crate::host::rdma::{Fabric, GID_SETTINGS, Gid, PortRef, Setting};
+use crate::stack::{Finding, FindingId, Status};
+
+const ID: FindingId = FindingId::RdmaGid;
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (library, name) in CommLibrary::ALL.into_iter().zip(GID_SETTINGS) {
+        let ports = roce_ports_of(cx, library);
+        let index = cx.setting(name).and_then(|setting| Some((setting, setting.value.trim().parse().ok()?)));
+        match index {
+            _ if ports.is_empty() || library.switched_off_by(cx.facts).is_some() => {}
+            Some((setting, index)) => findings.push(fixed_index(setting, index, &ports)),
+            None if library == CommLibrary::Nccl => findings.extend(index_zero(cx, &ports)),
+            None => {}
+        }
+    }
+    let rails: Vec<PortRef> = cx.ports.rails.iter().filter(|rail| rail.port.fabric == Fabric::Roce).copied().collect();
+    if findings.is_empty() && !rails.is_empty() {
+        findings.push(addresses(&rails));
+    }
+    let unread = |topic| cx.facts.unread(&[topic]);
+    let marked = |finding| pass_rests_on(rests_on(finding, unread(Topic::Adapters)), unread(Topic::NcclSettings));
+    let mtu = mtu(&rails).map(|mtu| pass_rests_on(mtu, unread(Topic::Adapters).or(unread(Topic::Interfaces))));
+    too_few_addresses(cx).into_iter().chain(findings).map(marked).chain(mtu).collect()
+}
+
+/// The failure of `--require` where enough ports work, and too few of them have an address.
+fn too_few_addresses(cx: &CheckContext) -> Option<Finding> {
+    let working = &cx.ports.working;
+    let wanted = cx.ports.required.filter(|wanted| working.len() >= *wanted)?;
+    let (usable, bare): (Vec<&PortRef>, Vec<&PortRef>) = working.iter().partition(|one| one.is_addressable());
+    let summary = format!("RDMA ports with an address: {} of the {wanted} required", usable.len());
+    let mut finding = Finding::new(Status::Fail, ID, "required", summary).required();
+    finding.fix.extend(bare.iter().map(|one| give_address(one)));
+    (usable.len() < wanted).then(|| finding.evidence(format!("no routable RoCE v2 address on {}", listed(&bare))))
+}
+
+fn roce_ports_of<'a>(cx: &CheckContext<'a>, library: CommLibrary) -> Vec<PortRef<'a>> {
+    let own = cx.ports.selections.iter().find(|selection| selection.library == library);
+    let mut ports = own.map_or_else(|| default_rails(cx.rdma), |selection| selection.active());
+    ports.retain(|one| one.port.fabric == Fabric::Roce);
+    // The entries of an adapter that was not given to this container read as empty.
+    if ports.iter().any(|one| one.device.is_open()) {
+        ports.retain(|one| one.device.is_open());
+    }
+    ports
+}
+
+fn fixed_index(setting: Setting, index: u32, ports: &[PortRef]) -> Finding {
+    let finding = |status, what: String| Finding::new(status, ID, setting.name, format!("{} {what}", spelled(setting)));
+    let those = |test: fn(Option<&Gid>) -> bool| -> Vec<&PortRef> {
+        ports.iter().filter(|one| test(one.port.gid(index))).collect()
+    };
+    let (empty, local) = (those(|gid| gid.is_none()), those(|gid| gid.is_some_and(|gid| !gid.is_routable())));
+    let (mut finding, wrong) = if !empty.is_empty() {
+        (finding(Status::Fail, format!("is an empty entry on {}", listed(&empty))), empty)
+    } else if !local.is_empty() {
+        (finding(Status::Warn, format!("is not routable RoCE v2 on {}", listed(&local))), local)
+    } else {
+        return finding(Status::Ok, format!("is routable RoCE v2 on {}", listed(ports)));
+    };
+    finding.evidence.extend(wrong.iter().map(|one| entry(one, index)));
+    finding.fix.extend(ports.iter().filter(|one| !one.is_addressable()).map(give_address));
+    match common_index(ports) {
+        Some(right) => finding.fix(change(setting, Some(&right.to_string()))),
+        None if finding.fix.is_empty() => finding.evidence(right_indices(ports)).fix(change(setting, None)),
+        None => finding,
+    }
+}
+
+fn index_zero(cx: &CheckContext, ports: &[PortRef]) -> Option<Finding> {
+    let library = cx.rdma.nccl_without_gid_search.as_ref()?;
+    let wrong = ports.iter().find(|one| one.is_addressable() && !one.port.gid(0).is_some_and(Gid::is_routable))?;
+    let summary =
+        format!("this NCCL takes GID index 0 unless told otherwise, which is not routable RoCE v2 on {wrong}");
+    let fix = common_index(ports).map(|index| format!("export NCCL_IB_GID_INDEX={index}"));
+    let finding = Finding::new(Status::Warn, ID, "NCCL_IB_GID_INDEX", summary)
+        .evidence(entry(wrong, 0))
+        .evidence(format!("{} does not know NCCL_IB_ROCE_VERSION_NUM", library.display()));
+    Some(finding.fix(fix.unwrap_or_else(|| "use a newer NCCL, which finds each port's index itself".into())))
+}
+
+fn addresses(rails: &[PortRef]) -> Finding {
+    let bare: Vec<&PortRef> = rails.iter().filter(|rail| !rail.is_addressable()).collect();
+    if bare.is_empty() {
+        return Finding::new(Status::Ok, ID, "", right_indices(rails));
+    }
+    let summary = format!("no routable RoCE v2 address on {}", listed(&bare));
+    let mut finding = Finding::new(Status::Warn, ID, listed(&bare), summary);
+    finding.evidence.extend(bare.iter().map(|one| entry(one, one.port.best_gid().map_or(0, |gid| gid.index))));
+    finding.fix.extend(bare.iter().map(|one| give_address(one)));
+    finding.fix("or leave it out: `gpuenv rdma` prints the settings that select the usable ports")
+}
+
+fn common_index(ports: &[PortRef]) -> Option<u32> {
+    let index = |one: &PortRef| one.port.best_gid().filter(|gid| gid.is_routable()).map(|gid| gid.index);
+    index(ports.first()?).filter(|first| ports.iter().all(|one| index(one) == Some(*first)))
+}
+
+fn right_indices(ports: &[PortRef]) -> String {
+    let on_each = ports.iter().filter_map(|one| Some(format!("{} on {one}", one.port.best_gid()?.index)));
+    let indices = common_index(ports).map_or_else(|| listed(on_each), |index| index.to_string());
+    format!("the routable RoCE v2 address is at GID index {indices}")
+}
+
+fn entry(one: &PortRef, index: u32) -> String {
+    let version = |gid: &Gid| gid.roce.map(|version| format!(" (RoCE v{version})")).unwrap_or_default();
+    let value = one.port.gid(index).map_or("empty".into(), |gid| format!("{}{}", gid.address(), version(gid)));
+    format!("{} is {value}", one.file(&format!("gids/{index}")))
+}
+
+fn give_address(one: &PortRef) -> String {
+    match &one.port.netdev {
+        Some(netdev) => format!("sudo ip address add ADDRESS/PREFIX dev {}", crate::process::quote(netdev)),
+        None => format!("give the network interface of {one} an IP address"),
+    }
+}
+
+/// Only the RDMA MTU counts: interfaces of 4200 and 9000 bytes agree.
+fn mtu(rails: &[PortRef]) -> Option<Finding> {
+    let known = || {
+        rails
+            .iter()
+            .filter_map(|one| Some((one, one.port.netdev.as_ref()?, one.port.netdev_mtu?, one.port.roce_mtu()?)))
+    };
+    let (_, _, widest, largest) = known().max_by_key(|(_, _, _, rdma)| *rdma)?;
+    let smaller = || known().filter(|(_, _, _, rdma)| *rdma < largest);
+    if smaller().next().is_none() {
+        return Some(Finding::new(
+            Status::Ok,
+            FindingId::RdmaMtu,
+            "",
+            format!("the RDMA MTU is {largest} on every RoCE rail"),
+        ));
+    }
+    let names = listed(smaller().map(|(one, ..)| one));
+    let summary = format!("the RDMA MTU of {names} is smaller than the {largest} of the other rails");
+    let mut finding = Finding::new(Status::Warn, FindingId::RdmaMtu, names, summary);
+    finding.evidence.extend(
+        known()
+            .map(|(one, netdev, mtu, rdma)| format!("/sys/class/net/{netdev}/mtu is {mtu}, which gives {one} {rdma}")),
+    );
+    finding.fix.extend(
+        smaller().map(|(_, netdev, ..)| format!("sudo ip link set {} mtu {widest}", crate::process::quote(netdev))),
+    );
+    Some(finding)
+}

@@ -1,0 +1,17 @@
+//! Copies that do not tell their version, which no rule can judge.
+
+use std::path::PathBuf;
+
+use crate::doctor::context::CheckContext;
+use crate::stack::{Component, Finding, FindingId, Status};
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    // The benchmarks never tell, and no rule asks.
+    let is_judged = |component| !matches!(component, Component::PERFTEST | Component::NCCL_TESTS);
+    let copies = cx.software.unversioned.iter().filter(|(component, _)| is_judged(*component));
+    let finding = |(component, prefix): &(Component, PathBuf)| {
+        let summary = format!("not checked: {} in {} does not tell its version", component.title(), prefix.display());
+        Finding::new(Status::Skip, FindingId::SoftwareVersion, prefix.to_string_lossy(), summary)
+    };
+    copies.map(finding).collect()
+}

@@ -1,0 +1,99 @@
+//! What several checks need to know of the driver: its pending upgrade, its packages, and which GPUs it supports.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::host::Facts;
+use crate::host::loader::LoadError;
+use crate::host::node::{Flavour, Gpu, ModuleFile, Node, Package, driver_libraries};
+use crate::matrix::Matrix;
+use crate::stack::{Component, Finding, FindingId, Key, Stack, Status, Version};
+
+pub const LIBCUDA: &str = "libcuda.so.1";
+pub const NVML: &str = "libnvidia-ml.so.1";
+
+/// Packages whose version is the driver's release start with one of these.
+const DRIVER_PACKAGES: [&str; 10] = [
+    "kmod-nvidia",
+    "libcuda1",
+    "libnvidia-compute",
+    "libnvidia-ml",
+    "nvidia-dkms",
+    "nvidia-driver",
+    "nvidia-kernel",
+    "nvidia-open",
+    "nvidia-smi",
+    "nvidia-utils",
+];
+
+/// The installed release, where the loaded one differs and a reboot is all that is needed.
+pub fn driver_after_reboot(facts: &Facts) -> Option<&Version> {
+    let node = &facts.node;
+    let (_, installed) = node.mismatched(&facts.software).next()?;
+    let libraries_agree = driver_libraries(&facts.software).all(|(_, version)| version == installed);
+    // The last is that of the kernel which boots.
+    let module_agrees = match modules(node).filter_map(|module| module.version.as_ref()).last() {
+        Some(on_disk) => on_disk == installed,
+        None => !node.os.container && node.kernels.is_empty() && releases(node).keys().eq([installed]),
+    };
+    (libraries_agree && module_agrees).then_some(installed)
+}
+
+pub fn modules(node: &Node) -> impl Iterator<Item = &ModuleFile> {
+    node.module_file().into_iter().chain(node.next_kernel().and_then(|kernel| kernel.nvidia.as_ref()))
+}
+
+/// The driver's packages by their release.
+pub fn releases(node: &Node) -> BTreeMap<Version, Vec<&Package>> {
+    let mut releases = BTreeMap::<Version, Vec<&Package>>::new();
+    for package in
+        node.packages.iter().filter(|package| DRIVER_PACKAGES.iter().any(|start| package.name.starts_with(start)))
+    {
+        // Helper packages of the same names are numbered by date, or from zero.
+        if let Some(release) = package.release().filter(|release| (100..10_000).contains(&release.major())) {
+            releases.entry(release).or_default().push(package);
+        }
+    }
+    releases
+}
+
+/// The rule that modules of this flavour would break with the node's GPUs.
+pub fn misfit_of(flavour: Flavour, node: &Node, matrix: &Matrix) -> Option<Finding> {
+    let mut stack = Stack::default();
+    stack.set_word(Key::Module, flavour.into_str());
+    let violations = matrix.violations(&stack, &matrix.gpu_kinds(&node.gpu_ids()));
+    Some(violations.iter().find(|violation| violation.rule.finding == FindingId::DriverFlavour)?.finding())
+}
+
+/// The directory where Kubernetes keeps the driver for its pods, on a host that has no driver libraries of its own.
+pub fn only_for_pods(facts: &Facts) -> Option<&Path> {
+    let is_for_pods = !facts.node.os.container && !facts.software.libraries.contains_key(LIBCUDA);
+    facts.node.nvidia.kept_for_pods().filter(|_| is_for_pods)
+}
+
+/// A library that libcuda itself needs and the loader does not find.
+pub fn missing_dependency(facts: &Facts) -> Option<(String, LoadError)> {
+    let error = facts.software.load_error(Component::DRIVER)?;
+    let LoadError::NotFound { name, needed_by: Some(file) } = &error else { return None };
+    (*file == facts.software.libraries.get(LIBCUDA)?.path).then(|| (name.clone(), error.clone()))
+}
+
+/// A warning about an old display card that the driver of the newer GPUs beside it does not support. Programs still run
+/// on the other GPUs, so this is no failure.
+pub fn unsupported_display_card(facts: &Facts, matrix: &Matrix, gpu: &Gpu) -> Option<Finding> {
+    let slot = gpu.slot.as_deref()?;
+    let device = facts.node.pci_device(slot)?;
+    if gpu.lost || device.is_passed_through() || !matrix.is_display_card(&gpu.id(), &facts.node.gpu_ids()) {
+        return None;
+    }
+    let kind = matrix.gpu_kind(&gpu.id());
+    let violations = matrix.violations(&facts.machine(), std::slice::from_ref(&kind));
+    let refuses_it = |rule: &Finding| {
+        rule.status == Status::Fail && [FindingId::DriverGpu, FindingId::DriverFlavour].contains(&&rule.id)
+    };
+    let rule = violations.iter().map(|violation| violation.finding()).find(refuses_it)?;
+    let summary = format!("the driver leaves out the {} at {slot}, so programs see only the other GPUs", kind.name);
+    let finding = Finding::new(Status::Warn, FindingId::DriverGpu, slot, summary).evidence(rule.summary);
+    let fix = "if programs need that card, use a driver that supports all the GPUs; if not, pass --ignore driver.gpu";
+    Some(Finding { rule: rule.rule, cite: rule.cite, ..finding.fix(fix) })
+}

@@ -1,0 +1,153 @@
+//! Works out which RDMA ports a job would use, from the settings that select ports and from `--require`.
+
+use crate::host::rdma::{Entry, Fabric, NameList, PortRef, Rdma, Setting, widest_group};
+use crate::host::{Facts, Topic};
+use crate::stack::{Demand, FindingId};
+
+pub struct PortUsage<'a> {
+    pub selections: Vec<Selection<'a>>,
+    /// The active ports that the settings select. Where NCCL has no list, it also holds the widest group of like ports.
+    pub rails: Vec<PortRef<'a>>,
+    /// Every port but those that manage an NVSwitch.
+    pub present: Vec<PortRef<'a>>,
+    /// The present ports that are active, and that this process may open.
+    pub working: Vec<PortRef<'a>>,
+    /// How many working ports `--require` asks for.
+    pub required: Option<usize>,
+}
+
+impl<'a> PortUsage<'a> {
+    pub fn new(facts: &'a Facts, demands: &[Demand]) -> Self {
+        let count = |demand: &Demand| match demand {
+            Demand::RdmaPorts(count) => Some(*count),
+            Demand::Gpudirect => Some(1),
+            _ => None,
+        };
+        let (rdma, required) = (&facts.rdma, demands.iter().filter_map(count).max());
+        let present: Vec<PortRef> = rdma.ports().filter(|one| !one.device.manages_nvswitch).collect();
+        // A device whose file is not known counts as open, unless a path that could not be read may name that file.
+        let is_all_read = facts.unread(&[Topic::Adapters]).is_none();
+        let is_open = |one: &PortRef| one.device.is_open() && (is_all_read || one.device.node.is_some());
+        let working = present.iter().copied().filter(|one| one.port.is_active() && is_open(one)).collect();
+        let mut usage = Self { selections: Selection::all(facts), rails: Vec::new(), present, working, required };
+        let (mut rails, usual) = (rdma.active_ports(), default_rails(rdma));
+        rails.retain(|port| usage.is_selected(port) || (!usage.has_nccl_list() && usual.contains(port)));
+        let mut rails = if rails.is_empty() { usual } else { rails };
+        // Many on-board Ethernet ports offer iWARP although no job uses them, so they count only when asked for.
+        rails.retain(|one| required.is_some() || one.port.fabric != Fabric::Iwarp || usage.is_selected(one));
+        usage.rails = rails;
+        usage
+    }
+
+    pub fn is_selected(&self, port: &PortRef) -> bool {
+        self.selections.iter().any(|selection| selection.ports.contains(port))
+    }
+
+    /// Whether NCCL is told which ports to use. If not, NCCL takes what it finds, whatever other libraries are told.
+    pub fn has_nccl_list(&self) -> bool {
+        self.selections.iter().any(|selection| selection.library == CommLibrary::Nccl)
+    }
+}
+
+/// The ports that a job uses when no setting selects any. A pod sees all of the node's adapters and may open only its
+/// own, so ports that can be opened come first.
+pub fn default_rails(rdma: &Rdma) -> Vec<PortRef<'_>> {
+    let (open, closed): (Vec<_>, Vec<_>) = rdma.active_ports().into_iter().partition(|one| one.device.is_open());
+    let mut ports = if open.is_empty() { closed } else { open };
+    let rails = widest_group(&ports);
+    // RoCE rails that lack their addresses must not hide behind a small management port that has one.
+    ports.retain(|one| !one.is_addressable());
+    let bare = widest_group(&ports);
+    let total = |ports: &[PortRef]| ports.iter().filter_map(|one| one.port.rate_gbit_s).sum::<f64>();
+    let is_roce = rails.iter().all(|one| one.port.fabric == Fabric::Roce);
+    if is_roce && total(&bare) > 2.0 * total(&rails) { bare } else { rails }
+}
+
+/// A communication library that has settings to choose its RDMA ports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CommLibrary {
+    Nccl,
+    Nvshmem,
+    Ucx,
+}
+
+impl CommLibrary {
+    pub const ALL: [Self; 3] = [Self::Nccl, Self::Nvshmem, Self::Ucx];
+
+    pub fn finding_id(self) -> FindingId {
+        match self {
+            Self::Nccl => FindingId::NcclHca,
+            Self::Nvshmem => FindingId::NvshmemHca,
+            Self::Ucx => FindingId::UcxDevices,
+        }
+    }
+
+    /// The setting that keeps this library off the verbs, so that its other RDMA settings do nothing.
+    pub fn switched_off_by(self, facts: &Facts) -> Option<Setting<'_>> {
+        let setting = |name| facts.rdma.setting(&facts.variables, name);
+        let is = |setting: &Setting, word: &str| setting.value.trim().eq_ignore_ascii_case(word);
+        match self {
+            Self::Nccl => setting("NCCL_IB_DISABLE")
+                .filter(|switch| switch.value.trim().parse::<i64>().is_ok_and(|number| number != 0))
+                .or_else(|| setting("NCCL_NET").filter(|net| is(net, "socket"))),
+            Self::Nvshmem => setting("NVSHMEM_REMOTE_TRANSPORT")
+                .filter(|_| setting("NVSHMEM_IB_ENABLE_IBGDA").is_none())
+                .filter(|transport| ["none", "ucx", "libfabric"].iter().any(|word| is(transport, word))),
+            Self::Ucx => None,
+        }
+    }
+
+    fn list<'a>(self, facts: &'a Facts) -> Option<(Setting<'a>, NameList<'a>)> {
+        let setting = |name| facts.rdma.setting(&facts.variables, name).filter(|setting| !setting.value.is_empty());
+        let exact = |setting: Setting<'a>| (setting, NameList::nvshmem(setting.value));
+        match self {
+            Self::Nccl => setting("NCCL_IB_HCA").map(|setting| (setting, NameList::nccl(setting.value))),
+            Self::Nvshmem => setting("NVSHMEM_HCA_LIST").or_else(|| setting("NVSHMEM_HCA_PE_MAPPING")).map(exact),
+            Self::Ucx => {
+                setting("UCX_NET_DEVICES").filter(|one| !one.value.split(',').any(|name| name == "all")).map(exact)
+            }
+        }
+    }
+}
+
+/// One setting, and the ports that it matches in whatever state.
+pub struct Selection<'a> {
+    pub library: CommLibrary,
+    pub setting: Setting<'a>,
+    pub list: NameList<'a>,
+    pub ports: Vec<PortRef<'a>>,
+}
+
+impl<'a> Selection<'a> {
+    fn all(facts: &'a Facts) -> Vec<Self> {
+        let of = |library: CommLibrary| {
+            let (setting, list) = library.list(facts).filter(|_| library.switched_off_by(facts).is_none())?;
+            let ports =
+                facts.rdma.ports().filter(|one| list.selects(&one.device.name, Some(one.port.number))).collect();
+            Some(Self { library, setting, list, ports })
+        };
+        CommLibrary::ALL.into_iter().filter_map(of).collect()
+    }
+
+    pub fn active(&self) -> Vec<PortRef<'a>> {
+        self.ports.iter().filter(|one| one.port.is_active() && !one.device.manages_nvswitch).copied().collect()
+    }
+
+    /// An entry spells out this port's device.
+    pub fn names_exactly(&self, port: &PortRef) -> bool {
+        !self.list.excludes && self.list.entries.iter().any(|entry| self.spells(entry, port))
+    }
+
+    /// Libraries pass over a port that is down, so it matters only where an entry, or the whole list, has no other.
+    pub fn depends_on(&self, port: &PortRef) -> bool {
+        let active = self.active();
+        let left_empty =
+            |entry: &Entry| self.spells(entry, port) && !active.iter().any(|other| self.spells(entry, other));
+        let by_name = !self.list.excludes && self.list.entries.iter().any(left_empty);
+        by_name || (self.ports.contains(port) && active.is_empty())
+    }
+
+    pub fn spells(&self, entry: &Entry, one: &PortRef) -> bool {
+        entry.name == one.device.name && self.list.matches(entry, &one.device.name, Some(one.port.number))
+    }
+}
