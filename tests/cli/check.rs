@@ -75,16 +75,14 @@ fn each_fault_raises_its_own_finding_and_no_other() {
 }
 
 #[test]
-fn a_broken_rule_shows_its_name_source_and_ways_out() {
-    run("--driver 535.54.03 --cuda 13.0")
-        .exits(1)
-        .stdout_has("[FAIL] CUDA 13 needs driver 580 or later")
-        .stdout_has("rule: cuda-13-driver-floor")
-        .stdout_has("source: https://docs.nvidia.com/")
-        .stdout_has("fix: Use CUDA 12.2.2")
-        .stdout_has("or: Use driver 580")
-        .stdout_has("cuda-compat")
-        .stdout_has("not checked without --gcc (cuda.compiler)");
+fn a_stack_that_fits_shows_what_was_checked() {
+    run("--driver 535.54.03 --cuda 12.2 --nccl 2.19.3 --gcc 11 --gpu A100").exits(0).matches_snapshot("check-fits");
+}
+
+#[test]
+fn a_broken_rule_shows_its_name_source_and_fixes() {
+    run("--driver 535.54.03 --cuda 13.0").exits(1).matches_snapshot("check-driver-too-old");
+    check("--driver 535.54.03 --cuda 13.0").exits(1).matches_snapshot("check-driver-too-old-json");
 }
 
 #[test]

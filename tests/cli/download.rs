@@ -67,12 +67,7 @@ fn the_next_run_resumes_what_this_one_gave_up() {
         1..=4 => Reply::Status(503),
         _ => Reply::File(file),
     });
-    sandbox
-        .fetch_cuda("")
-        .exits(3)
-        .stderr_has("503")
-        .stderr_has("4 times in a row")
-        .stderr_has("https://files.invalid/page");
+    sandbox.fetch_cuda("").exits(3).matches_snapshot("install-server-keeps-failing");
     sandbox.assert_nothing_installed();
     installs(&sandbox, sandbox.fetch_cuda(""));
     assert_eq!(server.downloads(), [0, 1000, 1000, 1000, 1000, 1000]);
@@ -142,11 +137,7 @@ fn a_login_page_is_named_as_one_before_any_download() {
         _ => Reply::Redirect("/login".into()),
     });
     let sandbox = Sandbox::with_cuda_at(&format!("{}/cuda.tar.gz", server.url), None);
-    sandbox
-        .fetch_cuda("--trust-unverified")
-        .exits(3)
-        .stderr_has("asks for a login")
-        .stderr_has("https://files.invalid/page");
+    sandbox.fetch_cuda("--trust-unverified").exits(3).matches_snapshot("install-login-page");
     assert_eq!(server.downloads(), [0; 0]);
 }
 

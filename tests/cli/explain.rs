@@ -38,17 +38,8 @@ fn the_cause_comes_with_its_line_ranks_hosts_and_fix() {
          8: gpu2:5:6 [0] {MEMLOCK}\n9: gpu2:7:8 [1] {MEMLOCK}\n17: gpu3:7:8 [1] {MEMLOCK}\n\
          8: RuntimeError: CUDA error: unknown error\n"
     );
-    let ran = explain(&log, &["--json"]).exits(1);
-    assert_eq!(ran.ids("fail"), ["rdma.memlock"]);
-    assert_eq!(ran.ids("skip"), ["rdma.gid", "driver.uvm"]);
-    assert_eq!(ran.json()["findings"][1]["cause"], "rdma.memlock");
-    let details = &first(&ran)["details"];
-    assert_eq!((&details["line"], &details["ranks"]), (&json!(4), &json!([8, 9, 17])));
-    explain(&log, &[])
-        .exits(1)
-        .stdout_has("job.log:4: 8: gpu2")
-        .stdout_has("ranks 8-9, 17; hosts gpu2, gpu3")
-        .stdout_has("LimitMEMLOCK");
+    explain(&log, &[]).exits(1).matches_snapshot("explain-memlock");
+    explain(&log, &["--json"]).exits(1).matches_snapshot("explain-memlock-json");
 }
 
 #[test]
@@ -70,7 +61,7 @@ fn an_unknown_log_is_never_ok_and_shows_its_first_error() {
     let log = "gpu1:5:6 [0] NCCL INFO NET/Plugin: Failed to find ncclNetPlugin_v9 symbol.\n0 errors so far\nKeyError: 'loss'\nAborted\n";
     let ran = explain(log, &["--json"]).exits(0);
     assert_eq!((&ran.json()["status"], &first(&ran)["id"]), (&json!("skip"), &json!("log.unknown")));
-    explain(log, &[]).stdout_has("job.log:3: KeyError").stdout_has("NO KNOWN CAUSE").stdout_has("job.log:1: harmless");
+    explain(log, &[]).exits(0).matches_snapshot("explain-unknown-log");
     explain("", &[]).exits(0).stdout_has("the log is empty");
 }
 
@@ -156,11 +147,7 @@ fn here_confirms_refines_or_does_not_see_the_guess() {
 
 #[test]
 fn an_id_prints_its_page() {
-    Sandbox::new()
-        .run(&["explain", "Driver.Stub"])
-        .exits(0)
-        .stdout_has("How it is detected")
-        .stdout_has("`LD_LIBRARY_PATH`");
+    Sandbox::new().run(&["explain", "Driver.Stub"]).exits(0).matches_snapshot("explain-finding-id");
 }
 
 #[test]

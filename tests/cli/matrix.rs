@@ -28,11 +28,7 @@ fn the_compatibility_page_is_current() {
 
 #[test]
 fn a_row_shows_what_goes_with_the_release() {
-    let text = Sandbox::new().run(&["matrix", "NVSHMEM"]).exits(0).stdout_has("nvshmem-from-volta: https://").stdout;
-    let row = text.lines().find(|line| line.starts_with("2.9.0")).unwrap();
-    for cell in ["7.0-9.0 (7.0+)", "12.2-12.3", "2.19-2.21", "4.0-4.1"] {
-        assert!(row.contains(cell), "{row}");
-    }
+    Sandbox::new().run(&["matrix", "NVSHMEM"]).exits(0).matches_snapshot("matrix-nvshmem");
 }
 
 #[test]
@@ -50,7 +46,7 @@ fn json_tells_what_works_from_what_fits() {
 #[test]
 fn the_overview_leads_to_each_table() {
     let sandbox = Sandbox::new();
-    sandbox.run(&["matrix"]).exits(0).stdout_has("doca-ofed").stdout_has("NVSHMEM 2.9 is usually run with");
+    sandbox.run(&["matrix"]).exits(0).matches_snapshot("matrix-overview");
     sandbox.run(&["matrix", "gpus"]).exits(0).stdout_has("H200");
     sandbox.run(&["matrix", "nvshem"]).exits(2).stderr_has("did you mean `nvshmem`");
 }

@@ -1,10 +1,14 @@
-//! The whole output of the main paths of `doctor`, `plan` and `rdma`, compared with the files in `snapshots/`.
+//! The whole output of the main paths of `doctor`, `plan`, `rdma` and the store's commands, compared
+//! with the files in `snapshots/`.
 //!
-//! These tests show what a user sees. The tests in `doctor/`, `software/`, `rdma/` and `system/` cover each rule.
+//! These tests show what a user sees. Each command's own test file covers its rules and edge cases.
 
 mod doctor;
 mod plan;
 mod rdma;
+// `install` refuses a plan for another CPU, and the workstation is x86_64.
+#[cfg(target_arch = "x86_64")]
+mod store;
 
 use crate::support::tree::{H100, LIB, Tree};
 

@@ -145,10 +145,13 @@ fn what_is_no_snapshot_is_refused() {
         sandbox.write("file.json", content);
         doctor_on(&sandbox, "file.json").exits(2).json()["error"]["code"].clone()
     };
+    let as_text = || sandbox.run(&["doctor", "--snapshot", "file.json"]).exits(2);
     let whole = std::fs::read_to_string(repository(SAMPLE)).unwrap();
     assert_eq!(refused(&whole[..whole.len() / 2]), "bad-file");
     assert_eq!(refused(&troubled().doctor().stdout), "bad-file");
+    as_text().matches_snapshot_with("snapshot-is-a-report", &[(r"line \d+ column \d+", "[POSITION]")]);
     assert_eq!(refused(&whole.replacen("\"format\": 1", "\"format\": 2", 1)), "newer-format");
+    as_text().matches_snapshot("snapshot-newer-format");
     sandbox.write("windows.json", format!("\u{feff}{}", whole.replace('\n', "\r\n")));
     doctor_on(&sandbox, "windows.json").exits(1).stdout_has("driver.reboot-needed");
 }

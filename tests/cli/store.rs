@@ -64,7 +64,7 @@ fn gc_keeps_the_last_two_generations_so_that_rollback_works() {
     for version in ["11.8", "12.2", "12.4"] {
         sandbox.install(&["--cuda", version]).exits(0);
     }
-    assert!(!gc(&sandbox, &[]), "a second gc found more to free");
+    assert!(!gc(&sandbox, &[]), "gc freed a generation that is too young");
     assert!(gc(&sandbox, &["--older-than", "0s"]));
     assert_eq!(packages(&sandbox), ["cuda-12.2.2", "cuda-12.4.1"]);
     sandbox.run(&["rollback", "default"]).exits(0);

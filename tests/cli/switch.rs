@@ -206,7 +206,7 @@ fn the_system_link_is_switched_in_an_image_and_back() {
         tree.run(&["use", "--cuda", "13.0", "--system", "--json"]).exits(1).ids("fail"),
         ["cuda.driver-too-old"]
     );
-    tree.run(&["use", "--cuda", "12.2", "--system", "--dry-run"]).exits(0).stdout_has("ldconfig -r");
+    tree.run(&["use", "--cuda", "12.2", "--system", "--dry-run"]).exits(0).matches_snapshot("use-system-dry-run");
     assert_eq!(link.read_link().unwrap(), Path::new("cuda-12.1"));
     tree.run(&["use", "--cuda", "12.2", "--system"]).exits(0);
     assert_eq!(link.read_link().unwrap(), Path::new("/usr/local/cuda-12.2"));

@@ -6,7 +6,16 @@ use crate::support::{Ran, Sandbox};
 
 #[test]
 fn a_usage_error_is_printed_in_the_format_that_was_asked_for() {
-    Sandbox::new().run(&["doctor", "--json", "--no-such-flag"]).matches_snapshot("usage-unknown-flag-json");
+    let doctor = |format| Sandbox::new().run(&["doctor", "--format", format, "--no-such-flag"]);
+    doctor("text").exits(2).matches_snapshot("usage-unknown-flag");
+    doctor("nagios").exits(3).matches_snapshot("usage-unknown-flag-nagios");
+    Sandbox::new().run(&["doctor", "--json", "--no-such-flag"]).exits(2).matches_snapshot("usage-unknown-flag-json");
+}
+
+#[test]
+fn a_missing_command_prints_the_help_and_a_mistyped_command_gets_a_suggestion() {
+    Sandbox::new().run(&[]).exits(2).stderr_has("Usage: gpuenv <COMMAND>");
+    Sandbox::new().run(&["docter"]).exits(2).matches_snapshot("usage-mistyped-command");
 }
 
 const READ_ONLY: [&[&str]; 6] = [

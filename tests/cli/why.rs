@@ -2,15 +2,8 @@
 
 mod real_loader;
 
-use serde_json::Value;
-
 use crate::support::Sandbox;
 use crate::support::tree::{H100, LIB, Tree, compile};
-
-fn copies(report: &Value) -> Vec<String> {
-    let line = |copy: &Value| format!("{} {} {} {}", copy["outcome"], copy["version"], copy["rule"], copy["path"]);
-    report["copies"].as_array().unwrap().iter().map(|copy| line(copy).replace('"', "")).collect()
-}
 
 fn three_nccls() -> Tree {
     let tree = Tree::new();
@@ -24,19 +17,9 @@ fn three_nccls() -> Tree {
 #[test]
 fn lists_each_copy_once_in_the_order_of_the_search() {
     let tree = three_nccls();
-    let report = tree.run(&["why", "libnccl.so.2", "--json"]).exits(0).json();
-    assert_eq!((&report["format"], &report["kind"]), (&1.into(), &"why".into()));
-    assert_eq!(report["loads"], "/opt/old/lib/libnccl.so.2");
-    let expected = [
-        "loads 2.18.5 library-path /opt/old/lib/libnccl.so.2",
-        "shadowed 2.22.3 default /lib/x86_64-linux-gnu/libnccl.so.2",
-        "not-searched 2.27.7 null /opt/nccl/2.27/lib/libnccl.so.2",
-    ];
-    assert_eq!(copies(&report), expected);
+    tree.run(&["why", "libnccl.so.2", "--json"]).exits(0).matches_snapshot("why-three-copies-json");
     for short in ["nccl", "libnccl", "NCCL"] {
-        tree.run(&["why", short])
-            .exits(0)
-            .stdout_has("libnccl.so.2 loads from /opt/old/lib/libnccl.so.2, by LD_LIBRARY_PATH.");
+        tree.run(&["why", short]).exits(0).matches_snapshot("why-three-copies");
     }
 }
 
@@ -57,11 +40,7 @@ fn shows_stubs_and_compat_copies_for_what_they_are() {
     let tree = Tree::with_gpus(H100, 1, "550.90.07");
     tree.library("/usr/local/cuda-12.4/lib64/stubs/libcuda.so", "libcuda.so.1", "");
     tree.library("/usr/local/cuda-12.4/compat/libcuda.so.550.54.15", "libcuda.so.1", "");
-    tree.run(&["why", "cuda"])
-        .exits(0)
-        .stdout_has("550.90.07")
-        .stdout_has("550.54.15 compat")
-        .stdout_has("not searched  stub");
+    tree.run(&["why", "cuda"]).exits(0).matches_snapshot("why-stub-and-compat");
 }
 
 #[test]
@@ -73,18 +52,14 @@ fn exits_1_where_no_copy_would_load() {
         .exits(1)
         .stdout_has("LD_LIBRARY_PATH leads to /opt/old/lib/libnccl.so.2, which is damaged");
     tree.remove("/opt/old").remove(&format!("{LIB}/libnccl.so.2"));
-    tree.run(&["why", "nccl"]).exits(1).stdout_has("Add the directory").stdout_has("/opt/nccl/2.27/lib/libnccl.so.2");
+    tree.run(&["why", "nccl"]).exits(1).matches_snapshot("why-not-on-the-path");
 }
 
 #[test]
 fn names_what_is_wrong_with_its_arguments() {
     let sandbox = Sandbox::new();
     sandbox.write("train.py", "import torch\n");
-    sandbox
-        .run(&["why", "nccl", "--for", "./train.py"])
-        .exits(2)
-        .stderr_has("not a whole ELF file")
-        .stderr_has("libtorch_cuda.so");
+    sandbox.run(&["why", "nccl", "--for", "./train.py"]).exits(2).matches_snapshot("why-for-a-script");
     sandbox.run(&["why", "nccl", "--for", "./absent"]).exits(2).stderr_has("does not exist");
     sandbox.run(&["why", "./train"]).exits(2).stderr_has("--for");
     assert_eq!(

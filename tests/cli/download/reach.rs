@@ -47,13 +47,7 @@ fn nothing_is_downloaded_until_every_file_is_known_to_be_there_and_a_dropped_fil
     let sandbox = Sandbox::with_cuda_at(&format!("{}/cuda.tar.gz", server.url), Some(&toolkit("served")));
     let url = format!("{}/nccl.tar.gz", server.url);
     sandbox.recipe("nccl", "lib/libnccl.so.2", &build("site", "2.22.3", "from = 'vendor'", &url, Some(&nccl)));
-    let dir = sandbox.path("store/mirror").display().to_string();
-    sandbox
-        .fetch_cuda("--nccl 2.22.3")
-        .exits(3)
-        .stderr_has("nccl.tar.gz")
-        .stderr_has("https://files.invalid/page")
-        .stderr_has(&dir);
+    sandbox.fetch_cuda("--nccl 2.22.3").exits(3).matches_snapshot("install-file-out-of-reach");
     assert_eq!(server.downloads(), [0; 0]);
     sandbox.write("store/mirror/nccl.tar.gz", nccl);
     sandbox.fetch_cuda("--nccl 2.22.3").exits(0);

@@ -13,38 +13,13 @@ fn odd_nodes_come_first_with_what_differs_and_each_cause_is_told_once() {
     reports[20]["inventory"].as_object_mut().unwrap().remove("mlx5_0 firmware");
     reports[30] = failing("gpu031");
     reports[31] = failing("gpu032");
-    let ran = pipe(&Sandbox::new(), lines(reports), &["--expect", "gpu[001-064]"]).exits(1);
-    assert_eq!(
-        ran.stdout,
-        "\
-Nodes
-[FAIL] gpu064
-       fleet.no-report
-[FAIL] gpu[031-032] (2 nodes)
-       driver.reboot-needed
-[WARN] gpu007
-       nccl: 2.21.5 (usual: 2.22.3)
-[WARN] gpu021
-       mlx5_0 firmware: none (usual: 28.39.1002)
-[OK]   gpu[001-006,008-020,022-030,033-063] (59 nodes)
-       driver 550.90.07, cuda 12.4, nccl 2.22.3
+    pipe(&Sandbox::new(), lines(reports), &["--expect", "gpu[001-064]"]).exits(1).matches_snapshot("fleet-64-nodes");
+}
 
-Differences
-What             Expected               Found   On
-mlx5_0 firmware  28.39.1002 (62 nodes)  none    gpu021
-nccl             2.22.3 (62 nodes)      2.21.5  gpu007
-
-Causes
-[FAIL] driver.reboot-needed on gpu[031-032] (2 nodes)
-       the loaded driver is older than its libraries
-       fix: sudo reboot
-[FAIL] fleet.no-report on gpu064
-       sent no report: nothing in the input is from this node
-       fix: check that the node is up and can be reached, and that it has gpuenv
-
-Verdict: FAIL (64 nodes: 2 failed, 1 without a report, 2 with warnings, 59 ok)
-"
-    );
+#[test]
+fn the_json_summary_holds_groups_differences_findings_and_nodes() {
+    let input = lines([gpu(1), with(gpu(2), "stack", "nccl", "2.21.5"), failing("gpu003")]);
+    pipe(&Sandbox::new(), input, &["--json"]).exits(1).matches_snapshot("fleet-json");
 }
 
 #[test]

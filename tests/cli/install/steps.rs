@@ -30,11 +30,8 @@ const MAKES: &str = "steps = [['cp', 'noise', '{prefix}/made']]";
 fn all_that_is_missing_is_named_at_once_before_any_download() {
     let (sandbox, server) =
         with_builds("tools = ['make', 'c++', 'sh']", "tools = ['make', 'perl']\ndisk-mb = 999999999");
-    let refused =
-        sandbox.fetch(BOTH).exits(2).stderr_has("`make` is missing, for building NCCL 2.22.3 and Open MPI 4.1.6");
-    let refused =
-        refused.stderr_has("`c++` is missing").stderr_has("`perl` is missing").stderr_has("999999999 MB are needed");
-    assert!(!refused.stderr.contains("`sh`"));
+    let free_space = (r"\b\d{1,8} MB", "[SIZE] MB");
+    sandbox.fetch(BOTH).exits(2).matches_snapshot_with("install-missing-tools-and-space", &[free_space]);
     assert_eq!(server.downloads(), [0; 0]);
 }
 

@@ -48,6 +48,7 @@ impl Sandbox {
         command.env("GPUENV_HOME", self.path("store"));
         command.env("GPUENV_SITE", self.path("site"));
         command.env("XDG_CONFIG_HOME", self.path("config"));
+        command.env_remove("GPUENV_LOG").env_remove("CLICOLOR_FORCE");
         command
     }
 

@@ -24,17 +24,17 @@ pub fn sha256(bytes: &[u8]) -> String {
 }
 
 impl Sandbox {
-    /// CUDA 11.8.0, 12.2.2, 12.4.1 and 13.0.2, and NCCL 2.20.5 and 2.27.7 for CUDA 12, as files in `mirror`.
     pub fn with_stand_ins() -> Self {
         let sandbox = Self::new();
-        sandbox.stand_in("cuda", "bin/nvcc", &["11.8.0", "12.2.2", "12.4.1", "13.0.2"], "spaces = true");
-        sandbox.stand_in(
-            "nccl",
-            "lib/libnccl.so.2",
-            &["2.20.5", "2.27.7"],
-            "spaces = true\nneed.cuda = '12'\nbuilt-for = '12'",
-        );
+        sandbox.add_stand_ins();
         sandbox
+    }
+
+    /// Offers CUDA 11.8.0, 12.2.2, 12.4.1 and 13.0.2, and NCCL 2.20.5 and 2.27.7 for CUDA 12, as files in `mirror`.
+    pub fn add_stand_ins(&self) {
+        self.stand_in("cuda", "bin/nvcc", &["11.8.0", "12.2.2", "12.4.1", "13.0.2"], "spaces = true");
+        let for_cuda_12 = "spaces = true\nneed.cuda = '12'\nbuilt-for = '12'";
+        self.stand_in("nccl", "lib/libnccl.so.2", &["2.20.5", "2.27.7"], for_cuda_12);
     }
 
     /// A vendor build named `stand-in`, whose one file is a script that prints its version. `keys` go into the build.

@@ -19,6 +19,7 @@ const FILTERS: &[(&str, &str)] = &[
     (r"/tmp/box[A-Za-z0-9]{6}", "/tmp/[SANDBOX]"),
     (r"(/pkgs/[\w.-]+)-[0-9a-f]{16}-[A-Za-z0-9]{8}\b", "$1-[KEY]-[RANDOM]"),
     (r"(/(?:generations|logs|tmp)/[\w.-]+)-[A-Za-z0-9]{8}\b", "$1-[RANDOM]"),
+    (r"127\.0\.0\.1:\d{4,5}\b", "127.0.0.1:[PORT]"),
     (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z", "[TIME]"),
     (r"(?m)(_timestamp_seconds\{.*\}) \d+$", "$1 [TIME]"),
     (concat!(r#"(gpuenv |"gpuenv": ?"|version=")"#, env!("CARGO_PKG_VERSION"), r"\b"), "$1[VERSION]"),

@@ -1,27 +1,28 @@
 //! The probes `gpu` and `bandwidth`, and `--require`, on stand-in GPUs.
 
-use serde_json::json;
-
 use super::rig::{Rig, fails_once, finding};
+
+/// The host name, the installed software and the versions of the driver and the runtime come from this machine.
+const THIS_MACHINE: &[(&str, &str)] = &[
+    (r#""host": ".*""#, r#""host": "[HOST]""#),
+    (r#""stack": \{[^}]*\}"#, r#""stack": [STACK]"#),
+    (r#""runtime_cuda": [^,]*"#, r#""runtime_cuda": [VERSION]"#),
+    (r"driver [\d.]+ for", "driver for"),
+    (r", runtime [\d.]+", ""),
+];
 
 #[test]
 fn describes_each_gpu_and_its_peers() {
-    let ran = Rig::with_gpus(3).json("gpu").exits(0);
-    assert_eq!(ran.ids("ok").len(), 3);
-    let gpu = finding(&ran, "verify.gpu", "GPU 2");
-    let expected = "Stand-in, 81920 MiB, compute capability 9.0, 132 multiprocessors";
-    assert!(gpu["summary"].as_str().unwrap().contains(expected), "{gpu}");
-    assert_eq!(gpu["details"]["driver_cuda"], "12.4");
-    assert_eq!(finding(&ran, "verify.gpu", "peer access")["details"]["peers"], json!([[1], [0], []]));
-    assert_eq!((ran.json()["kind"].as_str(), ran.json()["host"].is_string()), (Some("verify"), true));
+    let rig = Rig::with_gpus(3);
+    rig.text("gpu").exits(0).matches_snapshot_with("verify-gpu", THIS_MACHINE);
+    rig.json("gpu").exits(0).matches_snapshot_with("verify-gpu-json", THIS_MACHINE);
 }
 
 #[test]
 fn a_wrong_result_fails_and_what_needs_the_gpu_is_skipped() {
-    let ran = Rig::with_gpus(1).with("FAULT", "corrupt cuLaunchKernel").json("bandwidth nccl");
-    let ran = fails_once(ran, "verify.gpu", "wrong result: word 4711");
-    assert_eq!(ran.ids("skip"), ["verify.bandwidth", "verify.nccl"]);
-    assert_eq!(finding(&ran, "verify.nccl", "")["cause"], "verify.gpu");
+    let rig = Rig::with_gpus(1).with("FAULT", "corrupt cuLaunchKernel");
+    rig.text("bandwidth nccl").exits(1).matches_snapshot("verify-wrong-result");
+    assert_eq!(finding(&rig.json("bandwidth nccl"), "verify.nccl", "")["cause"], "verify.gpu");
 }
 
 #[test]

@@ -24,6 +24,9 @@ fn bad_flags_name_the_cause() {
 #[test]
 fn strict_fails_where_no_probe_could_run() {
     let rig = Rig::with_gpus(0);
-    rig.text("nccl").exits(0).stdout_has("Verdict: SKIP");
+    // The reason differs between a machine without a GPU and a machine whose GPUs the test hides.
+    rig.text("nccl")
+        .exits(0)
+        .matches_snapshot_with("verify-no-gpu", &[(r"not tested: .* \(", "not tested: [REASON] (")]);
     rig.text("nccl --strict").exits(1);
 }
