@@ -1,25 +1,19 @@
-//! Makes a package of a copy on the host.
+//! Makes a package out of software that is installed on the host, so that an environment can use it without a download.
 
-use super::identity::key_of;
-use super::{Stock, make};
+use super::identity::host_key;
+use super::prefix::{host, layout};
+use super::reuse::InstalledPackages;
 use crate::host::software::Install;
 use crate::recipe::{Placeholders, Recipe, Source};
 use crate::stack::{Error, ErrorCode, Result};
 use crate::store::{Package, Receipt, Reuse};
 
-/// It covers every link, so a change to the host's copy gives a new package.
-pub(super) fn key(recipe: &Recipe, install: &Install) -> Result<String> {
-    let links = make::host_links(recipe, install)?
-        .into_iter()
-        .map(|(place, target)| format!("{} {}", place.display(), target.display()));
-    Ok(key_of(install.component, &install.version, &links.collect::<Vec<_>>()))
-}
-
-pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Package> {
-    let (store, key) = (stock.store, key(recipe, install)?);
-    if let Some(package) = stock.find(&key, &[], Reuse::Claim)? {
+pub fn adopt(packages: &InstalledPackages, recipe: &Recipe, install: &Install) -> Result<Package> {
+    let (store, key) = (packages.store, host_key(recipe, install)?);
+    if let Some(package) = packages.find(&key, &[], Reuse::Claim)? {
         return Ok(package);
     }
+    // If an earlier package of this copy recorded a file that is now truncated, don't accept that damage as normal.
     for id in store.package_ids(&key, None, Reuse::Look)? {
         let Ok(Some(earlier)) = store.package(&id) else { continue };
         if let Some(file) = earlier.receipt.cut_short_on_host(&earlier.prefix)? {
@@ -35,17 +29,18 @@ pub fn adopt(stock: &Stock, recipe: &Recipe, install: &Install) -> Result<Packag
             Error::new(ErrorCode::StorePath, message).hint("GPUENV_HOME chooses another directory for the store")
         );
     }
+    tracing::debug!("linking {key} to the host's copy in {}", install.prefix.display());
     let draft = store.draft(&key)?;
-    make::link_host(recipe, install, draft.prefix())?;
+    host::link(recipe, install, draft.prefix())?;
     let mut values = Placeholders::new(recipe, None, &install.version, &[]);
     values.set("prefix", Receipt::PREFIX);
     let receipt = Receipt {
-        provides: make::provided(draft.prefix(), recipe.provides.iter())?.into_iter().flatten().collect(),
+        provides: layout::provided(draft.prefix(), recipe.provides.iter())?.into_iter().flatten().collect(),
         origin: Some(install.prefix.clone()),
         built_for: install.built_for.clone(),
         cuda_aware: install.cuda_aware,
         env: values.fill_values(&recipe.env),
         ..Receipt::new(install.component, &install.version, Source::Host.into_str())
     };
-    stock.publish(draft, receipt)
+    packages.publish(draft, receipt)
 }

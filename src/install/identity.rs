@@ -1,24 +1,63 @@
-//! What makes two packages the same: the key, and the receipt that goes with it.
+//! Computes a package's key, which is a hash of everything that affects its files, and its receipt. Steps with the same
+//! key share one package, so this is also where a plan's existing packages are looked up.
+//!
+//! A change to what goes into a key makes every store build its packages again.
 
 use sha2::{Digest, Sha256};
 
-use super::{Installer, Made, adopt};
+use super::installer::{Installer, PackageMap, all_steps};
+use super::prefix;
+use crate::host::software::Install;
 use crate::plan::{Plan, Step};
 use crate::recipe::{Build, Placeholders, Recipe};
 use crate::stack::{Component, Result, Version};
-use crate::store::{Package, Receipt};
+use crate::store::{Package, Receipt, Reuse};
 
-pub(super) fn key_of(component: Component, version: &Version, parts: &[String]) -> String {
+fn key_of(component: Component, version: &Version, parts: &[String]) -> String {
     let hash = hex::encode(Sha256::digest(parts.join("\n")));
     format!("{component}-{version}-{}", &hash[..16])
 }
 
+/// The key of a copy on the host. It covers every link, so a file added to or removed from that copy gives a new package.
+pub(super) fn host_key(recipe: &Recipe, install: &Install) -> Result<String> {
+    let links = prefix::host::links(recipe, install)?
+        .into_iter()
+        .map(|(link, target)| format!("{} {}", link.display(), target.display()));
+    Ok(key_of(install.component, &install.version, &links.collect::<Vec<_>>()))
+}
+
 impl Installer<'_> {
-    /// The packages that a step's files will refer to. A plain binary refers to none, so environments share it.
-    pub(super) fn bound_to(&self, step: &Step, plan: &Plan) -> Vec<Component> {
+    /// Finds the plan's packages that the store already has, and claims them so that `gc` leaves them alone.
+    pub(super) fn claim_existing(&self, plan: &Plan) -> Result<PackageMap> {
+        self.find_existing(plan, Reuse::Claim)
+    }
+
+    pub(super) fn find_existing(&self, plan: &Plan, reuse: Reuse) -> Result<PackageMap> {
+        let mut ready = PackageMap::new();
+        for step in all_steps(plan) {
+            let Some(key) = self.key(step, plan, &ready)? else { continue };
+            let package = self.find_package(step, &key, &ready, reuse)?;
+            ready.extend(package.map(|package| (step.component, package)));
+        }
+        Ok(ready)
+    }
+
+    pub(super) fn find_package(
+        &self,
+        step: &Step,
+        key: &str,
+        ready: &PackageMap,
+        reuse: Reuse,
+    ) -> Result<Option<Package>> {
+        let needs: Vec<&Package> = step.needs.iter().filter_map(|need| ready.get(need)).collect();
+        self.stock.find(key, &needs, reuse)
+    }
+
+    /// The components whose paths end up in the step's files. A prebuilt binary has none, so environments with
+    /// different stacks can share it.
+    pub(super) fn dependencies_of(&self, step: &Step, plan: &Plan) -> Vec<Component> {
         let Some(build) = self.build_of(step).filter(|build| build.is_bound_to_stack()) else { return Vec::new() };
-        let is_planned =
-            |tool: &&Component| plan.tools.iter().chain(&plan.steps).any(|other| other.component == **tool);
+        let is_planned = |tool: &&Component| all_steps(plan).any(|other| other.component == **tool);
         let tools = build
             .build_with
             .keys()
@@ -27,10 +66,10 @@ impl Installer<'_> {
         step.needs.iter().chain(tools).copied().collect()
     }
 
-    /// `None` until the step's files and the packages that it is bound to are known.
-    pub(super) fn key(&self, step: &Step, plan: &Plan, made: &Made) -> Result<Option<String>> {
+    /// Returns `None` until the hashes of the step's files and the packages of its dependencies are known.
+    pub(super) fn key(&self, step: &Step, plan: &Plan, ready: &PackageMap) -> Result<Option<String>> {
         if let Some(install) = &step.host {
-            return Ok(Some(adopt::key(self.recipes.existing(step.component)?, install)?));
+            return Ok(Some(host_key(self.recipes.existing(step.component)?, install)?));
         }
         let Some(build) = self.build_of(step).filter(|_| !step.artifacts.is_empty()) else { return Ok(None) };
         let mut parts = vec![
@@ -39,13 +78,13 @@ impl Installer<'_> {
             step.options.join(","),
             std::env::consts::ARCH.to_owned(),
         ];
-        // The recipe's own edits belong to no build, and so to no revision.
+        // The build's revision does not cover the edits that the recipe applies to all its builds.
         let edits = self.recipes.existing(step.component)?.edits.iter();
         parts.extend(edits.filter(|edit| edit.versions.matches(&step.version)).map(|edit| edit.with.clone()));
         parts.extend(step.artifacts.iter().map(|artifact| artifact.sha256.clone()));
         if build.is_bound_to_stack() {
-            // Tools are left out: a package does not depend on whether the host had its own.
-            let keys = step.needs.iter().map(|need| made.get(need).map(Package::key));
+            // Build tools are left out, so that the key is the same whether a tool came from the host or was fetched.
+            let keys = step.needs.iter().map(|need| ready.get(need).map(Package::key));
             let Some(keys) = keys.collect::<Option<Vec<String>>>() else { return Ok(None) };
             parts.extend(keys);
             parts.extend(plan.compiler.as_ref().map(|compiler| format!("{} {}", compiler.family, compiler.version)));
@@ -60,13 +99,14 @@ impl Installer<'_> {
         step: &Step,
         (recipe, build): (&Recipe, &Build),
         plan: &Plan,
-        made: &Made,
+        ready: &PackageMap,
         values: &Placeholders,
     ) -> Receipt {
         let mut values = values.clone();
         values.set("prefix", Receipt::PREFIX);
-        let bound: Vec<&Package> = self.bound_to(step, plan).iter().filter_map(|need| made.get(need)).collect();
-        let toolkit = bound.iter().find(|package| package.receipt.component == Component::CUDA);
+        let dependencies: Vec<&Package> =
+            self.dependencies_of(step, plan).iter().filter_map(|need| ready.get(need)).collect();
+        let toolkit = dependencies.iter().find(|package| package.receipt.component == Component::CUDA);
         Receipt {
             build: step.build.clone(),
             options: step.options.clone(),
@@ -74,7 +114,7 @@ impl Installer<'_> {
             cuda_archs: step.cuda_archs.clone(),
             packages: step.packages.clone(),
             artifacts: step.artifacts.clone(),
-            dependencies: bound.iter().map(|package| package.id()).collect(),
+            dependencies: dependencies.iter().map(|package| package.id()).collect(),
             built_for: build.built_for.clone().or_else(|| Some(toolkit?.receipt.version.truncated(2))),
             cuda_aware: step.cuda_aware,
             env: values.fill_values(recipe.env.iter().chain(&build.env)),

@@ -1,22 +1,22 @@
-//! What a plan needs of this machine, checked before the first download and named all at once.
+//! Checks, before the first download, that this machine can carry out a plan: its architecture, the store's path, the
+//! programs that builds need, and the free space. One error names every problem.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Installer, Made};
+use super::installer::{Installer, PackageMap, all_steps};
 use crate::plan::{Plan, Step};
 use crate::process;
 use crate::recipe::{Build, Source};
 use crate::stack::{Component, Error, ErrorCode, Result, Version};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Installer<'_> {
-    pub(super) fn preflight(&self, plan: &Plan, made: &Made) -> Result<()> {
-        let steps: Vec<&Step> =
-            plan.tools.iter().chain(&plan.steps).filter(|step| !made.contains_key(&step.component)).collect();
+    pub(super) fn preflight(&self, plan: &Plan, ready: &PackageMap) -> Result<()> {
+        let steps: Vec<&Step> = all_steps(plan).filter(|step| !ready.contains_key(&step.component)).collect();
         if let Some(arch) =
             plan.target.arch.as_ref().filter(|arch| *arch != std::env::consts::ARCH && !steps.is_empty())
         {
@@ -27,7 +27,7 @@ impl Installer<'_> {
             .hint("run `gpuenv lock` and `gpuenv bundle` here, and install on a machine of that kind"));
         }
         let (paths, programs, space) =
-            (self.unfit_paths(&steps), self.missing_programs(&steps, plan), self.lack_of_space(&steps)?);
+            (self.unusable_paths(&steps), self.missing_programs(&steps, plan), self.missing_space(&steps)?);
         let error = match (paths.is_empty(), programs.is_empty(), &space) {
             (true, true, None) => return Ok(()),
             (true, true, Some(_)) => |message| Error::new(ErrorCode::DiskFull, message),
@@ -46,9 +46,9 @@ impl Installer<'_> {
             .hint(hints.into_iter().flatten().collect::<Vec<_>>().join("\n")))
     }
 
-    fn unfit_paths(&self, steps: &[&Step]) -> Vec<String> {
+    fn unusable_paths(&self, steps: &[&Step]) -> Vec<String> {
         let path = self.store.path().display().to_string();
-        let unfit = |step: &&Step| {
+        let unusable = |step: &&Step| {
             let is_plain = |c: &char| c.is_alphanumeric() || "/._+-@".contains(*c);
             let needs_plain = self.build_of(step).is_some_and(|build| !build.takes_any_path());
             let odd = || path.chars().find(|c| needs_plain && !is_plain(c));
@@ -60,14 +60,14 @@ impl Installer<'_> {
                 step.source
             ))
         };
-        steps.iter().filter_map(unfit).collect()
+        steps.iter().filter_map(unusable).collect()
     }
 
     fn missing_programs(&self, steps: &[&Step], plan: &Plan) -> Vec<String> {
         let is_missing = |tool: &str| match (tool, &plan.compiler) {
-            ("cc", Some(compiler)) => self.program(&compiler.cc).is_none(),
-            ("c++", Some(compiler)) => self.program(&compiler.cxx).is_none(),
-            _ => self.program(tool).is_none(),
+            ("cc", Some(compiler)) => self.fetcher.on_path(&compiler.cc).is_none(),
+            ("c++", Some(compiler)) => self.fetcher.on_path(&compiler.cxx).is_none(),
+            _ => self.fetcher.on_path(tool).is_none(),
         };
         let tools_of = |step: &Step| self.build_of(step).map_or(&[][..], |build| &build.tools);
         let missing: BTreeSet<&String> =
@@ -80,14 +80,15 @@ impl Installer<'_> {
         missing.into_iter().map(line).collect()
     }
 
-    /// Of the programs that any build needs, those that are not on `PATH`. The plan chooses the compilers itself.
+    /// The programs that some recipe's build needs and that are not on `PATH`. Compilers are left to the planner.
     pub(super) fn missing_tools(&self) -> Vec<String> {
         let tools = self.recipes.iter().flat_map(|recipe| &recipe.builds).flat_map(|build| &build.tools);
-        let is_missing = |tool: &&String| !["cc", "c++"].contains(&tool.as_str()) && self.program(tool).is_none();
+        let is_missing =
+            |tool: &&String| !["cc", "c++"].contains(&tool.as_str()) && self.fetcher.on_path(tool).is_none();
         BTreeSet::from_iter(tools).into_iter().filter(is_missing).cloned().collect()
     }
 
-    fn lack_of_space(&self, steps: &[&Step]) -> Result<Option<String>> {
+    fn missing_space(&self, steps: &[&Step]) -> Result<Option<String>> {
         let of_step =
             |step: &&Step| Some(self.recipes.get(step.component)?.disk_mb(self.build_of(step)?, &step.options));
         let needed_mb = steps.iter().filter_map(of_step).fold(0, u64::saturating_add);
@@ -101,26 +102,29 @@ impl Installer<'_> {
         Ok(is_short.then(|| format!("about {needed_mb} MB are needed, and {} has {free_mb} MB free", dir.display())))
     }
 
-    /// Keeps a tool only for a build that is still to be made, on a host whose own will not do.
+    /// Removes each build tool from the plan unless a pending build needs it and the host has no suitable copy.
     pub(super) fn drop_needless_tools(&self, plan: &mut Plan) -> Result<()> {
-        let made = self.in_store(plan)?;
+        let ready = self.claim_existing(plan)?;
         let builds =
-            plan.steps.iter().filter(|step| step.source != Source::Host && !made.contains_key(&step.component));
+            plan.steps.iter().filter(|step| step.source != Source::Host && !ready.contains_key(&step.component));
         let mut needed = BTreeSet::new();
         for build in builds.filter_map(|step| self.build_of(step)) {
             needed.extend(build.build_with.keys().copied().filter(|tool| !self.host_has(*tool, build, plan)));
         }
+        tracing::debug!("the build tools that have to be fetched: {needed:?}");
         plan.tools.retain(|tool| needed.contains(&tool.component));
         Ok(())
     }
 
-    /// Goes by the files that the build needs of the tool, or else by all that the tool provides. Programs must be on
-    /// `PATH` and new enough, and the compiler must find the headers.
+    /// Whether the host has the files that the build needs from the tool (by default, all that the tool provides).
+    /// Programs must be on `PATH` in a suitable version, and the compiler must find the headers.
     fn host_has(&self, tool: Component, build: &Build, plan: &Plan) -> bool {
         let provides = build.need_provided.get(&tool).or(self.recipes.get(tool).map(|recipe| &recipe.provides));
         let (Some(provides), Some(versions)) = (provides, build.build_with.get(&tool)) else { return false };
         let output = |command: &mut Command| {
-            process::run(command.env_clear().envs(self.variables), PATIENCE).ok().filter(|output| output.end.success())
+            process::run(command.env_clear().envs(self.variables), QUERY_TIMEOUT)
+                .ok()
+                .filter(|output| output.end.success())
         };
         let has_program = |name: &str| {
             let text = output(Command::new(name).arg("--version")).map(|output| output.stdout).unwrap_or_default();
@@ -137,9 +141,5 @@ impl Installer<'_> {
         };
         let checks: Vec<bool> = provides.iter().filter_map(has).collect();
         !checks.is_empty() && checks.iter().all(|passed| *passed)
-    }
-
-    fn program(&self, name: impl AsRef<std::ffi::OsStr>) -> Option<PathBuf> {
-        which::which_in(name, self.variables.get("PATH"), "/").ok()
     }
 }

@@ -1,42 +1,68 @@
-//! conda-forge packages through the user's micromamba, mamba or conda: solved, fetched and hashed, then linked offline.
+//! Fetches conda-forge packages through the user's micromamba, mamba or conda. The client solves and downloads, gpuenv
+//! hashes the archives, and the client then links exactly those archives offline.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, PoisonError};
+use std::time::Duration;
 
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::conda_cause::{UNSOLVABLE, cause};
-use super::direct::a_few_at_once;
-use super::local::pinned_hash;
-use super::{Fetched, Fetcher, PATIENCE};
-use crate::install::{Task, make};
+use super::conda_cause::Cause;
+use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT};
+use super::trust;
+use crate::install::checksum::{Fetched, pinned_hash};
+use crate::install::parallel::try_in_parallel;
+use crate::install::prefix::conda::unpack_program;
+use crate::install::progress::Task;
 use crate::plan::Step;
-use crate::process;
+use crate::process::{self, Output};
 use crate::stack::{Error, ErrorCode, Result, lookup};
 use crate::store::Artifact;
 
 pub const HOW_TO_GET: &str = "get micromamba, one file that needs no root, as https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html says; mamba and conda serve too";
 
-/// mamba and micromamba list each new prefix in `~/.conda/environments.txt`, and have no setting against that. They
-/// pass over a prefix with this in its path, which marks those of conda-build.
+/// mamba and micromamba list each new prefix in `~/.conda/environments.txt`, and no setting turns that off. But they
+/// skip a prefix with this text in its path, which marks the prefixes of conda-build.
 const UNLISTED_PREFIX: &str = "placehold_pl";
 
 const CHANNEL: [&str; 3] = ["--override-channels", "--channel", "conda-forge"];
 
+/// conda reads only the first of these variables, and mamba only the second.
+const SSL_VERIFY: [&str; 2] = ["CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"];
+
+struct CondaError {
+    error: Error,
+    /// The channel answered, and the specs have no solution there.
+    is_unsolvable: bool,
+}
+
+impl From<Error> for CondaError {
+    fn from(error: Error) -> Self {
+        Self { error, is_unsolvable: false }
+    }
+}
+
+impl From<CondaError> for Error {
+    fn from(failure: CondaError) -> Self {
+        failure.error
+    }
+}
+
 impl Fetcher<'_> {
-    /// A shell that has set one up has only a function of its name, and the program's path in a variable.
+    /// Finds a client, fastest first. After `conda init` and its like, the client is a shell function and not on
+    /// `PATH`, but `MAMBA_EXE` or `CONDA_EXE` holds its path.
     pub(super) fn conda_on_path(&self) -> Option<PathBuf> {
         let named = |variable| self.variables.get(variable).map(PathBuf::from).filter(|path| may_be_file(path));
         let fast = self.on_path("micromamba").or_else(|| self.on_path("mamba")).or_else(|| named("MAMBA_EXE"));
         fast.or_else(|| self.on_path("conda")).or_else(|| named("CONDA_EXE"))
     }
 
-    /// What the client makes of all its configuration files and variables.
-    pub(super) fn conda_setting(&self, key: &str) -> Option<Value> {
+    /// Asks the client for the value of a setting, after all its configuration files and variables are applied.
+    fn conda_setting(&self, key: &str) -> Option<Value> {
         let client = self.conda_on_path()?;
         // mamba 1 has no `config`, and takes its settings from the conda beside it.
         let conda = client.canonicalize().ok()?.with_file_name("conda");
@@ -45,7 +71,8 @@ impl Fetcher<'_> {
             questions.reverse();
         }
         questions.into_iter().find_map(|(program, verb)| {
-            let output = process::run(self.client(program).args(["config", verb, key, "--json"]), PATIENCE).ok()?;
+            let output =
+                process::run(self.client(program).args(["config", verb, key, "--json"]), QUERY_TIMEOUT).ok()?;
             serde_json::from_str::<Value>(&output.stdout).ok()?.get(key).cloned()
         })
     }
@@ -56,7 +83,7 @@ impl Fetcher<'_> {
         pinned: &[Artifact],
         task: &dyn Task,
     ) -> Result<Vec<Fetched>> {
-        if let Some(fetched) = self.all_at_hand(pinned, task)? {
+        if let Some(fetched) = self.find_all_local(pinned, task)? {
             return Ok(fetched);
         }
         task.stage("fetching with conda");
@@ -67,22 +94,18 @@ impl Fetcher<'_> {
         };
         let scratch = self.store.scratch()?;
         let mut command = self.online_command(scratch.path())?;
-        self.run_client(
-            "conda",
-            command.args(["--download-only", "--no-deps"]).args(stems.iter().map(|stem| exact_spec(stem))),
-            cause,
-        )?;
+        self.run_conda(command.args(["--download-only", "--no-deps"]).args(stems.iter().map(|stem| exact_spec(stem))))?;
         let fetched = Archives::in_caches([scratch.path().join("pkgs")]);
         // The client fetches nothing that is in one of the user's own package caches.
         let cached = LazyLock::new(|| {
             let dirs = self.conda_setting("pkgs_dirs").unwrap_or_default();
             Archives::in_caches(dirs.as_array().into_iter().flatten().filter_map(Value::as_str).map(PathBuf::from))
         });
-        a_few_at_once(&stems, |wanted| {
+        try_in_parallel(&stems, |wanted| {
             let names = [".conda", ".tar.bz2"].map(|end| format!("{wanted}{end}"));
             let names = || names.iter().filter(|name| pinned.is_empty() || pinned_hash(pinned, name).is_some());
             if let Some((file, path)) = names().find_map(|name| fetched.by_name.get_key_value(name)) {
-                return self.keep(path, file, pinned_hash(pinned, file));
+                return self.add_to_cache(path, file, pinned_hash(pinned, file));
             }
             let (file, path) = names().find_map(|name| cached.by_name.get_key_value(name)).ok_or_else(|| {
                 let unread: String =
@@ -92,42 +115,42 @@ impl Fetcher<'_> {
             })?;
             let copy = scratch.path().join(file);
             fs_err::copy(path, &copy)?;
-            self.keep(&copy, file, pinned_hash(pinned, file))
+            self.add_to_cache(&copy, file, pinned_hash(pinned, file))
         })
     }
 
-    /// What is lacking, and whether the channel as a whole is out of reach.
-    pub(super) fn lacking_conda_packages(&self, step: &Step) -> Result<(Vec<String>, bool)> {
-        let absent = self.not_at_hand(&step.artifacts)?;
-        if !step.artifacts.is_empty() && (absent.is_empty() || self.settings.offline) {
-            let client = if self.conda_on_path().is_none() { self.settings.micromamba.as_slice() } else { &[] };
-            let files = absent.into_iter().chain(self.not_at_hand(client)?);
-            return Ok((files.map(|one| self.lack_at_hand(one)).collect(), false));
+    pub(super) fn unavailable_conda_packages(&self, step: &Step) -> Result<MissingFiles> {
+        let absent = self.missing_locally(&step.artifacts)?;
+        if !step.artifacts.is_empty() && (absent.is_empty() || self.options.offline) {
+            let client = if self.conda_on_path().is_none() { self.options.micromamba.as_slice() } else { &[] };
+            let files = absent.into_iter().chain(self.missing_locally(client)?);
+            return Ok(MissingFiles::new(files.map(|one| self.describe_not_local(one)), false));
         }
         let exact: Vec<String> = step.artifacts.iter().map(|artifact| exact_spec(stem(&artifact.file))).collect();
         match self.solve(if exact.is_empty() { &step.packages } else { &exact }) {
-            Ok(_) => Ok(Default::default()),
-            Err(error) if matches!(error.code, ErrorCode::FetchFailed | ErrorCode::Unreachable) => {
-                let lacks = match absent.as_slice() {
+            Ok(_) => Ok(MissingFiles::default()),
+            Err(CondaError { error, is_unsolvable })
+                if matches!(error.code, ErrorCode::FetchFailed | ErrorCode::Unreachable) =>
+            {
+                let reasons = match absent.as_slice() {
                     [] => vec![format!("{}: {}", step.packages.join(" "), error.message)],
-                    files => files.iter().map(|one| self.lack_at_source(one, &error.message)).collect(),
+                    files => files.iter().map(|one| self.describe_unfetchable(one, &error.message)).collect(),
                 };
-                Ok((lacks, !error.message.contains(UNSOLVABLE)))
+                Ok(MissingFiles::new(reasons, !is_unsolvable))
             }
-            Err(error) => Err(error),
+            Err(failure) => Err(failure.error),
         }
     }
 
-    /// The `name-version-build` of each package that these specs come to.
-    fn solve(&self, specs: &[String]) -> Result<Vec<String>> {
-        // Held throughout, so that the channel's index is fetched once.
+    /// Solves the specs, and returns the `name-version-build` of each package in the solution.
+    fn solve(&self, specs: &[String]) -> Result<Vec<String>, CondaError> {
+        // Hold the lock during the solve, so that parallel steps fetch the channel's index only once.
         let mut solved = self.solved.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(stems) = solved.get(specs) {
             return Ok(stems.clone());
         }
         let scratch = self.store.scratch()?;
-        let output =
-            self.run_client("conda", self.online_command(scratch.path())?.arg("--dry-run").args(specs), cause)?;
+        let output = self.run_conda(self.online_command(scratch.path())?.arg("--dry-run").args(specs))?;
         let answer: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
         let stem = |package: &Value| {
             Some(format!(
@@ -141,6 +164,7 @@ impl Fetcher<'_> {
             answer["actions"]["LINK"].as_array().and_then(|packages| packages.iter().map(stem).collect());
         let stems =
             stems.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client's answer lists no packages"))?;
+        tracing::debug!("conda solved {specs:?} as {stems:?}");
         solved.insert(specs.to_vec(), stems.clone());
         Ok(stems)
     }
@@ -148,7 +172,7 @@ impl Fetcher<'_> {
     /// Makes an environment of exactly these files, with no network.
     pub fn link_conda_packages(&self, files: &[Fetched], prefix: &Path, task: &dyn Task) -> Result<()> {
         let scratch = self.store.scratch()?;
-        // Through links, since micromamba loses a package whose path has a space, as a mirror's may.
+        // List links to the files, because micromamba drops a package whose path has a space, as a mirror's may.
         let (list, mut text) = (scratch.path().join("explicit.txt"), "@EXPLICIT\n".to_owned());
         for fetched in files {
             let link = scratch.path().join(&fetched.artifact.file);
@@ -158,24 +182,25 @@ impl Fetcher<'_> {
         fs_err::write(&list, text)?;
         let client = match self.conda_on_path() {
             Some(client) => client,
-            None => make::unpack_conda_program(&self.micromamba(task)?, "micromamba", scratch.path(), task)?,
+            None => unpack_program(&self.micromamba(task)?, "micromamba", scratch.path(), task)?,
         };
         let mut command = self.conda_command(&client, scratch.path(), prefix);
-        // micromamba would list the prefix among the user's own environments.
+        // Otherwise micromamba would list the prefix among the user's own environments.
         command.env("HOME", scratch.path());
-        self.run_client("conda", command.arg("--offline").arg("--file").arg(list), cause).map(drop)
+        self.run_conda(command.arg("--offline").arg("--file").arg(list))?;
+        Ok(())
     }
 
-    /// The package of micromamba itself: the lock's, or else the channel's newest.
+    /// Fetches the package of micromamba itself: the lock's, or else the channel's newest.
     pub fn micromamba(&self, task: &dyn Task) -> Result<Fetched> {
-        let fetched = self.conda_packages(&["micromamba".to_owned()], self.settings.micromamba.as_slice(), task)?;
+        let fetched = self.conda_packages(&["micromamba".to_owned()], self.options.micromamba.as_slice(), task)?;
         let package = fetched.into_iter().find(|one| one.artifact.file.starts_with("micromamba-"));
         package.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client did not fetch micromamba"))
     }
 
-    /// Packages go to a scratch directory; only the channel's index is kept between runs.
+    /// A command that may use the network. Packages go to a scratch directory; only the channel's index is kept between runs.
     fn online_command(&self, scratch: &Path) -> Result<Command> {
-        if self.settings.offline {
+        if self.options.offline {
             return Err(Error::new(
                 ErrorCode::Unreachable,
                 "--offline is set, and conda packages come from a mirror only as a lock names them",
@@ -184,17 +209,48 @@ impl Fetcher<'_> {
         let client = self.conda_on_path().ok_or_else(|| {
             Error::new(ErrorCode::Unreachable, "it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
         })?;
-        // micromamba notes the URL of each package there, with the channel's password.
+        // Keep the directory private, because micromamba writes each package's URL there, with the channel's password.
         fs_err::set_permissions(scratch, PermissionsExt::from_mode(0o700))?;
         fs_err::create_dir(scratch.join("pkgs"))?;
-        // Where another user has closed the cache, the client fetches the index anew.
+        // If this user may not write to the cache, the client fetches the index again.
         if let Ok(index) = self.conda_index_cache() {
             fs_err::os::unix::fs::symlink(index, scratch.join("pkgs/cache"))?;
         }
         let mut command = self.conda_command(&client, scratch, &scratch.join(UNLISTED_PREFIX));
         command.args(CHANNEL);
-        self.give_cas_to_conda(&mut command)?;
+        self.pass_ca_bundle_to_conda(&mut command)?;
         Ok(command)
+    }
+
+    fn run_conda(&self, command: &mut Command) -> Result<Output, CondaError> {
+        let output = process::run(command, Duration::MAX).map_err(Error::from)?;
+        if output.end.success() {
+            return Ok(output);
+        }
+        let Cause { message, is_unsolvable } = Cause::of(&output);
+        Err(CondaError { error: self.client_failure("conda", command, &output, &message), is_unsolvable })
+    }
+
+    /// The variables that name the bundle override the user's files, so they are set only if the client reports that
+    /// `ssl_verify` has its default.
+    fn pass_ca_bundle_to_conda(&self, command: &mut Command) -> Result<()> {
+        let make = || {
+            // CAs that the user named in one client's variable are passed to the other clients too.
+            let named = SSL_VERIFY.into_iter().chain(["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]);
+            let mut named = named.filter_map(|name| self.variable(name)).map(PathBuf::from);
+            let named = named.find(|path| lookup::exists(path).unwrap_or(true));
+            match self.conda_setting("ssl_verify") {
+                Some(setting) if setting == true || setting == "<system>" => {
+                    trust::bundle(named.map_or_else(trust::ca_paths, |path| vec![path]))
+                }
+                _ => Ok(None),
+            }
+        };
+        if let Some(dir) = self.conda_cas.get_or_init(make).as_ref().map_err(Clone::clone)? {
+            // conda fails if both CONDA_SSL_VERIFY and its alias CONDA_VERIFY_SSL are set.
+            command.envs(SSL_VERIFY.map(|name| (name, dir.path().join(trust::BUNDLE)))).env_remove("CONDA_VERIFY_SSL");
+        }
+        Ok(())
     }
 
     fn conda_command(&self, client: &Path, scratch: &Path, prefix: &Path) -> Command {
@@ -212,7 +268,8 @@ impl Fetcher<'_> {
                 .map(|arch| ("CONDA_SUBDIR", format!("linux-{}", arch.trim_start_matches("x86_")))),
         );
         command.env_remove("CONDA_BUILD").env_remove("PKG_NAME");
-        // micromamba would make a root prefix in the user's home. mamba has one, which may hold the site's settings.
+        // Keep micromamba from creating a root prefix in the user's home. mamba keeps its own root prefix, which may
+        // hold the site's settings.
         let is_mamba = client.canonicalize().is_ok_and(|program| program.ends_with("mamba"));
         if !is_mamba && !self.variables.contains_key("MAMBA_ROOT_PREFIX") {
             command.env("MAMBA_ROOT_PREFIX", scratch.join("root"));
@@ -221,16 +278,16 @@ impl Fetcher<'_> {
     }
 }
 
-/// A program that cannot be looked at is tried all the same, so that the failure names it.
+/// A path that can't be examined counts as a file, so that the attempt to run it reports the real error.
 fn may_be_file(path: &Path) -> bool {
     lookup::is_file(path).unwrap_or(true)
 }
 
-/// The files of package caches, leaving out unpacked packages.
+/// The files in conda's package caches, apart from those inside unpacked packages.
 #[derive(Default)]
 struct Archives {
     by_name: BTreeMap<String, PathBuf>,
-    /// Why each directory that could not be searched could not.
+    /// The error of each directory that could not be searched.
     unread: Vec<String>,
 }
 
@@ -256,7 +313,7 @@ fn stem(file: &str) -> &str {
     file.trim_end_matches(".conda").trim_end_matches(".tar.bz2")
 }
 
-/// `name-1.2-build` as `name==1.2=build`; only the name may hold dashes.
+/// Turns `name-1.2-build` into `name==1.2=build`. Only the name may contain dashes.
 fn exact_spec(stem: &str) -> String {
     match stem.rsplitn(3, '-').collect::<Vec<_>>()[..] {
         [build, version, name] => format!("{name}=={version}={build}"),

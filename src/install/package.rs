@@ -1,92 +1,84 @@
-//! Makes one package from its files, at its final path in the store.
-
-mod archive;
-mod build;
-mod conda;
-mod edits;
-mod host;
-mod layout;
-mod meter;
-mod wheel;
+//! Makes one package at its final path in the store: unpacks its files, applies the recipe's edits, runs its build
+//! steps, checks that the result is complete, and publishes it.
 
 use std::path::Path;
 
-use super::fetch::Fetched;
-use super::{Installer, Made, Task};
+use super::adopt::adopt;
+use super::build::BuildContext;
+use super::checksum::Fetched;
+use super::installer::{Installer, PackageMap};
+use super::prefix::{archive, conda, edits, layout, wheel};
 use crate::plan::{Plan, Step};
-use crate::recipe::{Build, Placeholders, Source};
+use crate::recipe::{Placeholders, Source};
 use crate::stack::{Component, Error, ErrorCode, GpuKind, Result};
 use crate::store::{Package, Receipt, Reuse};
 
-pub use archive::unpack;
-pub use conda::unpack_program as unpack_conda_program;
-pub use host::{link as link_host, links as host_links};
-pub use layout::provided;
-
-/// One package in the making.
-struct Job<'a> {
-    step: &'a Step,
-    build: &'a Build,
-    files: &'a [Fetched],
-    prefix: &'a Path,
-    values: &'a Placeholders,
-    task: &'a dyn Task,
-}
-
 impl Installer<'_> {
+    /// `ready` holds the packages of the step's dependencies, and `jobs` is the number of compilers that may run.
     pub(super) fn make(
         &self,
         step: &Step,
         plan: &Plan,
-        made: &Made,
+        ready: &PackageMap,
         files: &[Fetched],
         jobs: usize,
     ) -> Result<Package> {
         let recipe = self.recipes.existing(step.component)?;
         if let Some(install) = &step.host {
-            return super::adopt(&self.stock, recipe, install);
+            return adopt(&self.stock, recipe, install);
         }
-        let (Some(build), Some(key)) = (self.build_of(step), self.key(step, plan, made)?) else {
+        let (Some(build), Some(key)) = (self.build_of(step), self.key(step, plan, ready)?) else {
             return Err(Error::new(ErrorCode::Plan, format!("{} has no files", step.title())));
         };
-        if let Some(package) = self.stock.find(&key, &super::needs_of(step, made), Reuse::Claim)? {
+        if let Some(package) = self.find_package(step, &key, ready, Reuse::Claim)? {
             return Ok(package);
         }
+        tracing::debug!("making the package {key} from {}, with {jobs} jobs", step.source);
         let (draft, task) = (self.store.draft(&key)?, self.progress.task(&step.title()));
         let prefix = draft.prefix();
-        let values = self.placeholders(step, plan, made, files, prefix, jobs)?;
-        self.assemble(&Job { step, build, files, prefix, values: &values, task: &*task }, plan, made)?;
+        let values = self.placeholders(step, plan, ready, files, prefix, jobs)?;
+        self.unpack_and_build(&BuildContext {
+            step,
+            build,
+            files,
+            prefix,
+            values: &values,
+            task: &*task,
+            plan,
+            ready,
+        })?;
         edits::apply(prefix, &recipe.edits, &step.version, &values)?;
         layout::add_links(prefix, recipe.links.iter().chain(&build.links))?;
         let provides = layout::check_provides(prefix, recipe.provides.iter().chain(&build.provides), &step.title())?;
-        self.stock.publish(draft, Receipt { provides, ..self.receipt(step, (recipe, build), plan, made, &values) })
+        self.stock.publish(draft, Receipt { provides, ..self.receipt(step, (recipe, build), plan, ready, &values) })
     }
 
-    fn assemble(&self, job: &Job, plan: &Plan, made: &Made) -> Result<()> {
+    fn unpack_and_build(&self, context: &BuildContext) -> Result<()> {
         let scratch = self.store.scratch()?;
         let sources = scratch.path().join("src");
-        let tree = if job.step.source == Source::Tarball { &sources } else { job.prefix };
-        job.task.stage("unpacking");
-        match job.step.source {
-            Source::Pip => wheel::unpack(job.files, &job.build.take, job.prefix, job.task)?,
+        let tree = if context.step.source == Source::Tarball { &sources } else { context.prefix };
+        context.task.stage("unpacking");
+        match context.step.source {
+            Source::Pip => wheel::unpack(context.files, &context.build.take, context.prefix, context.task)?,
             Source::Conda => {
-                self.fetcher.link_conda_packages(job.files, &job.prefix.join(conda::DIR), job.task)?;
-                conda::expose(job.prefix, &job.build.expose)?;
+                self.fetcher.link_conda_packages(context.files, &context.prefix.join(conda::DIR), context.task)?;
+                conda::expose(context.prefix, &context.build.expose)?;
             }
             _ => {
-                let archives: Vec<&Fetched> = job.files.iter().filter(|file| is_unpacked(job.step, file)).collect();
-                unpack(&archives, scratch.path(), tree, job.task)?;
+                let archives: Vec<&Fetched> =
+                    context.files.iter().filter(|file| is_unpacked(context.step, file)).collect();
+                archive::unpack(&archives, scratch.path(), tree, context.task)?;
             }
         }
-        edits::apply(tree, &job.build.edits, &job.step.version, job.values)?;
-        self.run_steps(job, plan, made, tree, scratch.path())
+        edits::apply(tree, &context.build.edits, &context.step.version, context.values)?;
+        self.run_steps(context, tree, scratch.path())
     }
 
     fn placeholders(
         &self,
         step: &Step,
         plan: &Plan,
-        made: &Made,
+        ready: &PackageMap,
         files: &[Fetched],
         prefix: &Path,
         jobs: usize,
@@ -109,7 +101,7 @@ impl Installer<'_> {
         if let Some(file) = files.iter().find(|file| !is_unpacked(step, file)) {
             values.set("download", file.path.display());
         }
-        for package in self.bound_to(step, plan).iter().filter_map(|need| made.get(need)) {
+        for package in self.dependencies_of(step, plan).iter().filter_map(|need| ready.get(need)) {
             values.set_component(package.receipt.component, &package.receipt.version, package.prefix.to_str());
         }
         Ok(values)

@@ -1,6 +1,6 @@
-//! Unpacks the wanted directories of wheels, all files at once and the largest first.
+//! Unpacks the wanted directories of Python wheels. Files are extracted in parallel, largest first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,9 +11,9 @@ use glob::Pattern;
 use rayon::prelude::*;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::archive::{Counted, SIZE_LIMIT, damaged};
-use crate::install::Task;
-use crate::install::fetch::Fetched;
+use super::archive::{SIZE_LIMIT, damaged};
+use crate::install::checksum::Fetched;
+use crate::install::progress::{ProgressReader, Task};
 use crate::stack::Result;
 
 const BLOCK: usize = 256 << 10;
@@ -50,8 +50,8 @@ pub fn unpack(wheels: &[Fetched], take: &[String], prefix: &Path, task: &dyn Tas
         let file = &wheels[entry.wheel];
         let mut write = || {
             let wheel = match opened.entry(entry.wheel) {
-                std::collections::btree_map::Entry::Occupied(wheel) => wheel.into_mut(),
-                std::collections::btree_map::Entry::Vacant(place) => place.insert(open(file)?),
+                btree_map::Entry::Occupied(wheel) => wheel.into_mut(),
+                btree_map::Entry::Vacant(slot) => slot.insert(open(file)?),
             };
             extract(wheel, &entry, &prefix.join(&path), task)
         };
@@ -63,7 +63,7 @@ fn open(file: &Fetched) -> io::Result<Wheel> {
     Ok(ZipArchive::new(BufReader::new(fs_err::File::open(&file.path)?))?)
 }
 
-/// The wanted files, by their place in the prefix.
+/// Lists the wanted files of a wheel, each with its path in the prefix.
 fn list(wheel: usize, file: &Fetched, take: &[String]) -> io::Result<Vec<(PathBuf, Entry)>> {
     let dirs =
         take.iter().map(|dir| Ok((Pattern::new(dir).map_err(io::Error::other)?, Path::new(dir).components().count())));
@@ -106,7 +106,7 @@ fn extract(wheel: &mut Wheel, entry: &Entry, path: &Path, task: &dyn Task) -> io
         other => return Err(io::Error::other(format!("it is compressed with {other}"))),
     };
     let mut content = CrcReader::new(content);
-    let written = io::copy(&mut Counted(&mut content, task).take(entry.size.saturating_add(1)), &mut output)?;
+    let written = io::copy(&mut ProgressReader(&mut content, task).take(entry.size.saturating_add(1)), &mut output)?;
     if (written, content.crc().sum()) != (entry.size, crc) {
         return Err(io::Error::other(format!("{} is not of the size and CRC that it claims", path.display())));
     }

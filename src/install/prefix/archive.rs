@@ -1,4 +1,4 @@
-//! Unpacks tar archives, and never outside their directory.
+//! Unpacks tar archives, making sure that no entry or link leads outside the target directory.
 
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -7,11 +7,11 @@ use std::path::{Component, Path, PathBuf};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use crate::install::Task;
-use crate::install::fetch::Fetched;
+use crate::install::checksum::Fetched;
+use crate::install::progress::{ProgressReader, Task};
 use crate::stack::{Error, ErrorCode, Result, decompressed};
 
-/// What one archive, or the wheels of one package, may unpack to.
+/// The most bytes that one archive, or the wheels of one package, may unpack to.
 pub const SIZE_LIMIT: u64 = 32 << 30;
 const HEADER_SIZE: u64 = 512;
 const ENTRY_LIMIT: usize = 1_000_000;
@@ -23,7 +23,7 @@ pub fn unpack(archives: &[&Fetched], scratch: &Path, tree: &Path, task: &dyn Tas
         require_tar(archive)?;
         let file = fs_err::File::open(&archive.path)?;
         task.expect(file.metadata()?.len());
-        extract(&archive.artifact.file, Counted(file, task), &dir)?;
+        extract(&archive.artifact.file, ProgressReader(file, task), &dir)?;
         let top = single_dir(&dir)?.unwrap_or(dir);
         drop_links_leading_out(&top)?;
         Ok(top)
@@ -33,7 +33,8 @@ pub fn unpack(archives: &[&Fetched], scratch: &Path, tree: &Path, task: &dyn Tas
     tops.iter().try_for_each(|top| merge(top, tree))
 }
 
-/// A tar starts with a header that holds its own checksum. Damage is left for the unpacking to name.
+/// Fails if the file does not start with a valid tar header. A file that can't be decompressed passes here, because
+/// unpacking it gives a better error.
 fn require_tar(archive: &Fetched) -> Result<()> {
     let (file, mut start) = (fs_err::File::open(&archive.path)?, Vec::new());
     let read = decompressed(file).and_then(|stream| stream.take(HEADER_SIZE).read_to_end(&mut start));
@@ -50,7 +51,7 @@ fn require_tar(archive: &Fetched) -> Result<()> {
     .hint("if the recipe's steps use the file as it is, as they do a runfile, its download needs `unpack = false`"))
 }
 
-/// `name` serves only the error message.
+/// Extracts a possibly compressed tar stream. `name` is used only in the error message.
 pub fn extract(name: &str, archive: impl Read, dir: &Path) -> Result<()> {
     fs_err::create_dir_all(dir)?;
     decompressed(archive).and_then(|stream| extract_entries(stream, dir)).map_err(|cause| damaged(name, cause))
@@ -76,7 +77,8 @@ fn extract_entries(stream: impl Read, dir: &Path) -> io::Result<()> {
             fs_err::set_permissions(dir.join(&path), PermissionsExt::from_mode(0o755))?;
         }
     }
-    // The compression's own checksum comes after tar's end. What follows that, such as padding, is no damage.
+    // Read on past the end of the tar, so that the decompressor verifies its checksum. Bytes after the compressed
+    // stream, such as padding, are harmless, and flate2 reports them only by this message.
     match io::copy(&mut archive.into_inner().take(SIZE_LIMIT), &mut io::sink()) {
         Err(cause) if cause.to_string() != "invalid gzip header" => Err(cause),
         _ => Ok(()),
@@ -105,7 +107,8 @@ fn single_dir(dir: &Path) -> Result<Option<PathBuf>> {
         .map(fs_err::DirEntry::path))
 }
 
-/// Later steps would write through such a link. Source archives often carry harmless ones, so they are no error.
+/// Removes the links that lead out of the directory, because later steps could write through them. Such links are not
+/// an error, since source archives often carry harmless ones.
 fn drop_links_leading_out(top: &Path) -> Result<()> {
     let top = fs_err::canonicalize(top)?;
     for entry in WalkDir::new(&top).into_iter().filter_map(Result::ok).filter(|entry| entry.path_is_symlink()) {
@@ -132,13 +135,4 @@ fn merge(from: &Path, into: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Tells the task of each byte read.
-pub struct Counted<'a, R>(pub R, pub &'a dyn Task);
-
-impl<R: Read> Read for Counted<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| self.1.advance(*count as u64))
-    }
 }

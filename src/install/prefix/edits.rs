@@ -1,4 +1,4 @@
-//! A recipe's patches: literal replacements, which stay readable and hold across releases.
+//! Applies a recipe's edits. They are literal replacements and not diffs, so that one edit fits many releases.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,7 +16,7 @@ pub fn apply(tree: &Path, edits: &[Edit], version: &Version, values: &Placeholde
         else {
             continue;
         };
-        // Links among the matches lead to one file, which is edited once.
+        // Several matches may be links to one file, which must be edited only once.
         let mut paths = BTreeSet::new();
         for path in matches(tree, &files)? {
             paths.extend(is_file(&path)?.then(|| fs_err::canonicalize(&path)).transpose()?);
@@ -26,7 +26,7 @@ pub fn apply(tree: &Path, edits: &[Edit], version: &Version, values: &Placeholde
             let text = fs_err::read_to_string(&path)?;
             if text.contains(&old) {
                 applied = true;
-                // A new file, since conda's are hard links into its cache.
+                // Write a new file, because conda's files are hard links into its cache.
                 write_whole(&path, if old.is_empty() { text + &new } else { text.replace(&old, &new) }.as_bytes())?;
             }
         }

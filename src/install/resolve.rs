@@ -1,15 +1,17 @@
-//! Plans, finds out whether the plan's files can be had, and plans again without those that can't.
+//! Finds a plan whose files can all be fetched. The planner uses no network, so this module asks each source about the
+//! planner's picks, and plans again without the picks that are unavailable.
 
 use std::collections::BTreeMap;
 
-use super::fetch::Obstacle;
-use super::{Installer, in_parallel};
+use super::fetch::Unavailable;
+use super::installer::{Installer, all_steps};
+use super::parallel::in_parallel;
 use crate::plan::{History, Lock, Pinning, Plan, Planner, Step};
 use crate::recipe::Source;
 use crate::stack::{Component, Error, ErrorCode, Result};
 use crate::store::Receipt;
 
-/// Where the exact files of a step may be known from.
+/// The records that may already name a step's exact files and their hashes.
 #[derive(Clone, Copy, Default)]
 pub struct Pins<'a> {
     pub lock: Option<&'a Lock>,
@@ -18,68 +20,79 @@ pub struct Pins<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// No network is used.
+pub enum ResolveMode {
+    /// Plan once, without asking any source.
     Preview,
     Install,
-    /// Every tool is kept, since the lock may serve a host that lacks it.
+    /// Keep every build tool in the plan, because the lock may be used on a host that lacks the tool.
     Lock,
 }
 
 impl Installer<'_> {
-    /// A plan whose every file is known to be within reach, or one that says that nothing fits.
-    pub fn settle(&self, planner: &Planner, pins: Pins, purpose: Purpose) -> Result<Plan> {
+    /// Returns a plan whose files are all available, or a plan that says that no versions fit.
+    pub fn settle(&self, planner: &Planner, pins: Pins, mode: ResolveMode) -> Result<Plan> {
         let mut history = History {
             closed: self.fetcher.closed_sources(),
             missing_tools: self.missing_tools(),
             ..planner.history.clone()
         };
-        let (mut first_met, mut last_met) = (BTreeMap::new(), Vec::new());
+        tracing::debug!(
+            "sources with no client: {:?}; missing build tools: {:?}",
+            history.closed,
+            history.missing_tools
+        );
+        // The error names the first failure of each component, since that was the best pick.
+        let (mut first_failures, mut last_failed) = (BTreeMap::new(), Vec::new());
         loop {
             let planner = Planner { history: &history, ..*planner };
             let mut plan = match planner.plan() {
                 Ok(plan) if plan.fits() || !planner.fits_with_all_sources() => plan,
                 Err(error) if error.code != ErrorCode::Unavailable => return Err(error),
+                // The request conflicts whatever is available, so report the conflict and not the missing files.
                 Err(_) if !planner.fits_with_all_sources() => {
                     return Planner { history: &History { closed: Vec::new(), ..history.clone() }, ..planner }.plan();
                 }
                 _ => {
-                    return Err(self.lacking(
+                    return Err(self.unavailable_error(
                         &planner,
-                        &last_met.iter().filter_map(|component| first_met.remove(component)).collect::<Vec<_>>(),
+                        &last_failed
+                            .iter()
+                            .filter_map(|component| first_failures.remove(component))
+                            .collect::<Vec<_>>(),
                     ));
                 }
             };
-            let pinning = match purpose {
+            let pinning = match mode {
                 _ if history.frozen => Pinning::Exact,
-                Purpose::Lock => Pinning::Renewing,
+                ResolveMode::Lock => Pinning::Renewing,
                 _ => Pinning::Preferred,
             };
             self.pin(&mut plan, pins, pinning)?;
-            if purpose == Purpose::Install {
+            if mode == ResolveMode::Install {
                 self.drop_needless_tools(&mut plan)?;
             }
-            let obstacles = if purpose == Purpose::Preview { Vec::new() } else { self.obstacles(&plan, purpose)? };
-            if obstacles.is_empty() {
+            let failures = if mode == ResolveMode::Preview { Vec::new() } else { self.find_unavailable(&plan, mode)? };
+            if failures.is_empty() {
                 return Ok(plan);
             }
-            let is_stuck =
-                history.frozen || obstacles.iter().any(|obstacle| history.unavailable.contains(&obstacle.pick));
+            let is_stuck = history.frozen || failures.iter().any(|failure| history.unavailable.contains(&failure.pick));
             if is_stuck {
-                return Err(self.lacking(&planner, &obstacles));
+                return Err(self.unavailable_error(&planner, &failures));
             }
-            last_met = obstacles.iter().map(|obstacle| obstacle.pick.component).collect();
-            for obstacle in obstacles {
-                history.unavailable.push(obstacle.pick.clone());
-                history.closed.extend(obstacle.closes);
-                first_met.entry(obstacle.pick.component).or_insert_with(|| {
-                    self.progress.note(&format!("{}; planning again without it", obstacle.summary()));
-                    obstacle
+            last_failed = failures.iter().map(|failure| failure.pick.component).collect();
+            for failure in failures {
+                tracing::debug!("{}", failure.summary());
+                history.unavailable.push(failure.pick.clone());
+                history.closed.extend(failure.dead_source);
+                first_failures.entry(failure.pick.component).or_insert_with(|| {
+                    self.progress.note(&format!("{}; planning again without it", failure.summary()));
+                    failure
                 });
             }
         }
     }
 
+    /// Fills in each step's files and hashes from the recipe, an earlier receipt or the lock.
     fn pin(&self, plan: &mut Plan, pins: Pins, pinning: Pinning) -> Result<()> {
         for step in plan.steps.iter_mut().chain(&mut plan.tools).filter(|step| step.source != Source::Host) {
             let is_same = |receipt: &&Receipt| {
@@ -96,18 +109,19 @@ impl Installer<'_> {
         pins.lock.map_or(Ok(()), |lock| lock.pin(plan, self.recipes, pinning))
     }
 
-    /// Direct downloads are tried first: they are the quickest to ask, and the likeliest to be out of reach.
-    fn obstacles(&self, plan: &Plan, purpose: Purpose) -> Result<Vec<Obstacle>> {
-        let made = self.in_store(plan)?;
-        let is_needed = |step: &&Step| match purpose {
-            Purpose::Lock => step.artifacts.is_empty(),
-            _ => !made.contains_key(&step.component),
+    /// Checks direct downloads before pip and conda, because they are the quickest to check and the likeliest to fail.
+    fn find_unavailable(&self, plan: &Plan, mode: ResolveMode) -> Result<Vec<Unavailable>> {
+        let ready = self.claim_existing(plan)?;
+        let is_needed = |step: &&Step| match mode {
+            ResolveMode::Lock => step.artifacts.is_empty(),
+            _ => !ready.contains_key(&step.component),
         };
-        let needed = plan.tools.iter().chain(&plan.steps).filter(|step| step.source != Source::Host).filter(is_needed);
+        let needed = all_steps(plan).filter(|step| step.source != Source::Host).filter(is_needed);
         let (by_client, direct): (Vec<&Step>, Vec<&Step>) = needed.partition(|step| step.downloads.is_empty());
         for steps in [direct, by_client] {
-            let found =
-                in_parallel(&steps, |step| self.fetcher.obstacle(step)).into_iter().filter_map(Result::transpose);
+            let found = in_parallel(&steps, |step| self.fetcher.check_availability(step))
+                .into_iter()
+                .filter_map(Result::transpose);
             let found = found.collect::<Result<Vec<_>>>()?;
             if !found.is_empty() {
                 return Ok(found);
@@ -116,34 +130,34 @@ impl Installer<'_> {
         Ok(Vec::new())
     }
 
-    /// Names each file that can't be had, where to put it, and what could be had instead.
-    fn lacking(&self, planner: &Planner, obstacles: &[Obstacle]) -> Error {
+    /// Names each file that can't be fetched, where to put it by hand, and which version is available instead.
+    fn unavailable_error(&self, planner: &Planner, failures: &[Unavailable]) -> Error {
         let clients = self.fetcher.missing_clients(|source| planner.request.may_use(source));
-        if obstacles.is_empty() {
+        if failures.is_empty() {
             let names: Vec<&str> = clients.iter().map(|(name, _)| *name).collect();
-            let ways: Vec<&str> = clients.iter().map(|(_, way)| *way).collect();
+            let remedies: Vec<&str> = clients.iter().map(|(_, how)| *how).collect();
             return Error::new(
                 ErrorCode::MissingClient,
                 format!("this stack needs {}, which cannot be found", names.join(" or ")),
             )
-            .hint(ways.join("\n"));
+            .hint(remedies.join("\n"));
         }
         let lines: String =
-            obstacles.iter().flat_map(|obstacle| &obstacle.lacks).map(|lack| format!("\n  {lack}")).collect();
+            failures.iter().flat_map(|failure| &failure.reasons).map(|reason| format!("\n  {reason}")).collect();
         let mut hints = vec![format!(
             "fetch them on another machine, drop them into {}, and run the same command again",
             self.fetcher.drop_dir().display()
         )];
-        if !planner.history.frozen && obstacles.iter().any(|obstacle| obstacle.closes == Some(Source::Conda)) {
+        if !planner.history.frozen && failures.iter().any(|failure| failure.dead_source == Some(Source::Conda)) {
             hints.push("conda packages are taken from there only with --locked; `gpuenv bundle` gathers them".into());
         }
-        hints.extend(obstacles.iter().filter_map(|obstacle| nearest_within_reach(planner, obstacle.pick.component)));
-        hints.extend(clients.iter().map(|(name, way)| format!("{name} was not found, and may have it: {way}")));
+        hints.extend(failures.iter().filter_map(|failure| suggest_available(planner, failure.pick.component)));
+        hints.extend(clients.iter().map(|(name, how)| format!("{name} was not found, and may have it: {how}")));
         Error::new(ErrorCode::Unreachable, format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
     }
 }
 
-fn nearest_within_reach(planner: &Planner, component: Component) -> Option<String> {
+fn suggest_available(planner: &Planner, component: Component) -> Option<String> {
     let mut history = planner.history.clone();
     history.closed.extend([Source::Vendor, Source::Tarball]);
     let version = Planner { history: &history, ..*planner }.nearest_fit(component)?;

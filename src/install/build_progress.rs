@@ -1,17 +1,18 @@
-//! Reads how far a running build has got out of its log.
+//! Estimates a running build's progress from the lines that it adds to its log.
 
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
 use crate::recipe::ProgressLines;
 
-/// While a subproject is being built, a line that leaps further than this many percent is the subproject's.
-const STRIDE: u64 = 5;
+/// While a subproject is being built, a percentage that is more than this far ahead is taken to be the subproject's.
+const MAX_STEP: u64 = 5;
 
-pub struct Meter<'a> {
+pub struct BuildProgress<'a> {
     log: BufReader<fs_err::File>,
     /// The start of a line that the build is still writing.
     line: Vec<u8>,
+    /// The lines to count, for a build that prints no percentages.
     counted: Option<&'a ProgressLines>,
     count: u64,
     percent: u64,
@@ -19,7 +20,7 @@ pub struct Meter<'a> {
     in_subproject: bool,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> BuildProgress<'a> {
     /// Follows the log from byte `start` on.
     pub fn new(log: &Path, start: u64, counted: Option<&'a ProgressLines>) -> io::Result<Self> {
         let mut log = BufReader::new(fs_err::File::open(log)?);
@@ -27,7 +28,7 @@ impl<'a> Meter<'a> {
         Ok(Self { log, line: Vec::new(), counted, count: 0, percent: 0, in_subproject: false })
     }
 
-    /// The percentage after the lines that are new, or `None` while the build has shown none.
+    /// Reads the new lines and returns the percentage, or `None` if the build has shown no progress yet.
     pub fn read(&mut self) -> Option<u64> {
         while self.log.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
             let line = std::mem::take(&mut self.line);
@@ -43,7 +44,7 @@ impl<'a> Meter<'a> {
             // The recipe's count is an estimate, so it never shows a running build as done.
             return Some((self.count * 100 / counted.count.max(1)).min(99));
         }
-        let percent = stated_percent(line).filter(|percent| !self.in_subproject || *percent <= self.percent + STRIDE);
+        let percent = stated_percent(line).filter(|percent| !self.in_subproject || *percent <= self.percent + MAX_STEP);
         self.in_subproject =
             line.contains("] Performing build step for '") || (self.in_subproject && !line.contains("] Completed '"));
         percent
@@ -64,14 +65,14 @@ mod tests {
 
     use super::*;
 
-    /// What the meter says after each piece is added to the log.
+    /// The percentage after each piece is added to the log.
     fn readings(counted: Option<&ProgressLines>, pieces: &[&str]) -> Vec<Option<u64>> {
         let mut log = tempfile::NamedTempFile::new().unwrap();
         log.write_all(b"[100%] an earlier step\n").unwrap();
-        let mut meter = Meter::new(log.path(), 23, counted).unwrap();
+        let mut progress = BuildProgress::new(log.path(), 23, counted).unwrap();
         let reading = |piece: &&str| {
             log.write_all(piece.as_bytes()).unwrap();
-            meter.read()
+            progress.read()
         };
         pieces.iter().map(reading).collect()
     }
@@ -82,7 +83,7 @@ mod tests {
         assert_eq!(readings(None, &pieces), [4, 20, 20, 75, 75].map(Some));
     }
 
-    /// NVSHMEM 3.4 builds its device library so.
+    /// NVSHMEM 3.4 builds its device library as a subproject.
     #[test]
     fn passes_over_the_percentages_of_a_subproject() {
         let pieces = [

@@ -1,4 +1,4 @@
-//! Shows the wanted part of a conda environment as a conventional prefix.
+//! Links the wanted files of a package's private conda environment into the package's `bin`, `include` and `lib`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,15 @@ use fs_err::os::unix::fs::symlink;
 
 use super::archive::{damaged, extract};
 use super::layout::matches;
-use crate::install::Task;
-use crate::install::fetch::Fetched;
+use crate::install::checksum::Fetched;
+use crate::install::progress::Task;
 use crate::process;
 use crate::recipe::Expose;
 use crate::stack::lookup::is_file;
 use crate::stack::{Error, ErrorCode, Result};
 
-/// Where in a package its conda environment is. Its `lib/` would shadow the host's libstdc++ and libibverbs.
+/// The directory in a package that holds its conda environment. The environment is kept off the search paths, because
+/// its `lib/` would shadow the host's libstdc++ and libibverbs.
 pub const DIR: &str = ".conda";
 
 pub fn expose(prefix: &Path, rules: &[Expose]) -> Result<()> {
@@ -24,21 +25,21 @@ pub fn expose(prefix: &Path, rules: &[Expose]) -> Result<()> {
     for rule in rules {
         for path in matches(&environment, &rule.from)? {
             let dir = prefix.join(&rule.to);
-            let place = dir.join(path.file_name().unwrap_or_default());
+            let destination = dir.join(path.file_name().unwrap_or_default());
             fs_err::create_dir_all(&dir)?;
             match path.read_link() {
-                _ if place.symlink_metadata().is_ok() => {}
-                Ok(sibling) if rule.rpath && sibling.components().count() == 1 => symlink(sibling, place)?,
-                _ if rule.rpath && is_file(&path)? => copy_bound(&path, &place, &environment)?,
-                _ => symlink(&path, place)?,
+                _ if destination.symlink_metadata().is_ok() => {}
+                Ok(sibling) if rule.rpath && sibling.components().count() == 1 => symlink(sibling, destination)?,
+                _ if rule.rpath && is_file(&path)? => copy_with_rpath(&path, &destination, &environment)?,
+                _ => symlink(&path, destination)?,
             }
         }
     }
     Ok(())
 }
 
-/// A library loaded through a link looks for its own libraries beside the link, so it gets an absolute search path.
-fn copy_bound(library: &Path, copy: &Path, environment: &Path) -> Result<()> {
+/// Copies a library and gives it an absolute RPATH. Through a link, it would look for its dependencies beside the link.
+fn copy_with_rpath(library: &Path, copy: &Path, environment: &Path) -> Result<()> {
     fs_err::copy(library, copy)?;
     let mut patchelf = Command::new(environment.join("bin/patchelf"));
     patchelf.args(["--force-rpath", "--set-rpath"]).arg(environment.join("lib")).arg(copy);
@@ -51,7 +52,7 @@ fn copy_bound(library: &Path, copy: &Path, environment: &Path) -> Result<()> {
     }
 }
 
-/// Takes a self-contained program out of its conda package, with no client.
+/// Extracts a self-contained program from its conda package, without a conda client.
 pub fn unpack_program(package: &Fetched, program: &str, scratch: &Path, task: &dyn Task) -> Result<PathBuf> {
     task.stage(&format!("unpacking {program}"));
     let (name, dir, file) = (&package.artifact.file, scratch.join(program), fs_err::File::open(&package.path)?);

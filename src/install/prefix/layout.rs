@@ -1,4 +1,4 @@
-//! Makes a prefix conventional whatever its source, and checks that it is whole.
+//! Gives a prefix the conventional layout, whatever its source, and checks that it has the files that its recipe promises.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ pub fn matches(dir: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     paths.map(|path| path.map_err(named)).collect()
 }
 
-/// The recipe's links, and the `libx.so.N` and `libx.so` that wheels leave out. Directories below `lib/`, such as
+/// Adds the recipe's links, and the `libx.so.N` and `libx.so` that wheels leave out. Directories below `lib/`, such as
 /// `stubs/`, are left alone: a `libcuda.so.1` there would hide the driver's.
 pub fn add_links<'a>(prefix: &Path, links: impl Iterator<Item = (&'a String, &'a String)>) -> Result<()> {
     for dir in ["lib", "lib64"].map(|name| prefix.join(name)).iter().filter(|dir| !dir.is_symlink()) {
@@ -43,7 +43,7 @@ fn link_if_missing(link: &Path, target: &str) -> Result<()> {
     Ok(())
 }
 
-/// For each pattern, the first file that it matches, named from `prefix`; or the pattern, where there is none.
+/// Returns, for each pattern, its first match relative to `prefix`, or the pattern as an error if nothing matches.
 pub fn provided<'a>(
     prefix: &Path,
     patterns: impl Iterator<Item = &'a String>,
@@ -56,7 +56,7 @@ pub fn provided<'a>(
     patterns.map(first).collect()
 }
 
-/// The files that the patterns match, once every one is there and those in `bin/` can be run.
+/// Fails unless every pattern matches a file. Returns those files, and makes the ones in `bin/` executable.
 pub fn check_provides<'a>(
     prefix: &Path,
     patterns: impl Iterator<Item = &'a String>,
@@ -73,7 +73,7 @@ pub fn check_provides<'a>(
     Ok(found)
 }
 
-/// Whoever may read the program may run it. NVSHMEM 2.9 to 2.11 install nvshmem-info with mode 0644.
+/// Lets whoever may read the program run it. NVSHMEM 2.9 to 2.11 install nvshmem-info with mode 0644.
 fn make_executable(program: &Path) -> Result<()> {
     let mode = fs_err::metadata(program)?.permissions().mode();
     if mode & 0o100 == 0 {

@@ -1,0 +1,92 @@
+//! Carries out a plan: fetches the files of every package that the store lacks, and then makes those packages in the
+//! order of their dependencies, several at a time.
+
+use std::collections::BTreeMap;
+
+use super::checksum::Fetched;
+use super::installer::{Installer, PackageMap, all_steps, switched_compiler};
+use super::parallel::in_parallel;
+use crate::plan::{Plan, Step};
+use crate::recipe::Source;
+use crate::stack::{Component, Error, ErrorCode, Result};
+use crate::store::{Contents, Member, Reuse};
+
+impl Installer<'_> {
+    /// Makes every package that the store lacks, and returns what the environment would hold. Changes no environment.
+    pub fn install(&self, plan: &mut Plan) -> Result<Contents> {
+        let ready = self.claim_existing(plan)?;
+        self.preflight(plan, &ready)?;
+        let files = self.fetch(plan, |step| !ready.contains_key(&step.component))?;
+        // Fetching has revealed more hashes, and so more keys that the store may already have.
+        let mut ready = self.claim_existing(plan)?;
+        while let batch @ [_, ..] = self.next_batch(plan, &ready).as_slice() {
+            let compiling = batch.iter().filter(|step| step.source == Source::Tarball).count();
+            let jobs = (self.jobs / compiling.max(1)).max(1);
+            let make = |step: &&Step| {
+                let own = files.get(&step.component).map_or(&[][..], Vec::as_slice);
+                self.make(step, plan, &ready, own, jobs).inspect_err(|error| {
+                    // Report the failure now, because the other builds may take hours. Their packages are kept for the
+                    // next run, so they are not stopped.
+                    if compiling > 1 {
+                        self.progress.note(&format!("{}\nThe other builds go on; Ctrl-C ends them.", error.message));
+                    }
+                })
+            };
+            let packages = in_parallel(batch, make).into_iter().collect::<Result<Vec<_>>>()?;
+            ready.extend(packages.into_iter().map(|package| (package.receipt.component, package)));
+        }
+        contents(plan, &ready).ok_or_else(|| Error::new(ErrorCode::Plan, "the plan's steps wait for each other"))
+    }
+
+    /// Returns what the environment would hold, if the store has every package already. Changes nothing, and fails
+    /// the same preflight checks as [`Self::install`].
+    pub fn ready(&self, plan: &Plan) -> Result<Option<Contents>> {
+        let ready = self.find_existing(plan, Reuse::Look)?;
+        self.preflight(plan, &ready)?;
+        Ok(contents(plan, &ready))
+    }
+
+    /// Fetches the files of the `wanted` steps, and records their hashes in the plan.
+    pub fn fetch(&self, plan: &mut Plan, wanted: impl Fn(&Step) -> bool) -> Result<BTreeMap<Component, Vec<Fetched>>> {
+        let steps: Vec<&mut Step> = plan
+            .tools
+            .iter_mut()
+            .chain(&mut plan.steps)
+            .filter(|step| step.source != Source::Host && wanted(step))
+            .collect();
+        self.fetcher.require_checksums(
+            steps.iter().flat_map(|step| step.downloads.iter().map(|fetch| (fetch, &step.artifacts[..]))),
+        )?;
+        let results = in_parallel(&steps, |step| self.fetcher.files(step, &*self.progress.task(&step.title())));
+        let mut files = BTreeMap::new();
+        for (step, fetched) in steps.into_iter().zip(results) {
+            let fetched = fetched?;
+            step.artifacts = fetched.iter().map(|one| one.artifact.clone()).collect();
+            step.artifacts.sort();
+            files.insert(step.component, fetched);
+        }
+        Ok(files)
+    }
+
+    /// Returns the steps that can start now, with no more builds among them than there are jobs.
+    fn next_batch<'p>(&self, plan: &'p Plan, ready: &PackageMap) -> Vec<&'p Step> {
+        let can_start = |step: &&Step| {
+            !ready.contains_key(&step.component)
+                && self.dependencies_of(step, plan).iter().all(|need| ready.contains_key(need))
+        };
+        let (builds, others): (Vec<&Step>, Vec<&Step>) =
+            all_steps(plan).filter(can_start).partition(|step| step.source == Source::Tarball);
+        // Binary packages go first, in batches of their own. In a batch with a long build, they would hold back
+        // everything that depends on them.
+        if others.is_empty() { builds.into_iter().take(self.jobs).collect() } else { others }
+    }
+}
+
+fn contents(plan: &Plan, ready: &PackageMap) -> Option<Contents> {
+    Some(Contents {
+        members: plan.steps.iter().map(|step| ready.get(&step.component).map(Member::from)).collect::<Option<_>>()?,
+        compiler: switched_compiler(plan).cloned(),
+        cuda_archs: plan.cuda_archs(),
+        ..Contents::default()
+    })
+}
