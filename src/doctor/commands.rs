@@ -1,6 +1,6 @@
 //! Commands that install or repair the driver. Package names are those of NVIDIA's driver installation guide.
 
-use super::driver::misfit_of;
+use super::driver::flavour_violation;
 use crate::host::node::{Family, Flavour, Kernel, Node, Os, Package};
 use crate::matrix::Matrix;
 use crate::process::{quote, quote_all};
@@ -8,7 +8,7 @@ use crate::recipe::system::HeaderNames;
 use crate::stack::{Finding, Version};
 
 pub fn install_driver(node: &Node, matrix: &Matrix) -> String {
-    let open = misfit_of(Flavour::Open, node, matrix).is_none();
+    let open = flavour_violation(Flavour::Open, node, matrix).is_none();
     let (package, stream) = if open { ("nvidia-open", "open-dkms") } else { ("cuda-drivers", "latest-dkms") };
     let has_streams = node.os.release.as_ref().is_some_and(|release| matches!(release.major(), 8 | 9 | 2023));
     let install = match node.os.family {

@@ -12,7 +12,7 @@ use crate::stack::{Component, Finding, FindingId, Key, Stack, Status, Version};
 pub const LIBCUDA: &str = "libcuda.so.1";
 pub const NVML: &str = "libnvidia-ml.so.1";
 
-/// Packages whose version is the driver's release start with one of these.
+/// The packages whose version is the driver's release have names that start with one of these.
 const DRIVER_PACKAGES: [&str; 10] = [
     "kmod-nvidia",
     "libcuda1",
@@ -26,12 +26,12 @@ const DRIVER_PACKAGES: [&str; 10] = [
     "nvidia-utils",
 ];
 
-/// The installed release, where the loaded one differs and a reboot is all that is needed.
+/// The installed release, if it differs from the loaded one and a reboot alone would load it.
 pub fn driver_after_reboot(facts: &Facts) -> Option<&Version> {
     let node = &facts.node;
     let (_, installed) = node.mismatched(&facts.software).next()?;
     let libraries_agree = driver_libraries(&facts.software).all(|(_, version)| version == installed);
-    // The last is that of the kernel which boots.
+    // The last module belongs to the kernel that boots next.
     let module_agrees = match modules(node).filter_map(|module| module.version.as_ref()).last() {
         Some(on_disk) => on_disk == installed,
         None => !node.os.container && node.kernels.is_empty() && releases(node).keys().eq([installed]),
@@ -49,7 +49,7 @@ pub fn releases(node: &Node) -> BTreeMap<Version, Vec<&Package>> {
     for package in
         node.packages.iter().filter(|package| DRIVER_PACKAGES.iter().any(|start| package.name.starts_with(start)))
     {
-        // Helper packages of the same names are numbered by date, or from zero.
+        // Some helper packages have such names too, but are numbered by date or from zero.
         if let Some(release) = package.release().filter(|release| (100..10_000).contains(&release.major())) {
             releases.entry(release).or_default().push(package);
         }
@@ -58,7 +58,7 @@ pub fn releases(node: &Node) -> BTreeMap<Version, Vec<&Package>> {
 }
 
 /// The rule that modules of this flavour would break with the node's GPUs.
-pub fn misfit_of(flavour: Flavour, node: &Node, matrix: &Matrix) -> Option<Finding> {
+pub fn flavour_violation(flavour: Flavour, node: &Node, matrix: &Matrix) -> Option<Finding> {
     let mut stack = Stack::default();
     stack.set_word(Key::Module, flavour.into_str());
     let violations = matrix.violations(&stack, &matrix.gpu_kinds(&node.gpu_ids()));

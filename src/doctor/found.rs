@@ -1,4 +1,4 @@
-//! What is there, whether or not it is sound: a finding for each subject, with its items as details.
+//! Lists what the host has, without judging it: one `host.found` finding for each row of doctor's overview.
 
 use std::collections::BTreeMap;
 
@@ -47,7 +47,7 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
     findings
 }
 
-/// Where nothing was found and a path could not be read, it is not known that there is none.
+/// Makes an empty row a `skip` if a path could not be read, since what was not found may be behind that path.
 fn as_far_as_read(finding: Finding, unread: Option<&Problem>) -> Finding {
     match unread.filter(|_| finding.details.get("items").is_some_and(|items| *items == json!([]))) {
         Some(problem) => Finding { status: Status::Skip, summary: format!("not checked: {problem}"), ..finding },
@@ -70,7 +70,7 @@ fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Vec<String> {
     if line.is_empty() { Vec::new() } else { vec![line] }
 }
 
-/// Equal lines once, after their number.
+/// Merges equal lines into one, such as `8 x H100`.
 fn counted(lines: impl Iterator<Item = String>) -> Vec<String> {
     let mut counts = BTreeMap::<String, usize>::new();
     lines.for_each(|line| *counts.entry(line).or_default() += 1);
@@ -132,10 +132,10 @@ fn driver(node: &Node, matrix: &Matrix) -> Finding {
 }
 
 fn compilers(compilers: &[Compiler]) -> Finding {
-    let spelled = |compiler: &Compiler| format!("{} {}", compiler.family.title(), compiler.version);
+    let named = |compiler: &Compiler| format!("{} {}", compiler.family.title(), compiler.version);
     let default = compilers.iter().filter(|compiler| compiler.default);
-    let default = default.map(|one| format!("{} at {}", spelled(one), one.cxx.as_ref().unwrap_or(&one.cc).display()));
-    let others = compilers.iter().filter(|compiler| !compiler.default).map(spelled);
+    let default = default.map(|one| format!("{} at {}", named(one), one.cxx.as_ref().unwrap_or(&one.cc).display()));
+    let others = compilers.iter().filter(|compiler| !compiler.default).map(named);
     found("compiler", joined(default.chain(others).map(Some)), compilers)
 }
 

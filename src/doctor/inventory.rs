@@ -1,4 +1,4 @@
-//! What a fleet compares. Equal nodes give equal text here.
+//! Builds a report's `stack` and `inventory`, which `fleet` compares. Equal nodes must give equal text.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,7 @@ pub fn of(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {
         ("gpu-model", distinct(matrix.gpu_kinds(&node.gpu_ids()).iter().map(|kind| &kind.name))),
         ("gpu-memory", distinct(gpus().filter_map(|gpu| Some(format!("{} MiB", gpu.memory_mib?))))),
         ("gpu-vbios", distinct(gpus().filter_map(|gpu| gpu.vbios.as_ref()))),
-        // The present speed follows the GPU's load, so the highest stands for it.
+        // A link's current speed varies with the GPU's load, so the highest speed is listed.
         ("gpu-link", distinct(links.filter_map(|link| Some(format!("x{} at {} GT/s", link.width?, link.max_speed?))))),
         ("fabric-manager", distinct(&node.fabric.manager_version)),
     ];

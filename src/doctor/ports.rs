@@ -5,7 +5,7 @@ use crate::host::{Facts, Topic};
 use crate::stack::{Demand, FindingId};
 
 pub struct PortUsage<'a> {
-    pub selections: Vec<Selection<'a>>,
+    pub selections: Vec<PortSelection<'a>>,
     /// The active ports that the settings select. Where NCCL has no list, it also holds the widest group of like ports.
     pub rails: Vec<PortRef<'a>>,
     /// Every port but those that manage an NVSwitch.
@@ -29,7 +29,7 @@ impl<'a> PortUsage<'a> {
         let is_all_read = facts.unread(&[Topic::Adapters]).is_none();
         let is_open = |one: &PortRef| one.device.is_open() && (is_all_read || one.device.node.is_some());
         let working = present.iter().copied().filter(|one| one.port.is_active() && is_open(one)).collect();
-        let mut usage = Self { selections: Selection::all(facts), rails: Vec::new(), present, working, required };
+        let mut usage = Self { selections: PortSelection::all(facts), rails: Vec::new(), present, working, required };
         let (mut rails, usual) = (rdma.active_ports(), default_rails(rdma));
         rails.retain(|port| usage.is_selected(port) || (!usage.has_nccl_list() && usual.contains(port)));
         let mut rails = if rails.is_empty() { usual } else { rails };
@@ -55,7 +55,7 @@ pub fn default_rails(rdma: &Rdma) -> Vec<PortRef<'_>> {
     let (open, closed): (Vec<_>, Vec<_>) = rdma.active_ports().into_iter().partition(|one| one.device.is_open());
     let mut ports = if open.is_empty() { closed } else { open };
     let rails = widest_group(&ports);
-    // RoCE rails that lack their addresses must not hide behind a small management port that has one.
+    // Prefer RoCE rails that lack addresses to a small management port that has one, so that the lack is reported.
     ports.retain(|one| !one.is_addressable());
     let bare = widest_group(&ports);
     let total = |ports: &[PortRef]| ports.iter().filter_map(|one| one.port.rate_gbit_s).sum::<f64>();
@@ -82,7 +82,7 @@ impl CommLibrary {
         }
     }
 
-    /// The setting that keeps this library off the verbs, so that its other RDMA settings do nothing.
+    /// The setting that stops this library from using the verbs, which makes its other RDMA settings irrelevant.
     pub fn switched_off_by(self, facts: &Facts) -> Option<Setting<'_>> {
         let setting = |name| facts.rdma.setting(&facts.variables, name);
         let is = |setting: &Setting, word: &str| setting.value.trim().eq_ignore_ascii_case(word);
@@ -110,15 +110,15 @@ impl CommLibrary {
     }
 }
 
-/// One setting, and the ports that it matches in whatever state.
-pub struct Selection<'a> {
+/// A setting that selects ports, and the ports that it matches, whether they are active or not.
+pub struct PortSelection<'a> {
     pub library: CommLibrary,
     pub setting: Setting<'a>,
     pub list: NameList<'a>,
     pub ports: Vec<PortRef<'a>>,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> PortSelection<'a> {
     fn all(facts: &'a Facts) -> Vec<Self> {
         let of = |library: CommLibrary| {
             let (setting, list) = library.list(facts).filter(|_| library.switched_off_by(facts).is_none())?;
@@ -133,21 +133,23 @@ impl<'a> Selection<'a> {
         self.ports.iter().filter(|one| one.port.is_active() && !one.device.manages_nvswitch).copied().collect()
     }
 
-    /// An entry spells out this port's device.
+    /// Whether an entry gives the full name of this port's device, and not just a prefix.
     pub fn names_exactly(&self, port: &PortRef) -> bool {
-        !self.list.excludes && self.list.entries.iter().any(|entry| self.spells(entry, port))
+        !self.list.excludes && self.list.entries.iter().any(|entry| self.is_full_name(entry, port))
     }
 
-    /// Libraries pass over a port that is down, so it matters only where an entry, or the whole list, has no other.
+    /// Whether the setting needs this port. Libraries skip a port that is down, so that matters only if an entry, or
+    /// the whole list, matches no other active port.
     pub fn depends_on(&self, port: &PortRef) -> bool {
         let active = self.active();
-        let left_empty =
-            |entry: &Entry| self.spells(entry, port) && !active.iter().any(|other| self.spells(entry, other));
+        let left_empty = |entry: &Entry| {
+            self.is_full_name(entry, port) && !active.iter().any(|other| self.is_full_name(entry, other))
+        };
         let by_name = !self.list.excludes && self.list.entries.iter().any(left_empty);
         by_name || (self.ports.contains(port) && active.is_empty())
     }
 
-    pub fn spells(&self, entry: &Entry, one: &PortRef) -> bool {
+    pub fn is_full_name(&self, entry: &Entry, one: &PortRef) -> bool {
         entry.name == one.device.name && self.list.matches(entry, &one.device.name, Some(one.port.number))
     }
 }

@@ -8,7 +8,7 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 /// `NAME=value`, followed by the file that sets it. The value is quoted if it holds characters that are easy to miss.
-pub fn spelled(setting: Setting) -> String {
+pub fn assignment(setting: Setting) -> String {
     let value = if has_stray_characters(setting.value) { format!("{:?}", setting.value) } else { setting.value.into() };
     let place = setting.file.map(|file| format!(" (in {})", file.display())).unwrap_or_default();
     format!("{}={value}{place}", setting.name)

@@ -1,4 +1,4 @@
-//! Keeps what could not be read from counting as missing, or as sound.
+//! Keeps what could not be read from counting as missing, or as healthy.
 //!
 //! A check marks each finding that rests on incomplete facts with the path that could not be read. [`withhold`] then
 //! makes that finding a `skip`, and gives its status to the finding about the path, so that an unreadable path never

@@ -1,4 +1,4 @@
-//! A report of findings as text.
+//! Prints a report's findings as text: as a plain list, or as doctor's overview with its rows of what was found.
 
 use std::collections::{BTreeMap, BTreeSet};
 

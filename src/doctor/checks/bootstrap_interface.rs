@@ -1,9 +1,10 @@
-//! The settings that choose the network interface for NCCL's and NVSHMEM's bootstrap.
+//! Whether the settings that choose the network interface for NCCL's and NVSHMEM's bootstrap select a usable one, and
+//! whether NCCL can read each line of its nccl.conf.
 
 use std::net::IpAddr;
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::settings::{change, listed, note_stray_characters, spelled};
+use crate::doctor::settings::{assignment, change, listed, note_stray_characters};
 use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::rdma::{Interface, NameList, Setting};
@@ -43,7 +44,8 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
 }
 
 fn judge(id: FindingId, setting: Setting, family: Option<Setting>, interfaces: &[Interface]) -> Finding {
-    let finding = |status, what: String| Finding::new(status, id, setting.name, format!("{} {what}", spelled(setting)));
+    let finding =
+        |status, what: String| Finding::new(status, id, setting.name, format!("{} {what}", assignment(setting)));
     let list = NameList::nccl(setting.value);
     let usable = |interface: &&Interface| why_unusable(interface, family).is_none();
     let matched: Vec<&Interface> = interfaces.iter().filter(|interface| list.selects(&interface.name, None)).collect();
@@ -68,7 +70,7 @@ fn judge(id: FindingId, setting: Setting, family: Option<Setting>, interfaces: &
     }
 }
 
-/// The faults of RDMA that would take the interfaces of this setting with them.
+/// The RDMA faults that would also take down the interfaces that this setting names.
 fn causes(cx: &CheckContext, setting: Setting) -> &'static [FindingId] {
     let list = NameList::nccl(setting.value);
     let mut idle = cx.rdma.ports().filter(|one| !one.port.is_active()).filter_map(|one| one.port.netdev.as_ref());
@@ -91,13 +93,13 @@ fn why_unusable(interface: &Interface, family: Option<Setting>) -> Option<String
         _ if interface.running == Some(false) => Some("is down".into()),
         (Some(addresses), _) if addresses.is_empty() => Some("has no IP address".into()),
         (Some(addresses), Some(family)) if !addresses.iter().any(fits) => {
-            Some(format!("has no address for {}", spelled(family)))
+            Some(format!("has no address for {}", assignment(family)))
         }
         _ => None,
     }
 }
 
-/// NCCL takes all that stands before the `=` as the name.
+/// Warns of lines such as `export NAME=value`, since NCCL takes everything before the `=` as the name.
 fn ignored_lines(cx: &CheckContext) -> Option<Finding> {
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let ignored: Vec<_> = cx.rdma.nccl_conf.iter().filter(|(name, _)| !is_name(name)).collect();

@@ -67,7 +67,7 @@ fn judged(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
         finding.evidence.push(seen.clone());
         if finding.status == Status::Fail {
             finding.fix = compiler_fix(cx, nvcc).unwrap_or(std::mem::take(&mut finding.fix));
-            // nvcc then tries, and may well succeed.
+            // With this flag nvcc goes ahead, and the build may well succeed.
             if flags(cx).any(|flags| flags.contains("-allow-unsupported-compiler")) {
                 finding.status = Status::Warn;
             }
@@ -89,7 +89,7 @@ fn judged(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
     }]
 }
 
-/// The toolkit's own header is what nvcc goes by, so where it states a limit it overrules the matrix's.
+/// The rules that this compiler breaks. nvcc obeys the limit in its own host_config.h, so that overrides the matrix's.
 fn violations(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
     let mut broken = cx.violations(&stack_with(cx, nvcc, compiler), ID);
     let (Some(limit), Some(header)) = (newest(nvcc, compiler), &nvcc.host_config) else { return broken };
@@ -133,7 +133,7 @@ fn flags<'a>(cx: &'a CheckContext) -> impl Iterator<Item = &'a str> {
     ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].into_iter().filter_map(|name| cx.variable(name))
 }
 
-/// An installed compiler that fits, or else the distribution's package of one.
+/// Suggests an installed compiler that fits, or else the distribution's package of such a compiler.
 fn compiler_fix(cx: &CheckContext, nvcc: &Nvcc) -> Option<Vec<String>> {
     let fitting = cx.software.compilers.iter().filter(|compiler| violations(cx, nvcc, compiler).is_empty());
     let installed = fitting
@@ -152,7 +152,7 @@ fn compiler_fix(cx: &CheckContext, nvcc: &Nvcc) -> Option<Vec<String>> {
     Some(vec![os.install_command(&format!("g++-{limit}"), &package), choose(cx, &cxx)])
 }
 
-/// A choice that is already made has to change where it is made.
+/// Says how to make nvcc use `cxx`. If a variable already chooses the compiler, that variable has to change.
 fn choose(cx: &CheckContext, cxx: &str) -> String {
     match &cx.software.cuda.host_compiler.setting {
         Some((variable, _)) if variable == "NVCC_CCBIN" => format!("export NVCC_CCBIN={cxx}"),

@@ -1,4 +1,4 @@
-//! The architectures that builds are told to compile for, against what nvcc still takes.
+//! Whether nvcc still supports the GPU architectures that the environment tells builds to compile for.
 
 use crate::doctor::context::CheckContext;
 use crate::stack::{Finding, FindingId, GpuKind, Key, Status};
@@ -43,7 +43,7 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     })
 }
 
-/// Of `7.0+PTX` or `70-real`. Words such as `native` and `All` follow the toolkit by themselves.
+/// Parses an entry such as `7.0+PTX` or `70-real`. Words such as `native` and `All` always suit the toolkit.
 fn target(cx: &CheckContext, entry: &str) -> Option<GpuKind> {
     let number = entry.split(['+', '-']).next().filter(|number| number.starts_with(|c: char| c.is_ascii_digit()))?;
     cx.matrix.typed_gpu(number).ok()

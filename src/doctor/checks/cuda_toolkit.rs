@@ -18,7 +18,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     broken_pointers(cx).into_iter().chain(mixed).chain(ptx_without_nvcc(cx)).collect()
 }
 
-/// A variable that leads through the broken link is the same fault.
+/// Reports each broken path once. A variable that points to the broken /usr/local/cuda link is the same fault.
 fn broken_pointers(cx: &CheckContext) -> Vec<Finding> {
     let (mut ends, mut findings) = (Vec::new(), Vec::new());
     let pointers = &cx.software.cuda.pointers;
@@ -26,7 +26,7 @@ fn broken_pointers(cx: &CheckContext) -> Vec<Finding> {
         .iter()
         .filter(|one| one.variable.is_none())
         .chain(pointers.iter().filter(|one| one.variable.is_some()));
-    // A toolkit that only keeps its version to itself has a finding of its own.
+    // A toolkit whose version is unknown is not empty. The `unversioned` check reports it.
     let is_unversioned = cx.software.unversioned.iter().any(|(component, _)| *component == Component::CUDA);
     let is_empty = |pointer: &Pointer| pointer.variable.is_some() && pointer.version.is_none() && !is_unversioned;
     for pointer in link_first.filter(|pointer| !pointer.exists || is_empty(pointer)) {
@@ -64,7 +64,7 @@ fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
         if pointer.exists { "has no nvcc and no libcudart" } else { "does not exist" }
     );
     let finding = Finding::new(status, LINK, subject, format!("{name} {state}")).evidence(evidence).fix(fix);
-    // A link that leads in a circle was read, and is broken for every user.
+    // A link loop is broken for every user, so the finding stands although the path could not be read.
     Some(match near(cx.facts, &pointer.steps) {
         Some(problem) if problem.trouble == Trouble::LinkLoop => finding.broken_file(&problem.path),
         unread => rests_on(finding, unread),
@@ -87,13 +87,15 @@ fn home_differs(cx: &CheckContext) -> Option<Finding> {
     Some(finding.fix(format!("or, for CUDA {other}: {}", put_first("PATH", &home.join("bin")))))
 }
 
-/// A newer runtime of the same major serves an older toolkit, and the system's cache offers the newest.
+/// Warns if the runtime that loads is from another toolkit than nvcc. A newer runtime of the same major is fine if it
+/// comes from the system's cache, which always offers the newest.
 fn runtime_differs(cx: &CheckContext) -> Option<Finding> {
     let nvcc = cx.software.cuda.nvcc.as_ref()?;
     let (prefix, version) = nvcc.toolkit.as_ref()?;
     let runtimes = cx.software.libraries.iter().filter(|(name, _)| name.starts_with("libcudart.so."));
     let runtimes: Vec<_> = runtimes.filter_map(|(_, library)| Some((library, release_of(cx, library)?))).collect();
-    // A lone runtime of another major is there for an older program; a whole toolkit's directory is a half-made switch.
+    // A lone runtime of another major is there for an older program. A whole other toolkit on the library path means
+    // that a switch of toolkits was left half done.
     let of_whole_toolkit = |library: &Library| toolkit_of(cx, library).is_some_and(|one| one.complete && !one.shared);
     let other_toolkits = || runtimes.iter().find(|(library, _)| is_chosen(library) && of_whole_toolkit(library));
     let (library, runtime) = match runtimes.iter().find(|(_, runtime)| runtime.major() == version.major()) {
@@ -113,7 +115,7 @@ fn runtime_differs(cx: &CheckContext) -> Option<Finding> {
     Some(finding.evidence(format!("{} is CUDA {version}", nvcc.path.display())).evidence(loads(library)).fix(fix))
 }
 
-/// An older nvcc is first on `PATH`, and nothing else of the environment says that its toolkit is meant.
+/// Warns if the nvcc on `PATH` is older than /usr/local/cuda, and nothing else in the environment chooses its toolkit.
 fn default_is_newer(cx: &CheckContext) -> Option<Finding> {
     let (software, cuda) = (cx.software, &cx.software.cuda);
     let nvcc = cuda.nvcc.as_ref()?;
@@ -147,12 +149,12 @@ fn toolkit_of<'a>(cx: &CheckContext<'a>, runtime: &Library) -> Option<&'a Instal
     cx.software.all(Component::CUDA).find(|install| install.lib.iter().any(|lib| holds(lib)) || is_around(install))
 }
 
-/// From its name, or else from the toolkit that it lies in.
+/// A runtime's release comes from its file name, or else from the toolkit that contains it.
 fn release_of(cx: &CheckContext, runtime: &Library) -> Option<Version> {
     runtime.version.as_ref().or_else(|| Some(&toolkit_of(cx, runtime)?.version)).map(series)
 }
 
-/// Without nvcc nothing makes PTX here, and what was built elsewhere mostly brings machine code.
+/// Without nvcc, the PTX rule is only a note: nothing here produces PTX, and most prebuilt programs hold machine code.
 fn ptx_without_nvcc(cx: &CheckContext) -> Vec<Finding> {
     if cx.software.cuda.nvcc.is_some() {
         return Vec::new();

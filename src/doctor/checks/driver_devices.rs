@@ -1,4 +1,4 @@
-//! The driver's device nodes, and the unified-memory module that CUDA cannot start without.
+//! Whether the driver's device nodes can be opened, and whether nvidia_uvm is available. CUDA needs both to start.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::unread::{pass_rests_on, rests_on};
@@ -13,14 +13,14 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     [nodes].into_iter().chain(uvm).collect()
 }
 
-/// nvidia-modprobe makes what is missing when a program first asks, but not from inside a container.
+/// nvidia-modprobe creates missing nodes and loads nvidia_uvm on first use, but cannot do so inside a container.
 fn comes_on_demand(node: &Node) -> bool {
     node.nvidia.on_demand && !node.os.container
 }
 
 fn nodes(node: &Node) -> Finding {
     let of_gpus = || node.gpus.iter().filter_map(|gpu| Some((format!("/dev/nvidia{}", gpu.minor?), gpu.access?)));
-    // A job is shut out of the GPUs that it was not given.
+    // A job's cgroup blocks the GPUs that the job was not given. That is no fault as long as one GPU is open.
     let has_one = of_gpus().any(|(_, access)| access == Access::Open);
     let of_gpus = of_gpus().filter(|(_, access)| !(has_one && *access == Access::Blocked));
     let uvm = Some(("/dev/nvidia-uvm".to_owned(), node.nvidia.uvm)).filter(|(_, access)| *access != Access::Missing);
@@ -59,7 +59,7 @@ fn nodes(node: &Node) -> Finding {
 }
 
 fn uvm(node: &Node) -> Option<Finding> {
-    // A sandbox's list of modules is not the host's, and lacks nvidia too.
+    // A sandbox does not show the host's modules, so trust the list only if it has nvidia.
     let unloaded = node.has_module("nvidia") == Some(true) && node.has_module("nvidia_uvm") == Some(false);
     if let Some(kernel) = node.running_kernel().filter(|kernel| unloaded && kernel.lacks_uvm) {
         let summary = "nvidia_uvm is not installed, so nvidia-smi works and CUDA does not";

@@ -48,7 +48,8 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     Some(finding)
 }
 
-/// Apptainer binds the libraries under their sonames alone. NVML answers only where it fits the module.
+/// Apptainer binds the libraries under their sonames, which hides their release. If NVML answered or reported a
+/// mismatch, `gpu.nvml` has the verdict; otherwise the match is not checked.
 fn release_not_known(facts: &Facts) -> Option<Finding> {
     let library = facts.software.libraries.get(LIBCUDA).filter(|library| !library.stub && !library.compat)?;
     let summary = format!("not checked: {} does not tell its release", library.real.display());

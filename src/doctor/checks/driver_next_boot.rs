@@ -2,7 +2,7 @@
 
 use crate::doctor::commands::{install_driver, with_build_steps};
 use crate::doctor::context::CheckContext;
-use crate::doctor::driver::misfit_of;
+use crate::doctor::driver::flavour_violation;
 use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::node::Node;
@@ -20,15 +20,15 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     })
 }
 
-/// The rules judge the loaded module; this is the one that a reboot would bring.
+/// Judges the flavour of the module that a reboot would load. The matrix's rules see only the loaded module.
 fn wrong_flavour_on_disk(node: &Node, matrix: &Matrix) -> Option<Finding> {
-    // Debian installs both flavours side by side, and an alternative chooses.
+    // Debian can install both flavours side by side, and then update-alternatives chooses which one loads.
     if ["nvidia-kernel-dkms", "nvidia-open-kernel-dkms"].iter().all(|name| node.package(name).is_some()) {
         return None;
     }
     let module = node.boot_kernel().filter(|_| !node.os.container)?.nvidia.as_ref()?;
     let flavour = module.flavour.filter(|flavour| Some(*flavour) != node.flavour())?;
-    let mut finding = misfit_of(flavour, node, matrix)?;
+    let mut finding = flavour_violation(flavour, node, matrix)?;
     finding.summary += &format!(", and the next boot will load the {flavour} ones");
     let finding = finding.evidence(format!("{} is {flavour}", module.path.display()));
     Some(finding.fix(format!("before any reboot: {}", install_driver(node, matrix))).remedy(Remedy::driver()))
@@ -49,7 +49,7 @@ fn next_boot(node: &Node) -> Option<Finding> {
             let unread = if module.version.is_none() { ", whose release was not read" } else { "" };
             Some(finding(Status::Ok, format!("the newest kernel, {release}, has an NVIDIA module{unread}")))
         }
-        // Kubernetes's GPU Operator and stateless images load it from elsewhere at each boot.
+        // Kubernetes's GPU Operator and stateless images load the module from elsewhere at each boot.
         None if !is_installed_here && node.kernels.iter().all(|kernel| kernel.nvidia.is_none()) => Some(finding(
             Status::Skip,
             "not checked: no kernel has the loaded module on disk, so what loads it is not known".into(),

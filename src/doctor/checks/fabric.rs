@@ -55,7 +55,8 @@ fn about(status: Status, id: FindingId, summary: impl Into<String>) -> Finding {
     Finding::new(status, id, "nvidia-fabricmanager", summary)
 }
 
-/// A guest that has only some of a board's GPUs leaves the switches to its host.
+/// Whether this node manages its NVSwitches through an adapter. A guest that has only some of a board's GPUs leaves the
+/// switches to its host.
 fn is_bridged_board(node: &Node, matrix: &Matrix) -> bool {
     let by_name = || matrix.are_bridged(node.gpus.iter().map(Gpu::id));
     !node.fabric.management_slots.is_empty()
@@ -76,7 +77,7 @@ fn mismatch(facts: &Facts) -> Option<Finding> {
     .evidence(format!("/proc/driver/nvidia/version: {loaded}"));
     if manager != wanted {
         let install = commands::install_fabric_manager(node, Some(wanted));
-        // It still fits the loaded module, and breaks only with the reboot.
+        // A manager that matches the loaded module works until the reboot, so that is only a warning.
         let status = if manager == loaded { Status::Warn } else { Status::Fail };
         return Some(
             Finding { status, ..finding }
@@ -119,7 +120,7 @@ fn not_running(node: &Node, bridged: bool) -> Finding {
     finding.may_follow_from(node.gpus.iter().any(|gpu| gpu.lost).then_some(FindingId::GpuLost))
 }
 
-/// A manager that runs in a container brings its subnet manager along.
+/// Whether Fabric Manager is installed on this host. One that runs in a container brings its own subnet manager.
 fn is_own_manager(node: &Node) -> bool {
     node.fabric.manager_installed && !node.os.container
 }
@@ -129,7 +130,7 @@ fn cannot_route(node: &Node) -> Finding {
     lacking(node, true).fold(finding, |finding, (seen, fix)| finding.evidence(seen).fix(fix)).fix("sudo reboot")
 }
 
-/// What a board that is managed through an adapter needs beside Fabric Manager.
+/// The evidence and the fix for each missing prerequisite of a board that is managed through an adapter.
 fn lacking(node: &Node, bridged: bool) -> impl Iterator<Item = (&'static str, String)> {
     let nvlsm = ("/opt/nvidia/nvlsm/sbin/nvlsm is missing", node.os.install_command("nvlsm", "nvlsm"));
     let load = "sudo modprobe ib_umad && echo ib_umad | sudo tee /etc/modules-load.d/ib_umad.conf".to_owned();

@@ -1,4 +1,5 @@
-//! GDRCopy has three parts, and is silently not used unless all are there or the driver stands in for the module.
+//! Whether GDRCopy has its library, its kernel module and its device node. If one is missing, programs silently do
+//! without GDRCopy, unless it can use DMA-BUF instead.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::put_first;

@@ -1,4 +1,4 @@
-//! Whether the GPUs are there, answer, and are visible to programs.
+//! Whether the GPUs are present, answer through NVML, and are visible to programs.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::driver::unsupported_display_card;
@@ -88,7 +88,8 @@ fn hidden(facts: &Facts) -> Option<Finding> {
     })
 }
 
-/// CUDA reads the list up to its first invalid entry, and refuses one that repeats a GPU.
+/// Why this value of `CUDA_VISIBLE_DEVICES` leaves no GPU. CUDA reads the list up to its first invalid entry, and
+/// refuses a list that repeats a GPU.
 fn why_hidden(value: &str, node: &Node) -> Option<String> {
     let entries: Vec<&str> = value.split(',').map(str::trim).collect();
     let first = *entries.first()?;
@@ -137,7 +138,7 @@ fn nvml(node: &Node) -> Option<Finding> {
         Outcome::Failed(error) => finding(Status::Warn, "NVML cannot talk to the driver, so nvidia-smi fails too")
             .evidence(error)
             .fix("see whether programs run: gpuenv verify gpu"),
-        // With nothing holding them open, GPUs start anew for each program, which can take seconds apiece.
+        // If no process holds the GPUs open, they start anew for each program, which can take seconds apiece.
         Outcome::Hung if node.gpus.iter().any(|gpu| gpu.slot.is_some() && gpu.vbios.is_none()) => Finding::new(
             Status::Warn,
             FindingId::GpuHang,
@@ -165,5 +166,5 @@ fn count(facts: &Facts, required: usize) -> Finding {
     }
     rests_on(Finding::new(Status::Fail, FindingId::GpuCount, "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
         .evidence(format!("GPUs found: {}", node.gpus.len()))
-        .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a sound node")
+        .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a healthy node")
 }

@@ -1,7 +1,7 @@
 //! Whether adapters can reach GPU memory, by a peer-memory module or by DMA-BUF.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::settings::{change, spelled};
+use crate::doctor::settings::{assignment, change};
 use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::rdma::Fabric;
@@ -11,10 +11,10 @@ const ID: FindingId = FindingId::RdmaGpudirect;
 /// The providers that are known to take a DMA-BUF.
 const TAKE_DMA_BUF: [&str; 2] = ["mlx5", "efa"];
 
-/// A setting of NCCL's, and the values with which it turns a way to GPU memory off.
-type Switch = (&'static str, &'static [&'static str]);
-const NEVER: Switch = ("NCCL_NET_GDR_LEVEL", &["0", "LOC"]);
-const NO_DMA_BUF: Switch = ("NCCL_DMABUF_ENABLE", &["0"]);
+/// An NCCL setting, and the values with which it turns off a method of reaching GPU memory.
+type OffSwitch = (&'static str, &'static [&'static str]);
+const NEVER: OffSwitch = ("NCCL_NET_GDR_LEVEL", &["0", "LOC"]);
+const NO_DMA_BUF: OffSwitch = ("NCCL_DMABUF_ENABLE", &["0"]);
 
 pub fn check(cx: &CheckContext) -> Option<Finding> {
     let required = cx.demands.contains(&Demand::Gpudirect);
@@ -37,8 +37,8 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     Some(rests_on(finding, cx.facts.unread(&[Topic::Adapters])))
 }
 
-fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[Switch]) -> Finding {
-    let is_off = |(name, values): &Switch| {
+fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[OffSwitch]) -> Finding {
+    let is_off = |(name, values): &OffSwitch| {
         cx.setting(name).filter(|setting| values.iter().any(|off| off.eq_ignore_ascii_case(setting.value.trim())))
     };
     let Some(setting) = switches.iter().find_map(is_off).filter(|_| finding.status == Status::Ok) else {
@@ -46,7 +46,7 @@ fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[Switch])
     };
     let summary =
         format!("{} keeps NCCL from {}, so its traffic goes through host memory", setting.name, finding.summary);
-    Finding::new(Status::Warn, ID, setting.name, summary).evidence(spelled(setting)).fix(change(setting, None))
+    Finding::new(Status::Warn, ID, setting.name, summary).evidence(assignment(setting)).fix(change(setting, None))
 }
 
 fn why_impossible(cx: &CheckContext) -> Option<&'static str> {
@@ -60,7 +60,7 @@ fn why_impossible(cx: &CheckContext) -> Option<&'static str> {
     reasons.into_iter().find_map(|(applies, why)| applies.then_some(why))
 }
 
-/// What the matrix says of this way to GPU memory, the most pressing first.
+/// The matrix's objections to `peermem` or `dmabuf` on this node, the most pressing first.
 fn verdicts(cx: &CheckContext, method: &str) -> Vec<Finding> {
     let mut stack = cx.facts.stack();
     stack.set_word(Key::Gpudirect, method);

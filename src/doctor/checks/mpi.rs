@@ -1,4 +1,4 @@
-//! Whether launcher, compiler wrapper and library are one MPI, and whether it can send from GPU memory.
+//! Whether mpirun, mpicc and the library are of one MPI, and whether that MPI can send from GPU memory.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{is_system_dir, put_first, series};
@@ -35,7 +35,7 @@ fn mixed(cx: &CheckContext) -> Option<Finding> {
     Some(finding)
 }
 
-/// The library that the launcher's programs would get. Wrappers link with a path of their own, which beats the cache.
+/// The MPI library that the launcher's programs would load. mpicc links with an rpath, which wins over ld.so.cache.
 fn library_in_use<'a>(cx: &'a CheckContext, launcher: &MpiProgram) -> Option<&'a MpiProgram> {
     let mpi = &cx.software.mpi;
     let rule = |name: &str| cx.software.libraries.get(name)?.rule;
@@ -43,7 +43,7 @@ fn library_in_use<'a>(cx: &'a CheckContext, launcher: &MpiProgram) -> Option<&'a
         let found = mpi.libraries.iter().filter(move |(name, _)| rule(name).is_some_and(is_rule));
         found.map(|(_, library)| library).min_by_key(|library| library.family != launcher.family)
     };
-    // Where the loader finds none of the launcher's family, every program without a path of its own gets the other.
+    // If the loader finds no library of the launcher's family, every program without an rpath gets the other family's.
     let finds_own = mpi.libraries.iter().any(|(_, library)| library.family == launcher.family);
     let is_own_or_alone =
         |library: &&MpiProgram| library.family == launcher.family || mpi.compiler.is_none() || !finds_own;
@@ -52,7 +52,8 @@ fn library_in_use<'a>(cx: &'a CheckContext, launcher: &MpiProgram) -> Option<&'a
         .or_else(|| by(|_| true).filter(|_| mpi.compiler.is_none()))
 }
 
-/// MPICH's launcher serves other releases of its family; Open MPI's serves only its own.
+/// How serious a difference between the two is. MPICH's launcher works with other MPICH releases, and Open MPI's works
+/// only with its own release.
 fn difference(launcher: &MpiProgram, other: &MpiProgram) -> Option<Status> {
     if launcher.family != other.family {
         return Some(Status::Fail);

@@ -1,4 +1,4 @@
-//! Whether the NCCL that loads is the one that was meant.
+//! Whether the NCCL that loads is the one that PyTorch or `NCCL_HOME` expects, and whether NCCL's wheels are intact.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, series};
@@ -35,7 +35,7 @@ fn wheels(cx: &CheckContext) -> Option<Finding> {
             reinstall(cx),
         ),
         ([_], _) => return None,
-        // Removing either one deletes the file of both.
+        // Uninstalling either wheel deletes the file that they share, so both must go before one is reinstalled.
         _ => (
             format!("{} install the same libnccl.so.2", names.join(" and ")),
             format!("{} uninstall {} && {}", pip(cx), quote_all(&names), reinstall(cx)),

@@ -1,4 +1,4 @@
-//! Whether NVSHMEM's halves fit, and whether it can start as it is set up.
+//! Whether NVSHMEM's host and device libraries match, and whether its plugins, bootstrap and IBGDA can start.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, quoted, series};
@@ -23,7 +23,8 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     findings
 }
 
-/// From 3.0 a host library serves the device libraries of its own and of earlier minor releases; before, only its own.
+/// From 3.0, a host library works with the device libraries of its own and earlier minor releases. Before 3.0, the two
+/// must be of the same release.
 fn serves(host: &Version, device: &Version) -> bool {
     if device.major() < 3 { host == device } else { host.major() == device.major() && series(host) >= series(device) }
 }
@@ -42,7 +43,7 @@ fn mismatch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
         .then(|| finding.evidence(format!("{} is {device}, by its headers", path.display())).fix(fix))
 }
 
-/// Only a warning, since programs outside Python get the right one.
+/// A mismatch with PyTorch's own copy is only a warning, since programs outside Python load the right library.
 fn mismatch_in_torch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     let variable = cx.software.named(Component::NVSHMEM)?.named_by.as_ref()?;
     let (library, (path, device)) = (cx.software.python.torch.as_ref()?.nvshmem.as_ref()?, nvshmem.device.as_ref()?);
@@ -91,7 +92,7 @@ fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     Some(rests_on(finding.fix(fix), unread))
 }
 
-/// The start of the name of the plugin that is asked for. With no setting, the program chooses among them itself.
+/// The prefix of the bootstrap plugin's name. Without a setting it is empty, since the program then chooses any plugin.
 fn bootstrap_plugin(cx: &CheckContext) -> Option<String> {
     match keyword(cx, "NVSHMEM_BOOTSTRAP").as_deref() {
         None => Some(String::new()),
@@ -132,7 +133,7 @@ fn bootstrap(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
             let speaks_pmix = keyword(cx, "NVSHMEM_BOOTSTRAP_PMI").is_some_and(|protocol| protocol == "pmix");
             let launcher = launcher.filter(|launcher| launcher.family == Component::OPENMPI && !speaks_pmix)?;
             let summary = "Under Open MPI's mpirun, a plain nvshmem_init() needs NVSHMEM_BOOTSTRAP=MPI, or each PE runs alone";
-            // Unset, the program may choose for itself; and another launcher may be the one that is meant.
+            // If the variable is unset, the program may choose its own bootstrap. Another launcher may also be in use.
             let is_certain = !value.is_empty() && !cx.software.mpi.pmi_launcher && cx.variable("SLURM_JOB_ID").is_none();
             let status = if is_certain { Status::Fail } else { Status::Info };
             let note = finding(status, summary.into()).evidence(format!("the launcher is {}", launcher.path.display()));
@@ -160,7 +161,7 @@ fn ibgda(cx: &CheckContext, nvshmem: Option<&Nvshmem>) -> Option<Finding> {
         let unread = near(cx.facts, nvshmem.host.real.parent().as_slice()).filter(|problem| problem.can_hide(&[]));
         return Some(rests_on(lacking, unread));
     }
-    // The CPU then rings the adapter's doorbell, and the GPU need not map it.
+    // With a CPU handler, the CPU rings the adapter's doorbell, so the GPU needs no driver setting to map it.
     if keyword(cx, "NVSHMEM_IBGDA_NIC_HANDLER").is_some_and(|handler| handler.starts_with("cpu")) {
         return None;
     }
@@ -196,7 +197,7 @@ fn overrides_peer_mapping(dwords: &str) -> bool {
     values.filter_map(|value| u32::from_str_radix(value.trim_start_matches("0x"), 16).ok()).any(|value| value != 0)
 }
 
-/// NVSHMEM reads its words in any letter case.
+/// A variable's value in lower case, since NVSHMEM accepts its keywords in any letter case.
 fn keyword(cx: &CheckContext, name: &str) -> Option<String> {
     cx.variable(name).map(str::to_ascii_lowercase)
 }

@@ -1,4 +1,4 @@
-//! OFED's user space against the kernel driver that is loaded.
+//! Whether the loaded mlx5 kernel driver belongs to the OFED release that is installed.
 
 use crate::doctor::context::CheckContext;
 use crate::stack::{Component, Finding, FindingId, Status};
@@ -14,7 +14,7 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
         None => format!("{title} {installed}"),
     };
     let finding = |status, what: String| Finding::new(status, ID, "mlx5_core", format!("{name} {what}"));
-    // An image brings its own user space, whatever the host runs.
+    // A container image brings its own user space whatever the host runs, so there a difference is only a note.
     let status = if node.os.container { Status::Info } else { Status::Warn };
     let finding = match &ofed.module {
         Some(module) if module.truncated(2) == installed.truncated(2) => {

@@ -1,4 +1,4 @@
-//! PCIe links that are narrower than they can be, and settings that send peer traffic the long way.
+//! Whether the PCIe links run at their full width, and whether ACS or the IOMMU sends peer traffic through the CPU.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
             "every GPU and adapter link has its full width",
         ));
     }
-    // A guest needs both ACS and the IOMMU, and does not see the real tree.
+    // A virtual machine needs both ACS and the IOMMU, and does not see the real PCIe tree.
     if !node.os.virtual_machine {
         findings.extend(acs(node, &gpus, &adapters));
         findings.extend(iommu(node, &gpus, !adapters.is_empty()));
@@ -84,7 +84,7 @@ fn narrow(node: &Node, end: &Endpoint) -> Option<Finding> {
     }))
 }
 
-/// A switch's upstream port and the port above it show the same link; the lower one stands for it.
+/// Finds a narrow link above the device. Both ends of a link show the same width, so only the lower end is reported.
 fn narrow_above(node: &Node, end: &Endpoint) -> Option<Finding> {
     let own = end.device.width.filter(|_| !node.os.virtual_machine)?;
     let bridges = end.device.parents.iter().rev().filter_map(|slot| node.pci_device(slot));
@@ -108,7 +108,7 @@ fn widths(device: &PciDevice, width: u32, most: u32) -> String {
     format!("{}/current_link_width: {width}, max_link_width: {most}", device.dir().display())
 }
 
-/// Only an adapter's speed tells: an idle GPU slows its link by design.
+/// Reports a slow link of an adapter. A GPU's speed is ignored, since an idle GPU slows its link by design.
 fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let device = Some(end.device).filter(|device| !device.is_gpu() && !node.os.virtual_machine)?;
     let most = device.max_speed?.min(port_above(node, device).and_then(|port| port.max_speed).unwrap_or(f64::MAX));
@@ -122,7 +122,7 @@ fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
 }
 
 fn acs(node: &Node, gpus: &[Endpoint], adapters: &[Endpoint]) -> Option<Finding> {
-    // Between GPUs, NVSwitch carries the traffic.
+    // With NVSwitch, traffic between GPUs does not cross PCIe.
     let peers = || adapters.iter().chain(gpus.iter().filter(|_| node.fabric.switches == 0));
     let pairs = gpus.iter().flat_map(|gpu| peers().map(move |peer| (gpu.device, peer.device)));
     let slots: BTreeSet<&String> = pairs.filter(|(a, b)| a.slot != b.slot).flat_map(|(a, b)| between(a, b)).collect();

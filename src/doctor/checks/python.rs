@@ -1,4 +1,4 @@
-//! Wheels and conda packages bring a CUDA runtime and an NCCL of their own, which the matrix judges as a second stack.
+//! Judges the CUDA runtime and the NCCL that wheels and conda packages bring, as a second stack beside the host's.
 
 use std::path::Path;
 
@@ -8,18 +8,18 @@ use crate::matrix::Violation;
 use crate::stack::{Component, Finding, FindingId, GpuKind, Key, Stack, Status, Version};
 
 const ARCH: FindingId = FindingId::CudaArch;
-/// The other rules that are about running; nothing is compiled with a wheel's runtime.
+/// Besides `cuda.arch`, only these rules concern running a program. Nothing is compiled with a wheel's runtime.
 const RUNNING: [FindingId; 4] =
     [FindingId::CudaDriverTooOld, FindingId::NcclCuda, FindingId::NcclKnownBad, FindingId::NcclArch];
 
-struct Runtime<'a> {
-    /// What would have to be replaced.
+struct PythonRuntime<'a> {
+    /// The packages that would have to be replaced to get another runtime.
     users: String,
     version: &'a Version,
     place: &'a Path,
 }
 
-impl<'a> Runtime<'a> {
+impl<'a> PythonRuntime<'a> {
     fn of(cx: &CheckContext<'a>) -> Option<Self> {
         let python = &cx.software.python;
         let users = |package: &str| format!("the packages that require {package}");
@@ -41,7 +41,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     broken_rules(cx).into_iter().chain(jit_link(cx)).collect()
 }
 
-/// The NCCL that Python's packages load, and a line of evidence.
+/// The version of the NCCL that Python's packages load, the CUDA that it was built for, and a line of evidence.
 fn nccl_of(cx: &CheckContext) -> Option<(Option<Version>, Option<Version>, String)> {
     let python = &cx.software.python;
     if let Some(library) = python.torch.as_ref().and_then(|torch| torch.nccl.as_ref()) {
@@ -56,7 +56,7 @@ fn nccl_of(cx: &CheckContext) -> Option<(Option<Version>, Option<Version>, Strin
 }
 
 fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
-    let (runtime, nccl) = (Runtime::of(cx), nccl_of(cx));
+    let (runtime, nccl) = (PythonRuntime::of(cx), nccl_of(cx));
     if runtime.is_none() && nccl.is_none() {
         return Vec::new();
     }
@@ -68,7 +68,7 @@ fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
     let (of_wheels, of_host) = (about_running(cx, &stack), about_running(cx, &cx.stack));
     let cuda = cx.software.active(Component::CUDA).filter(|_| cx.software.cuda.nvcc.is_none());
     let is_only_cuda = cuda.is_some_and(|cuda| cx.software.python.rank_of(&cuda.prefix).is_some());
-    // Where the host's own stack breaks the same kind of rule, one finding says it.
+    // If the host's own stack breaks a rule with the same id, that finding is enough.
     let is_new = |finding: &Finding| {
         (is_only_cuda && finding.id.area() == "cuda") || of_host.iter().all(|other| other.id != finding.id)
     };
@@ -77,7 +77,7 @@ fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
             let violations = cx.matrix.violations(&stack, std::slice::from_ref(gpu));
             violations.iter().all(|violation| violation.rule.finding != finding.id)
         };
-        // Jobs may be kept to the GPUs that it does serve.
+        // If the build supports some of the GPUs, jobs can be kept to those, so this is only a warning.
         let serves_some = finding.id == ARCH && cx.gpus.iter().any(fits);
         finding.subject = "python".into();
         finding.summary = format!("In the Python environment: {}", finding.summary);
@@ -94,7 +94,8 @@ fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
     of_wheels.into_iter().filter(is_new).map(attribute).collect()
 }
 
-/// A release's libraries hold no code for a GPU that it has dropped, nor for a generation that came after it.
+/// The broken rules that stop a program from running. A release's libraries hold no code for a GPU that the release has
+/// dropped, nor for a GPU generation that came out after it.
 fn about_running(cx: &CheckContext, stack: &Stack) -> Vec<Finding> {
     let counts = |one: &Finding| match one.id {
         ARCH => one.status == Status::Fail || predates_a_generation(cx, stack),
@@ -103,7 +104,7 @@ fn about_running(cx: &CheckContext, stack: &Stack) -> Vec<Finding> {
     cx.matrix.violations(stack, &cx.gpus).iter().map(Violation::finding).filter(counts).collect()
 }
 
-/// Code for the first GPU of a generation runs on its later ones.
+/// Code for the first GPU of a generation also runs on its later GPUs, so only the generation's first is judged.
 fn predates_a_generation(cx: &CheckContext, stack: &Stack) -> bool {
     let first_of_generation = |gpu: &GpuKind| GpuKind {
         capability: gpu.capability.as_ref().map(|capability| Version::from_fields(&[capability.major(), 0])),
@@ -117,7 +118,7 @@ fn predates(finding: &Finding) -> bool {
     finding.id == ARCH && finding.status == Status::Warn
 }
 
-fn with_other_build(cx: &CheckContext, runtime: &Runtime, mut finding: Finding) -> Finding {
+fn with_other_build(cx: &CheckContext, runtime: &PythonRuntime, mut finding: Finding) -> Finding {
     let users = &runtime.users;
     if predates(&finding) {
         finding.fix = vec![format!("Install builds of {users} for that CUDA or a later one")];

@@ -1,4 +1,4 @@
-//! The device files through which programs reach the adapters.
+//! Whether programs can open the adapters' device files under /dev/infiniband.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::settings::listed;
@@ -35,7 +35,7 @@ fn trouble(access: Access) -> &'static str {
     }
 }
 
-/// A container or a job is often given only some of the node's adapters.
+/// A container or a job is often given only some of the node's adapters, so a closed one fails only if it is needed.
 fn status(cx: &CheckContext, closed: &[&Device]) -> Status {
     let active = cx.rdma.active_ports();
     let is_closed = |device: &Device| closed.iter().any(|other| other.name == device.name);

@@ -1,4 +1,4 @@
-//! libibverbs, and its provider for each kind of adapter.
+//! Whether libibverbs loads, and has a working provider for each kind of adapter.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::broken_file;

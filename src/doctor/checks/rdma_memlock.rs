@@ -1,4 +1,4 @@
-//! The limit on locked memory, which every registered buffer counts against.
+//! Whether the limit on locked memory is high enough for RDMA, which locks every buffer that it registers.
 
 use crate::doctor::context::CheckContext;
 use crate::host::node::{Limit, Node};
@@ -6,7 +6,7 @@ use crate::stack::{Finding, FindingId, Remedy, Status};
 
 const ID: FindingId = FindingId::RdmaMemlock;
 
-/// The defaults of 64 KiB, 8 MiB and 64 MiB are too low for a job; an eighth of the memory, Ubuntu's, is not.
+/// The usual defaults of 64 KiB, 8 MiB and 64 MiB are too low for a job. Ubuntu's, an eighth of the memory, is enough.
 const ENOUGH: u64 = 128 << 20;
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {

@@ -1,4 +1,4 @@
-//! The kernel modules between an adapter on the bus and a program.
+//! Whether the kernel modules that RDMA needs are loaded, and have taken each adapter on the bus.
 
 use std::collections::BTreeSet;
 
@@ -50,7 +50,7 @@ fn judge(cx: &CheckContext) -> Vec<Finding> {
     vec![with_fixes(cx, finding.evidence("/proc/modules does not list them"), &Vec::from_iter(missing))]
 }
 
-/// The driver is loaded, and gave up on these. SR-IOV functions are often left unbound on purpose.
+/// Reports the adapters that the loaded driver has not taken. SR-IOV functions are often left unbound on purpose.
 fn unbound(cx: &CheckContext, adapters: &[&PciDevice]) -> Option<Finding> {
     let unbound: Vec<_> = adapters.iter().filter(|one| one.driver.is_none() && !one.virtual_function).collect();
     let (first, slots) = (unbound.first()?, listed(unbound.iter().map(|one| &one.slot)));
@@ -62,7 +62,8 @@ fn unbound(cx: &CheckContext, adapters: &[&PciDevice]) -> Option<Finding> {
     Some(finding.fix("power-cycle the node; if it stays, check the adapter's firmware and seating"))
 }
 
-/// The modules that make this function an RDMA device; none for any other, or for one handed to a guest or DPDK.
+/// The modules that make this PCI function an RDMA device. Other functions, and those given to a guest or to DPDK, need
+/// none.
 fn drivers_of(device: &PciDevice) -> &'static [&'static str] {
     match (device.vendor.as_str(), device.driver.as_deref()) {
         _ if !device.is_network() => &[],
@@ -83,8 +84,8 @@ fn missing_drivers(cx: &CheckContext, adapters: &[&PciDevice]) -> BTreeSet<&'sta
     missing
 }
 
-/// A driver that is built into the kernel is in no list; it shows by being `at_work`.
-/// None can be built in where `ib_core` is a module.
+/// A driver that is built into the kernel is not in /proc/modules, and shows only by being `at_work`.
+/// If `ib_core` is a module, no driver that depends on it can be built in.
 fn is_missing(cx: &CheckContext, module: &str, at_work: bool) -> bool {
     let is_loaded = |name| cx.node.has_module(name) == Some(true);
     let needs_ib_core = !module.ends_with("_core");

@@ -1,7 +1,7 @@
-//! The state of each port, and how many are required.
+//! Whether the RDMA ports that a job would use are active, and whether there are as many as `--require` asks for.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::settings::{listed, spelled};
+use crate::doctor::settings::{assignment, listed};
 use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::node::Os;
@@ -21,7 +21,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
         }
         findings.push(unmet.required());
     }
-    // What a port's own state shows holds even if other ports could not be read.
+    // These findings rest on one port's own files, so they stand even if other ports could not be read.
     let is_certain = |finding: &Finding| matches!(finding.id, SUBNET_MANAGER | FindingId::RdmaLanes);
     let unread = cx.facts.unread(&[Topic::Adapters]);
     findings.into_iter().map(|finding| if is_certain(&finding) { finding } else { rests_on(finding, unread) }).collect()
@@ -49,7 +49,7 @@ fn states(cx: &CheckContext) -> Vec<Finding> {
     findings
 }
 
-/// Ports of two lanes are sold as such; a single lane beside wider ports is a link that failed to train.
+/// A single lane beside wider ports is a link that failed to train. Two lanes are no fault, as such ports are sold.
 fn on_one_lane(cx: &CheckContext, active: &[PortRef]) -> Option<Finding> {
     let infiniband = || active.iter().filter(|one| one.port.fabric == Fabric::InfiniBand);
     let widest = infiniband().filter_map(|one| one.port.lanes).max().filter(|lanes| *lanes > 1)?;
@@ -61,7 +61,7 @@ fn on_one_lane(cx: &CheckContext, active: &[PortRef]) -> Option<Finding> {
     (!narrow.is_empty()).then(|| finding.fix("reseat or replace the cable, and check the port at its other end"))
 }
 
-/// `mlx5_0:1, mlx5_1:1 (InfiniBand, 400 Gb/s); mlx5_bond_0:1 (RoCE, 200 Gb/s)`.
+/// Lists ports by kind, as in `mlx5_0:1, mlx5_1:1 (InfiniBand, 400 Gb/s); mlx5_bond_0:1 (RoCE, 200 Gb/s)`.
 fn by_kind(ports: &[PortRef]) -> String {
     let (mut rest, mut groups) = (ports.to_vec(), Vec::new());
     while let group @ [first, ..] = widest_group(&rest).as_slice() {
@@ -87,7 +87,7 @@ fn links_down(cx: &CheckContext, down: &[PortRef], all_are_down: bool) -> Vec<Fi
     let (os, mut findings) = (&cx.node.os, Vec::new());
     if let Some(selection) = named.first().and_then(named_by) {
         let summary = format!("no link on {}, which {} selects", listed(&named), selection.setting.name);
-        let finding = Finding { summary, ..not_active(os, &named) }.evidence(spelled(selection.setting));
+        let finding = Finding { summary, ..not_active(os, &named) }.evidence(assignment(selection.setting));
         findings.push(finding.fix("or leave it out of the setting: `gpuenv rdma` prints one that fits"));
     }
     if !unused.is_empty() {
@@ -103,7 +103,8 @@ fn links_down(cx: &CheckContext, down: &[PortRef], all_are_down: bool) -> Vec<Fi
     findings
 }
 
-/// Rails that are all down must not hide behind a storage or management port. A spare card is too few to count.
+/// Whether all InfiniBand rails are down while only a storage or management port is up. The down ports must far
+/// outnumber the active ones, so that a spare card raises no alarm.
 fn has_lost_infiniband(cx: &CheckContext, down: &[PortRef]) -> bool {
     let on_infiniband = |ports: &[PortRef]| ports.iter().filter(|one| one.port.fabric == Fabric::InfiniBand).count();
     let active = cx.rdma.active_ports();

@@ -1,15 +1,15 @@
-//! The settings that choose ports, against the ports that there are.
+//! Whether `NCCL_IB_HCA`, `NVSHMEM_HCA_LIST` and `UCX_NET_DEVICES` select ports that exist, are active and are alike.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::ports::{CommLibrary, Selection};
-use crate::doctor::settings::{change, listed, note_stray_characters, spelled};
+use crate::doctor::ports::{CommLibrary, PortSelection};
+use crate::doctor::settings::{assignment, change, listed, note_stray_characters};
 use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::rdma::{Entry, Fabric, PortRef, widest_group};
 use crate::stack::{Finding, FindingId, Status};
 
-impl<'a> Selection<'a> {
-    /// The entries that match no port, nor for UCX a network interface.
+impl<'a> PortSelection<'a> {
+    /// The entries that match no port and, for UCX, no network interface either.
     fn strays(&self, cx: &CheckContext) -> Vec<&'a str> {
         let is_port = |entry: &Entry| {
             self.ports.iter().any(|one| self.list.matches(entry, &one.device.name, Some(one.port.number)))
@@ -26,11 +26,11 @@ impl<'a> Selection<'a> {
     }
 
     fn finding(&self, status: Status, what: &str) -> Finding {
-        let summary = format!("{} {what}", spelled(self.setting));
+        let summary = format!("{} {what}", assignment(self.setting));
         Finding::new(status, self.library.finding_id(), self.setting.name, summary)
     }
 
-    /// Adds the ports that there are, and a value that selects the best of them.
+    /// Adds the node's ports as evidence, and as the fix a value that selects `ports`.
     fn with_fix(&self, finding: Finding, cx: &CheckContext, ports: &[PortRef]) -> Finding {
         let names: Vec<String> = ports.iter().map(PortRef::to_string).collect();
         let value = format!("{}{}", if self.library == CommLibrary::Nccl { "=" } else { "" }, names.join(","));
@@ -46,7 +46,7 @@ impl<'a> Selection<'a> {
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let mut findings: Vec<Finding> = cx.ports.selections.iter().filter_map(|one| judge(cx, one)).collect();
     if let Some(switch) = CommLibrary::Nccl.switched_off_by(cx.facts).filter(|_| !cx.ports.rails.is_empty()) {
-        let summary = format!("{} keeps NCCL off the RDMA ports", spelled(switch));
+        let summary = format!("{} keeps NCCL off the RDMA ports", assignment(switch));
         findings.push(Finding::new(Status::Info, FindingId::NcclHca, switch.name, summary).fix(change(switch, None)));
     }
     let marked = |finding: Finding| {
@@ -59,7 +59,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     findings.into_iter().map(marked).collect()
 }
 
-fn judge(cx: &CheckContext, selection: &Selection) -> Option<Finding> {
+fn judge(cx: &CheckContext, selection: &PortSelection) -> Option<Finding> {
     let (active, strays, best) = (selection.active(), selection.strays(cx), cx.rdma.recommended_ports());
     let by_interface = selection.list.entries.iter().any(|entry| selection.is_interface(cx, entry));
     if selection.ports.is_empty() && !by_interface {
@@ -73,7 +73,8 @@ fn judge(cx: &CheckContext, selection: &Selection) -> Option<Finding> {
         return Some(selection.with_fix(finding, cx, &best));
     }
     let first = active.first()?;
-    let lacks_port = |entry: &Entry| entry.port.is_none() && active.iter().any(|port| selection.spells(entry, port));
+    let lacks_port =
+        |entry: &Entry| entry.port.is_none() && active.iter().any(|port| selection.is_full_name(entry, port));
     if selection.library == CommLibrary::Ucx && selection.list.entries.iter().any(lacks_port) {
         let finding = selection.finding(Status::Warn, "names a device that many UCX releases know only with its port");
         return Some(selection.with_fix(finding, cx, &active));
@@ -89,7 +90,7 @@ fn judge(cx: &CheckContext, selection: &Selection) -> Option<Finding> {
     Some(selection.finding(Status::Ok, &format!("selects {}", listed(&active))))
 }
 
-fn selects_nothing(cx: &CheckContext, selection: &Selection) -> Option<Finding> {
+fn selects_nothing(cx: &CheckContext, selection: &PortSelection) -> Option<Finding> {
     let has_ports = cx.rdma.ports().next().is_some();
     if selection.list.excludes && (!has_ports || selection.library == CommLibrary::Ucx) {
         return None;

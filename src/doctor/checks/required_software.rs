@@ -1,4 +1,5 @@
-//! `--require mpi`, `--require nccl` and `--require nccl>=2.19`: the copy in use must be of that version, and load.
+//! Judges `--require mpi`, `--require nccl` and `--require nccl>=2.19`: the copy in use must have that version, and
+//! must load.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{broken_file, put_first};
@@ -39,7 +40,7 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
         Some(version) => !is_open(version) && wanted.matches(version),
         None => is_any && place.is_some(),
     };
-    // Without its own library, a launcher is of no use beside another MPI.
+    // The launcher's own library must load too, even if another MPI is in use.
     let mut in_use = [component].into_iter().chain(launcher.map(|launcher| launcher.family)).filter(|_| is_met);
     if let Some(error) = in_use.find_map(|component| cx.software.load_error(component)) {
         let failure = finding(Status::Fail, format!("but {title} would not load")).evidence(error.to_string());

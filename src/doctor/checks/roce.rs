@@ -1,8 +1,8 @@
-//! The addresses and the MTU of the RoCE ports that a job would use.
+//! Whether the RoCE ports that a job would use have routable addresses, a fitting GID index and equal MTUs.
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::ports::{CommLibrary, default_rails};
-use crate::doctor::settings::{change, listed, spelled};
+use crate::doctor::settings::{assignment, change, listed};
 use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::rdma::{Fabric, GID_SETTINGS, Gid, PortRef, Setting};
@@ -47,7 +47,7 @@ fn roce_ports_of<'a>(cx: &CheckContext<'a>, library: CommLibrary) -> Vec<PortRef
     let own = cx.ports.selections.iter().find(|selection| selection.library == library);
     let mut ports = own.map_or_else(|| default_rails(cx.rdma), |selection| selection.active());
     ports.retain(|one| one.port.fabric == Fabric::Roce);
-    // The entries of an adapter that was not given to this container read as empty.
+    // The GID table of an adapter that was not given to this container reads as empty, so such ports are left out.
     if ports.iter().any(|one| one.device.is_open()) {
         ports.retain(|one| one.device.is_open());
     }
@@ -55,7 +55,8 @@ fn roce_ports_of<'a>(cx: &CheckContext<'a>, library: CommLibrary) -> Vec<PortRef
 }
 
 fn fixed_index(setting: Setting, index: u32, ports: &[PortRef]) -> Finding {
-    let finding = |status, what: String| Finding::new(status, ID, setting.name, format!("{} {what}", spelled(setting)));
+    let finding =
+        |status, what: String| Finding::new(status, ID, setting.name, format!("{} {what}", assignment(setting)));
     let those = |test: fn(Option<&Gid>) -> bool| -> Vec<&PortRef> {
         ports.iter().filter(|one| test(one.port.gid(index))).collect()
     };
@@ -124,7 +125,7 @@ fn give_address(one: &PortRef) -> String {
     }
 }
 
-/// Only the RDMA MTU counts: interfaces of 4200 and 9000 bytes agree.
+/// Compares the RDMA MTUs and not the interfaces' own: interfaces of 4200 and 9000 bytes give the same RDMA MTU.
 fn mtu(rails: &[PortRef]) -> Option<Finding> {
     let known = || {
         rails

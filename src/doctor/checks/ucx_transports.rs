@@ -1,7 +1,7 @@
-//! `UCX_TLS` against the hardware.
+//! Whether an active port offers one of the transports that `UCX_TLS` allows.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::settings::{change, spelled};
+use crate::doctor::settings::{assignment, change};
 use crate::host::rdma::{Fabric, PortRef};
 use crate::stack::{Finding, FindingId, Status};
 
@@ -11,7 +11,8 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     let setting = cx.setting("UCX_TLS").filter(|setting| !setting.value.starts_with('^'))?;
     let name = |word: &str| word.trim_start_matches('\\').split(':').next().unwrap_or_default().to_owned();
     let names: Vec<String> = setting.value.split(',').map(name).collect();
-    let finding = |status, what: &str| Finding::new(status, ID, setting.name, format!("{} {what}", spelled(setting)));
+    let finding =
+        |status, what: &str| Finding::new(status, ID, setting.name, format!("{} {what}", assignment(setting)));
     let allows = |wanted: &str| names.iter().any(|name| name == wanted);
     let for_rdma: Vec<fn(&PortRef) -> bool> = names.iter().filter_map(|name| ports_for(name)).collect();
     let active = cx.rdma.active_ports();

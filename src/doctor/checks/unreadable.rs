@@ -8,7 +8,7 @@ use crate::stack::{Finding, FindingId, Status};
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let facts = cx.facts;
     let is_closed = |problem: &Problem, topic| problem.trouble == Trouble::Denied && problem.hides.iter().eq([&topic]);
-    // Only `install --system` asks which keys are enrolled.
+    // Only `install --system` needs to know which signing keys are enrolled, so doctor does not report that.
     let problems = facts.problems.iter().filter(|problem| !is_closed(problem, Topic::SigningKeys));
     let (private, others): (Vec<_>, Vec<_>) = problems.partition(|problem| is_closed(problem, Topic::OtherCopies));
     let mut findings: Vec<Finding> = others.into_iter().map(of_problem).chain(not_searched(&private)).collect();
@@ -42,7 +42,7 @@ fn of_problem(problem: &Problem) -> Finding {
         .fix("if it is only slow: gpuenv doctor --timeout 60s")
 }
 
-/// A shared `/opt` may have many private directories, and no job of this user depends on them.
+/// One finding for all closed directories. A shared `/opt` may have many, and no job of this user depends on them.
 fn not_searched(dirs: &[&Problem]) -> Option<Finding> {
     let paths: Vec<String> = dirs.iter().map(|problem| problem.path.display().to_string()).collect();
     let summary = format!("not checked for further copies, as closed to this user: {}", paths.join(", "));

@@ -1,4 +1,4 @@
-//! Copies that do not tell their version, which no rule can judge.
+//! Reports the copies whose version is unknown, since no rule can judge them.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use crate::doctor::context::CheckContext;
 use crate::stack::{Component, Finding, FindingId, Status};
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    // The benchmarks never tell, and no rule asks.
+    // The benchmarks' files never hold a version, and no rule needs one.
     let is_judged = |component| !matches!(component, Component::PERFTEST | Component::NCCL_TESTS);
     let copies = cx.software.unversioned.iter().filter(|(component, _)| is_judged(*component));
     let finding = |(component, prefix): &(Component, PathBuf)| {
