@@ -1,3 +1,6 @@
+//! [`Facts`], the result of inspecting a host. `doctor` and `plan` read only this, so a saved snapshot can stand in for
+//! the host.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,13 +12,13 @@ use super::{Problem, Topic, Variables};
 use crate::stack::document::Format;
 use crate::stack::{Component, Stack, Timestamp};
 
-/// All that is known of a host. As JSON it is a snapshot.
+/// Everything that is known about a host. Its JSON form is a snapshot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Facts {
     pub format: Format,
     #[serde(default)]
-    pub kind: Kind,
-    /// The release of gpuenv that gathered them.
+    pub kind: FactsKind,
+    /// The version of gpuenv that collected the facts.
     #[serde(default)]
     pub gpuenv: String,
     /// When the snapshot was taken, in UTC.
@@ -24,38 +27,38 @@ pub struct Facts {
     pub node: Node,
     pub software: Software,
     pub rdma: Rdma,
-    /// Only those that gpuenv reads, and never a secret.
+    /// Only the variables that gpuenv checks, with any secrets removed.
     pub variables: Variables,
-    /// What could not be read.
+    /// The paths that could not be read.
     #[serde(default)]
     pub problems: Vec<Problem>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum FactsKind {
     #[default]
     Snapshot,
 }
 
 impl Facts {
-    /// A path that could not be read, so that the facts of one of these topics are incomplete.
+    /// The first unreadable path that leaves the facts of one of these topics incomplete.
     pub fn unread(&self, topics: &[Topic]) -> Option<&Problem> {
         self.problems.iter().find(|problem| problem.hides_any(topics))
     }
 
-    /// One that may hide a library of these names from the loader's search.
+    /// An unreadable path that may hide a library with one of these names from the loader's search.
     pub fn unread_library(&self, names: &[&str]) -> Option<&Problem> {
         let hides = |problem: &&Problem| problem.hides_any(&[Topic::Libraries, Topic::Variables]);
         self.problems.iter().filter(hides).find(|problem| problem.can_hide(names))
     }
 
-    /// One that may hide a program, such as a compiler.
+    /// An unreadable path that may hide a program, such as a compiler.
     pub fn unread_program(&self) -> Option<&Problem> {
         self.problems.iter().find(|problem| problem.hides_any(&[Topic::Software]) && problem.can_hide(&[]))
     }
 
-    /// One that is, or may be, why a library does not load.
+    /// An unreadable path that is, or may be, the reason why a library does not load.
     pub fn unread_cause(&self, error: &LoadError) -> Option<&Problem> {
         match error {
             LoadError::NotFound { name, .. } => self.unread_library(&[name]),
@@ -65,12 +68,12 @@ impl Facts {
         }
     }
 
-    /// One that may hide a copy of this component, or a part of one.
+    /// An unreadable path that may hide all or part of a copy of this component.
     pub fn unread_copy(&self, component: Component) -> Option<&Problem> {
         self.problems.iter().find(|problem| software::may_hide(problem, component))
     }
 
-    /// What a plan must fit: the system, the driver and the default compiler, and no user-space component.
+    /// The stack that a plan must fit: the system, the driver and the default compiler, without user-space components.
     pub fn machine(&self) -> Stack {
         let mut stack = Stack::default();
         self.node.describe(&mut stack);
@@ -79,7 +82,7 @@ impl Facts {
         stack
     }
 
-    /// The machine with the copy of each component that would load.
+    /// The machine's stack, plus the copy of each component that would load.
     pub fn stack(&self) -> Stack {
         let mut stack = self.machine();
         self.software.describe_active(&mut stack);

@@ -1,101 +1,86 @@
-//! Turns a root directory into [`Facts`]. The only code that inspects the host; it never judges.
+//! Inspects a host and returns [`Facts`]. This is the only code that reads the host, and it makes no judgements.
+//!
+//! Every read goes through a [`Root`], which is the live system or a copy of one. `node`, `software` and `rdma` each
+//! collect one part of the facts on a thread of their own, under a deadline.
 
 mod facts;
+mod inspection;
 pub mod loader;
 pub mod node;
 mod problem;
 pub mod rdma;
 mod redact;
 mod root;
+mod scope;
+mod settings;
 pub mod software;
-mod variables;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::process::Background;
 use node::Node;
-use node::nvml::Question;
+use node::nvml::Query;
 
 pub use facts::Facts;
-pub use problem::{Problem, Topic, Trouble};
+pub use inspection::Inspection;
+pub use problem::ProblemKind as Trouble;
+pub use problem::{Problem, ProblemKind, Topic};
 pub use redact::redact;
 pub use root::Root;
+pub use scope::{Scope, Variables, variables};
 
-/// Environment variables by name.
-pub type Variables = BTreeMap<String, String>;
-
-/// How long a whole inspection may take before what is still running counts as hung.
+/// How long a whole inspection may take. Any part that is still running then counts as hung.
 pub const DEADLINE: Duration = Duration::from_secs(15);
 
-const LEAST_WAIT: Duration = Duration::from_millis(500);
+/// The shortest wait for each part, so that one part that uses up the deadline does not make the next look hung.
+const MIN_WAIT: Duration = Duration::from_millis(500);
 
-/// What to look at, beside the root itself.
-#[derive(Clone, Debug, Default)]
-pub struct Scope {
-    /// Judge this process by its own environment, limits and mapped libraries, instead of `proc/self`.
-    pub pid: Option<u32>,
-    /// Use these variables instead of the process's: an environment as it would be once activated.
-    pub variables: Option<Variables>,
-    /// The prefixes of the packages in gpuenv's store.
-    pub store_prefixes: Vec<PathBuf>,
-}
-
-/// What the inspectors of software and RDMA start from.
-pub struct Inspection<'a> {
-    pub root: &'a Root,
-    pub scope: &'a Scope,
-    /// All of the process's variables; [`Facts`] keeps only some.
-    pub variables: &'a Variables,
-    pub node: &'a Node,
-}
-
-/// Goes by files, and asks NVML only where they do not tell which GPUs and driver there are.
+/// Reads files, and queries NVML only if they do not show which GPUs and driver the host has.
 pub fn inspect(root: &Root, scope: &Scope) -> Facts {
     gather(root, scope, DEADLINE, false)
 }
 
-/// Also asks NVML, while the files are being read, for what only it knows: memory, MIG and the fabric's state.
+/// Also queries NVML, in parallel, for what only it knows: GPU memory, MIG and the state of the fabric.
 pub fn examine(root: &Root, scope: &Scope, deadline: Duration) -> Facts {
     gather(root, scope, deadline, true)
 }
 
 fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Facts {
     let started = Instant::now();
-    let left = || deadline.saturating_sub(started.elapsed());
+    let left = || deadline.saturating_sub(started.elapsed()).max(MIN_WAIT);
     let blank =
         || Facts { gpuenv: env!("CARGO_PKG_VERSION").to_owned(), problems: root.problems(), ..Facts::default() };
-    // NVML would load a driver that is not loaded and make its device nodes, and an inspection changes nothing.
-    let is_up = || root.exists(node::DRIVER_BANNER) && root.exists("/dev/nvidiactl");
-    let question = (with_nvml && root.is_live() && is_up()).then(Question::ask);
+    // An inspection must change nothing, and NVML would load the driver and create its device nodes if they were
+    // absent.
+    let is_driver_up = || root.exists(node::DRIVER_BANNER) && root.exists("/dev/nvidiactl");
+    let query = (with_nvml && root.is_live() && is_driver_up()).then(Query::start);
     let own = scope.clone();
-    let first = Part::start(root, move |root| (node::inspect(root, own.pid), variables(root, &own)));
+    let first = Task::start(root, move |root| (node::inspect(root, own.pid), variables(root, &own)));
     let Some((node, variables)) = first.finish(left()) else {
         return blank();
     };
     let shared = Arc::new((scope.clone(), variables, node));
-    let software = Part::start(&root.about(Topic::Software), with(&shared, software::inspect));
-    let rdma = Part::start(&root.about(Topic::Adapters), with(&shared, rdma::inspect));
+    let software = Task::start(&root.about(Topic::Software), with(&shared, software::inspect));
+    let rdma = Task::start(&root.about(Topic::Adapters), with(&shared, rdma::inspect));
     let (software, rdma) = (software.finish(left()).unwrap_or_default(), rdma.finish(left()).unwrap_or_default());
     let mut node = shared.2.clone();
     let has_nvml = software.libraries.get("libnvidia-ml.so.1").is_some_and(|library| !library.stub);
-    let question = question.or_else(|| (root.is_live() && has_nvml && node.only_nvml_knows()).then(Question::ask));
-    if let Some(question) = question {
-        node.take_answer(question.answer(left()));
+    let query = query.or_else(|| (root.is_live() && has_nvml && node.only_nvml_knows()).then(Query::start));
+    if let Some(query) = query {
+        node.merge_nvml(query.finish(left()));
     }
     if node.driver.is_none() || node.mismatched(&software).next().is_some() || node.has_packages_of_another_module() {
         let own = node.clone();
-        let unpacking = Part::start(&root.about(Topic::Kernels), |root| own.with_unpacked_modules(root));
+        let unpacking = Task::start(&root.about(Topic::Kernels), |root| own.with_unpacked_modules(root));
         node = unpacking.finish(left()).unwrap_or(node);
     }
-    node.nvidia.params.retain(|name, _| variables::JUDGED.driver_parameters.contains(name));
-    let variables = variables::worth_keeping(&shared.1);
+    node.nvidia.params.retain(|name, _| settings::CHECKED.driver_parameters.contains(name));
+    let variables = settings::to_record(&shared.1);
     Facts { node, software, rdma, variables, ..blank() }
 }
 
-/// Whether a directory holds a system, or at least a part of one.
+/// Whether a directory looks like all or part of a system's root.
 pub fn is_system(root: &Root) -> bool {
     let marks = [
         "/etc/os-release",
@@ -110,23 +95,18 @@ pub fn is_system(root: &Root) -> bool {
     marks.iter().any(|mark| root.exists(mark))
 }
 
-/// The variables of the process that `scope` names.
-pub fn variables(root: &Root, scope: &Scope) -> Variables {
-    scope.variables.clone().unwrap_or_else(|| variables::of_process(&root.about(Topic::Variables), scope.pid))
-}
-
 fn with<T>(shared: &Arc<(Scope, Variables, Node)>, inspect: fn(&Inspection) -> T) -> impl FnOnce(&Root) -> T + use<T> {
     let shared = Arc::clone(shared);
     move |root| inspect(&Inspection { root, scope: &shared.0, variables: &shared.1, node: &shared.2 })
 }
 
-/// One inspector on a thread of its own, so that a dead mount stops only that one.
-struct Part<T> {
+/// One inspector on its own thread, so that a hung mount blocks only that inspector.
+struct Task<T> {
     root: Root,
     work: Background<T>,
 }
 
-impl<T: Send + 'static> Part<T> {
+impl<T: Send + 'static> Task<T> {
     fn start(root: &Root, work: impl FnOnce(&Root) -> T + Send + 'static) -> Self {
         let root = root.watched();
         let own = root.clone();
@@ -134,10 +114,9 @@ impl<T: Send + 'static> Part<T> {
     }
 
     fn finish(self, deadline: Duration) -> Option<T> {
-        // One part that used up the time must not make the next look hung.
-        let result = self.work.wait(deadline.max(LEAST_WAIT));
+        let result = self.work.wait(deadline);
         if result.is_none() {
-            self.root.report(self.root.last_path(), Trouble::Hung);
+            self.root.report(self.root.last_path(), ProblemKind::Hung);
         }
         result
     }
@@ -151,7 +130,7 @@ mod tests {
     fn a_read_that_never_returns_becomes_a_problem_with_its_path() {
         let root = Root::at("/nonexistent");
         let (touched, wait_for_touch) = std::sync::mpsc::channel();
-        let part = Part::start(&root, move |root| {
+        let task = Task::start(&root, move |root| {
             root.exists("/nfs");
             touched.send(()).unwrap();
             loop {
@@ -159,7 +138,7 @@ mod tests {
             }
         });
         wait_for_touch.recv().unwrap();
-        assert_eq!(part.finish(Duration::ZERO), None::<()>);
-        assert_eq!(root.problems(), [Problem { path: "/nfs".into(), trouble: Trouble::Hung, hides: [].into() }]);
+        assert_eq!(task.finish(Duration::ZERO), None::<()>);
+        assert_eq!(root.problems(), [Problem { path: "/nfs".into(), trouble: ProblemKind::Hung, hides: [].into() }]);
     }
 }

@@ -1,4 +1,5 @@
-//! Paths that could not be read, and which facts are incomplete because of them.
+//! Records a path that could not be read, and which facts are incomplete because of it. Checks use this record to tell
+//! "absent" from "unknown", so that a permission error never becomes a false OK or a false alarm.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,32 +10,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
 
-/// A path that is there and could not be read.
+/// A path that exists but could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub path: PathBuf,
-    pub trouble: Trouble,
-    /// What was being looked for there, and so may be present without being among the facts.
+    pub trouble: ProblemKind,
+    /// What was being looked for at this path, and so may exist although it is not among the facts.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub hides: BTreeSet<Topic>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Trouble {
-    /// This user may not read it.
+pub enum ProblemKind {
+    /// This user may not read the path.
     Denied,
     /// A FIFO, socket or device where a file should be.
     NotAFile,
     LinkLoop,
-    /// A link that climbs out of the root directory.
+    /// A link that points outside the root directory.
     OutOfRoot,
     TooLarge,
-    /// Its content is cut short or is not of its kind.
+    /// The content is truncated or in the wrong format.
     Damaged,
-    /// The file system gave an error, as a stale NFS handle does.
+    /// The file system returned an error, as it does for a stale NFS handle.
     Failed,
-    /// The read did not return, so a part of the inspection is missing.
+    /// The read never returned, so part of the inspection is missing.
     Hung,
 }
 
@@ -46,7 +47,7 @@ pub enum Topic {
     System,
     /// The inspected process's user and limits.
     Process,
-    /// Its variables, and the libraries that it has loaded.
+    /// The process's variables and loaded libraries.
     Variables,
     /// The PCI functions.
     Bus,
@@ -59,7 +60,7 @@ pub enum Topic {
     Packages,
     /// Fabric Manager.
     Fabric,
-    /// How the driver was installed, and what `install --system` has left.
+    /// How the driver was installed, and what `install --system` has left behind.
     Setup,
     /// The keys that Secure Boot accepts.
     SigningKeys,
@@ -83,8 +84,8 @@ impl Problem {
         topics.iter().any(|topic| self.hides.contains(topic))
     }
 
-    /// Whether it can hide a file whose name starts like one of these. A directory can hide anything, and a library or
-    /// a header only itself.
+    /// Whether this path could hide a file whose name has the same stem as one of these. A directory can hide anything,
+    /// but a library or header can hide only itself.
     pub fn can_hide(&self, names: &[&str]) -> bool {
         let own = self.path.file_name().unwrap_or_default().to_string_lossy();
         let is_library = own.starts_with("lib") && (own.contains(".so") || own.ends_with(".a"));
@@ -92,18 +93,18 @@ impl Problem {
         !(is_library || own.ends_with(".h")) || names.iter().any(|name| stem(name) == stem(&own))
     }
 
-    /// Whether it is this path, or lies above or below it.
+    /// Whether the unreadable path is `path`, an ancestor of it or a descendant of it.
     pub fn touches(&self, path: &Path) -> bool {
         !self.hides.is_empty() && (path.starts_with(&self.path) || self.path.starts_with(path))
     }
 
     pub fn finding(&self) -> Finding {
-        let status = if self.trouble == Trouble::Denied { Status::Skip } else { Status::Warn };
+        let status = if self.trouble == ProblemKind::Denied { Status::Skip } else { Status::Warn };
         let summary = format!("{self}, so it was not checked");
         Finding::new(status, FindingId::OsUnreadable, self.path.to_string_lossy(), summary).fix(self.advice())
     }
 
-    /// For a command that cannot go on without it. `consequence` follows the word "so".
+    /// The error for a command that cannot continue without this path. `consequence` follows the word "so".
     pub fn error(&self, consequence: &str) -> Error {
         Error::new(ErrorCode::UnreadableFile, format!("{self}, so {consequence}")).hint(self.advice())
     }
@@ -111,7 +112,7 @@ impl Problem {
     pub fn advice(&self) -> String {
         let path = crate::process::quote(&self.path.to_string_lossy());
         match self.trouble {
-            Trouble::Denied => {
+            ProblemKind::Denied => {
                 format!("check its permissions with `ls -ld {path}`, or run gpuenv as a user who may read it")
             }
             _ => format!("look at it with `ls -l {path}`, then reinstall or remove it"),
@@ -122,14 +123,14 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fault = match self.trouble {
-            Trouble::Denied => "is closed to this user",
-            Trouble::NotAFile => "is a pipe, socket or device where a file should be",
-            Trouble::LinkLoop => "is a link that leads in a circle",
-            Trouble::OutOfRoot => "is a link that leads out of the root",
-            Trouble::TooLarge => "is far too large for a file of its kind",
-            Trouble::Damaged => "is cut short or damaged",
-            Trouble::Failed => "gives an I/O error",
-            Trouble::Hung => "does not answer",
+            ProblemKind::Denied => "is not readable by this user",
+            ProblemKind::NotAFile => "is a pipe, socket or device where a file should be",
+            ProblemKind::LinkLoop => "is a link that forms a loop",
+            ProblemKind::OutOfRoot => "is a link that points outside the root",
+            ProblemKind::TooLarge => "is far too large for a file of its kind",
+            ProblemKind::Damaged => "is cut short or damaged",
+            ProblemKind::Failed => "gives an I/O error",
+            ProblemKind::Hung => "does not answer",
         };
         write!(f, "{} {fault}", self.path.display())
     }

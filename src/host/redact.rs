@@ -1,29 +1,29 @@
-//! Prepares a snapshot for the public. Text stays only where it is known to be harmless, and equal texts get equal
-//! placeholders, so that doctor gives the same findings.
+//! Redacts a snapshot so that it can be published. Text is kept only if it is known to be harmless. Equal texts get
+//! equal placeholders, so doctor still gives the same findings.
 //!
-//! The snapshot is walked beside its schema, which tells versions, addresses and fixed words from free text. A field
-//! that is not named here is treated as a path, so a new one leaks nothing.
+//! The snapshot is walked together with its schema, which distinguishes versions, addresses and enum values from free
+//! text. A field that is not listed here is treated as a path, so a new field leaks nothing.
 
 mod addresses;
 mod devices;
-mod words;
+mod names;
 
 use serde_json::Value;
 
 use super::Facts;
-use super::variables::JUDGED;
+use super::settings::CHECKED;
 use crate::stack::{Error, ErrorCode, Result};
 use addresses::Scrambler;
 use devices::DeviceNames;
-use words::Placeholders;
+use names::Placeholders;
 
-/// The first number that Linux gives to a person.
+/// The first user id that Linux gives to an ordinary user.
 const FIRST_USER: u32 = 1000;
 
-/// What a field's text is.
+/// The kind of text in a field, which decides how it is redacted.
 #[derive(Clone, Copy)]
-enum Text {
-    /// The kernel, the firmware or gpuenv has worded it, and it is the same on every node of its kind.
+enum TextKind {
+    /// Text from the kernel, the firmware or gpuenv, which is the same on every node of its kind.
     Fixed,
     /// The name or release of a system, a package or a module, which a site may have built itself.
     Label,
@@ -34,7 +34,7 @@ enum Text {
     Path,
 }
 
-impl Text {
+impl TextKind {
     fn of(owner: &str, field: &str) -> Self {
         match (owner, field) {
             ("Facts", "gpuenv")
@@ -74,7 +74,7 @@ pub fn redact(facts: &Facts) -> Result<Facts> {
         .map(|(name, mut line)| {
             line.value = redactor.setting(&name, &line.value);
             line.file = redactor.placeholders.path(&line.file.to_string_lossy()).into();
-            (if JUDGED.has_variable(&name) { name } else { redactor.placeholders.label(&name) }, line)
+            (if CHECKED.has_variable(&name) { name } else { redactor.placeholders.label(&name) }, line)
         })
         .collect();
     for (gpu, plain) in redacted.node.gpus.iter_mut().zip(&facts.node.gpus) {
@@ -107,7 +107,7 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    /// `value` stands in this field of the type `owner`.
+    /// Redacts `value`, which is the field `field` of the type `owner`.
     fn walk(&mut self, value: &mut Value, schema: &'a Value, owner: &'a str, field: &str) {
         let mut forms = self.forms(schema, owner);
         match value {
@@ -119,7 +119,7 @@ impl<'a> Redactor<'a> {
                 if forms.iter().any(|(form, _)| form["format"] == "ip" || form["format"] == "ipv6") {
                     *text = self.scrambler.address(text);
                 } else if !forms.iter().any(|(form, name)| *name == "Version" || is_word(form)) {
-                    *text = self.text(text, Text::of(owner, field));
+                    *text = self.text(text, TextKind::of(owner, field));
                 }
             }
             Value::Array(items) => {
@@ -129,7 +129,7 @@ impl<'a> Redactor<'a> {
                 }
             }
             Value::Object(fields) => {
-                // Of the variants of an enum, the one whose tag this is.
+                // For an enum, keep only the variant whose tag matches.
                 forms.retain(|(form, _)| {
                     let mut known = form["properties"].as_object().into_iter().flatten();
                     known.all(|(key, schema)| schema.get("const").is_none_or(|tag| fields.get(key) == Some(tag)))
@@ -143,7 +143,7 @@ impl<'a> Redactor<'a> {
                         None => {
                             let schema = forms.iter().find_map(|(form, _)| form.get("additionalProperties"));
                             self.walk(&mut value, schema.unwrap_or(&Value::Null), owner, field);
-                            self.text(&key, Text::of(owner, field))
+                            self.text(&key, TextKind::of(owner, field))
                         }
                     };
                     fields.insert(key, value);
@@ -164,21 +164,21 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    fn text(&mut self, text: &str, kind: Text) -> String {
+    fn text(&mut self, text: &str, kind: TextKind) -> String {
         match kind {
-            Text::Fixed => text.to_owned(),
-            Text::Label => self.placeholders.label(text),
-            Text::Device => self.devices.list(text),
-            Text::Message => {
+            TextKind::Fixed => text.to_owned(),
+            TextKind::Label => self.placeholders.label(text),
+            TextKind::Device => self.devices.list(text),
+            TextKind::Message => {
                 let (words, from_path) = text.split_at(text.find('/').unwrap_or(text.len()));
                 format!("{words}{}", self.placeholders.path(from_path))
             }
-            Text::Path => self.placeholders.path(text),
+            TextKind::Path => self.placeholders.path(text),
         }
     }
 
     fn setting(&mut self, name: &str, value: &str) -> String {
-        if JUDGED.device_lists.iter().any(|list| list == name) {
+        if CHECKED.device_lists.iter().any(|list| list == name) {
             return self.devices.list(value);
         }
         let entry = |entry: &str| match entry.trim() {
@@ -189,7 +189,7 @@ impl<'a> Redactor<'a> {
         value.split(',').map(entry).collect::<Vec<_>>().join(",")
     }
 
-    /// CUDA takes the start of a UUID for the whole.
+    /// CUDA accepts a prefix of a UUID, so a prefix gets the same replacement as the whole.
     fn uuid_for(&self, uuid: &str) -> String {
         let index = self.uuids.iter().position(|known| known.starts_with(&uuid.to_lowercase()));
         let kind = if uuid.starts_with("MIG-") { "MIG" } else { "GPU" };

@@ -1,4 +1,8 @@
-//! The one directory that all reads go through. Paths given and returned are as the host itself sees them.
+//! [`Root`], the directory through which every read of a host goes. It is the live system, a process's view of it, or a
+//! copy.
+//!
+//! Paths are passed and returned as the inspected host sees them, and links are resolved inside the root. A read that
+//! fails returns `None`, and records a [`Problem`] unless the path is simply absent.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -8,7 +12,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Problem, Topic, Trouble};
+use tracing::{debug, trace};
+
+use super::{Problem, ProblemKind, Topic};
 
 /// The kernel's own limit on the links in one path.
 const LINK_LIMIT: usize = 40;
@@ -19,12 +25,12 @@ const TEXT_LIMIT: u64 = 4 << 20;
 pub struct Root {
     /// `None` on the live host.
     dir: Option<PathBuf>,
-    /// The directory is a running process's root, and `/proc` stays this machine's, where that process has its number.
+    /// Whether `dir` is a running process's root. `/proc` is then read from this machine, where the pid is valid.
     of_process: bool,
     problems: Arc<Mutex<BTreeMap<PathBuf, Problem>>>,
-    /// What the reads through this clone are for.
+    /// The topic under which this clone records its problems.
     topic: Option<Topic>,
-    /// Directories that were resolved before.
+    /// A cache of resolved directories.
     resolved: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
     last_path: Arc<Mutex<PathBuf>>,
 }
@@ -38,7 +44,7 @@ impl Root {
         Self { dir: Some(dir.into()), ..Self::default() }
     }
 
-    /// The files as a running process sees them, which in a container or chroot are not ours.
+    /// The file system as a running process sees it, which differs from gpuenv's view in a container or chroot.
     pub fn of_process(pid: u32) -> io::Result<Self> {
         let view = |process: &str| {
             let root = fs::metadata(format!("/proc/{process}/root"))?;
@@ -48,12 +54,12 @@ impl Root {
         Ok(if same { Self::live() } else { Self { of_process: true, ..Self::at(format!("/proc/{pid}/root")) } })
     }
 
-    /// Only on the live host may anything be executed or loaded.
+    /// Programs may be run and libraries loaded only on the live host.
     pub fn is_live(&self) -> bool {
         self.dir.is_none()
     }
 
-    /// Its devices and free space are those of a running system.
+    /// Whether the devices and free space are those of a running system, and not of a copy.
     pub fn is_running(&self) -> bool {
         self.is_live() || self.of_process
     }
@@ -63,24 +69,26 @@ impl Root {
         Self { topic: Some(topic), ..self.clone() }
     }
 
-    /// A clone with a record of problems of its own, for paths that are usually closed and that the caller allows for.
+    /// A clone with a separate record of problems, for paths that are often unreadable and that the caller can do
+    /// without.
     pub fn unrecorded(&self) -> Self {
         Self { problems: Arc::default(), ..self.clone() }
     }
 
-    /// Records that a file could not be read; doctor gives one finding for it.
-    pub fn report(&self, path: impl AsRef<Path>, trouble: Trouble) {
+    /// Records that a path could not be read. Doctor reports one finding for it.
+    pub fn report(&self, path: impl AsRef<Path>, trouble: ProblemKind) {
         let (path, mut problems) = (path.as_ref().to_owned(), lock(&self.problems));
+        debug!(?trouble, "cannot read {}", path.display());
         let problem = problems.entry(path.clone()).or_insert(Problem { path, trouble, hides: BTreeSet::new() });
-        // A damaged or overlong file was read, and what it holds is known.
-        problem.hides.extend(self.topic.filter(|_| !matches!(trouble, Trouble::Damaged | Trouble::TooLarge)));
+        // A damaged or oversized file was still read, so it hides nothing.
+        problem.hides.extend(self.topic.filter(|_| !matches!(trouble, ProblemKind::Damaged | ProblemKind::TooLarge)));
     }
 
     pub fn problems(&self) -> Vec<Problem> {
         lock(&self.problems).values().cloned().collect()
     }
 
-    /// A clone that remembers by itself which path it touched last.
+    /// A clone that tracks its own last path, so that a hang can be attributed to a path.
     pub(super) fn watched(&self) -> Self {
         Self { last_path: Arc::default(), ..self.clone() }
     }
@@ -89,11 +97,11 @@ impl Root {
         lock(&self.last_path).clone()
     }
 
-    /// The path with every link resolved inside the root; `None` where it leads nowhere.
+    /// The path with every link resolved inside the root, or `None` if it does not exist.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = path.as_ref();
         path.clone_into(&mut lock(&self.last_path));
-        let Some(dir) = self.dir_of(path) else { return self.noting(path, fs::canonicalize(path)) };
+        let Some(dir) = self.dir_of(path) else { return self.record_error(path, fs::canonicalize(path)) };
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return self.walk(dir, "/".into(), path);
         };
@@ -107,61 +115,65 @@ impl Root {
     }
 
     pub fn metadata(&self, path: impl AsRef<Path>) -> Option<Metadata> {
-        self.noting(path.as_ref(), self.real(path.as_ref())?.metadata())
+        self.record_error(path.as_ref(), self.real(path.as_ref())?.metadata())
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
         self.metadata(path).is_some()
     }
 
-    /// Where a link points, whether or not that exists.
+    /// The target of a link, whether or not the target exists.
     pub fn read_link(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = path.as_ref();
-        self.noting(path, fs::read_link(self.real(path.parent()?)?.join(path.file_name()?)))
+        let target = self.record_error(path, fs::read_link(self.real(path.parent()?)?.join(path.file_name()?)))?;
+        trace!("link {} -> {}", path.display(), target.display());
+        Some(target)
     }
 
     /// Opens regular files only, so that a FIFO or a device cannot hang the reader.
     pub fn open(&self, path: impl AsRef<Path>) -> Option<File> {
         let path = path.as_ref();
         let real = self.real(path)?;
-        let kind = self.noting(path, real.metadata())?;
+        let kind = self.record_error(path, real.metadata())?;
         if !kind.is_file() {
-            // A link to /dev/null is the usual way to switch a configuration file off.
+            // A link to /dev/null is the usual way to disable a configuration file.
             if !kind.is_dir() && self.resolve(path).is_none_or(|target| target != Path::new("/dev/null")) {
-                self.report_file(path, Trouble::NotAFile);
+                self.report_file(path, ProblemKind::NotAFile);
             }
             return None;
         }
-        // Only the start of a header is read, so its size would otherwise go unnoticed.
+        // Only the start of a header is read, so an absurd size would otherwise go unnoticed.
         if kind.len() > TEXT_LIMIT && path.extension().is_some_and(|end| end == "h") {
-            self.report_file(path, Trouble::TooLarge);
+            self.report_file(path, ProblemKind::TooLarge);
         }
-        self.noting(path, File::options().read(true).custom_flags(libc::O_NONBLOCK).open(real))
+        trace!("reading {}", path.display());
+        self.record_error(path, File::options().read(true).custom_flags(libc::O_NONBLOCK).open(real))
     }
 
     /// The first `limit` bytes.
     pub fn bytes(&self, path: impl AsRef<Path>, limit: u64) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(limit.min(4096) as usize);
-        self.noting(path.as_ref(), self.open(&path)?.take(limit).read_to_end(&mut bytes))?;
+        self.record_error(path.as_ref(), self.open(&path)?.take(limit).read_to_end(&mut bytes))?;
         Some(bytes)
     }
 
-    /// A small text file, without the space around it. Of one that is not small, the start.
+    /// Reads a text file and trims it. A file larger than the limit is truncated.
     pub fn text(&self, path: impl AsRef<Path>) -> Option<String> {
         let bytes = self.bytes(&path, TEXT_LIMIT)?;
-        if bytes.len() as u64 == TEXT_LIMIT && !is_kernels(path.as_ref()) {
-            self.report_file(path.as_ref(), Trouble::TooLarge);
+        if bytes.len() as u64 == TEXT_LIMIT && !is_kernel_file(path.as_ref()) {
+            self.report_file(path.as_ref(), ProblemKind::TooLarge);
         }
         Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
     }
 
-    /// The names in a directory, sorted. Where it can't be read there are none, and a problem is recorded.
+    /// The sorted names in a directory. If it cannot be read, the list is empty and a problem is recorded.
     pub fn list(&self, dir: impl AsRef<Path>) -> Vec<String> {
         let dir = dir.as_ref();
-        let entries = self.real(dir).and_then(|real| self.noting(dir, fs::read_dir(real))).into_iter().flatten();
-        let entries = entries.map_while(|entry| self.noting(dir, entry));
+        let entries = self.real(dir).and_then(|real| self.record_error(dir, fs::read_dir(real))).into_iter().flatten();
+        let entries = entries.map_while(|entry| self.record_error(dir, entry));
         let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
+        trace!(entries = names.len(), "listed {}", dir.display());
         names
     }
 
@@ -182,7 +194,7 @@ impl Root {
         paths
     }
 
-    /// The path to hand to this machine's kernel.
+    /// Translates a path of the inspected host into one that this machine's kernel can open.
     pub(super) fn real(&self, path: &Path) -> Option<PathBuf> {
         match self.dir_of(path) {
             None => {
@@ -197,7 +209,7 @@ impl Root {
         self.dir.as_deref().filter(|_| !(self.of_process && path.starts_with("/proc")))
     }
 
-    /// Follows `rest` from `inside`, which holds no links.
+    /// Resolves `rest` starting from `inside`, which must contain no links.
     fn walk(&self, dir: &Path, mut inside: PathBuf, rest: &Path) -> Option<PathBuf> {
         let asked = inside.join(rest);
         asked.clone_into(&mut lock(&self.last_path));
@@ -211,14 +223,15 @@ impl Root {
             let target = match fs::read_link(below(dir, &inside)) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => continue,
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    return self.refuse(inside.parent()?, Trouble::Denied);
+                    return self.fail(inside.parent()?, ProblemKind::Denied);
                 }
-                Err(_) if climbed_out => return self.refuse(&asked, Trouble::OutOfRoot),
-                other => self.noting(&asked, other)?,
+                Err(_) if climbed_out => return self.fail(&asked, ProblemKind::OutOfRoot),
+                other => self.record_error(&asked, other)?,
             };
+            trace!("link {} -> {}", inside.display(), target.display());
             links += 1;
             if links > LINK_LIMIT {
-                return self.refuse(&asked, Trouble::LinkLoop);
+                return self.fail(&asked, ProblemKind::LinkLoop);
             }
             inside.pop();
             if target.is_absolute() {
@@ -229,36 +242,39 @@ impl Root {
         Some(inside)
     }
 
-    /// Absence is no problem, and neither are the errors by which procfs and sysfs say "no value".
-    fn noting<T>(&self, path: &Path, result: io::Result<T>) -> Option<T> {
+    /// Converts a result, and records a problem for a real error. A missing path is not one, and nor are the errors by
+    /// which procfs and sysfs say "no value".
+    fn record_error<T>(&self, path: &Path, result: io::Result<T>) -> Option<T> {
         match result.as_ref().err().and_then(io::Error::raw_os_error) {
             Some(libc::ELOOP) => {
                 let looping = path.ancestors().filter(|part| part.is_symlink() && part.metadata().is_err()).last();
-                self.refuse(looping.unwrap_or(path), Trouble::LinkLoop)
+                self.fail(looping.unwrap_or(path), ProblemKind::LinkLoop)
             }
-            // The walk names the directory that bars the way. If it gets through, the path itself is closed.
+            // The walk reports the directory that denies access. If the walk succeeds, the path itself is unreadable.
             Some(libc::EACCES | libc::EPERM) => {
                 let whole = if self.is_live() { std::path::absolute(path).ok()? } else { path.to_owned() };
                 let closed = self.walk(self.dir_of(path).unwrap_or(Path::new("/")), "/".into(), &whole)?;
-                self.refuse(&closed, Trouble::Denied)
+                self.fail(&closed, ProblemKind::Denied)
             }
-            Some(libc::EIO | libc::ESTALE | libc::ENOTCONN) if !is_kernels(path) => self.refuse(path, Trouble::Failed),
+            Some(libc::EIO | libc::ESTALE | libc::ENOTCONN) if !is_kernel_file(path) => {
+                self.fail(path, ProblemKind::Failed)
+            }
             _ => result.ok(),
         }
     }
 
-    fn refuse<T>(&self, path: &Path, trouble: Trouble) -> Option<T> {
+    fn fail<T>(&self, path: &Path, trouble: ProblemKind) -> Option<T> {
         self.report(path, trouble);
         None
     }
 
-    /// Under its own name, so that a file reached by several links counts once.
-    fn report_file(&self, path: &Path, trouble: Trouble) {
+    /// Reports a file under its resolved path, so that a file reached through several links is counted once.
+    fn report_file(&self, path: &Path, trouble: ProblemKind) {
         self.report(self.resolve(path).as_deref().unwrap_or(path), trouble);
     }
 }
 
-fn is_kernels(path: &Path) -> bool {
+fn is_kernel_file(path: &Path) -> bool {
     path.starts_with("/proc") || path.starts_with("/sys")
 }
 

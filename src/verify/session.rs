@@ -106,3 +106,15 @@ pub(super) fn title(install: &Install) -> String {
 pub(super) fn title_and_prefix(install: &Install) -> String {
     format!("{} in {}", title(install), install.prefix.display())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn children_get_every_variable_except_the_log_level() {
+        let variables = [("GPUENV_LOG", "trace"), ("NCCL_DEBUG", "WARN")].map(|(a, b)| (a.to_owned(), b.to_owned()));
+        let output = command_with(&variables.into(), "/usr/bin/env").output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), "NCCL_DEBUG=WARN\n");
+    }
+}

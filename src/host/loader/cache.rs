@@ -1,4 +1,4 @@
-//! `/etc/ld.so.cache`, in the old format, the new one, and the old one followed by the new.
+//! Parses `/etc/ld.so.cache` in each of its formats: old, new, and old followed by new.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +12,7 @@ const NEW_HEADER: usize = 48;
 const NEW_ENTRY: usize = 24;
 const EXTENSION_MAGIC: usize = 0xeaa4_2174;
 const HWCAPS_SECTION: usize = 1;
-/// In the upper half of an entry's hwcap field: the lower half is an index into the `glibc-hwcaps` names.
+/// If this bit is set in the upper half of an entry's hwcap field, the lower half indexes the `glibc-hwcaps` names.
 const NAMED_HWCAPS: usize = 1 << 30;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Cache {
     table: Table,
 }
 
-/// Where the entries are, as offsets into the file.
+/// The position and layout of the entries, as offsets into the file.
 #[derive(Clone, Copy, Default)]
 struct Table {
     first: usize,
@@ -41,39 +41,39 @@ pub enum Hwcaps<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
+pub struct CacheEntry<'a> {
     pub name: &'a str,
     pub path: &'a Path,
-    /// The C library and the machine that it is for.
+    /// Identifies the C library and the architecture that the entry is for.
     pub flags: usize,
     pub hwcaps: Hwcaps<'a>,
 }
 
 impl Cache {
-    /// A file that is no cache is an empty one, as it is to the loader.
+    /// A file that cannot be parsed gives an empty cache, as it does for the loader.
     pub fn parse(bytes: Vec<u8>) -> Self {
         let whole = |table: &Table| table.first + table.count * table.stride <= bytes.len();
         Self { table: table(&bytes).filter(whole).unwrap_or_default(), bytes }
     }
 
-    /// It holds something, and the loader can make nothing of it.
+    /// Whether the file has content that the loader cannot parse.
     pub fn is_damaged(&self) -> bool {
         !self.bytes.is_empty() && self.table.stride == 0
     }
 
-    /// In a file that starts with the old format, the loader does not find the `glibc-hwcaps` names.
+    /// The loader does not find the `glibc-hwcaps` names in a file that starts with the old format.
     pub fn offers_hwcaps(&self) -> bool {
         self.table.strings == 0
     }
 
     /// The entries whose name starts with `prefix`, in the file's order.
-    pub fn entries<'a>(&'a self, prefix: &str) -> impl Iterator<Item = Entry<'a>> {
+    pub fn entries<'a>(&'a self, prefix: &str) -> impl Iterator<Item = CacheEntry<'a>> {
         let starts = (0..self.table.count).map(|index| self.table.first + index * self.table.stride);
         let matches = move |at: &usize| self.pointed_at(at + 4).is_some_and(|name| name.starts_with(prefix.as_bytes()));
         starts.filter(matches).filter_map(|at| self.entry(at))
     }
 
-    fn entry(&self, at: usize) -> Option<Entry<'_>> {
+    fn entry(&self, at: usize) -> Option<CacheEntry<'_>> {
         let hwcaps = match self.table.stride {
             NEW_ENTRY => match (word(&self.bytes, at + 16)?, word(&self.bytes, at + 20)?) {
                 (0, 0) => Hwcaps::Any,
@@ -82,7 +82,7 @@ impl Cache {
             },
             _ => Hwcaps::Any,
         };
-        Some(Entry {
+        Some(CacheEntry {
             name: self.string(at + 4)?.to_str().ok()?,
             path: Path::new(OsStr::from_bytes(self.string(at + 8)?.to_bytes())),
             flags: word(&self.bytes, at)?,
@@ -98,7 +98,7 @@ impl Cache {
         self.string(word(section + 8)? + index * 4)?.to_str().ok()
     }
 
-    /// The bytes from the string whose offset is stored at `at`.
+    /// The rest of the file, from the string whose offset is stored at `at`.
     fn pointed_at(&self, at: usize) -> Option<&[u8]> {
         self.bytes.get(self.table.strings + word(&self.bytes, at)?..)
     }
@@ -123,7 +123,7 @@ fn new_table(bytes: &[u8], start: usize) -> Option<Table> {
     Some(Table { first: start + NEW_HEADER, count: word(header, 20)?, stride: NEW_ENTRY, strings: start })
 }
 
-/// Sums of a few of these 32-bit numbers cannot overflow on a 64-bit machine.
+/// Reads a 32-bit number. Sums of a few such numbers cannot overflow on a 64-bit machine.
 fn word(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
 }

@@ -1,4 +1,4 @@
-//! Reads the few parts of an ELF file that matter here, and never the whole file.
+//! Reads an ELF file's dynamic section and searches its other sections for text, without reading the whole file.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -12,25 +12,25 @@ use crate::host::Root;
 
 type Header = elf::FileHeader64<LE>;
 
-/// Far above any real dynamic section, and small enough that a damaged header costs no memory.
+/// Far larger than any real dynamic section, but small enough that a damaged header cannot exhaust memory.
 const TABLE_LIMIT: u64 = 1 << 20;
-/// How far into a section a text is looked for.
+/// How many bytes of a section are searched for text.
 const SCAN_LIMIT: u64 = 32 << 20;
 const CHUNK: usize = 64 << 10;
 const TEXT_LIMIT: usize = 8 << 10;
 
-/// Why a file is no 64-bit, little-endian ELF file.
+/// Why a file cannot be read as a 64-bit, little-endian ELF file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// It is missing, or closed to this user.
+pub enum ElfError {
+    /// The file is missing, or this user may not read it.
     Unreadable,
-    /// It is for a 32-bit or a big-endian machine.
+    /// The file is for a 32-bit or big-endian machine.
     Foreign,
-    /// It is cut short, or is no ELF file at all.
+    /// The file is truncated, or is not an ELF file.
     Damaged,
 }
 
-/// What a file asks of the loader.
+/// The entries of the dynamic section that affect the library search.
 #[derive(Clone, Debug, Default)]
 pub struct Dynamic {
     pub soname: Option<String>,
@@ -46,23 +46,23 @@ pub struct Elf {
     pub size: u64,
     /// `e_machine`.
     pub machine: u16,
-    /// It is a shared object with a dynamic section, which is all that the loader takes as a library.
+    /// Whether the file is a shared object with a dynamic section. The loader accepts nothing else as a library.
     pub is_shared: bool,
     pub dynamic: Dynamic,
 }
 
 impl Elf {
-    pub fn open(root: &Root, path: impl AsRef<Path>) -> Result<Self, Refusal> {
+    pub fn open(root: &Root, path: impl AsRef<Path>) -> Result<Self, ElfError> {
         let Some(file) = root.open(&path) else {
             let is_special = root.metadata(path).is_some_and(|metadata| !metadata.is_file());
-            return Err(if is_special { Refusal::Damaged } else { Refusal::Unreadable });
+            return Err(if is_special { ElfError::Damaged } else { ElfError::Unreadable });
         };
         let mut ident = [0; 6];
-        file.read_exact_at(&mut ident, 0).map_err(|_| Refusal::Damaged)?;
+        file.read_exact_at(&mut ident, 0).map_err(|_| ElfError::Damaged)?;
         match ident {
-            [0x7f, b'E', b'L', b'F', 2, 1] => Self::parse(file).ok_or(Refusal::Damaged),
-            [0x7f, b'E', b'L', b'F', 1 | 2, 1 | 2] => Err(Refusal::Foreign),
-            _ => Err(Refusal::Damaged),
+            [0x7f, b'E', b'L', b'F', 2, 1] => Self::parse(file).ok_or(ElfError::Damaged),
+            [0x7f, b'E', b'L', b'F', 1 | 2, 1 | 2] => Err(ElfError::Foreign),
+            _ => Err(ElfError::Damaged),
         }
     }
 
@@ -86,12 +86,12 @@ impl Elf {
         Some(Self { file, size, machine, is_shared, dynamic })
     }
 
-    /// The first answer of `read` for the text that follows an occurrence of `marker` in a section.
+    /// Calls `read` on the text after each occurrence of `marker` in a section, and returns its first result.
     pub fn find<T>(&self, section: &str, marker: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
         let (start, length) = self.section(section)?;
         let end = start.checked_add(length.min(SCAN_LIMIT))?.min(self.size);
         let finder = memmem::Finder::new(marker);
-        // Chunks overlap by all but one byte of the marker, so that each occurrence is in exactly one.
+        // Chunks overlap by one byte less than the marker, so that each occurrence is in exactly one chunk.
         let mut buffer = vec![0; CHUNK + marker.len().saturating_sub(1)];
         for offset in (start..end).step_by(CHUNK) {
             let wanted = usize::try_from(end - offset).map_or(buffer.len(), |left| left.min(buffer.len()));
@@ -124,7 +124,7 @@ impl Elf {
     }
 }
 
-/// Goes by the program headers, as the loader does: a file may have no section table.
+/// Uses the program headers, as the loader does, because a file need not have a section table.
 fn read_dynamic(file: &File, segments: &[elf::ProgramHeader64<LE>], entries: &[elf::Dyn64<LE>]) -> Option<Dynamic> {
     let entries = || entries.iter().take_while(|entry| entry.d_tag(LE) != elf::DT_NULL);
     let values = |tag| entries().filter(move |entry| entry.d_tag(LE) == tag).map(|entry| entry.d_val(LE));

@@ -1,4 +1,5 @@
-//! What is built into a host's loader, and what it learns from the processor.
+//! The settings that are built into a host's loader, such as its default directories, and the processor features that
+//! select `glibc-hwcaps` subdirectories.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,10 +14,10 @@ use crate::stack::Version;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Machine {
     pub name: &'static str,
-    /// Debian's name for its library directories.
+    /// The multiarch triple, which names Debian's library directories.
     pub triple: &'static str,
     pub(super) elf: u16,
-    /// The flags of its libraries in `ld.so.cache`.
+    /// The flags of this architecture's libraries in `ld.so.cache`.
     pub(super) cache_flags: usize,
 }
 
@@ -26,7 +27,7 @@ static MACHINES: [Machine; 3] = [
     Machine { name: "ppc64le", triple: "powerpc64le-linux-gnu", elf: elf::EM_PPC64.0, cache_flags: 0x0503 },
 ];
 
-/// What each level of the x86-64 psABI adds to the one before, as `/proc/cpuinfo` spells it.
+/// The features that each level of the x86-64 psABI adds, as `/proc/cpuinfo` names them.
 const X86_LEVELS: [(&str, &[&str]); 3] = [
     ("x86-64-v2", &["cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"]),
     ("x86-64-v3", &["avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"]),
@@ -36,11 +37,11 @@ const X86_LEVELS: [(&str, &[&str]); 3] = [
 pub struct System {
     root: Root,
     pub machine: &'static Machine,
-    /// What `$LIB` stands for: `lib64`, `lib` or `lib/x86_64-linux-gnu`.
+    /// The value of `$LIB`: `lib64`, `lib` or `lib/x86_64-linux-gnu`.
     pub lib: String,
     pub default_dirs: Vec<PathBuf>,
     pub glibc: Option<Version>,
-    /// Read only where a search needs it: the kernel is slow to write this file on a large node.
+    /// Read only when a search needs it, because `/proc/cpuinfo` is slow on a large node.
     cpu: OnceLock<BTreeSet<String>>,
 }
 
@@ -86,7 +87,7 @@ impl System {
         levels
     }
 
-    /// The subdirectories that glibc searched before 2.37, best first. Those for single features are left out.
+    /// The subdirectories that glibc searched before 2.37, best first. Those for single CPU features are not modelled.
     pub(super) fn legacy_subdirs(&self) -> Vec<String> {
         if self.glibc_from(37) {
             return Vec::new();
@@ -98,12 +99,12 @@ impl System {
         dirs
     }
 
-    /// Whether `dir` has any of the legacy subdirectories, told without asking for the processor.
+    /// Whether `dir` has any legacy subdirectory. This check avoids reading `/proc/cpuinfo`.
     pub(super) fn has_legacy_subdirs(&self, dir: &Path) -> bool {
         !self.glibc_from(37) && ["tls", "haswell", self.machine.name].iter().any(|sub| self.root.exists(dir.join(sub)))
     }
 
-    /// What `$PLATFORM` stands for.
+    /// The value of `$PLATFORM`.
     pub(super) fn platform(&self) -> &'static str {
         let is_haswell = self.levels().contains(&"x86-64-v3") && self.cpu().contains("GenuineIntel");
         if is_haswell && self.glibc_from(26) { "haswell" } else { self.machine.name }
@@ -118,7 +119,7 @@ impl System {
         self.glibc.as_ref().is_none_or(|glibc| *glibc >= Version::from_fields(&[2, minor]))
     }
 
-    /// The words that describe the first processor.
+    /// The words of the first processor's entry in `/proc/cpuinfo`.
     fn cpu(&self) -> &BTreeSet<String> {
         self.cpu.get_or_init(|| {
             let start = self.root.bytes("/proc/cpuinfo", 4096).unwrap_or_default();

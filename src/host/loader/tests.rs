@@ -1,7 +1,12 @@
+//! Tests the cache and ELF parsers against ldconfig and against corrupted files.
+
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::cache::Cache;
 use super::*;
+use crate::host::{Root, Variables};
 
 /// A small library that every glibc system has.
 fn sample() -> Vec<u8> {
@@ -38,7 +43,7 @@ fn assert_reads_as_ldconfig_does(file: &Path) {
     };
     let theirs: Vec<_> = printed.lines().filter_map(entry).collect();
     let cache = Cache::parse(fs::read(file).unwrap());
-    let is_named = |entry: &cache::Entry| matches!(entry.hwcaps, cache::Hwcaps::Named(_));
+    let is_named = |entry: &cache::CacheEntry| matches!(entry.hwcaps, cache::Hwcaps::Named(_));
     let ours: Vec<_> =
         cache.entries("").map(|one| (one.name.to_owned(), one.path.to_owned(), is_named(&one))).collect();
     assert!(theirs.len() >= 2, "{printed}");
@@ -53,8 +58,8 @@ fn reads_caches_as_ldconfig_prints_them() {
     }
 }
 
-/// Cuts it short, or spoils a few bytes near either end, where the tables are.
-fn spoiled(whole: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+/// Truncates the file, or corrupts a few bytes near either end, where the tables are.
+fn corrupted(whole: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     let mut bytes = whole.to_vec();
     if random.u8(..4) == 0 {
         bytes.truncate(random.usize(..whole.len()) >> random.usize(..8));
@@ -73,7 +78,7 @@ fn spoiled_caches_never_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     for format in ["new", "compat", "old"] {
         let whole = fs::read(cache_in_format(format).1).unwrap();
-        let counts = (0..2000).map(|_| Cache::parse(spoiled(&whole, &mut random)).entries("").count());
+        let counts = (0..2000).map(|_| Cache::parse(corrupted(&whole, &mut random)).entries("").count());
         let empty = counts.filter(|count| *count == 0).count();
         assert!((1..2000).contains(&empty), "{format}: {empty}");
     }
@@ -82,15 +87,15 @@ fn spoiled_caches_never_panic() {
 #[test]
 fn spoiled_libraries_never_panic() {
     let (dir, whole, mut random) = (tempfile::tempdir().unwrap(), sample(), fastrand::Rng::with_seed(2));
-    let mut refused = 0;
+    let mut load_error = 0;
     for _ in 0..1500 {
-        fs::write(dir.path().join("lib.so"), spoiled(&whole, &mut random)).unwrap();
+        fs::write(dir.path().join("lib.so"), corrupted(&whole, &mut random)).unwrap();
         match Elf::open(&Root::at(dir.path()), "/lib.so") {
             Ok(elf) => assert!(!elf.contains(".rodata", "no such text")),
-            Err(_) => refused += 1,
+            Err(_) => load_error += 1,
         }
     }
-    assert!((1..1500).contains(&refused), "{refused}");
+    assert!((1..1500).contains(&load_error), "{load_error}");
 }
 
 #[test]
@@ -98,6 +103,6 @@ fn a_library_that_is_cut_short_is_damaged() {
     let (dir, whole) = (tempfile::tempdir().unwrap(), sample());
     for length in [0, 3, 40, 700, whole.len() / 2] {
         fs::write(dir.path().join("lib.so"), &whole[..length]).unwrap();
-        assert_eq!(Elf::open(&Root::at(dir.path()), "/lib.so").err(), Some(Refusal::Damaged), "{length}");
+        assert_eq!(Elf::open(&Root::at(dir.path()), "/lib.so").err(), Some(ElfError::Damaged), "{length}");
     }
 }

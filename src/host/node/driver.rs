@@ -1,4 +1,4 @@
-//! The loaded NVIDIA kernel module and its device nodes.
+//! Inspects the loaded NVIDIA kernel module and its device nodes.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -15,11 +15,11 @@ use crate::stack::{Version, parse_keyword};
 
 pub const DRIVER_BANNER: &str = "/proc/driver/nvidia/version";
 
-/// NixOS writes this directory into the programs that it builds.
+/// NixOS builds this directory into its programs' search paths.
 const IN_NIXOS: &str = "/run/opengl-driver/lib";
 
-/// Where NixOS keeps a driver, and Kubernetes for its pods: inside one, then on hosts of the GPU Operator and of GKE.
-const APART: [&str; 6] = [
+/// Driver directories outside the usual paths: on NixOS, in a Kubernetes pod, and on GPU Operator and GKE hosts.
+const SEPARATE_DIRS: [&str; 6] = [
     IN_NIXOS,
     "/usr/local/nvidia/lib64",
     "/run/nvidia/driver/usr/lib64",
@@ -36,7 +36,6 @@ const APART: [&str; 6] = [
     Eq,
     PartialOrd,
     Ord,
-    Hash,
     Serialize,
     DeserializeFromStr,
     JsonSchema,
@@ -62,7 +61,7 @@ impl FromStr for Flavour {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Nvidia {
-    /// Of the loaded module.
+    /// The flavour of the loaded module.
     pub flavour: Option<Flavour>,
     /// `/proc/driver/nvidia/params`, without the quotes around text.
     pub params: BTreeMap<String, String>,
@@ -70,16 +69,16 @@ pub struct Nvidia {
     pub control: Access,
     /// `/dev/nvidia-uvm`.
     pub uvm: Access,
-    /// nvidia-modprobe is installed and can run as root, so modules and device nodes come on demand.
+    /// Whether nvidia-modprobe is installed and can run as root, so that modules and device nodes appear on demand.
     pub on_demand: bool,
-    /// `source` links of DKMS that lead nowhere, which stop it from building.
+    /// DKMS builds whose `source` link is broken, which stops DKMS from building.
     pub stale_dkms: Vec<String>,
-    /// The directory of the libraries that Kubernetes or NixOS keeps apart, which the loader may not search.
+    /// The separate directory in which Kubernetes or NixOS keeps the driver's libraries. The loader may not search it.
     pub kept_apart: Option<PathBuf>,
 }
 
 impl Nvidia {
-    /// The driver's directory, where it lies outside the system of a Kubernetes host.
+    /// The driver's directory, if this is a Kubernetes host that keeps the driver outside its own system for the pods.
     pub fn kept_for_pods(&self) -> Option<&Path> {
         self.kept_apart.as_deref().filter(|dir| !dir.starts_with("/usr") && !self.is_kept_by_nixos())
     }
@@ -91,7 +90,7 @@ impl Nvidia {
 
 pub fn kept_apart(root: &Root) -> Option<PathBuf> {
     let root = root.about(Topic::OtherCopies);
-    APART.iter().map(Path::new).find(|dir| root.exists(dir.join("libcuda.so.1"))).map(Path::to_owned)
+    SEPARATE_DIRS.iter().map(Path::new).find(|dir| root.exists(dir.join("libcuda.so.1"))).map(Path::to_owned)
 }
 
 pub fn inspect(root: &Root, process: &Process) -> (Option<Version>, Nvidia) {

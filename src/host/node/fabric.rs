@@ -1,4 +1,4 @@
-//! NVSwitch and the services that run it.
+//! Inspects NVSwitch and the services that run it: Fabric Manager and the NVLink subnet manager.
 
 use std::process::Command;
 use std::time::Duration;
@@ -22,31 +22,31 @@ const PID_FILE: &str = "/var/run/nvidia-fabricmanager/nv-fabricmanager.pid";
 pub struct Fabric {
     /// NVSwitch functions on the PCI bus.
     pub switches: usize,
-    /// The adapters that manage NVSwitch on boards that show no such function. They carry no job's traffic.
+    /// The adapters that manage NVSwitch on boards that have no NVSwitch PCI function. They carry no job traffic.
     pub management_slots: Vec<String>,
     pub manager_installed: bool,
     pub manager_version: Option<Version>,
-    /// `None` where other users' processes can't be seen.
+    /// `None` if other users' processes are hidden.
     pub manager_running: Option<bool>,
-    /// The NVLink subnet manager is installed.
+    /// Whether the NVLink subnet manager is installed.
     pub nvlsm: bool,
-    /// `ib_umad` offers its interface.
+    /// Whether the `ib_umad` interface is available.
     pub umad: bool,
 }
 
 pub fn inspect(root: &Root, pci: &[PciDevice], gpus: &[Gpu], packages: &[Package]) -> Fabric {
-    // A switch that is handed to a guest is that guest's to manage.
+    // A switch that is passed through to a virtual machine is managed by that machine.
     let switches = pci.iter().filter(|device| device.is_nvswitch() && !device.is_passed_through()).count();
     if switches == 0 && gpus.is_empty() {
         return Fabric::default();
     }
-    // An earlier branch's package can stay installed, empty, to pull in its successor.
+    // An older branch's package can stay installed as an empty package that depends on its successor.
     let package = packages.iter().filter(|package| package.is_fabric_manager()).max_by_key(|package| package.release());
     let manager_installed = package.is_some() || root.exists(MANAGER);
     let manager_running = (switches > 0 || gpus.len() > 1).then(|| is_running(root)).flatten();
     let ask = || (manager_installed && manager_running == Some(false)).then(|| own_version(root)).flatten();
     let nvlsm = root.exists("/opt/nvidia/nvlsm/sbin/nvlsm") || packages.iter().any(|package| package.name == "nvlsm");
-    // On a live adapter, reading the product data takes tens of milliseconds.
+    // Reading a live adapter's vital product data takes tens of milliseconds, so skip it when it cannot matter.
     let is_new_enough = gpus.iter().any(may_be_bridged);
     let worth_reading = !root.is_running() || nvlsm || is_new_enough;
     Fabric {
@@ -60,21 +60,21 @@ pub fn inspect(root: &Root, pci: &[PciDevice], gpus: &[Gpu], packages: &[Package
     }
 }
 
-/// Only spares the reading on GPUs that are older than such boards; the matrix says which have such an adapter.
+/// This only avoids the slow read on older GPUs. The matrix decides which GPUs really have a management adapter.
 fn may_be_bridged(gpu: &Gpu) -> bool {
     gpu.pci_id.as_deref().is_some_and(|id| id >= FIRST_BLACKWELL_ID)
 }
 
 fn is_running(root: &Root) -> Option<bool> {
     let procfs = root.unrecorded();
-    // The kernel cuts a process's name to 15 bytes.
+    // The kernel truncates a process name to 15 bytes.
     let is_manager =
         |pid: &String| procfs.text(format!("/proc/{pid}/comm")).is_some_and(|name| name.starts_with("nv-fabricmanage"));
     let all = || procfs.list("/proc").into_iter().filter(|name| name.parse::<u32>().is_ok());
     if root.unrecorded().text(PID_FILE).iter().any(is_manager) || all().any(|pid| is_manager(&pid)) {
         return Some(true);
     }
-    // Where procfs hides other users' processes there are hundreds of them, and one stands for all.
+    // If procfs hides other users' processes, hundreds of paths fail. Report only the first.
     if let Some(problem) = procfs.problems().first() {
         root.report(&problem.path, problem.trouble);
         return None;
@@ -82,15 +82,16 @@ fn is_running(root: &Root) -> Option<bool> {
     (!root.is_running() || root.exists("/proc/1/comm")).then_some(false)
 }
 
-/// For a copy that no readable package database lists.
+/// Asks Fabric Manager for its version, for a copy that is in no readable package database.
 fn own_version(root: &Root) -> Option<Version> {
     let output =
         root.is_live().then(|| process::run(Command::new(MANAGER).arg("--version"), Duration::from_secs(3)))?;
     Version::leading(output.ok()?.stdout.rsplit_once(':')?.1)
 }
 
-/// Only some functions of the managing adapter carry the mark, and only root can read it. Others know the adapter as
-/// the Fabric Manager guide describes it: a ConnectX-7 with four InfiniBand functions.
+/// Finds the management adapter by a mark in its vital product data. Only some of its functions have the mark, and only
+/// root can read it. For other users, the adapter is recognised as the Fabric Manager guide describes it: a ConnectX-7
+/// with four InfiniBand functions.
 fn management_slots(root: &Root, pci: &[PciDevice], is_new_enough: bool) -> Vec<String> {
     let adapters = || pci.iter().filter(|device| device.vendor == "15b3" && !device.virtual_function);
     let looks_like_it = |device: &PciDevice| {

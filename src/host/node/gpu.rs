@@ -1,11 +1,12 @@
-//! The GPUs, from the PCI bus and the driver's own list.
+//! Lists the GPUs, by combining the PCI bus with the driver's own list in procfs.
 
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, DRIVER_BANNER, Os, PciDevice, Platform, Process, field};
+use super::process::field;
+use super::{Access, DRIVER_BANNER, Os, PciDevice, Platform, Process};
 use crate::host::Root;
 use crate::stack::{GpuId, Version};
 
@@ -14,27 +15,27 @@ const IN_DRIVER: &str = "/proc/driver/nvidia/gpus";
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Gpu {
-    /// Its PCI address, such as `0000:18:00.0`.
+    /// The PCI address, such as `0000:18:00.0`.
     pub slot: Option<String>,
     pub pci_id: Option<String>,
     pub name: Option<String>,
     pub capability: Option<Version>,
     pub uuid: Option<String>,
     pub vbios: Option<String>,
-    /// The driver lists it.
+    /// Whether the driver lists this GPU.
     pub in_driver: bool,
-    /// The administrator told the driver to leave it alone.
+    /// Whether the administrator has excluded this GPU from the driver.
     pub excluded: bool,
-    /// The N of its `/dev/nvidiaN`.
+    /// The N of `/dev/nvidiaN`.
     pub minor: Option<u32>,
-    /// Whether that node is open to the process, where it is known which node that is.
+    /// The process's access to that device node, if the node is known.
     pub access: Option<Access>,
-    /// It no longer answers: on the bus, or to NVML.
+    /// Whether the GPU has stopped responding on the bus or to NVML.
     pub lost: bool,
     pub memory_mib: Option<u64>,
-    /// The number of MIG instances, where MIG is on.
+    /// The number of MIG instances, if MIG is enabled.
     pub mig_instances: Option<usize>,
-    /// Whether it has joined its NVSwitch fabric; `None` where it needs none or does not tell.
+    /// Whether the GPU has joined its NVSwitch fabric. `None` if it needs no fabric or does not report one.
     pub fabric: Option<FabricState>,
 }
 
@@ -47,7 +48,7 @@ pub enum FabricState {
 }
 
 impl Gpu {
-    /// The driver has it and the process may open it, as far as is known.
+    /// Whether the driver has the GPU and the process may open it, as far as is known.
     pub fn is_usable(&self) -> bool {
         self.in_driver && !self.lost && !self.excluded && self.access.is_none_or(|access| access == Access::Open)
     }
@@ -70,7 +71,7 @@ pub fn inspect(root: &Root, os: &Os, pci: &[PciDevice], process: &Process) -> Ve
             let on_bus = pci.iter().filter(|device| device.is_gpu()).map(|device| device.slot.clone());
             let slots: BTreeSet<String> = on_bus.chain(root.list(IN_DRIVER)).collect();
             let mut gpus: Vec<Gpu> = slots.into_iter().map(|slot| in_slot(root, slot, pci, process)).collect();
-            // A container sees the whole bus, whichever GPUs it was given.
+            // A container sees every GPU on the bus, so keep only those that it was given.
             let is_given = |gpu: &Gpu| gpu.in_driver && gpu.access != Some(Access::Missing);
             if os.container && gpus.iter().any(is_given) {
                 gpus.retain(is_given);
@@ -82,7 +83,7 @@ pub fn inspect(root: &Root, os: &Os, pci: &[PciDevice], process: &Process) -> Ve
 
 fn in_slot(root: &Root, slot: String, pci: &[PciDevice], process: &Process) -> Gpu {
     let device = pci.iter().find(|device| device.slot == slot);
-    // Some runtimes hide the driver's list altogether.
+    // Some container runtimes hide the driver's list completely.
     let is_bound = || device.is_some_and(|device| device.driver.as_deref() == Some("nvidia"));
     let in_driver = root.exists(format!("{IN_DRIVER}/{slot}")) || (!root.exists(DRIVER_BANNER) && is_bound());
     let information = root.text(format!("{IN_DRIVER}/{slot}/information")).unwrap_or_default();
@@ -104,7 +105,7 @@ fn in_slot(root: &Root, slot: String, pci: &[PciDevice], process: &Process) -> G
     }
 }
 
-/// Sandboxes such as gVisor show neither the bus nor the driver's list.
+/// Finds GPUs by their device nodes, because sandboxes such as gVisor show neither the bus nor the driver's list.
 fn by_device_nodes(root: &Root, process: &Process) -> Vec<Gpu> {
     let names = if root.exists("/dev/nvidiactl") { root.list("/dev") } else { Vec::new() };
     let minors = names.iter().filter_map(|name| name.strip_prefix("nvidia")?.parse::<u32>().ok());
@@ -115,7 +116,7 @@ fn by_device_nodes(root: &Root, process: &Process) -> Vec<Gpu> {
     minors.map(gpu).collect()
 }
 
-/// `/dev/dxg` serves any maker's GPU; Windows adds libcuda only for NVIDIA's.
+/// `/dev/dxg` serves any vendor's GPU, but Windows adds libcuda only for NVIDIA's.
 fn under_windows(root: &Root, process: &Process) -> Option<Gpu> {
     let is_nvidia =
         root.exists("/usr/lib/wsl/lib/libcuda.so.1") || !root.glob("/usr/lib/wsl/drivers", "nv*").is_empty();

@@ -1,4 +1,4 @@
-//! Loaded modules, installed kernels, and the NVIDIA module that each of them has.
+//! Lists the loaded modules and the installed kernels, and finds the NVIDIA module that each kernel has on disk.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Flavour;
-use crate::host::loader::{Elf, Refusal};
-use crate::host::{Root, Topic, Trouble};
+use crate::host::loader::{Elf, ElfError};
+use crate::host::{ProblemKind, Root, Topic};
 use crate::stack::{Version, decompressed};
 
 /// Debian calls the module `nvidia-current`, `nvidia-current-open` or `nvidia-tesla-470`.
@@ -19,12 +19,12 @@ const NAME_PARTS: [&str; 5] = ["current", "open", "tesla", "legacy", "srv"];
 #[serde(default)]
 pub struct Kernel {
     pub release: String,
-    /// Its image is there; a removed kernel often leaves its module directory behind.
+    /// Whether the kernel's image exists. A removed kernel often leaves its module directory behind.
     pub bootable: bool,
-    /// Modules can be built for it.
+    /// Whether the headers for building modules are installed.
     pub has_headers: bool,
     pub nvidia: Option<ModuleFile>,
-    /// It has the main module but not nvidia_uvm, which an install can leave out.
+    /// Whether the kernel has the main module but not nvidia_uvm, which an install can leave out.
     pub lacks_uvm: bool,
 }
 
@@ -32,7 +32,7 @@ pub struct Kernel {
 #[serde(default)]
 pub struct ModuleFile {
     pub path: PathBuf,
-    /// Of a compressed module, known only where a diagnosis turns on it.
+    /// For a compressed module, the version is read only if a diagnosis depends on it.
     pub version: Option<Version>,
     pub flavour: Option<Flavour>,
 }
@@ -62,7 +62,7 @@ impl Kernel {
 }
 
 fn numbers_in(release: &str) -> Vec<u64> {
-    // The numbers after the distribution's tag (`.el9_4.x86_64`) do not order builds.
+    // The numbers after the distribution's tag, as in `.el9_4.x86_64`, do not order the builds.
     let build = release.split(|c: char| c.is_ascii_alphabetic()).next().unwrap_or_default();
     build.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
 }
@@ -81,7 +81,7 @@ fn read(root: &Root, dir: &Path, release: String) -> Option<Kernel> {
     })
 }
 
-/// The path in the text of `modules.dep` of the main module, or of the one whose name ends in `role`.
+/// Finds in the text of `modules.dep` the path of the main module, or of the module whose name ends in `role`.
 fn module_in<'a>(index: &'a [u8], role: Option<&str>) -> Option<&'a str> {
     memmem::find_iter(index, b"nvidia").find_map(|at| {
         let start = memchr::memrchr(b'\n', index.get(..at)?).map_or(0, |end| end + 1);
@@ -99,13 +99,13 @@ impl ModuleFile {
     fn at(root: &Root, path: PathBuf) -> Self {
         let is_plain = path.extension().is_some_and(|end| end == "ko");
         let opened = is_plain.then(|| Elf::open(root, &path));
-        // A module keeps its table of sections at its end, so one that is cut short shows no licence.
-        let is_damaged = |opened: &Result<Elf, Refusal>| match opened {
+        // A module's section table is at its end, so a truncated module shows no licence.
+        let is_damaged = |opened: &Result<Elf, ElfError>| match opened {
             Ok(elf) => !elf.contains(".modinfo", "license="),
-            Err(refusal) => *refusal == Refusal::Damaged,
+            Err(error) => *error == ElfError::Damaged,
         };
         if opened.as_ref().is_some_and(is_damaged) {
-            root.report(root.resolve(&path).as_ref().unwrap_or(&path), Trouble::Damaged);
+            root.report(root.resolve(&path).as_ref().unwrap_or(&path), ProblemKind::Damaged);
         }
         let elf = opened.and_then(Result::ok);
         Self {
@@ -136,7 +136,7 @@ fn flavour_of(licence: &str) -> Option<Flavour> {
     Some(if licence.contains("GPL") { Flavour::Open } else { Flavour::Proprietary })
 }
 
-/// The bytes around `.modinfo`, found in the stream so that a module of 100 MB is never held whole.
+/// The bytes around `.modinfo`. The stream is searched in blocks, so that a 100 MB module is never held in memory.
 fn modinfo(stream: Box<dyn Read>) -> Option<Vec<u8>> {
     const BLOCK: usize = 128 << 10;
     const REACH: usize = 16 << 10;

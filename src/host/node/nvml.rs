@@ -1,4 +1,4 @@
-//! Asks NVML in a child process: it can hang beyond the reach of a signal, and its stub prints a banner.
+//! Queries NVML in a child process, because NVML can hang where no signal reaches it, and its stub prints a banner.
 
 #![allow(unsafe_code)]
 
@@ -10,11 +10,11 @@ use nvml_wrapper::{Device, Nvml};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, FabricState, Gpu, Node};
+use super::{Access, FabricState, Gpu};
 use crate::process::{End, Running};
 use crate::stack::Version;
 
-/// The command line on which gpuenv prints [`serve`]'s answer.
+/// The arguments with which gpuenv prints the result of [`serve`].
 const CHILD: [&str; 2] = ["snapshot", "--ask-nvml"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -23,29 +23,30 @@ pub enum Outcome {
     Answered,
     /// The library could not be loaded.
     Absent,
-    /// It is of another release than the loaded module.
+    /// The library's version differs from that of the loaded module.
     Mismatch,
     Failed(String),
     Hung,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Found {
-    driver: Option<Version>,
-    gpus: Vec<Gpu>,
+pub struct NvmlInfo {
+    pub(super) driver: Option<Version>,
+    pub(super) gpus: Vec<Gpu>,
 }
 
-pub type Answer = Result<Found, Outcome>;
+pub type Answer = Result<NvmlInfo, Outcome>;
 
-pub struct Question(std::io::Result<Running>);
+/// A query that is running in the child process.
+pub struct Query(std::io::Result<Running>);
 
-impl Question {
-    pub fn ask() -> Self {
+impl Query {
+    pub fn start() -> Self {
         Self(std::env::current_exe().and_then(|gpuenv| Running::start(Command::new(gpuenv).args(CHILD))))
     }
 
-    pub fn answer(self, deadline: Duration) -> Answer {
-        let output = self.0.map_err(|_| Outcome::Absent)?.finish(deadline.max(crate::host::LEAST_WAIT));
+    pub fn finish(self, deadline: Duration) -> Answer {
+        let output = self.0.map_err(|_| Outcome::Absent)?.finish(deadline);
         let answer = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok());
         answer.unwrap_or_else(|| match output.end {
             End::TimedOut(_) => Err(Outcome::Hung),
@@ -54,39 +55,24 @@ impl Question {
     }
 }
 
-impl Node {
-    pub(in crate::host) fn take_answer(&mut self, answer: Answer) {
-        let found = match answer {
-            Ok(found) => found,
-            Err(outcome) => return self.nvml = Some(outcome),
-        };
-        self.nvml = Some(Outcome::Answered);
-        self.driver = self.driver.take().or(found.driver);
-        if self.gpus.iter().all(|gpu| gpu.slot.is_none()) && !found.gpus.is_empty() {
-            return self.gpus = found.gpus;
-        }
-        for told in found.gpus {
-            let Some(gpu) = self.gpus.iter_mut().find(|gpu| gpu.slot.is_some() && gpu.slot == told.slot) else {
-                continue;
-            };
-            *gpu = Gpu {
-                name: told.name.or(gpu.name.take()),
-                uuid: told.uuid.or(gpu.uuid.take()),
-                vbios: told.vbios.or(gpu.vbios.take()),
-                lost: told.lost || gpu.lost,
-                capability: told.capability,
-                memory_mib: told.memory_mib,
-                mig_instances: told.mig_instances,
-                fabric: told.fabric,
-                // NVML has had the device node made, if it was missing.
-                access: gpu.access.map(|access| if access == Access::Missing { Access::Open } else { access }),
-                ..gpu.clone()
-            };
-        }
-    }
+/// Adds what NVML reported about a GPU to what the files showed.
+pub(super) fn merge(gpu: &mut Gpu, reported: Gpu) {
+    *gpu = Gpu {
+        name: reported.name.or(gpu.name.take()),
+        uuid: reported.uuid.or(gpu.uuid.take()),
+        vbios: reported.vbios.or(gpu.vbios.take()),
+        lost: reported.lost || gpu.lost,
+        capability: reported.capability,
+        memory_mib: reported.memory_mib,
+        mig_instances: reported.mig_instances,
+        fabric: reported.fabric,
+        // NVML creates the device node if it was missing.
+        access: gpu.access.map(|access| if access == Access::Missing { Access::Open } else { access }),
+        ..gpu.clone()
+    };
 }
 
-/// The child's side.
+/// Runs in the child process, and queries NVML.
 pub fn serve() -> Answer {
     let nvml = Nvml::init().map_err(outcome)?;
     let gpus = (0..nvml.device_count().map_err(outcome)?).filter_map(|index| match nvml.device_by_index(index) {
@@ -96,9 +82,9 @@ pub fn serve() -> Answer {
     });
     let gpus = gpus.collect::<Result<_, _>>()?;
     let driver = nvml.sys_driver_version().ok().and_then(|version| version.parse().ok());
-    // The process ends now, which is quicker than NVML's own shutdown.
+    // The process is about to exit, which is quicker than NVML's own shutdown.
     std::mem::forget(nvml);
-    Ok(Found { driver, gpus })
+    Ok(NvmlInfo { driver, gpus })
 }
 
 fn outcome(error: NvmlError) -> Outcome {
@@ -130,7 +116,7 @@ fn describe(nvml: &Nvml, device: &Device) -> Gpu {
     }
 }
 
-/// nvml-wrapper has no safe form of this call. The numbers are `NVML_GPU_FABRIC_STATE_*` of `nvml.h`.
+/// nvml-wrapper has no safe wrapper for this call. The numbers are the `NVML_GPU_FABRIC_STATE_*` values of `nvml.h`.
 fn fabric_state(nvml: &Nvml, device: &Device) -> Option<FabricState> {
     let call = nvml.lib().nvmlDeviceGetGpuFabricInfo.as_ref().ok()?;
     // SAFETY: the structure holds only integers, so all zeros is a value of it.

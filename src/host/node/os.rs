@@ -1,4 +1,4 @@
-//! The distribution, the kind of machine, and `/dev/shm`.
+//! Identifies the distribution and the kind of machine, such as a container or WSL2, and measures `/dev/shm`.
 
 use std::path::Path;
 
@@ -18,17 +18,17 @@ pub struct Os {
     /// `ID` of os-release, such as `rocky`.
     pub id: Option<String>,
     pub release: Option<Version>,
-    /// As people call it: `Ubuntu 24.04.1 LTS`.
+    /// The display name, such as `Ubuntu 24.04.1 LTS`.
     pub name: Option<String>,
     pub kernel: Option<String>,
     pub arch: Option<String>,
     pub container: bool,
     pub platform: Platform,
-    /// A guest of a hypervisor, whose PCI tree is made up.
+    /// Whether this is a virtual machine, whose PCI tree does not reflect the hardware.
     pub virtual_machine: bool,
     /// The file and value which show that the kernel loads only signed modules.
     pub signatures_enforced: Option<String>,
-    /// The size of `/dev/shm`, where it is known.
+    /// The size of `/dev/shm`, if it is known.
     pub shm_bytes: Option<u64>,
     pub shm_free_bytes: Option<u64>,
 }
@@ -44,7 +44,7 @@ pub enum Family {
     Other,
 }
 
-/// How the GPU is reached.
+/// How the system accesses its GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Platform {
@@ -55,7 +55,7 @@ pub enum Platform {
 }
 
 impl Os {
-    /// The command that installs these packages, given by their names in the Debian and in the RHEL family.
+    /// The command that installs these packages, given their names in the Debian and RHEL families.
     pub fn install_command(&self, debian: &str, rhel: &str) -> String {
         match self.family {
             Family::Debian => format!("sudo apt-get install {debian}"),
@@ -74,7 +74,7 @@ impl Os {
         if self.release.as_ref().is_some_and(before_dnf) { "yum" } else { "dnf" }
     }
 
-    /// The key that rules know this distribution by. Derivatives with numbers of their own have none.
+    /// The key and version by which rules match this distribution. Derivatives with their own numbering have none.
     pub(super) fn distribution(&self) -> Option<(Key, Version)> {
         let key = match self.id.as_deref()? {
             "ubuntu" | "pop" => Key::Ubuntu,
@@ -157,12 +157,12 @@ fn arch(root: &Root, kernel: Option<&str>) -> Option<String> {
 fn is_container(root: &Root, mounts: &str) -> bool {
     const MARKS: [&str; 5] =
         ["/.dockerenv", "/run/.containerenv", "/.singularity.d", "/run/secrets/kubernetes.io", "/dev/lxd"];
-    // Diskless nodes have an overlay root too, but they run an init and have no file mounted over /etc/hosts.
+    // Diskless nodes also have an overlay root, but they run an init and have no file mounted over /etc/hosts.
     let mounted = |point: &str| mounts.lines().any(|line| line.split(' ').nth(1) == Some(point));
-    // procfs may be mounted to hide other users' processes, and the other marks then decide.
+    // procfs may hide other users' processes, in which case the other signs decide.
     let others = root.unrecorded();
     let groups = others.text("/proc/1/cgroup").unwrap_or_default();
-    // Their images may be made from a container's and keep its marks, but they see the kernel's threads.
+    // A diskless node's image may be built from a container and keep its marker files, but it sees kernel threads.
     let sees_the_kernel = || !mounts.is_empty() && others.text("/proc/2/comm").is_some_and(|name| name == "kthreadd");
     (MARKS.iter().any(|mark| root.exists(mark)) && !sees_the_kernel())
         || root.text("/run/systemd/container").is_some_and(|kind| kind != "wsl")
@@ -207,12 +207,11 @@ fn shm(root: &Root, mounts: &str) -> (Option<u64>, Option<u64>) {
     let mount = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some("/dev/shm"));
     let size = mount.and_then(|line| line.split([' ', ',']).find_map(|option| option.strip_prefix("size=")));
     let size = size.and_then(bytes_in).filter(|bytes| *bytes > 0);
-    // A copy of a node has no file system to ask, only the files.
+    // A copy of a node has no file system to query, so add up the sizes of the files.
     let files = || root.glob("/dev/shm", "*").into_iter().filter_map(|file| root.metadata(file));
-    (
-        size,
-        size.map(|size| files().filter(|file| file.is_file()).fold(size, |free, file| free.saturating_sub(file.len()))),
-    )
+    let free =
+        |size: u64| files().filter(|file| file.is_file()).fold(size, |free, file| free.saturating_sub(file.len()));
+    (size, size.map(free))
 }
 
 fn bytes_in(size: &str) -> Option<u64> {

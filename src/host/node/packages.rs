@@ -1,4 +1,4 @@
-//! Installed packages, from the package manager's database.
+//! Lists the installed packages that concern the GPU stack, by reading dpkg's or rpm's database directly.
 
 mod rpm;
 mod sqlite;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::Root;
 use crate::stack::Version;
 
-/// A package matters if its name holds one of these.
+/// A package is listed if its name contains one of these.
 const WORDS: [&str; 21] = [
     "nvidia",
     "cuda",
@@ -41,9 +41,9 @@ const COMPILERS: [&str; 3] = ["gcc", "g++", "clang"];
 #[serde(default)]
 pub struct Package {
     pub name: String,
-    /// As the package manager spells it: `1:550.90.07-0ubuntu1`.
+    /// The version as the package manager writes it, such as `1:550.90.07-0ubuntu1`.
     pub version: String,
-    /// Its installation was begun and not finished.
+    /// Whether the installation was started but not completed.
     pub unfinished: bool,
 }
 
@@ -52,14 +52,16 @@ impl Package {
         self.name.starts_with("nvidia-fabric") && !self.name.contains("-dev")
     }
 
-    /// The maker's number, without epoch and revision.
+    /// The upstream version, without the epoch and revision.
     pub fn release(&self) -> Option<Version> {
         Version::leading(self.version.split_once(':').map_or(&self.version, |(_, rest)| rest))
     }
 }
 
 pub fn inspect(root: &Root) -> Vec<Package> {
-    from_dpkg(root).filter(|packages| !packages.is_empty()).or_else(|| rpm::read(root, matters)).unwrap_or_default()
+    let package = |(name, version)| Package { name, version, unfinished: false };
+    let from_rpm = || Some(rpm::read(root, matters)?.into_iter().map(package).collect());
+    from_dpkg(root).filter(|packages| !packages.is_empty()).or_else(from_rpm).unwrap_or_default()
 }
 
 fn matters(name: &str) -> bool {

@@ -1,4 +1,4 @@
-//! The PCI functions that matter to GPU jobs, and the bridges above them.
+//! Lists the PCI functions that matter to GPU jobs, and the bridges above them, from sysfs.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::FileExt;
@@ -15,13 +15,13 @@ const NVIDIA: &str = "10de";
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PciDevice {
-    /// Its address, such as `0000:18:00.0`.
+    /// The PCI address, such as `0000:18:00.0`.
     pub slot: String,
     /// Ids and the class are hexadecimal, in lower case and without `0x`: `15b3`, `1021`, `020700`.
     pub vendor: String,
     pub device: String,
     pub class: String,
-    /// The kernel driver that is bound to it.
+    /// The kernel driver that is bound to the function.
     pub driver: Option<String>,
     pub width: Option<u32>,
     pub max_width: Option<u32>,
@@ -29,15 +29,15 @@ pub struct PciDevice {
     pub speed: Option<f64>,
     pub max_speed: Option<f64>,
     pub numa_node: Option<u32>,
-    /// What is above it, from the top: the root complex (`pci0000:00`), then the address of each bridge.
+    /// The path from the top of the tree: the root complex (`pci0000:00`), then the address of each bridge.
     pub parents: Vec<String>,
-    /// An SR-IOV function, which has no link of its own.
+    /// Whether this is an SR-IOV virtual function, which has no link of its own.
     pub virtual_function: bool,
-    /// Of a GPU: it no longer answers on the bus.
+    /// For a GPU, whether it has stopped responding on the bus.
     pub off_the_bus: bool,
-    /// Of a GPU: the type of its IOMMU group, such as `DMA-FQ` or `identity`.
+    /// For a GPU, the type of its IOMMU group, such as `DMA-FQ` or `identity`.
     pub iommu: Option<String>,
-    /// Of a bridge: whether ACS sends peer traffic up to the root complex. Only root can read that.
+    /// For a bridge, whether ACS redirects peer traffic to the root complex. Only root can read this.
     pub acs_redirects: Option<bool>,
 }
 
@@ -55,12 +55,12 @@ impl PciDevice {
         self.class.starts_with("02") || self.class.starts_with("0c06")
     }
 
-    /// Its driver keeps it for a virtual machine.
+    /// Whether its driver reserves the function for a virtual machine.
     pub fn is_passed_through(&self) -> bool {
         self.driver.as_deref().is_some_and(|driver| driver.contains("vfio") || matches!(driver, "pci-stub" | "pciback"))
     }
 
-    /// Its address without the function, which all functions of one card share.
+    /// The address without the function number, which is the same for all functions of one card.
     pub fn card(&self) -> &str {
         self.slot.rsplit_once('.').map_or(&self.slot, |(card, _)| card)
     }
@@ -127,7 +127,7 @@ fn acs_redirects(config: &std::fs::File) -> Option<bool> {
         let mut bytes = [0; 4];
         config.read_exact_at(&mut bytes, at.into()).ok().map(|()| u32::from_le_bytes(bytes))
     };
-    // Other users get only the first 64 bytes.
+    // Users other than root can read only the first 64 bytes.
     word(FIRST_CAPABILITY - 4)?;
     let header_at = |at: u32| Some((at, word(at).filter(|_| at >= FIRST_CAPABILITY)?));
     let chain = std::iter::successors(header_at(FIRST_CAPABILITY), |(_, header)| header_at((header >> 20) & !3));

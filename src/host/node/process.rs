@@ -1,4 +1,4 @@
-//! The inspected process: who it is, its limits, and which devices are open to it.
+//! Reads the inspected process's user, capabilities and limits, and works out which device nodes it may open.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,6 @@ use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::field;
 use crate::host::Root;
 
 const CAP_DAC_OVERRIDE: u32 = 1;
@@ -26,11 +25,11 @@ pub struct Process {
     pub capabilities: u64,
     /// In a user namespace, capabilities do not lift the machine's limits.
     pub user_namespace: bool,
-    /// The limit on locked memory; `None` where it can't be read.
+    /// The limit on locked memory, or `None` if it cannot be read.
     pub memlock: Option<Limit>,
 }
 
-/// In bytes; `None` is unlimited.
+/// A resource limit in bytes. `None` means unlimited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     pub soft: Option<u64>,
@@ -44,19 +43,19 @@ pub enum Access {
     Open,
     #[default]
     Missing,
-    /// Its owner and mode shut this user out.
+    /// The node's owner and mode deny access to this user.
     Denied,
-    /// The device cgroup shuts this process out.
+    /// The device cgroup denies access to this process.
     Blocked,
 }
 
 impl Process {
-    /// Whether the limit on locked memory does not bind it.
+    /// Whether the process is exempt from the limit on locked memory.
     pub fn may_lock_memory(&self) -> bool {
         self.has_capability(CAP_IPC_LOCK) && !self.user_namespace
     }
 
-    /// Never opens the device, since opening a GPU starts it.
+    /// Checks access without opening the device, because opening a GPU initialises it.
     pub fn access(&self, root: &Root, device: impl AsRef<Path>) -> Access {
         let Some(node) = root.metadata(&device) else { return Access::Missing };
         if root.is_live() && self.pid.is_none() {
@@ -73,7 +72,7 @@ impl Process {
             Some(_) if self.groups.contains(&node.gid()) => 3,
             Some(_) => 0,
         };
-        // A copied tree has plain files in place of its devices, and a umask takes their write bits.
+        // A copied tree has plain files in place of device nodes, and a umask may have removed their write bits.
         let needed = if node.is_file() { 0o4 } else { 0o6 };
         let allowed = (node.mode() >> shift) & needed == needed || self.has_capability(CAP_DAC_OVERRIDE);
         if allowed { Access::Open } else { Access::Denied }
@@ -84,9 +83,14 @@ impl Process {
     }
 }
 
-/// `/proc/self`, or the directory of that process.
+/// `/proc/PID`, or `/proc/self` without a pid.
 pub fn process_dir(pid: Option<u32>) -> PathBuf {
     Path::new("/proc").join(pid.map_or("self".to_owned(), |pid| pid.to_string()))
+}
+
+/// The value of `name` in lines of the form `name: value`.
+pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim_start().strip_prefix(':')?.trim()))
 }
 
 pub fn inspect(root: &Root, pid: Option<u32>) -> Process {
@@ -105,7 +109,7 @@ pub fn inspect(root: &Root, pid: Option<u32>) -> Process {
 }
 
 impl Limit {
-    /// From the text of `/proc/PID/limits`.
+    /// Parses the text of `/proc/PID/limits`.
     pub fn of_locked_memory(limits: &str) -> Option<Self> {
         let mut values = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"))?.split_whitespace();
         let mut next = || match values.next()? {

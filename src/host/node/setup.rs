@@ -1,4 +1,4 @@
-//! How the driver got here, what holds it open, and what `install --system` has left.
+//! The facts that `install --system` needs: how the driver was installed, what is using it, and what earlier runs left.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{Root, Topic};
 
-/// Holds a file named after each part whose step was begun and not finished.
+/// Holds one file for each part whose installation step was started but not completed.
 pub const UNFINISHED: &str = "/var/lib/gpuenv/unfinished";
-/// A boot empties `/run`. Debian's own `/run/reboot-required` is left alone, since some daemons reboot on it.
+/// A reboot empties `/run`. Debian's `/run/reboot-required` is not used, because some daemons reboot when it appears.
 pub const REBOOT_DUE: &str = "/run/gpuenv/reboot-required";
-/// Where files with `gpuenv` in their names are looked for.
+/// The directories that are searched for files with `gpuenv` in their names.
 pub const OWN_DIRS: [&str; 4] =
     ["/etc/modprobe.d", "/etc/modules-load.d", "/etc/security/limits.d", "/etc/systemd/system.conf.d"];
 
@@ -26,20 +26,20 @@ const ENROLLED_KEYS: [&str; 3] = [
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Setup {
-    /// The program that NVIDIA's runfile leaves behind.
+    /// The uninstaller or installer that NVIDIA's runfile leaves behind.
     pub runfile: Option<PathBuf>,
-    /// apt or dnf knows NVIDIA's network repository.
+    /// Whether apt or dnf is configured with NVIDIA's network repository.
     pub nvidia_repository: bool,
-    /// The driver's builds that DKMS knows, as `nvidia/550.90.07`.
+    /// The driver builds that are registered with DKMS, such as `nvidia/550.90.07`.
     pub dkms: Vec<String>,
-    /// The certificate that DKMS signs with, where the kernel loads only signed modules.
+    /// The certificate that DKMS signs with, if the kernel loads only signed modules.
     pub dkms_certificate: Option<PathBuf>,
     pub dkms_certificate_enrolled: bool,
-    /// The loaded modules that hold or are the driver, those that depend on others first.
+    /// The driver's loaded modules and those that depend on them, in an order in which they can be unloaded.
     pub loaded: Vec<LoadedModule>,
-    /// `None` where the processes were not looked at.
+    /// `None` if the processes were not inspected.
     pub holders: Option<Vec<Holder>>,
-    /// A process whose open files could not be read, so that `holders` may lack some.
+    /// A process whose open files could not be read, which means that `holders` may be incomplete.
     #[serde(skip)]
     pub unread_process: Option<crate::host::Problem>,
     pub own_files: BTreeMap<PathBuf, String>,
@@ -51,7 +51,7 @@ pub struct Setup {
 #[serde(default)]
 pub struct LoadedModule {
     pub name: String,
-    /// Its references, less those of other modules.
+    /// The module's reference count, without the references from other modules.
     pub users: usize,
 }
 
@@ -86,7 +86,7 @@ pub fn inspect(root: &Root, os: &super::Os) -> Setup {
     }
 }
 
-/// This reads every process's open files, so only a plan that may unload the driver asks for it.
+/// This reads every process's open files, so it is called only for a plan that may unload the driver.
 pub fn holders(root: &Root, daemons: &[String]) -> Vec<Holder> {
     let holder = |pid: u32| {
         let name = root.text(format!("/proc/{pid}/comm")).unwrap_or_default();
@@ -108,7 +108,7 @@ fn loaded(list: &str) -> Vec<LoadedModule> {
     });
     let mut rows: Vec<_> = rows.collect();
     let on_driver: Vec<&str> = rows.iter().filter(|row| row.0 == "nvidia").flat_map(|row| row.2.clone()).collect();
-    // Backlight and USB-C modules have such names too, and hold nothing of the driver.
+    // Backlight and USB-C modules also have `nvidia` in their names, but do not use the driver.
     let is_own = |name: &str| matches!(name, "nvidia" | "nvidia_uvm" | "nvidia_drm" | "nvidia_modeset");
     rows.retain(|row| is_own(row.0) || on_driver.contains(&row.0));
     rows.sort_by_key(|row| (row.0 == "nvidia", row.2.clone().count()));
@@ -142,7 +142,7 @@ fn dkms_certificate(root: &Root, os: &super::Os) -> PathBuf {
     set.next_back().map_or(default, |value| value.trim_matches(['"', '\''])).into()
 }
 
-/// The firmware's lists hold each certificate whole.
+/// The firmware's key lists contain each certificate verbatim.
 fn is_enrolled(root: &Root, certificate: &Path) -> bool {
     let Some(certificate) = root.bytes(certificate, 64 << 10).filter(|bytes| !bytes.is_empty()) else { return false };
     ENROLLED_KEYS

@@ -1,4 +1,4 @@
-//! RDMA devices and their ports, from `/sys/class/infiniband`.
+//! Reads the RDMA devices and their ports from `/sys/class/infiniband`.
 
 use std::collections::BTreeSet;
 use std::panic::resume_unwind;
@@ -15,7 +15,7 @@ pub(super) const DEVICES: &str = "/sys/class/infiniband";
 
 const READERS: usize = 8;
 
-/// The headers that the kernel takes off a network interface's MTU before it picks RoCE's.
+/// The header bytes that the kernel subtracts from a network interface's MTU before it picks the RoCE MTU.
 const ROCE_HEADERS: u32 = 96;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -24,14 +24,14 @@ pub struct Device {
     pub name: String,
     /// The kernel driver, such as `mlx5_core`, `efa` or `rxe`.
     pub driver: Option<String>,
-    /// Its PCI address; a software device has none.
+    /// The PCI address. A software device has none.
     pub slot: Option<String>,
     pub numa_node: Option<u32>,
     pub model: Option<String>,
     pub firmware: Option<String>,
-    /// It manages the NVSwitches of a GPU board and carries no job's traffic.
+    /// Whether the device manages the NVSwitches of a GPU board, and so carries no job traffic.
     pub manages_nvswitch: bool,
-    /// The file through which programs open it.
+    /// The device node through which programs open the device.
     pub node: Option<DeviceNode>,
     pub nearest_gpu: Option<NearGpu>,
     pub ports: Vec<Port>,
@@ -45,30 +45,16 @@ pub struct DeviceNode {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NearGpu {
-    /// Its place in PCI order, as nvidia-smi counts.
+    /// The GPU's index in PCI order, as nvidia-smi numbers it.
     pub index: usize,
     pub slot: String,
     pub via: Proximity,
 }
 
-/// What a GPU and an adapter share, from nearest to farthest.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-)]
+/// The closest hardware that a GPU and an adapter share, from nearest to farthest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Proximity {
     Switch,
     HostBridge,
@@ -76,26 +62,9 @@ pub enum Proximity {
     System,
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", const_into_str)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Fabric {
-    #[serde(rename = "infiniband")]
-    #[strum(serialize = "infiniband")]
     InfiniBand,
     Roce,
     Efa,
@@ -119,17 +88,17 @@ impl Fabric {
 pub struct Port {
     pub number: u8,
     pub fabric: Fabric,
-    /// `ACTIVE`, `DOWN`, `INIT` or `ARMED`; `None` where it can't be read.
+    /// `ACTIVE`, `DOWN`, `INIT` or `ARMED`, or `None` if the state cannot be read.
     pub state: Option<String>,
     /// `LinkUp`, `Polling`, `Disabled` and so on.
     pub physical: Option<String>,
-    /// Only while the link is up.
+    /// Known only while the link is up.
     pub rate_gbit_s: Option<f64>,
-    /// The 4 of `4X`, while the link is up.
+    /// The link's width, such as 4 for `4X`. Known only while the link is up.
     pub lanes: Option<u32>,
     pub lid: Option<u16>,
     pub sm_lid: Option<u16>,
-    /// The entries in use.
+    /// The GID table's entries that are in use.
     #[serde(default)]
     pub gids: Vec<Gid>,
     pub netdev: Option<String>,
@@ -141,7 +110,7 @@ impl Device {
         matches!(self.driver.as_deref(), Some("rxe" | "siw"))
     }
 
-    /// Programs can open it, as far as is known.
+    /// Whether programs can open the device, as far as is known.
     pub fn is_open(&self) -> bool {
         self.node.as_ref().is_none_or(|node| node.access == Access::Open)
     }
@@ -152,7 +121,7 @@ impl Port {
         matches!(self.state.as_deref(), Some("ACTIVE" | "ACTIVE_DEFER"))
     }
 
-    /// The link has trained, and no subnet manager has configured it.
+    /// Whether the link has trained, but no subnet manager has configured it.
     pub fn awaits_subnet_manager(&self) -> bool {
         self.fabric == Fabric::InfiniBand && matches!(self.state.as_deref(), Some("INIT" | "ARMED"))
     }
@@ -173,11 +142,11 @@ impl Port {
     }
 }
 
-/// `wanted_gids` are table entries to read even if they lie beyond the ones in use.
+/// `wanted_gids` are GID indices to read even if they lie beyond the entries in use.
 pub(super) fn read_all(root: &Root, node: &Node, wanted_gids: &BTreeSet<u32>) -> Vec<Device> {
     let mut names = root.list(DEVICES);
     names.sort_by_cached_key(|name| natural_order(name));
-    // Reading a port's state asks the adapter's firmware, so adapters are read side by side.
+    // Reading a port's state queries the adapter's firmware, which is slow, so adapters are read in parallel.
     let read_some = |names: &[String]| -> Vec<Device> {
         names.iter().filter_map(|name| read(root, name.clone(), wanted_gids)).collect()
     };

@@ -1,4 +1,4 @@
-//! A port's table of addresses.
+//! Reads a port's GID table, and ranks its entries by how suitable they are for a job.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Root;
 
-/// Tables have up to 1024 slots and few in use, so reading stops after this many empty ones in a row.
+/// A table has up to 1024 slots but few in use, so reading stops after this many consecutive empty slots.
 const EMPTY_RUN: u32 = 8;
 const SLOTS: u32 = 1024;
 
@@ -17,7 +17,7 @@ const SLOTS: u32 = 1024;
 pub struct Gid {
     pub index: u32,
     pub value: Ipv6Addr,
-    /// The RoCE version; `None` on other fabrics and where the kernel does not say.
+    /// The RoCE version. `None` on other fabrics, and if the kernel does not report it.
     pub roce: Option<u8>,
     pub netdev: Option<String>,
 }
@@ -35,7 +35,7 @@ impl Gid {
         }
     }
 
-    /// Its packets can cross a router.
+    /// Whether packets from this GID can cross a router.
     pub fn is_routable(&self) -> bool {
         self.roce != Some(1) && !self.is_link_local()
     }
@@ -57,7 +57,8 @@ fn parse(text: &str) -> Option<Ipv6Addr> {
     text.parse().ok().filter(|value| !unused.contains(value))
 }
 
-/// In a pod the slots of other namespaces read as empty, so a linked port is read on until a routable entry shows.
+/// In a pod, the slots of other namespaces read as empty. So if the link is up, reading continues until a routable
+/// entry is found.
 pub(super) fn roce_table(root: &Root, port: &Path, linked: bool, wanted: &BTreeSet<u32>) -> Vec<Gid> {
     let (mut table, mut empty, mut next) = (Vec::<Gid>::new(), 0, 0);
     while next < SLOTS && (empty < EMPTY_RUN || (linked && !table.iter().any(Gid::is_routable))) {

@@ -1,8 +1,8 @@
-//! Network interfaces, and which one belongs to each RDMA port.
+//! Lists the network interfaces, and finds the one that belongs to each RDMA port.
 
-mod live;
-
-use std::net::IpAddr;
+use std::ffi::CStr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ptr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,13 +16,13 @@ const INTERFACES: &str = "/sys/class/net";
 #[serde(default)]
 pub struct Interface {
     pub name: String,
-    /// It is up and has a carrier; `None` where that is not known.
+    /// Whether the interface is up and has a carrier, or `None` if that is not known.
     pub running: Option<bool>,
     /// Known only on a live host.
     pub addresses: Option<Vec<IpAddr>>,
 }
 
-/// Those of the process `pid`, or of this one. `None` where there is no list to read.
+/// The interfaces of the process `pid`, or of this process. `None` if there is no list to read.
 pub(super) fn read(root: &Root, pid: Option<u32>) -> Option<Vec<Interface>> {
     let named = |name: &str| Interface { name: name.to_owned(), running: running(root, name), addresses: None };
     let listed = |path: &str| {
@@ -36,7 +36,7 @@ pub(super) fn read(root: &Root, pid: Option<u32>) -> Option<Vec<Interface>> {
     let some = |found: Option<Vec<Interface>>| found.filter(|found| !found.is_empty());
     let of_process = match pid {
         Some(pid) => listed(&format!("/proc/{pid}/net/dev")),
-        None => root.is_live().then(live::interfaces).flatten(),
+        None => root.is_live().then(live_interfaces).flatten(),
     };
     some(of_process)
         .or_else(|| some(in_sysfs()))
@@ -44,7 +44,7 @@ pub(super) fn read(root: &Root, pid: Option<u32>) -> Option<Vec<Interface>> {
         .or_else(|| some(listed("/proc/self/net/dev")))
 }
 
-/// Loopback and tunnels say `unknown`, and work.
+/// Loopback and tunnel interfaces report `unknown` although they work.
 fn running(root: &Root, name: &str) -> Option<bool> {
     root.text(format!("{INTERFACES}/{name}/operstate")).map(|state| matches!(state.as_str(), "up" | "unknown"))
 }
@@ -68,7 +68,7 @@ pub(super) fn attach(root: &Root, devices: &mut [Device]) {
     }
 }
 
-/// An IPoIB address has 20 bytes and ends in the port's GUID. Partitions share it, and have longer names.
+/// An IPoIB address has 20 bytes and ends in the port's GUID. Partitions share that GUID, but have longer names.
 fn by_guid(root: &Root, port: &Port, candidates: &[String]) -> Option<String> {
     let gid = port.gids.first()?.value.octets();
     let has_guid = |name: &&String| {
@@ -76,4 +76,58 @@ fn by_guid(root: &Root, port: &Port, candidates: &[String]) -> Option<String> {
         hex::decode(address.replace(':', "")).is_ok_and(|bytes| bytes.len() == 20 && bytes.ends_with(&gid[8..]))
     };
     candidates.iter().filter(has_guid).min_by_key(|name| name.len()).cloned()
+}
+
+/// This process's interfaces, from the same call that NCCL makes.
+#[allow(unsafe_code)]
+fn live_interfaces() -> Option<Vec<Interface>> {
+    let mut list = ptr::null_mut();
+    // SAFETY: `list` is a valid place for the result.
+    if unsafe { libc::getifaddrs(&mut list) } != 0 {
+        return None;
+    }
+    let mut interfaces: Vec<Interface> = Vec::new();
+    let mut next = list;
+    // SAFETY: each link of the list is null or an entry that lives until `freeifaddrs`.
+    while let Some(entry) = unsafe { next.as_ref() } {
+        // SAFETY: an entry's name is a C string.
+        let name = unsafe { CStr::from_ptr(entry.ifa_name) }.to_string_lossy();
+        match interfaces.iter_mut().find(|known| known.name == name) {
+            Some(known) => known.addresses.get_or_insert_default().extend(address(entry)),
+            None => interfaces.push(Interface {
+                name: name.into_owned(),
+                running: Some(entry.ifa_flags & libc::IFF_RUNNING as u32 != 0),
+                addresses: Some(address(entry).into_iter().collect()),
+            }),
+        }
+        next = entry.ifa_next;
+    }
+    // SAFETY: the list came from `getifaddrs`, and nothing borrows from it any more.
+    unsafe { libc::freeifaddrs(list) };
+    Some(interfaces)
+}
+
+#[allow(unsafe_code)]
+fn address(entry: &libc::ifaddrs) -> Option<IpAddr> {
+    // SAFETY: the address is null or a socket address of the family that it names.
+    unsafe {
+        match i32::from(entry.ifa_addr.as_ref()?.sa_family) {
+            libc::AF_INET => {
+                let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned().sin_addr;
+                Some(Ipv4Addr::from(u32::from_be(address.s_addr)).into())
+            }
+            libc::AF_INET6 => {
+                Some(entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr.into())
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lists_the_loopback_interface_once() {
+        assert_eq!(super::live_interfaces().unwrap().iter().filter(|interface| interface.name == "lo").count(), 1);
+    }
 }

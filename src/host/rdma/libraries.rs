@@ -1,4 +1,5 @@
-//! What the NCCL and NVSHMEM that load can do with RDMA. Their own strings tell, whatever their release.
+//! Detects RDMA limitations of the NCCL and NVSHMEM that would load. It looks for strings in the libraries, which works
+//! for any release.
 
 use std::path::PathBuf;
 
@@ -8,13 +9,13 @@ use crate::host::loader::{Elf, Loader};
 const NCCL: &str = "libnccl.so.2";
 const PEER_MEMORY_USERS: [&str; 3] = [NCCL, "libnvshmem_host.so.3", "nvshmem_transport_ibrc.so.3"];
 
-/// Those that look for peer memory under `memory_peers` alone.
+/// The libraries that look for peer memory only under `memory_peers`.
 pub(super) fn needing_memory_peers(root: &Root, loader: &Loader) -> Vec<PathBuf> {
     let blind = |name| with_but_without(root, loader, name, "/memory_peers/", "/sys/module/nvidia_peermem");
     PEER_MEMORY_USERS.into_iter().filter_map(blind).collect()
 }
 
-/// An NCCL that takes GID index 0 unless it is told another.
+/// The NCCL library, if it uses GID index 0 unless another is configured.
 pub(super) fn nccl_without_gid_search(root: &Root, loader: &Loader) -> Option<PathBuf> {
     with_but_without(root, loader, NCCL, "NCCL_IB_GID_INDEX", "NCCL_IB_ROCE_VERSION_NUM")
 }

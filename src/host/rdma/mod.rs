@@ -1,6 +1,7 @@
-//! RDMA adapters and their ports, network interfaces, and the verbs user space.
+//! Inspects the RDMA stack: adapters and their ports, network interfaces, libibverbs, OFED and NCCL's settings.
 
 mod device;
+mod facts;
 mod gid;
 mod interfaces;
 mod libraries;
@@ -11,18 +12,14 @@ mod ports;
 mod topology;
 mod verbs;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::path::Path;
 
 use super::loader::Loader;
-use super::node::{Access, Limit, Node};
-use super::{Inspection, Root, Topic, Variables};
-use crate::stack::{Key, Stack};
+use super::node::Limit;
+use super::{Inspection, Root, Topic};
 
 pub use device::{Device, Fabric, NearGpu, Port};
+pub use facts::Rdma;
 pub use gid::Gid;
 pub use interfaces::Interface;
 pub use names::{Entry, NameList};
@@ -31,65 +28,7 @@ pub use ofed::Ofed;
 pub use ports::{PortRef, widest_group};
 pub use verbs::{Provider, Verbs};
 
-const PEER_MEMORY_MODULES: [&str; 3] = ["nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"];
-
 pub const GID_SETTINGS: [&str; 3] = ["NCCL_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX", "UCX_IB_GID_INDEX"];
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Rdma {
-    /// False where the inspection hung, so that nothing here may be taken for absent.
-    pub inspected: bool,
-    pub devices: Vec<Device>,
-    /// `None` where they can't be listed.
-    pub interfaces: Option<Vec<Interface>>,
-    /// The libibverbs that loads.
-    pub verbs: Option<Verbs>,
-    pub ofed: Option<Ofed>,
-    /// `/dev/infiniband/rdma_cm`.
-    pub connection_manager: Access,
-    /// The clients under `/sys/kernel/mm/memory_peers`.
-    pub memory_peers: Vec<String>,
-    /// Libraries that miss the loaded peer-memory module, since that directory is absent.
-    pub blind_to_peer_memory: Vec<PathBuf>,
-    /// The NCCL that loads, where there is RoCE and it does not look for a GID index itself.
-    pub nccl_without_gid_search: Option<PathBuf>,
-    /// The locked-memory limit that Slurm's jobs inherit.
-    pub slurmd_memlock: Option<Limit>,
-    pub nccl_conf: BTreeMap<String, nccl_conf::ConfLine>,
-}
-
-impl Rdma {
-    /// A variable, or for NCCL's its line in an `nccl.conf`.
-    pub fn setting<'a>(&'a self, variables: &'a Variables, name: &'a str) -> Option<Setting<'a>> {
-        let from_environment = variables.get(name).map(|value| Setting { name, value, file: None });
-        let from_file =
-            || self.nccl_conf.get(name).map(|line| Setting { name, value: &line.value, file: Some(&line.file) });
-        from_environment.or_else(from_file)
-    }
-
-    /// The loaded module through which adapters reach GPU memory.
-    pub fn peer_memory(&self, node: &Node) -> Option<&str> {
-        let loaded = PEER_MEMORY_MODULES.into_iter().find(|module| node.has_module(module) == Some(true));
-        loaded.or_else(|| Some(self.memory_peers.iter().find(|peer| peer.starts_with("nv"))?))
-    }
-
-    /// Sets the key `ofed` or `doca-ofed`.
-    pub(super) fn describe_machine(&self, stack: &mut Stack) {
-        match &self.ofed {
-            Some(ofed) if ofed.is_doca => stack.set(Key::DOCA_OFED, ofed.doca.clone()),
-            Some(ofed) => stack.set(Key::OFED, ofed.version.clone()),
-            None => {}
-        }
-    }
-
-    /// Sets the key `rdma-core`.
-    pub(super) fn describe_active(&self, stack: &mut Stack) {
-        if let Some(version) = self.verbs.as_ref().and_then(|verbs| verbs.version.clone()) {
-            stack.set(Key::RDMA_CORE, version);
-        }
-    }
-}
 
 pub(super) fn inspect(&Inspection { root, scope, variables, node }: &Inspection) -> Rdma {
     let loader = Loader::of_process(root, variables, scope.pid);
@@ -121,12 +60,12 @@ pub(super) fn inspect(&Inspection { root, scope, variables, node }: &Inspection)
     rdma
 }
 
-/// One entry of a live port's table, which [`Port::gids`] may have stopped short of.
+/// Reads one entry of a live port's GID table, which may lie beyond those in [`Port::gids`].
 pub fn live_gid(port: PortRef, index: u32) -> Option<Gid> {
     gid::read(&Root::live(), Path::new(&port.file("")), index)
 }
 
-/// A live node has thousands of processes, so there only the service's own are looked at.
+/// A live node has thousands of processes, so there only the slurmd service's own are examined.
 fn slurmd_memlock(root: &Root) -> Option<Limit> {
     let lists = ["/sys/fs/cgroup/system.slice/slurmd.service/cgroup.procs", "/run/slurmd.pid", "/run/slurm/slurmd.pid"];
     let pids = match lists.iter().find_map(|list| root.text(list)) {

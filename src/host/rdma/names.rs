@@ -1,11 +1,11 @@
-//! The list syntax of `NCCL_SOCKET_IFNAME`, `NCCL_IB_HCA` and `NVSHMEM_HCA_LIST`.
+//! Parses the list syntax of `NCCL_SOCKET_IFNAME`, `NCCL_IB_HCA` and `NVSHMEM_HCA_LIST` as those libraries do.
 
-/// A list as its library reads it: nothing is trimmed, and letter case counts.
+/// A list as its library reads it. Nothing is trimmed, and letter case matters.
 #[derive(Clone, Debug)]
 pub struct NameList<'a> {
-    /// It starts with `^`, and selects whatever no entry matches.
+    /// Whether the list starts with `^`, and so selects whatever no entry matches.
     pub excludes: bool,
-    /// Entries are whole names instead of prefixes.
+    /// Whether the entries are whole names instead of prefixes.
     pub exact: bool,
     pub entries: Vec<Entry<'a>>,
 }
@@ -17,14 +17,14 @@ pub struct Entry<'a> {
 }
 
 impl<'a> NameList<'a> {
-    /// `^` and then `=` count only at the very start, and then for the whole list.
+    /// NCCL recognises `^` and then `=` only at the very start, and applies them to the whole list.
     pub fn nccl(value: &'a str) -> Self {
         let rest = value.strip_prefix('^').unwrap_or(value);
         let names = rest.strip_prefix('=').unwrap_or(rest);
         Self { excludes: value.starts_with('^'), exact: rest.starts_with('='), entries: entries(names) }
     }
 
-    /// Whole names only, with no `=`.
+    /// NVSHMEM matches whole names only, and has no `=`.
     pub fn nvshmem(value: &'a str) -> Self {
         let entries = entries(value.strip_prefix('^').unwrap_or(value));
         Self { excludes: value.starts_with('^') && !entries.is_empty(), exact: true, entries }
@@ -49,7 +49,7 @@ fn entries(list: &str) -> Vec<Entry<'_>> {
     list.split(',').map(entry).filter(|entry| !entry.name.is_empty()).collect()
 }
 
-/// As C's `atoi` reads it: 0 where there is none.
+/// Parses a number as C's `atoi` does, giving 0 if there is none.
 fn leading_number(text: &str) -> i64 {
     let text = text.trim_start();
     let end = text.char_indices().find(|(at, c)| !(c.is_ascii_digit() || (*at == 0 && *c == '-')));

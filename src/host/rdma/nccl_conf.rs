@@ -1,4 +1,4 @@
-//! NCCL's settings from `~/.nccl.conf` and `/etc/nccl.conf`.
+//! Reads NCCL's settings from `~/.nccl.conf` and `/etc/nccl.conf`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::host::variables::{JUDGED, LEFT_OUT};
+use crate::host::settings::{CHECKED, LEFT_OUT};
 use crate::host::{Root, Variables};
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfLine {
-    /// As NCCL reads it: quotes, spaces and a carriage return are part of it.
+    /// The value as NCCL reads it, including any quotes, spaces and carriage return.
     pub value: String,
     pub file: PathBuf,
 }
 
-/// A variable with its value, and where that came from.
+/// A variable with its value and its source.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting<'a> {
     pub name: &'a str,
@@ -37,18 +37,18 @@ pub(super) fn read(root: &Root, variables: &Variables) -> BTreeMap<String, ConfL
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.split('\n').filter(|line| !line.trim_start_matches(['\u{feff}', ' ', '\t']).starts_with('#'));
         for (name, value) in lines.filter_map(|line| line.split_once('=')).filter(|(name, _)| name.contains("NCCL_")) {
-            let Some((name, value)) = judged_part(name, value) else { continue };
+            let Some((name, value)) = checked_part(name, value) else { continue };
             settings.entry(name).or_insert(ConfLine { value, file: file.clone() });
         }
     }
     settings
 }
 
-/// A setting that gpuenv judges, or of a line that NCCL ignores, the name with just enough to show why.
-fn judged_part(name: &str, value: &str) -> Option<(String, String)> {
+/// Keeps a setting that gpuenv checks. For a line that NCCL ignores, it keeps just enough of the name to show why.
+fn checked_part(name: &str, value: &str) -> Option<(String, String)> {
     let is_of_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
     if name.chars().all(is_of_name) {
-        return Some((name.to_owned(), JUDGED.part_of(name, value)?));
+        return Some((name.to_owned(), CHECKED.part_of(name, value)?));
     }
     let shown = |piece: &str| {
         let (word, mark) = piece.split_at(piece.trim_end_matches(|character| !is_of_name(character)).len());

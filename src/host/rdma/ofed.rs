@@ -1,4 +1,4 @@
-//! MLNX_OFED and DOCA-OFED: what is installed, and whose kernel driver is loaded.
+//! Detects MLNX_OFED and DOCA-OFED: which is installed, and whose kernel driver is loaded.
 
 use std::path::PathBuf;
 
@@ -12,14 +12,14 @@ use crate::stack::Version;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Ofed {
-    /// What `ofed_info` says, such as `24.10-1.1.4.0`. DOCA-OFED carries such a number too.
+    /// The version that `ofed_info` prints, such as `24.10-1.1.4.0`. DOCA-OFED has such a version too.
     pub version: Option<Version>,
     pub is_doca: bool,
-    /// DOCA's own number, from its packages.
+    /// DOCA's own version, from its packages.
     pub doca: Option<Version>,
     /// The version of the loaded `mlx5_core`. The distribution's driver has none.
     pub module: Option<Version>,
-    /// Where `/usr/src/ofa_kernel/default` points: the build that GPU modules take their symbols from.
+    /// The target of `/usr/src/ofa_kernel/default`, which is the build that GPU modules take their symbols from.
     pub default_build: Option<PathBuf>,
 }
 
@@ -29,7 +29,7 @@ pub(super) fn read(root: &Root, node: &Node) -> Option<Ofed> {
     let doca = ["doca-ofed", "doca-host", "doca-all", "doca-networking", "doca-roce"]
         .iter()
         .find_map(|name| node.package(name)?.release());
-    // Older distributions' drivers all say 5.0-0.
+    // The drivers of older distributions all report 5.0-0, so only a longer version is OFED's.
     let module = root.text("/sys/module/mlx5_core/version").and_then(|text| text.parse::<Version>().ok());
     let ofed = Ofed {
         is_doca: doca.is_some() || (mlnx.is_none() && internal.is_some()),
@@ -41,13 +41,13 @@ pub(super) fn read(root: &Root, node: &Node) -> Option<Ofed> {
     (ofed.version.is_some() || ofed.module.is_some()).then_some(ofed)
 }
 
-/// The link may go through `/etc/alternatives`, and the build at its end may be gone.
+/// The link may go through `/etc/alternatives`, and its final target may no longer exist.
 fn default_build(root: &Root) -> Option<PathBuf> {
     let next = |link: &PathBuf| link.is_absolute().then(|| root.read_link(link)).flatten();
     std::iter::successors(root.read_link("/usr/src/ofa_kernel/default"), next).take(4).last()
 }
 
-/// `ofed_info` is a script that holds its answer as text.
+/// `ofed_info` is a script that contains its output as text, so it need not be run.
 fn number_after(script: &str, marker: &str) -> Option<Version> {
     let number = |rest: &str| {
         let digits = rest.split(|c: char| !c.is_ascii_digit() && !".-".contains(c)).next()?;

@@ -1,4 +1,4 @@
-//! Ports across all devices, and which of them a job should use.
+//! Views the ports of all devices together, and decides which of them a job should use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -26,17 +26,17 @@ impl PartialEq for PortRef<'_> {
 }
 
 impl PortRef<'_> {
-    /// The path of one of its files in sysfs.
+    /// The path of one of the port's files in sysfs.
     pub fn file(&self, name: &str) -> String {
         format!("{}/{}/ports/{}/{name}", super::device::DEVICES, self.device.name, self.port.number)
     }
 
-    /// RoCE needs an IP address on its interface; the other fabrics bring their own.
+    /// A RoCE port needs an IP address on its interface. The other fabrics have their own addresses.
     pub fn is_addressable(&self) -> bool {
         self.port.fabric != Fabric::Roce || self.port.best_gid().is_some_and(|gid| gid.is_routable())
     }
 
-    /// What keeps a job from using it.
+    /// Why a job cannot use this port.
     pub fn obstacle(&self) -> Option<&'static str> {
         let obstacles = [
             (self.device.manages_nvswitch, "manages NVSwitch"),
@@ -53,7 +53,8 @@ impl PortRef<'_> {
     }
 }
 
-/// Of ports grouped by fabric and rate, the group with most bandwidth: the rails, without storage and on-board ports.
+/// Groups the ports by fabric and rate, and returns the group with the most bandwidth. That selects the compute rails,
+/// and leaves out storage and on-board ports.
 pub fn widest_group<'a>(ports: &[PortRef<'a>]) -> Vec<PortRef<'a>> {
     let kind = |one: &PortRef| (one.port.fabric, one.port.rate_gbit_s, one.device.is_software());
     let group = |of: &PortRef| ports.iter().filter(|other| kind(other) == kind(of)).copied().collect::<Vec<_>>();
@@ -74,7 +75,7 @@ impl Rdma {
         self.ports().filter(|one| one.port.is_active() && !one.device.manages_nvswitch).collect()
     }
 
-    /// The usable ports that belong together and give most bandwidth.
+    /// The group of similar usable ports that has the most bandwidth.
     pub fn recommended_ports(&self) -> Vec<PortRef<'_>> {
         widest_group(&self.ports().filter(PortRef::is_usable).collect::<Vec<_>>())
     }
@@ -89,7 +90,7 @@ impl Rdma {
         })
     }
 
-    /// What should be equal across a fleet.
+    /// The values that `fleet` expects to be the same on every node.
     pub fn inventory(&self) -> BTreeMap<String, String> {
         let active = self.active_ports();
         let distinct = |values: BTreeSet<String>| Vec::from_iter(values).join(", ");

@@ -1,11 +1,11 @@
-//! Which GPU is nearest to an adapter.
+//! Finds the GPU that is nearest to an adapter in the PCI tree.
 
 use std::cmp::Reverse;
 
 use super::device::{Device, NearGpu, Proximity};
 use crate::host::node::{Node, PciDevice};
 
-/// Of GPUs that are equally near, the one with the closest bus number is taken.
+/// Among equally near GPUs, the one with the closest bus number is chosen.
 pub(super) fn nearest_gpu(node: &Node, device: &Device) -> Option<NearGpu> {
     let adapter = node.pci_device(device.slot.as_deref()?)?;
     let bus = |device: &PciDevice| device.slot.split(':').nth(1).and_then(|bus| u32::from_str_radix(bus, 16).ok());
@@ -16,7 +16,7 @@ pub(super) fn nearest_gpu(node: &Node, device: &Device) -> Option<NearGpu> {
     Some(NearGpu { index, slot: gpu.slot.clone(), via: distance(adapter, gpu).0 })
 }
 
-/// What the two share, and how deep that lies.
+/// The closest hardware that the two functions share, and its depth in the tree.
 fn distance(one: &PciDevice, other: &PciDevice) -> (Proximity, Reverse<usize>) {
     // The first of a function's parents is its host bridge.
     let shared = one.parents.iter().zip(&other.parents).take_while(|(a, b)| a == b).count();

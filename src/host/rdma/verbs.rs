@@ -1,4 +1,4 @@
-//! The libibverbs that loads, and the providers through which it drives each kind of adapter.
+//! Inspects the libibverbs that would load, and the provider library that it needs for each kind of adapter.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,24 +8,24 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Device;
-use crate::host::loader::{Fit, Loader};
+use crate::host::loader::{LoadStatus, Loader};
 use crate::host::{Root, Topic, Variables};
 use crate::stack::Version;
 
-/// libibverbs is smaller than this, and a provider's symbol versions come within it.
+/// libibverbs is smaller than this, and a provider's symbol versions lie within this many bytes of its start.
 const READ_LIMIT: u64 = 512 << 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Verbs {
     pub path: PathBuf,
-    /// It is cut short or is no library.
+    /// Whether the file is truncated or is not a library.
     pub damaged: bool,
     /// The rdma-core release.
     pub version: Option<Version>,
-    /// The symbol version that it offers to providers, such as `IBVERBS_PRIVATE_34`.
+    /// The symbol version that libibverbs offers to providers, such as `IBVERBS_PRIVATE_34`.
     pub interface: Option<String>,
-    /// One for each kind of adapter that is present. Empty where the library does not say how it finds them.
+    /// One provider for each kind of adapter present. Empty if the library does not show how it finds them.
     pub providers: Vec<Provider>,
 }
 
@@ -36,14 +36,14 @@ pub struct Provider {
     /// The file that libibverbs asks for.
     pub wanted: PathBuf,
     pub found: Option<PathBuf>,
-    /// The symbol versions that it, and the copy of it that programs load by name, need from libibverbs.
+    /// The libibverbs symbol version needed by the provider, and by the copy of it that programs load by name.
     pub needs: Vec<(PathBuf, String)>,
-    /// The directory of `*.driver` files, where none of them names it.
+    /// The directory of `*.driver` files, if none of those files lists the provider.
     pub unlisted_in: Option<PathBuf>,
 }
 
 impl Verbs {
-    /// A file of this provider that is of another release, with the interface that it needs.
+    /// A file of this provider that comes from another release, with the symbol version that it needs.
     pub fn misfit_of<'a>(&self, provider: &'a Provider) -> Option<&'a (PathBuf, String)> {
         provider.needs.iter().find(|(_, needed)| self.interface.as_ref().is_some_and(|own| own != needed))
     }
@@ -83,7 +83,7 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
     let listing = PathBuf::from(listing.unwrap_or_else(|| "/etc/libibverbs.d".into()));
     let provider = |name: &str| {
         let wanted = PathBuf::from(patterns.iter().max_by_key(|pattern| pattern.len())?.replace("%s", name));
-        // libibverbs tries its own directory of providers, then leaves the bare name to the loader.
+        // libibverbs tries its own provider directory first, and then passes the bare name to the loader.
         let in_dir = Some(wanted.clone()).filter(|path| path.is_absolute() && is_whole(path));
         let found = in_dir.or_else(|| loads(wanted.file_name()?.to_str()?));
         let copies = found.iter().cloned().chain(loads(&format!("lib{name}.so.1")));
@@ -99,7 +99,7 @@ pub(super) fn read(root: &Root, loader: &Loader, devices: &[Device], variables: 
         })
     };
     Some(Verbs {
-        damaged: library.fit != Fit::Loads,
+        damaged: library.fit != LoadStatus::Loads,
         version: release(&real),
         interface: interface(&bytes),
         providers: names.into_iter().filter_map(provider).collect(),
@@ -118,7 +118,7 @@ fn is_listed(root: &Root, dir: &Path, name: &str, variables: &Variables) -> bool
         || root.list(dir).into_iter().any(names_it)
 }
 
-/// `libibverbs.so.1.14.44.0` is of release 44.0.
+/// Reads the release from the file name: `libibverbs.so.1.14.44.0` is release 44.0.
 fn release(library: &Path) -> Option<Version> {
     let number: Version = library.file_name()?.to_str()?.strip_prefix("libibverbs.so.")?.parse().ok()?;
     number.fields().get(2..).filter(|release| release.first().is_some_and(|major| *major > 0)).map(Version::from_fields)
@@ -128,7 +128,7 @@ fn interface(library: &[u8]) -> Option<String> {
     strings_with(library, "IBVERBS_PRIVATE_").into_iter().find(|name| name.starts_with("IBVERBS_PRIVATE_"))
 }
 
-/// The C strings that hold `part`.
+/// The C strings that contain `part`.
 fn strings_with(bytes: &[u8], part: &str) -> Vec<String> {
     let around = |at: usize| {
         let (before, after) = bytes.split_at(at);

@@ -1,11 +1,11 @@
-//! Scrambles addresses so that two which shared a subnet still do, whatever its size.
+//! Scrambles IP addresses and GIDs. Two addresses that shared a subnet of any size still share one afterwards.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 #[derive(Default)]
 pub struct Scrambler {
-    /// New for each snapshot and never written down, so that the change can't be undone.
+    /// The key is new for each snapshot and is never saved, so the scrambling cannot be undone.
     key: RandomState,
 }
 
@@ -19,7 +19,7 @@ impl Scrambler {
         }
     }
 
-    /// The first byte tells the kind of address, and stays.
+    /// The first byte shows the kind of address, so it is kept.
     fn v4(&self, address: Ipv4Addr) -> Ipv4Addr {
         if address.is_loopback() || address.is_unspecified() || address.is_broadcast() {
             return address;
@@ -55,7 +55,8 @@ mod tests {
         assert_ne!(["10.20.16.1", "10.99.3.4"].map(|one| scrambler.address(one)), ["10.20.16.1", "10.99.3.4"]);
         assert_eq!(scrambler.address("::ffff:10.20.16.1"), format!("::ffff:{}", scrambler.address("10.20.16.1")));
         let gid = scrambler.address("fe80::e8eb:d303:0:1");
-        assert!(gid.starts_with("fe80::") && !gid.contains("e8eb:d303"), "{gid}");
+        assert!(gid.starts_with("fe80::"), "{gid}");
+        assert!(!gid.contains("e8eb:d303"), "{gid}");
         assert_eq!(scrambler.address("127.0.0.1"), "127.0.0.1");
     }
 }

@@ -1,22 +1,22 @@
-//! Renames RDMA devices and network interfaces, which udev may name after a hardware address and a site after itself.
+//! Renames RDMA devices and network interfaces, whose names may contain a hardware address or the name of a site.
 //!
-//! NCCL selects them by the start of a name. So they are renamed letter by letter, and a name that started with another
-//! still does.
+//! NCCL selects devices by prefix. Names are therefore replaced letter by letter, so that a name which was a prefix of
+//! another still is.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::words::HARMLESS;
+use super::names::HARMLESS;
 
-/// What follows the start of a usual name: `1s0f0np0`, or `0.100` for a VLAN.
-static PLACE: LazyLock<Regex> =
+/// The slot and port suffix of a standard name, such as `1s0f0np0`, or `0.100` for a VLAN.
+static SLOT_SUFFIX: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(?:[0-9]{1,5}(?:np?|[dfpsv]))*[0-9]{0,5}(?:\.[0-9]{0,4})?").expect("it is valid"));
 
 #[derive(Default)]
 pub struct DeviceNames {
-    /// For each start of a name, the characters that have followed it.
+    /// For each prefix of a name, the characters that have been seen after it.
     followers: BTreeMap<String, Vec<char>>,
 }
 
@@ -37,14 +37,14 @@ impl DeviceNames {
     fn name(&mut self, entry: &str) -> String {
         let name = entry.trim_start_matches(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric());
         let usual_length = |start: &String| match name.strip_prefix(start.as_str()) {
-            Some(rest) => start.len() + PLACE.find(rest).map_or(0, |place| place.len()),
+            Some(rest) => start.len() + SLOT_SUFFIX.find(rest).map_or(0, |suffix| suffix.len()),
             None => name.bytes().zip(start.bytes()).take_while(|(one, other)| one == other).count(),
         };
         let kept = HARMLESS.devices.0.iter().map(usual_length).max().unwrap_or(0);
         format!("{}{}", &entry[..entry.len() - name.len()], self.renamed(name, kept))
     }
 
-    /// Punctuation and spaces stay, since doctor points them out. No usual name has the letters that replace the rest.
+    /// Punctuation and spaces are kept, because doctor reports them. The replacement letters occur in no standard name.
     fn renamed(&mut self, name: &str, kept: usize) -> String {
         let replace = |(at, character): (usize, char)| {
             if at < kept || (character.is_ascii() && !character.is_ascii_alphanumeric()) {

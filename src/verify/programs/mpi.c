@@ -45,7 +45,7 @@ static void probe_test_host_memory(void) {
     }
 }
 
-/* The driver is loaded by hand, so that no toolkit is needed. */
+/* The driver is loaded with dlopen, so that no toolkit is needed. */
 static void *probe_driver;
 typedef unsigned long long probe_address;
 

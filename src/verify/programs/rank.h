@@ -1,4 +1,4 @@
-/* How a compiled probe answers gpuenv: one line a rank.
+/* Prints a compiled probe's result for gpuenv, as one line from each rank.
  *
  * Every macro and file-scope name of a probe starts with probe_ or PROBE_. The headers under test may declare any
  * plain name: those of NVSHMEM 2.9 open namespace std, which has `rank` and `size`. */
@@ -45,10 +45,10 @@ static inline double probe_now(void) {
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-/* The word that `sender` puts at `index`. It differs from rank to rank, and from place to place. */
+/* The word that `sender` puts at `index`. It differs from rank to rank, and from index to index. */
 #define PROBE_WORD(sender, index) (((unsigned)(index) + 1u + ((unsigned)(sender) << 22)) * 2654435761u)
 
-/* Answers `fail` unless these are the words of `sender`. */
+/* Reports `fail` unless the buffer holds the words that `sender` wrote. */
 static inline int probe_arrived(const unsigned *words, int count, int sender) {
     int index;
     for (index = 0; index < count; index++) {

@@ -68,3 +68,26 @@ impl<'a> Diagnosis<'a> {
         finding
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_inactive_port_gets_its_own_cause() {
+        let port = |number: u8, state| json!({ "number": number, "fabric": "infiniband", "state": state });
+        let device = json!({ "name": "mlx5_0", "ports": [port(1, "DOWN"), port(2, "INIT"), port(3, "DOWN")] });
+        let rdma = serde_json::from_value(json!({ "inspected": true, "devices": [device] })).unwrap();
+        let mut facts = Facts { rdma, ..Facts::default() };
+        facts.node.inspected = true;
+        let matrix = Matrix::load(&[]).unwrap();
+        let diagnosis = Diagnosis::of(&facts, &matrix);
+        let causes = facts.rdma.ports().map(|port| diagnosis.of_port(port).unwrap());
+        assert_eq!(
+            causes.map(|cause| format!("{} {}", cause.id, cause.subject)).collect::<Vec<_>>(),
+            ["rdma.port-down mlx5_0:1", "rdma.subnet-manager mlx5_0:2", "rdma.port-down mlx5_0:3"]
+        );
+    }
+}

@@ -1,6 +1,5 @@
-//! rpm's SQLite database, which RHEL has from release 9. The older Berkeley DB is not read.
+//! Reads rpm's SQLite database, which RHEL has used since release 9. The older Berkeley DB format is not read.
 
-use super::Package;
 use super::sqlite::{ALL_ROWS, Database, SCHEMA_TABLE, number};
 use crate::host::Root;
 
@@ -8,7 +7,8 @@ const FILES: [&str; 2] = ["/var/lib/rpm/rpmdb.sqlite", "/usr/lib/sysimage/rpm/rp
 const TAG_VERSION: usize = 1001;
 const TAG_RELEASE: usize = 1002;
 
-pub fn read(root: &Root, wanted: fn(&str) -> bool) -> Option<Vec<Package>> {
+/// Returns the name and version of each wanted package, sorted by name.
+pub fn read(root: &Root, wanted: fn(&str) -> bool) -> Option<Vec<(String, String)>> {
     let database = Database::new(FILES.iter().find_map(|file| root.open(file))?)?;
     let schema = database.rows(SCHEMA_TABLE, ALL_ROWS)?;
     let table = |name: &str| {
@@ -21,10 +21,10 @@ pub fn read(root: &Root, wanted: fn(&str) -> bool) -> Option<Vec<Package>> {
         let id = integer(row.get(1)?)?;
         let header = database.rows(headers, id..=id)?.pop()?.pop()?;
         let version = format!("{}-{}", text(&header, TAG_VERSION)?, text(&header, TAG_RELEASE)?);
-        Some(Package { name: name.to_owned(), version, unfinished: false })
+        Some((name.to_owned(), version))
     };
-    let mut packages: Vec<Package> = database.rows(table("Name")?, ALL_ROWS)?.iter().filter_map(package).collect();
-    packages.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut packages: Vec<_> = database.rows(table("Name")?, ALL_ROWS)?.iter().filter_map(package).collect();
+    packages.sort_by(|a, b| a.0.cmp(&b.0));
     Some(packages)
 }
 
@@ -32,7 +32,7 @@ fn integer(column: &[u8]) -> Option<u64> {
     Some(number(column, 0, column.len())? as u64)
 }
 
-/// A header is a count, a length, that many entries of (tag, type, offset, count), and their data.
+/// Reads a string tag. A header is a count, a length, that many entries of (tag, type, offset, count), and their data.
 fn text(header: &[u8], tag: usize) -> Option<&str> {
     let (entries, data) = header.get(8..)?.split_at_checked(number(header, 0, 4)?.checked_mul(16)?)?;
     let entry = entries.chunks_exact(16).find(|entry| number(entry, 0, 4) == Some(tag))?;

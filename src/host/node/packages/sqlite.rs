@@ -1,7 +1,7 @@
-//! Reads rows from an SQLite file, as <https://www.sqlite.org/fileformat2.html> lays it out.
+//! Reads rows from an SQLite file, following <https://www.sqlite.org/fileformat2.html>.
 //!
-//! SQLite itself opens files by their resolved path, which leads out of a job's root under `--pid`. Its other way in,
-//! a copy in memory, would cost the whole size of the database.
+//! The SQLite library is not used, because it opens a file by its resolved path, which under `--pid` lies outside the
+//! job's root. Its alternative, a copy in memory, would mean reading the whole database.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -10,9 +10,9 @@ use std::os::unix::fs::FileExt;
 
 const INTERIOR: u8 = 0x05;
 const LEAF: u8 = 0x0d;
-/// Of a longer row, only about this much is read.
+/// A longer row is truncated to about this size.
 const ROW_LIMIT: usize = 32 << 10;
-/// Ends the reading of a damaged file whose pages point in a circle.
+/// The most pages that are read, so that a damaged file whose pages form a cycle cannot hang the reader.
 const PAGE_BUDGET: u32 = 10_000;
 
 pub const SCHEMA_TABLE: u32 = 1;
@@ -34,7 +34,7 @@ impl Database {
         Some(Self { file, page_size, usable, budget: Cell::new(PAGE_BUDGET) })
     }
 
-    /// The rows with these ids of the table that starts at `root_page`, each as the bytes of its columns.
+    /// The rows with these ids in the table that starts at `root_page`. Each row is a list of its columns' bytes.
     pub fn rows(&self, root_page: u32, ids: RangeInclusive<u64>) -> Option<Vec<Vec<Vec<u8>>>> {
         let (mut rows, mut pending) = (Vec::new(), vec![root_page as usize]);
         while let Some(page_number) = pending.pop() {
@@ -112,7 +112,7 @@ fn columns(row: &[u8]) -> Option<Vec<Vec<u8>>> {
             _ => kind.saturating_sub(12) / 2,
         };
         let (value, after) = body.split_at(usize::try_from(length).ok()?.min(body.len()));
-        // Kind 9 is the number 1, which takes no bytes.
+        // Serial type 9 is the number 1, which takes no bytes.
         columns.push(if kind == 9 { vec![1] } else { value.to_vec() });
         (kinds, body) = (rest, after);
     }

@@ -1,4 +1,4 @@
-//! Replaces each name that is not made of harmless words and version numbers.
+//! Replaces each name in a path or label that is not made up of known harmless words and version numbers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use crate::host::Facts;
-use crate::host::variables::JUDGED;
+use crate::host::settings::CHECKED;
 use crate::stack::document::Document;
 
 pub static HARMLESS: LazyLock<Harmless> = LazyLock::new(|| {
@@ -15,15 +15,15 @@ pub static HARMLESS: LazyLock<Harmless> = LazyLock::new(|| {
     file.toml().expect("the built-in file is valid")
 });
 
-/// A part of a path, or a word of a setting. A MAC or IPv6 address counts as one.
+/// One component of a path, or one word of a setting. A MAC or IPv6 address counts as a single name.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\b[[:xdigit:]]{1,4}(?::[[:xdigit:]]{0,4}){1,6}:[[:xdigit:]]{1,4}\b|[[[:alnum:]]._+\-[^[:ascii:]]]+")
 });
-/// Longer numbers may be a user's, a job's or a serial number.
+/// A longer number could be a user id, a job id or a serial number.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:v?[0-9]{1,3}[af]?|20[0-9]{2}|0x[0-9]{1,2})$"));
 static DOTTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]\.[0-9]"));
 static FOUR_NUMBERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:[0-9]+[._-]){3}[0-9]"));
-/// The files whose names hold a version that may have four numbers, as an IPv4 address has.
+/// File names whose version may have four numbers, and so look like an IPv4 address.
 static VERSIONED_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^lib.*\.so\.[0-9.]+$|\.dist-info$"));
 static KERNEL_RELEASE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[2-9]\.[0-9]+\.[0-9]+-[0-9]"));
 static LETTERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\p{Alphabetic}+"));
@@ -31,17 +31,17 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\p{Alphabetic}0-9]+"
 
 #[derive(Deserialize)]
 pub struct Harmless {
-    words: Words,
-    numbered: Words,
-    versioned: Words,
-    pub devices: Words,
+    words: WordSet,
+    numbered: WordSet,
+    versioned: WordSet,
+    pub devices: WordSet,
 }
 
 #[derive(Deserialize)]
 #[serde(from = "String")]
-pub struct Words(pub BTreeSet<String>);
+pub struct WordSet(pub BTreeSet<String>);
 
-impl From<String> for Words {
+impl From<String> for WordSet {
     fn from(text: String) -> Self {
         Self(text.split_whitespace().map(str::to_owned).collect())
     }
@@ -70,13 +70,13 @@ impl Harmless {
         };
         let has_number_and_word = tokens().any(|one| NUMBER.is_match(one)) && !tokens().all(|one| NUMBER.is_match(one));
         let may_be_host = has_number_and_word && !DOTTED.is_match(name) && !tokens().any(takes_release);
-        JUDGED.has_variable(name) || (!may_hold_address && !may_be_host && tokens().all(|token| self.has_token(token)))
+        CHECKED.has_variable(name) || (!may_hold_address && !may_be_host && tokens().all(|token| self.has_token(token)))
     }
 }
 
 pub struct Placeholders {
     numbers: BTreeMap<String, usize>,
-    /// The names of this host and this user, where they are not plain harmless words.
+    /// The names of this host and this user, unless they are harmless words.
     own_names: Vec<String>,
     kernels: Vec<String>,
 }
@@ -94,11 +94,11 @@ impl Placeholders {
         }
     }
 
-    /// A path, a list of paths, or a setting. Each name in it stays or is replaced whole.
+    /// Redacts a path, a list of paths or a setting. Each name in it is either kept or replaced whole.
     pub fn path(&mut self, text: &str) -> String {
         let replace = |found: &Captures| {
             let (name, before) = (&found[0], &text[..found.get_match().start()]);
-            // Kubernetes keeps the driver below /home, where every other name is a user's.
+            // Kubernetes keeps the driver under /home, where every other name is a user's.
             let is_user = ["/home/", "/users/"].iter().any(|homes| before.ends_with(homes)) && name != "kubernetes";
             if self.kernels.iter().any(|release| release == name) || KERNEL_RELEASE.is_match(name) {
                 self.label(name)
@@ -111,11 +111,11 @@ impl Placeholders {
         NAME.replace_all(text, replace).into_owned()
     }
 
-    /// Only the unknown words are replaced, since checks read the numbers and the known words around them.
+    /// Replaces only the unknown words, because checks read the numbers and the known words around them.
     pub fn label(&mut self, text: &str) -> String {
         let replace = |found: &Captures| {
             let token = &found[0];
-            // One or two letters beside a number are a part of a version.
+            // One or two letters next to a number are part of a version.
             let has_digit = token.contains(|c: char| c.is_ascii_digit());
             let is_harmless = |word: &str| HARMLESS.has_word(word) || (has_digit && word.len() <= 2);
             let is_known = HARMLESS.has_word(token) || LETTERS.find_iter(token).all(|word| is_harmless(word.as_str()));

@@ -1,59 +1,52 @@
-//! The inspected process's variables, and which settings are kept.
+//! Decides which variables and driver parameters go into the facts. Only the settings that gpuenv checks are recorded,
+//! so that a snapshot cannot leak a secret from the environment.
 
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::node::process_dir;
+use super::Variables;
 use super::software::ccbin_in;
-use super::{Root, Variables};
 use crate::process::quote_all;
 use crate::stack::document::Document;
 use crate::stack::hide_secrets;
 
-/// Stands for the part of a setting that is not kept.
+/// Replaces the part of a setting that is not recorded.
 pub const LEFT_OUT: &str = "...";
 
-pub static JUDGED: LazyLock<Judged> = LazyLock::new(|| {
+pub static CHECKED: LazyLock<CheckedSettings> = LazyLock::new(|| {
     let file = Document::new("settings.toml", include_str!("../../matrix/snapshot/settings.toml"));
     file.toml().expect("the built-in file is valid")
 });
 
-/// The names of the settings that gpuenv judges.
+/// The names of the settings that gpuenv checks.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Judged {
+pub struct CheckedSettings {
     variables: Vec<String>,
     pub device_lists: Vec<String>,
     nvcc_flags: Vec<String>,
     pub driver_parameters: Vec<String>,
 }
 
-impl Judged {
+impl CheckedSettings {
     pub fn has_variable(&self, name: &str) -> bool {
         self.variables.iter().chain(&self.device_lists).chain(&self.nvcc_flags).any(|known| known == name)
     }
 
-    /// What may be kept of a variable's value.
+    /// The part of a variable's value that may be recorded.
     pub fn part_of(&self, name: &str, value: &str) -> Option<String> {
         let is_flags = self.nvcc_flags.iter().any(|known| known == name);
-        self.has_variable(name).then(|| if is_flags { judged_flags(value) } else { hide_secrets(value) })
+        self.has_variable(name).then(|| if is_flags { checked_flags(value) } else { hide_secrets(value) })
     }
 }
 
-pub fn of_process(root: &Root, pid: Option<u32>) -> Variables {
-    let environ = root.text(process_dir(pid).join("environ")).unwrap_or_default();
-    let entries = environ.split('\0').filter_map(|entry| entry.split_once('='));
-    // getenv returns the first of two entries with one name.
-    entries.rev().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+pub fn to_record(variables: &Variables) -> Variables {
+    variables.iter().filter_map(|(name, value)| Some((name.clone(), CHECKED.part_of(name, value)?))).collect()
 }
 
-pub fn worth_keeping(variables: &Variables) -> Variables {
-    variables.iter().filter_map(|(name, value)| Some((name.clone(), JUDGED.part_of(name, value)?))).collect()
-}
-
-/// The other flags may define a token with `-D`.
-fn judged_flags(flags: &str) -> String {
+/// Keeps only the nvcc flags that gpuenv checks, because the others may define a secret with `-D`.
+fn checked_flags(flags: &str) -> String {
     const UNSUPPORTED: &str = "-allow-unsupported-compiler";
     let compiler = ccbin_in(flags);
     let mut kept: Vec<&str> = compiler.iter().flat_map(|compiler| ["-ccbin", compiler]).collect();
@@ -75,15 +68,15 @@ mod tests {
         let files = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctor")).into_iter().flatten();
         for text in files.filter_map(|file| std::fs::read_to_string(file.path()).ok()) {
             for name in named.captures_iter(&text) {
-                assert!(JUDGED.has_variable(&name[1]), "add {} to matrix/snapshot/settings.toml", &name[1]);
+                assert!(CHECKED.has_variable(&name[1]), "add {} to matrix/snapshot/settings.toml", &name[1]);
             }
         }
     }
 
     #[test]
     fn of_nvccs_flags_only_the_judged_ones_are_kept() {
-        assert_eq!(judged_flags("-DKEY=sesame -ccbin=/a/g++ -O2"), "-ccbin /a/g++ ...");
-        assert_eq!(judged_flags("-ccbin=g++ -allow-unsupported-compiler"), "-ccbin g++ -allow-unsupported-compiler");
-        assert_eq!(judged_flags(""), "");
+        assert_eq!(checked_flags("-DKEY=sesame -ccbin=/a/g++ -O2"), "-ccbin /a/g++ ...");
+        assert_eq!(checked_flags("-ccbin=g++ -allow-unsupported-compiler"), "-ccbin g++ -allow-unsupported-compiler");
+        assert_eq!(checked_flags(""), "");
     }
 }
