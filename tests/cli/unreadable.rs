@@ -76,7 +76,7 @@ fn a_library_or_a_requirement_behind_a_closed_path_still_fails() {
         ("/proc/self/environ", "nccl"),
     ] {
         let ran = closed(&tree, path, &format!("doctor --ignore os.unreadable --require {demand}")).exits(1);
-        let said = format!(" was not checked: {path} is closed to this user");
+        let said = format!(" was not checked: {path} is not readable by this user");
         assert!(ran.stdout.lines().any(|line| line.starts_with("[FAIL]") && line.contains(&said)), "{}", ran.stdout);
     }
 }
@@ -120,7 +120,7 @@ fn the_other_commands_name_the_path() {
         ("/boot", "plan --system --install-driver", 0),
         ("/", "doctor", 2),
     ] {
-        let (ran, reason) = (closed(&tree, path, args).exits(code), format!("{path} is closed to this user"));
+        let (ran, reason) = (closed(&tree, path, args).exits(code), format!("{path} is not readable by this user"));
         if code == 2 {
             ran.stderr_has(&reason)
         } else {

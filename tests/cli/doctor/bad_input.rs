@@ -109,7 +109,7 @@ fn a_file_closed_to_the_user_is_a_skip() {
     tree.sandbox
         .run_as(ALICE, "doctor --root root")
         .exits(0)
-        .stdout_has("[SKIP] /var/lib/dpkg/status is closed to this user");
+        .stdout_has("[SKIP] /var/lib/dpkg/status is not readable by this user");
 }
 
 #[test]
