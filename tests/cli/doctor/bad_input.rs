@@ -22,7 +22,7 @@ fn a_fifo_costs_one_finding() {
 
 #[test]
 fn a_link_loop_costs_one_finding() {
-    costs_one_finding(healthy(1).link("/etc/os-release", "release").link("/etc/release", "os-release"), "in a circle");
+    costs_one_finding(healthy(1).link("/etc/os-release", "release").link("/etc/release", "os-release"), "forms a loop");
     costs_one_finding(healthy(1).link("/var/lib", "/var/lib"), "/var/lib is a link");
 }
 
@@ -30,7 +30,7 @@ fn a_link_loop_costs_one_finding() {
 fn a_link_out_of_the_root_is_not_followed() {
     let tree = healthy(1);
     tree.sandbox.write("outside", "PRETTY_NAME=Outside\n");
-    costs_one_finding(tree.link("/etc/os-release", "../../outside"), "out of the root");
+    costs_one_finding(tree.link("/etc/os-release", "../../outside"), "outside the root");
     tree.link("/etc/os-release", tree.sandbox.path("outside").to_str().unwrap());
     assert!(!tree.run(&["snapshot"]).stdout.contains("Outside"));
 }
