@@ -1,4 +1,4 @@
-//! `gpuenv env` in real shells and module systems, with a store whose path is as awkward as can be.
+//! `gpuenv env` in real shells and module systems, with a store whose path is full of special characters.
 
 use std::fs;
 
@@ -8,9 +8,9 @@ const STORE: &str = "st o're \"$HOME\" `id` [x] {y} \\ é日";
 
 const INSTALL: &str = "gpuenv install --offline --mirror mirror --from vendor --no-verify --driver 580 --gcc 11";
 
-struct Awkward(Sandbox);
+struct OddStore(Sandbox);
 
-impl Awkward {
+impl OddStore {
     fn new() -> Self {
         let sandbox = Sandbox::with_stand_ins();
         for (name, version) in [("a", "12.2"), ("b", "12.4")] {
@@ -46,7 +46,7 @@ impl Awkward {
         self.0.path(STORE).join("envs").join(name).canonicalize().unwrap().join("cuda").display().to_string()
     }
 
-    /// `apply` is the shell's way to run what `gpuenv env ARGS` prints.
+    /// `apply` returns the shell's line that evaluates the output of `gpuenv env ARGS`.
     fn check_shell(&self, shell: &str, apply: fn(&str) -> String) {
         let (state, show) = ("env | grep -v '^_=' | sort | cksum", "printenv CUDA_HOME; nvcc");
         let (a, b, off) = (apply("a"), apply("b"), apply("--deactivate"));
@@ -89,7 +89,7 @@ impl Awkward {
         );
         assert_eq!(self.lines("bash", &script), ["12.2.2", "0", "12.4.1", "a.h", "0"]);
 
-        // gpuenv sees a file that is cut short. On a node that lacks it, only one that is emptied is seen.
+        // Loading fails for a truncated file. On a node without gpuenv, the module detects only an empty file.
         let nvcc = "\"$GPUENV_HOME/envs/b/cuda/bin/nvcc\"";
         let try_both = format!("for e in a b; do module load $e || echo refused; {state}; done; module purge");
         let script = format!("{start}; truncate -s 5 {nvcc}; {try_both}; sed -i 's|{GPUENV}|/absent|' modules/*");
@@ -109,48 +109,48 @@ impl Awkward {
 
 #[test]
 fn bash_activates_switches_and_deactivates() {
-    Awkward::new().check_shell("bash", |args| format!("eval \"$(gpuenv env {args} --shell bash)\""));
+    OddStore::new().check_shell("bash", |args| format!("eval \"$(gpuenv env {args} --shell bash)\""));
 }
 
 #[test]
 #[ignore = "needs zsh"]
 fn zsh_activates_switches_and_deactivates() {
-    Awkward::new().check_shell("zsh", |args| format!("eval \"$(gpuenv env {args} --shell zsh)\""));
+    OddStore::new().check_shell("zsh", |args| format!("eval \"$(gpuenv env {args} --shell zsh)\""));
 }
 
 #[test]
 #[ignore = "needs fish"]
 fn fish_activates_switches_and_deactivates() {
-    Awkward::new().check_shell("fish", |args| format!("gpuenv env {args} --shell fish | source"));
+    OddStore::new().check_shell("fish", |args| format!("gpuenv env {args} --shell fish | source"));
 }
 
 #[test]
 #[ignore = "needs Lmod"]
 fn lmod_loads_and_unloads_the_modulefile() {
-    Awkward::new().check_modules("/usr/share/lmod/lmod/init/bash", "lmod", ".lua");
+    OddStore::new().check_modules("/usr/share/lmod/lmod/init/bash", "lmod", ".lua");
 }
 
 #[test]
 #[ignore = "needs apt-get and tclsh"]
 fn environment_modules_loads_and_unloads_the_modulefile() {
     // Debian's package conflicts with Lmod's, so it is unpacked instead of installed.
-    let awkward = Awkward::new();
+    let store = OddStore::new();
     Ran::of(
-        awkward
+        store
             .0
             .program("sh")
             .args(["-ec", "apt-get download environment-modules; dpkg -x environment-modules*.deb deb"]),
     )
     .exits(0);
-    awkward.0.write("init", "module() { eval \"$(tclsh \"$(find deb -name modulecmd.tcl -type f)\" bash \"$@\")\"; }");
-    awkward.check_modules("./init", "tcl", "");
+    store.0.write("init", "module() { eval \"$(tclsh \"$(find deb -name modulecmd.tcl -type f)\" bash \"$@\")\"; }");
+    store.check_modules("./init", "tcl", "");
 }
 
 #[test]
 fn a_dotenv_file_keeps_paths_as_text() {
-    let awkward = Awkward::new();
-    let lines = awkward.lines("sh", "gpuenv env a --shell dotenv > .env; set -a; . ./.env; printenv CUDA_HOME; nvcc");
-    assert_eq!(lines, [awkward.cuda_home("a"), "12.2.2".to_owned()]);
+    let store = OddStore::new();
+    let lines = store.lines("sh", "gpuenv env a --shell dotenv > .env; set -a; . ./.env; printenv CUDA_HOME; nvcc");
+    assert_eq!(lines, [store.cuda_home("a"), "12.2.2".to_owned()]);
 }
 
 #[test]
@@ -162,16 +162,16 @@ fn gc_keeps_the_stack_of_a_saved_dotenv_file_until_it_is_unpinned_or_removed() {
         let script = format!(
             "gpuenv env a --shell dotenv >.env; {upgrades}; {collect}; {try_it}; {release} >/dev/null; {try_it}; {collect}; {try_it}"
         );
-        assert_eq!(Awkward::new().lines("sh", &script), ["12.2.2", "12.2.2", "gone"]);
+        assert_eq!(OddStore::new().lines("sh", &script), ["12.2.2", "12.2.2", "gone"]);
     }
 }
 
 #[test]
-fn one_line_in_the_rc_file_makes_open_shells_follow() {
-    let awkward = Awkward::new();
-    awkward.0.write("rc", "# mine");
+fn the_rc_line_is_added_once_and_makes_open_shells_follow_use() {
+    let store = OddStore::new();
+    store.0.write("rc", "# mine");
     let add = "gpuenv env --add-to rc >/dev/null";
-    let lines = awkward.lines(
+    let lines = store.lines(
         "bash",
         &format!("{add}; {add}; wc -l < rc; . ./rc; nvcc; gpuenv use b --force >/dev/null; nvcc; head -1 rc"),
     );
@@ -182,11 +182,11 @@ fn one_line_in_the_rc_file_makes_open_shells_follow() {
 fn the_rc_line_leaves_a_job_its_own_stack_and_works_before_the_first_install() {
     let script = "gpuenv env --add-to rc >/dev/null; gpuenv run --env b -- bash -c '. ./rc; nvcc'
         gpuenv remove a >/dev/null; . ./rc 2>&1; gpuenv use b --force >/dev/null; nvcc";
-    assert_eq!(Awkward::new().lines("bash", script), ["12.4.1", "12.4.1"]);
+    assert_eq!(OddStore::new().lines("bash", script), ["12.4.1", "12.4.1"]);
 }
 
 #[test]
-fn a_file_of_csh_is_left_alone() {
+fn adding_to_a_csh_rc_file_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.run(&["env", "--add-to", ".tcshrc"]).exits(2).stderr_has("a file of csh");
     assert!(!sandbox.path(".tcshrc").exists());

@@ -39,7 +39,7 @@ fn preflight_from_a_checkout_names_the_bad_nodes_and_leaves_nothing_behind() {
 
 #[test]
 #[ignore = "needs root, sshd and ansible-core"]
-fn the_installed_preflight_sums_up_even_when_every_node_fails_a_requirement() {
+fn the_installed_preflight_prints_a_summary_even_when_every_node_fails() {
     let cluster = Cluster::start();
     cluster.install_collection();
     let variables = json!({ "gpuenv_require": ["gpus=99"] });
@@ -50,7 +50,7 @@ fn the_installed_preflight_sums_up_even_when_every_node_fails_a_requirement() {
 
 #[test]
 #[ignore = "needs root, mmdebstrap and ansible-core"]
-fn the_install_module_brings_up_a_system_once_and_passes_a_due_reboot_on() {
+fn the_install_module_is_idempotent_and_reports_that_a_reboot_is_required() {
     let (sandbox, chroot) = (Sandbox::new(), Chroot::posing_as("ubuntu", "22.04", "apt.sh"));
     let (gpuenv, mirror) = chroot.gpuenv_and_mirror();
     let install = |mut options: serde_json::Value, flags: &[&str]| {

@@ -21,7 +21,7 @@ fn text<'t>(table: &'t Table, key: &str) -> &'t str {
     table[key].as_str().unwrap()
 }
 
-/// A site's recipe that offers this release of this build, as `change` leaves it, and no other.
+/// Writes a site recipe that offers only this release of this build, after `change` has edited the build.
 fn offer_only(sandbox: &Sandbox, (component, name, version): (&str, &str, &str), change: impl FnOnce(&mut Table)) {
     let mut builds = builds_of(component);
     for build in &mut builds {

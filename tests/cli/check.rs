@@ -1,3 +1,5 @@
+//! `gpuenv check`, which judges a typed stack against the compatibility matrix.
+
 use serde_json::{Value, json};
 
 use crate::support::{Ran, Sandbox};
@@ -17,7 +19,7 @@ fn finding(line: &str, id: &str) -> Value {
 }
 
 #[test]
-fn working_stacks_raise_nothing() {
+fn working_stacks_give_no_warning_or_failure() {
     for line in [
         "--driver 535.54.03 --cuda 12.2 --nccl 2.19.3 --nvshmem 2.9 --openmpi 4.1.5 --gcc 11.4.0",
         "--driver 580.95.05 --cuda 11.8 --gpu H100",
@@ -86,7 +88,7 @@ fn a_broken_rule_shows_its_name_source_and_fixes() {
 }
 
 #[test]
-fn the_changes_are_the_nearest_that_bring_no_new_trouble() {
+fn fixes_suggest_the_nearest_versions_that_break_no_other_rule() {
     for (line, id, wanted) in [
         ("--cuda 12.3 --gcc 13", "cuda.compiler", vec![("gcc", "12"), ("cuda", "12.4.0")]),
         ("--nccl 2.18.1", "nccl.known-bad", vec![("nccl", "2.18.3")]),
@@ -114,13 +116,13 @@ fn leaving_a_suggested_stack_is_a_note_and_a_warning_fails_only_when_strict() {
 }
 
 #[test]
-fn the_way_out_for_gdrcopys_module_is_a_release_that_builds() {
+fn the_fix_for_a_gdrcopy_module_that_does_not_build_is_a_release_that_does() {
     let changes = &finding("--gdrcopy 2.4.4 --given kernel=6.15", "gdrcopy.module")["details"]["changes"];
     assert_eq!(changes, &json!([{ "key": "gdrdrv", "version": "2.5.2" }]));
 }
 
 #[test]
-fn what_is_typed_stands_for_the_newest_release_in_it() {
+fn a_series_or_range_resolves_to_its_newest_release() {
     for (line, key, version) in [
         ("--cuda cu124", "cuda", "12.4.1"),
         ("--nccl >=2.19,<2.22", "nccl", "2.21.5"),

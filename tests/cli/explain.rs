@@ -1,3 +1,5 @@
+//! `gpuenv explain` on job logs and finding ids.
+
 mod formats;
 
 use std::collections::BTreeSet;
@@ -43,7 +45,7 @@ fn the_cause_comes_with_its_line_ranks_hosts_and_fix() {
 }
 
 #[test]
-fn of_two_causes_the_earlier_one_fails() {
+fn with_two_causes_only_the_earlier_is_a_failure() {
     let shm = "NCCL WARN Call to posix_fallocate failed : No space left on device";
     assert_eq!(explain(format!("{shm}\n{MEMLOCK}\n"), &["--json"]).ids("fail"), ["os.shm"]);
     assert_eq!(explain(format!("{MEMLOCK}\n{shm}\n"), &["--json"]).ids("fail"), ["rdma.memlock"]);
@@ -77,7 +79,7 @@ fn damaged_text_and_huge_lines_hide_nothing() {
 }
 
 #[test]
-fn compressed_logs_are_read_and_a_cut_one_is_named() {
+fn compressed_logs_are_read_and_a_truncated_one_is_reported() {
     let two_members = [gzip("starting\n"), gzip(MEMLOCK)].concat();
     assert_eq!(explain(two_members, &["--json"]).ids("fail"), ["rdma.memlock"]);
     assert_eq!(explain(zstd::encode_all(MEMLOCK.as_bytes(), 1).unwrap(), &["--json"]).ids("fail"), ["rdma.memlock"]);
@@ -129,7 +131,7 @@ fn a_site_adds_and_replaces_signatures() {
 }
 
 #[test]
-fn here_confirms_refines_or_does_not_see_the_guess() {
+fn the_here_flag_checks_the_suspected_cause_against_the_node() {
     let here = |log: &str, tree: &Tree| {
         first(&explain(log, &["--json", "--here", "--root", tree.path("/").to_str().unwrap()]))
     };

@@ -1,3 +1,5 @@
+//! `gpuenv fleet`. This file builds the reports that the tests in `fleet/` feed to it.
+
 mod age;
 mod browser;
 mod comparing;
@@ -57,7 +59,7 @@ fn pipe(sandbox: &Sandbox, input: impl AsRef<[u8]>, args: &[&str]) -> Ran {
     Ran::of(sandbox.command(&["fleet"]).args(args).stdin(input))
 }
 
-/// Each node as `name status`, then the ids of its warnings and failures.
+/// One line for each node: its name, its status, and the ids of its warnings and failures.
 pub fn roll_call(fleet: &Value) -> Vec<String> {
     let describe = |node: &Value| {
         let findings = node["findings"].as_array().unwrap().iter();

@@ -53,7 +53,7 @@ fn mutated(seed: &[u8], rng: &mut Rng) -> Vec<u8> {
     bytes
 }
 
-/// `parse` gets a seed's index and its mutated bytes, and says whether they were taken as valid.
+/// `parse` gets a seed's index and its mutated bytes, and returns whether they were accepted.
 fn fuzz(seeds: &[Vec<u8>], rounds: u64, parse: impl Fn(usize, &[u8]) -> bool) {
     let factor: u64 = std::env::var("GPUENV_FUZZ_ROUNDS").map_or(1, |factor| factor.parse().unwrap());
     let taken = (0..rounds * factor).filter(|round| {

@@ -1,3 +1,5 @@
+//! `gpuenv install` with stand-in packages. The tests of downloading are in `download`.
+
 mod archives;
 pub mod interrupted;
 mod steps;
@@ -24,7 +26,7 @@ fn installing_again_changes_nothing_and_a_dry_run_never_does() {
 }
 
 #[test]
-fn what_is_no_longer_asked_for_is_dropped_and_named() {
+fn a_component_that_is_no_longer_requested_is_dropped_and_reported() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--cuda", "12.2", "--nccl", "2.20"]).exits(0);
     let installed = sandbox.install(&["--cuda", "12.2"]).exits(0).json();
@@ -44,7 +46,7 @@ fn earlier_picks_are_kept_until_upgrade() {
 }
 
 #[test]
-fn a_second_environment_shares_the_packages_and_does_not_become_current() {
+fn a_second_environment_shares_packages_and_does_not_become_current() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--cuda", "12.2", "--nccl", "2.20", "--name", "one"]).exits(0);
     let packages = sandbox.names("store/pkgs");

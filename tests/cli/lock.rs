@@ -1,3 +1,5 @@
+//! The manifest `gpuenv.toml`, `gpuenv lock` and `--locked`.
+
 mod revised;
 
 use std::fs;
@@ -15,7 +17,7 @@ fn planned(manifest: impl AsRef<[u8]>) -> Ran {
 }
 
 #[test]
-fn a_manifest_as_people_type_it_plans_like_a_clean_one() {
+fn case_spacing_and_version_spelling_in_a_manifest_do_not_change_the_plan() {
     let clean = planned("cuda = '12.4'\nnccl = '2.20'\ngpu = 'sm_90'\ngcc = '11'\nfrom = ['vendor']\n").exits(0).json();
     assert_eq!(clean["stack"]["nccl"], "2.20.5");
     for typed in [
@@ -83,7 +85,7 @@ fn locked_reproduces_the_lock_although_something_newer_fits() {
 }
 
 #[test]
-fn locked_refuses_with_the_difference() {
+fn locked_refuses_any_difference_from_the_lock_and_names_it() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--locked"]).exits(2).stdout_has("there is no gpuenv.lock");
     sandbox.write("gpuenv.toml", "cuda = '12.2'");
@@ -148,14 +150,14 @@ fn a_lock_that_has_lost_a_needed_package_is_refused() {
 }
 
 #[test]
-fn version_flags_keep_the_manifests_machine() {
+fn version_flags_keep_the_target_from_the_manifest() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.write("gpuenv.toml", "cuda = '12.2'\ndriver = '535'");
     sandbox.run(&["plan", "--cuda", "13.0", "--fresh"]).exits(1).stdout_has("cuda.driver-too-old");
 }
 
 #[test]
-fn version_flags_keep_the_manifests_name() {
+fn version_flags_keep_the_name_from_the_manifest() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.write("gpuenv.toml", "name = 'project'\ncuda = '12.2'\nnccl = '2.20'");
     let installed = sandbox.install(&["--cuda", "12.4"]).exits(0).json();
@@ -166,7 +168,7 @@ fn version_flags_keep_the_manifests_name() {
 }
 
 #[test]
-fn a_lock_is_refused_for_a_gpu_that_its_builds_do_not_serve() {
+fn a_lock_is_refused_for_a_gpu_that_cannot_run_its_builds() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.stand_in("nccl", "lib/libnccl.so.2", &["2.20.5"], "steps = [['echo', '{gencode}']]");
     lock(&sandbox, &["--cuda", "12.2.2", "--nccl", "2.20.5"]).exits(0);

@@ -1,4 +1,4 @@
-//! Tests through the binary, a file a feature. They are one program so that it is linked once.
+//! Tests that run the gpuenv binary, with one module per feature. They form one program, so linking happens once.
 
 #![allow(clippy::disallowed_methods, reason = "a test can read all that it has made")]
 

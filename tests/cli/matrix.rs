@@ -1,3 +1,5 @@
+//! `gpuenv matrix`, and the overlays with which a site or a user changes the matrix.
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -32,7 +34,7 @@ fn a_row_shows_what_goes_with_the_release() {
 }
 
 #[test]
-fn json_tells_what_works_from_what_fits() {
+fn json_separates_ranges_that_work_from_ranges_that_fit_without_a_warning() {
     let cuda = release("cuda", "12.2.2");
     assert_eq!(cuda["paired-driver"], "535.104.05");
     assert_eq!(cuda["works"]["driver"], json!([{ "from": "525" }]));
@@ -60,7 +62,7 @@ fn format_1_is_still_read() {
 }
 
 #[test]
-fn an_overlay_as_people_save_it_reads_like_a_clean_one() {
+fn case_spacing_and_line_endings_in_an_overlay_do_not_matter() {
     let edits = [
         ("[[rule]]", "\n  [[Rule]]  "),
         ("\"required\"", "\"Required\""),
@@ -143,7 +145,7 @@ fn a_rule_reads_versions_as_the_command_line_does() {
 }
 
 #[test]
-fn an_overlay_outside_its_directory_is_named() {
+fn an_overlay_in_the_wrong_directory_gets_a_warning() {
     let sandbox = Sandbox::new();
     sandbox.write("site/rules.toml", SAMPLE);
     sandbox.run(&["matrix"]).exits(0).stderr_has("site/rules.toml is not read");
@@ -156,7 +158,7 @@ fn a_newer_format_is_refused() {
 }
 
 #[test]
-fn an_overlays_text_stays_text() {
+fn markup_and_escape_codes_in_an_overlay_are_escaped() {
     let overlay = SAMPLE.replace("A site build", "a|b <i>\\u001b[2J");
     with_overlay(&overlay, &["matrix", "--markdown"]).stdout_has("| a\\|b \\<i\\> \\[2J |");
     with_overlay(&overlay, &["matrix", "cuda"]).stdout_has("a|b <i> [2J");

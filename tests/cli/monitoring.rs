@@ -1,3 +1,5 @@
+//! The Nagios and Prometheus formats, `--output`, and the examples in `contrib`.
+
 pub mod namespace;
 mod slurm;
 
@@ -33,7 +35,7 @@ fn nagios_has_its_own_exit_codes() {
 }
 
 #[test]
-fn output_replaces_the_file_in_one_step() {
+fn output_replaces_the_file_atomically() {
     let node = broken_node();
     let write = |file| node.run(&["doctor", "--format", "prometheus", "--output", file]);
     let file = node.sandbox.write("textfiles/gpuenv.prom", "old");
@@ -52,7 +54,7 @@ fn output_replaces_the_file_in_one_step() {
 }
 
 #[test]
-fn output_leaves_a_pipe_a_pipe() {
+fn output_writes_to_a_named_pipe_without_replacing_it() {
     let node = Tree::new();
     let pipe = node.sandbox.path("pipe");
     Ran::of(node.sandbox.program("mkfifo").arg(&pipe)).exits(0);
@@ -77,7 +79,7 @@ fn promtool_accepts_the_metrics_and_the_alerts() {
 }
 
 #[test]
-fn the_commands_of_the_nhc_and_kubernetes_examples_tell_good_from_bad() {
+fn the_nhc_and_kubernetes_examples_pass_a_healthy_node_and_fail_one_without_gpus() {
     let words_after = |file: &str, marker: &str| -> Vec<String> {
         let text = fs::read_to_string(repository(file)).unwrap();
         let line = text.split_once(marker).unwrap().1.lines().next().unwrap();

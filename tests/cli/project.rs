@@ -12,7 +12,7 @@ struct Project<'a> {
 }
 
 impl Project<'_> {
-    fn ask(&self, keys: &str) -> &Self {
+    fn with_manifest(&self, keys: &str) -> &Self {
         let from = if keys.contains("from") { "" } else { "from = 'vendor'" };
         self.sandbox.write(&format!("{}/gpuenv.toml", self.directory), format!("{MACHINE}{from}\n{keys}"));
         self
@@ -31,9 +31,9 @@ impl Project<'_> {
         self.run("run nvcc").exits(0).stdout.trim().to_owned()
     }
 
-    /// `run` and `env` refuse for this reason, and work again after the commands that they name.
+    /// Asserts that `run` and `env` refuse for this reason, and work again after the commands that they suggest.
     #[track_caller]
-    fn is_refused_until_fixed(&self, reason: &str) {
+    fn assert_refused_until_fixed(&self, reason: &str) {
         self.run("env").exits(2).stderr_has(reason);
         let refusal = self.run("run true").exits(125).stderr_has(reason).stderr;
         let fixes: Vec<&str> = refusal.split('`').filter_map(|part| part.strip_prefix("gpuenv ")).collect();
@@ -44,11 +44,11 @@ impl Project<'_> {
 }
 
 #[test]
-fn projects_with_no_name_have_an_environment_each_even_where_their_directories_are_namesakes() {
+fn unnamed_projects_get_separate_environments_even_if_their_directories_share_a_name() {
     let sandbox = Sandbox::with_stand_ins();
     let [a, b] = ["a/my app", "b/my app"].map(|directory| Project { sandbox: &sandbox, directory });
-    a.ask("cuda = '12.2'").run("install").exits(0).stdout_has("The environment my-app-");
-    b.ask("cuda = '12.4'").is_refused_until_fixed("is not installed");
+    a.with_manifest("cuda = '12.2'").run("install").exits(0).stdout_has("The environment my-app-");
+    b.with_manifest("cuda = '12.4'").assert_refused_until_fixed("is not installed");
     assert_eq!([a.nvcc(), b.nvcc()], ["12.2.2", "12.4.1"]);
     assert_eq!(b.run("run --env default nvcc").exits(0).stdout, "12.4.1\n");
 
@@ -66,12 +66,12 @@ fn projects_with_no_name_have_an_environment_each_even_where_their_directories_a
 }
 
 #[test]
-fn the_environment_named_default_serves_a_project_with_no_name_only_while_it_matches() {
+fn an_unnamed_project_uses_the_default_environment_only_while_it_matches() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--cuda", "12.2"]).exits(0);
     let project = Project { sandbox: &sandbox, directory: "app" };
-    assert_eq!(project.ask("cuda = '12.2'").nvcc(), "12.2.2");
-    project.ask("cuda = '12.4'").is_refused_until_fixed("it asks for CUDA 12.4, and 12.2.2 is installed");
+    assert_eq!(project.with_manifest("cuda = '12.2'").nvcc(), "12.2.2");
+    project.with_manifest("cuda = '12.4'").assert_refused_until_fixed("it asks for CUDA 12.4, and 12.2.2 is installed");
     project.run("run --env default true").exits(125).stderr_has("which is used where no name is given");
     assert_eq!([project.nvcc(), sandbox.nvcc("default")], ["12.4.1", "12.2.2"]);
 }
@@ -83,7 +83,7 @@ fn each_kind_of_change_to_the_manifest_is_refused_until_it_is_installed() {
     let with_option = "[recipe.options.extra]\nsummary = 'More'\n[[recipe.build]]\noptions = ['extra']";
     sandbox.write("site/recipes/cuda.toml", recipe.replace("[[recipe.build]]", with_option));
     let project = Project { sandbox: &sandbox, directory: "app" };
-    project.ask("cuda = '12.2'").run("install").exits(0);
+    project.with_manifest("cuda = '12.2'").run("install").exits(0);
     for (keys, reason) in [
         ("cuda = '12.4'", "it asks for CUDA 12.4, and 12.2.2 is installed"),
         ("cuda = '12.4'\nnccl = '2.20'", "it asks for NCCL 2.20, and none is installed"),
@@ -91,15 +91,15 @@ fn each_kind_of_change_to_the_manifest_is_refused_until_it_is_installed() {
         ("cuda = '12.4'\nwith = 'extra'", "installed without it"),
         ("cuda = '12.4'", "installed with it"),
     ] {
-        project.ask(keys).is_refused_until_fixed(reason);
+        project.with_manifest(keys).assert_refused_until_fixed(reason);
     }
     project
-        .ask("cuda = '12.4'\nfrom = 'pip'")
+        .with_manifest("cuda = '12.4'\nfrom = 'pip'")
         .run("run true")
         .exits(125)
         .stderr_has("does not allow CUDA 12.4.1 from vendor");
     // What is installed still meets these, and a flag that was given on top of the manifest still holds.
-    assert_eq!(project.ask("# a comment\ncuda = '>=12'\nfrom = 'pip,vendor'").nvcc(), "12.4.1");
+    assert_eq!(project.with_manifest("# a comment\ncuda = '>=12'\nfrom = 'pip,vendor'").nvcc(), "12.4.1");
     project.run("install --with extra").exits(0);
     assert_eq!(project.nvcc(), "12.4.1");
 }
@@ -108,17 +108,19 @@ fn each_kind_of_change_to_the_manifest_is_refused_until_it_is_installed() {
 fn a_lock_that_pins_something_else_is_refused_until_it_is_installed() {
     let sandbox = Sandbox::with_stand_ins();
     let project = Project { sandbox: &sandbox, directory: "app" };
-    project.ask("cuda = '12.2'").run("install").exits(0);
+    project.with_manifest("cuda = '12.2'").run("install").exits(0);
     project.run("lock").exits(0);
     assert_eq!(project.nvcc(), "12.2.2");
-    project.ask("cuda = '12.4'").is_refused_until_fixed("`gpuenv lock` and then `gpuenv install --locked`");
+    project
+        .with_manifest("cuda = '12.4'")
+        .assert_refused_until_fixed("`gpuenv lock` and then `gpuenv install --locked`");
 
     // A colleague has renewed the lock, and the manifest allows both.
     let colleague = Project { sandbox: &sandbox, directory: "other" };
-    colleague.ask("cuda = '12.2'").run("lock").exits(0);
-    colleague.ask("cuda = '12'").run("lock").exits(0);
+    colleague.with_manifest("cuda = '12.2'").run("lock").exits(0);
+    colleague.with_manifest("cuda = '12'").run("lock").exits(0);
     fs::copy(sandbox.path("other/gpuenv.lock"), sandbox.path("app/gpuenv.lock")).unwrap();
-    project.ask("cuda = '12'").is_refused_until_fixed("it pins CUDA 12.2.2, and 12.4.1 is installed");
+    project.with_manifest("cuda = '12'").assert_refused_until_fixed("it pins CUDA 12.2.2, and 12.4.1 is installed");
     assert_eq!(project.nvcc(), "12.2.2");
 
     let lock = fs::read_to_string(sandbox.path("app/gpuenv.lock")).unwrap();
@@ -128,17 +130,17 @@ fn a_lock_that_pins_something_else_is_refused_until_it_is_installed() {
 }
 
 #[test]
-fn naming_the_project_s_environment_compares_it_too_and_naming_another_does_not() {
+fn a_named_environment_is_compared_with_the_manifest_only_if_it_belongs_to_the_project() {
     let sandbox = Sandbox::with_stand_ins();
     let project = Project { sandbox: &sandbox, directory: "app" };
-    project.ask("name = 'dev'\ncuda = '12.2'").run("install").exits(0);
+    project.with_manifest("name = 'dev'\ncuda = '12.2'").run("install").exits(0);
     project.run("install --name other").exits(0);
-    project.ask("name = 'dev'\ncuda = '12.4'").run("install").exits(0);
+    project.with_manifest("name = 'dev'\ncuda = '12.4'").run("install").exits(0);
     project.run("rollback --force").exits(0).stderr_has("does not match");
     project.run("run --env dev true").exits(125).stderr_has("does not match");
     project.run("env dev").exits(2).stderr_has("does not match");
     for flags in ["--env other", "--env dev --ignore-manifest"] {
         assert_eq!(project.run(&format!("run {flags} nvcc")).exits(0).stdout, "12.2.2\n");
     }
-    project.ask("cuda = ").run("run --env other true").exits(0).stderr_has("no manifest was compared");
+    project.with_manifest("cuda = ").run("run --env other true").exits(0).stderr_has("no manifest was compared");
 }

@@ -44,7 +44,7 @@ fn doctor_gives_the_same_report_from_a_snapshot() {
 }
 
 #[test]
-fn so_it_does_for_this_machine() {
+fn doctor_gives_the_same_verdicts_from_a_snapshot_of_this_machine() {
     let sandbox = Sandbox::new();
     sandbox.run(&["snapshot", "--output", "here.json"]).exits(0);
     assert_eq!(
@@ -54,7 +54,7 @@ fn so_it_does_for_this_machine() {
 }
 
 #[test]
-fn it_holds_only_the_settings_that_are_judged() {
+fn a_snapshot_holds_only_the_settings_that_doctor_checks() {
     let tree = troubled();
     for name in ["HF_TOKEN", "NCCL_API_KEY", "OMPI_ARGV", "OMPI_MCA_mca_base_env_list", "UCX_NOTE", "NCCL_COMM_ID"] {
         tree.env(name, "sesame");
@@ -86,7 +86,7 @@ fn redaction_hides_the_site_and_keeps_the_findings() {
 }
 
 #[test]
-fn a_name_in_any_input_that_a_site_words_is_redacted() {
+fn a_site_specific_name_is_redacted_from_every_input() {
     let tree = troubled();
     let settings: toml::Table = include_str!("../../matrix/snapshot/settings.toml").parse().unwrap();
     for name in ["variables", "device-lists"].iter().flat_map(|list| settings[*list].as_array().unwrap()) {
@@ -139,7 +139,7 @@ fn a_snapshot_of_the_first_release_still_reads() {
 }
 
 #[test]
-fn what_is_no_snapshot_is_refused() {
+fn a_file_that_is_not_a_snapshot_is_refused() {
     let sandbox = Sandbox::new();
     let refused = |content: &str| {
         sandbox.write("file.json", content);

@@ -1,3 +1,5 @@
+//! `gpuenv remove` and `gpuenv gc`, and the integrity of the store.
+
 mod concurrent;
 mod damage;
 mod permissions;
@@ -12,6 +14,7 @@ use crate::download::rig::{build, toolkit};
 use crate::download::server::{Reply, Server};
 use crate::support::{Ran, Sandbox};
 
+/// Runs `gc` and returns whether it found anything to remove.
 fn gc(sandbox: &Sandbox, args: &[&str]) -> bool {
     sandbox.run(&[&["gc", "--json"], args].concat()).exits(0).json()["changed"].as_bool().unwrap()
 }
@@ -35,7 +38,7 @@ pub fn let_two_months_pass(sandbox: &Sandbox) {
 }
 
 #[test]
-fn remove_only_unlinks_and_gc_waits_until_the_environment_has_long_been_gone() {
+fn remove_keeps_the_files_and_gc_deletes_them_only_after_the_grace_period() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--cuda", "12.2", "--name", "dev"]).exits(0);
     let nvcc = fs::canonicalize(sandbox.path("store/envs/dev")).unwrap().join("cuda/bin/nvcc");
@@ -142,7 +145,7 @@ fn a_store_of_a_newer_format_is_left_alone() {
 }
 
 #[test]
-fn gc_clears_what_kills_have_left() {
+fn gc_clears_the_leftovers_of_killed_commands() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.install(&["--cuda", "12.2"]).exits(0);
     let listing = || ["", "envs", "generations", "pkgs", "tmp"].map(|area| sandbox.names(&format!("store/{area}")));

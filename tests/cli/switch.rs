@@ -1,3 +1,5 @@
+//! `gpuenv use`, `rollback`, `list` and `run`.
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -8,7 +10,7 @@ use std::process::Stdio;
 use crate::support::tree::{H100, Tree};
 use crate::support::{Ran, Sandbox};
 
-/// Switches are judged against this machine, whose driver and compiler are whatever they are.
+/// Adds `--force`, because a switch is checked against this machine, whose driver and compiler the test cannot choose.
 fn switch(sandbox: &Sandbox, args: &[&str]) -> Ran {
     Ran::of(sandbox.command(args).args(["--force", "--json"])).exits(0)
 }
@@ -24,7 +26,7 @@ fn current_nvcc(sandbox: &Sandbox) -> String {
     Ran::of(&mut sandbox.program(sandbox.path("store/current/cuda/bin/nvcc"))).exits(0).stdout.trim().to_owned()
 }
 
-/// A toolkit as NVIDIA's installers leave it, as far as gpuenv reads it.
+/// Writes the files of a CUDA toolkit that gpuenv reads, laid out as NVIDIA's installers do.
 pub fn toolkit(prefix: &Path, major: u32, minor: u32) {
     for dir in ["bin", "include", "lib64"] {
         fs::create_dir_all(prefix.join(dir)).unwrap();
@@ -103,7 +105,7 @@ fn a_toolkit_of_the_host_is_refused_under_a_path_that_breaks_nvcc() {
 }
 
 #[test]
-fn a_package_that_has_lost_a_file_is_refused_until_an_install_makes_it_anew() {
+fn a_package_that_has_lost_a_file_is_refused_until_it_is_reinstalled() {
     let sandbox = two_environments();
     fs::remove_file(sandbox.path("store/envs/a/nccl/lib/libnccl.so.2")).unwrap();
     sandbox.run(&["list"]).exits(0).stdout_has("stale");
@@ -115,7 +117,7 @@ fn a_package_that_has_lost_a_file_is_refused_until_an_install_makes_it_anew() {
 }
 
 #[test]
-fn a_switch_says_what_still_wins_and_when_the_shell_does_not_follow() {
+fn use_warns_when_the_shell_is_not_activated_or_another_toolkit_comes_first() {
     let sandbox = two_environments();
     toolkit(&sandbox.path("old"), 11, 3);
     let warnings = |script: &str| {
@@ -153,7 +155,7 @@ fn list_shows_what_is_current_and_what_the_driver_can_run() {
 }
 
 #[test]
-fn run_becomes_its_command() {
+fn run_execs_its_command_and_keeps_its_exit_status() {
     let sandbox = two_environments();
     sandbox.run(&["run", "--", "sh", "-c", "exit 7"]).exits(7);
     sandbox.run(&["run", "--env", "none", "--", "true"]).exits(125).stderr_has("no environment `none`");
@@ -243,7 +245,7 @@ fn update_alternatives_is_used_where_it_manages_the_link() {
 }
 
 #[test]
-fn a_damaged_record_blocks_nothing_else_and_can_be_mended() {
+fn a_damaged_record_blocks_nothing_else_and_can_be_repaired() {
     let sandbox = two_environments();
     sandbox.write("store/envs/b/generation.json", "");
     sandbox.write("store/envs/b/cuda/.gpuenv-receipt.json", "");

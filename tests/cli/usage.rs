@@ -1,3 +1,5 @@
+//! Behaviour that all commands share: usage errors, unusual environments and failed output.
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -51,7 +53,7 @@ fn commands_work_with_no_home_no_path_and_any_locale() {
 }
 
 #[test]
-fn a_closed_pipe_is_no_error() {
+fn a_closed_pipe_is_not_an_error() {
     for args in READ_ONLY {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
@@ -62,7 +64,7 @@ fn a_closed_pipe_is_no_error() {
 }
 
 #[test]
-fn output_that_is_lost_is_an_error() {
+fn a_failed_write_to_stdout_is_an_error() {
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     Ran::of(Sandbox::new().command(&["matrix"]).stdout(full)).exits(3).stderr_has("could not write the output");
 }
@@ -73,7 +75,7 @@ fn a_file_beyond_the_size_limit_is_refused() {
 }
 
 #[test]
-fn ignoring_a_cause_does_not_excuse_a_required_gpu() {
+fn a_required_gpu_still_fails_when_its_cause_is_ignored() {
     let tree = Tree::new();
     tree.gpus(H100, 1);
     tree.run(&["doctor", "--ignore", "driver.missing"]).exits(0);

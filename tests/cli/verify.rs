@@ -1,3 +1,5 @@
+//! `gpuenv verify`, with one module for each probe.
+
 mod gpu;
 mod mpi;
 mod nccl;

@@ -24,7 +24,7 @@ fn lists_each_copy_once_in_the_order_of_the_search() {
 }
 
 #[test]
-fn a_program_brings_its_own_search_path_through_a_link() {
+fn the_rpath_of_a_program_is_used_when_it_is_reached_through_a_symlink() {
     let tree = three_nccls();
     let nccl = tree.path("/opt/old/lib/libnccl.so.2");
     let link = "-Wl,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN/../lib";
@@ -36,7 +36,7 @@ fn a_program_brings_its_own_search_path_through_a_link() {
 }
 
 #[test]
-fn shows_stubs_and_compat_copies_for_what_they_are() {
+fn labels_stubs_and_compat_copies() {
     let tree = Tree::with_gpus(H100, 1, "550.90.07");
     tree.library("/usr/local/cuda-12.4/lib64/stubs/libcuda.so", "libcuda.so.1", "");
     tree.library("/usr/local/cuda-12.4/compat/libcuda.so.550.54.15", "libcuda.so.1", "");

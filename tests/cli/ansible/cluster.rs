@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use crate::monitoring::namespace::{Namespace, wait_for};
 use crate::support::{GPUENV, Ran, Sandbox, repository};
 
-/// Each host with what its sessions' environment adds. No sshd runs on the last.
+/// Each host's name and the extra variables of its SSH sessions. The last host runs no sshd.
 const HOSTS: [(&str, Option<&str>); 3] =
     [("healthy", Some("")), ("broken", Some("CUDA_HOME=/nowhere/cuda")), ("unreachable", None)];
 
@@ -50,7 +50,7 @@ impl Cluster {
         Ran::of(sandbox.program("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", "key"])).exits(0);
         // Ansible hashes and copies the binary several times.
         Ran::of(sandbox.program("strip").args(["-o", "gpuenv", GPUENV])).exits(0);
-        sandbox.write("ansible.cfg", cluster.filled(ANSIBLE_CFG));
+        sandbox.write("ansible.cfg", cluster.fill_template(ANSIBLE_CFG));
         fs::create_dir_all("/run/sshd").unwrap();
         let inventory: String =
             HOSTS.iter().zip(1..).map(|((name, session), subnet)| cluster.add_host(name, *session, subnet)).collect();
@@ -58,7 +58,7 @@ impl Cluster {
         cluster
     }
 
-    /// Returns its line of the inventory.
+    /// Adds a host and returns its line for the Ansible inventory.
     fn add_host(&mut self, name: &str, session: Option<&str>, subnet: u8) -> String {
         let mut host = Namespace::new();
         self.controller.ip(&format!("link add to{subnet} type veth peer name eth0 netns {}", host.name));
@@ -69,7 +69,7 @@ impl Cluster {
         let home = self.sandbox.path(name).display().to_string();
         fs::create_dir_all(format!("{home}/tmp")).unwrap();
         if let Some(variables) = session {
-            let config = format!("{} {variables}\n", self.filled(SSHD_CONFIG).replace("{home}", &home));
+            let config = format!("{} {variables}\n", self.fill_template(SSHD_CONFIG).replace("{home}", &home));
             let config = self.sandbox.write(&format!("{name}.sshd"), config);
             let log = self.sandbox.path(&format!("{name}.log"));
             host.start(host.command("/usr/sbin/sshd").args(["-D", "-e", "-f"]).arg(config), &log);
@@ -82,7 +82,7 @@ impl Cluster {
         )
     }
 
-    fn filled(&self, template: &str) -> String {
+    fn fill_template(&self, template: &str) -> String {
         template.replace("{dir}", &self.sandbox.path(".").canonicalize().unwrap().display().to_string())
     }
 
@@ -101,7 +101,7 @@ impl Cluster {
         self.run("ansible-playbook", &[&args, flags].concat())
     }
 
-    /// All that lies in a host's home, store and temporary directory.
+    /// Every file in a host's home, store and temporary directory.
     pub fn files(&self, host: &str) -> Vec<PathBuf> {
         let home = self.sandbox.path(host);
         let entries = WalkDir::new(&home).min_depth(1).sort_by_file_name().into_iter();

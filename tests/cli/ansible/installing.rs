@@ -81,7 +81,7 @@ fn a_rollout_writes_nothing_under_check_changes_once_and_stops_at_a_bad_batch() 
     assert_eq!(recap(&stopped, "healthy"), "changed=0 unreachable=0 failed=1");
     assert_eq!(cluster.files("broken"), [Path::new("tmp")]);
 
-    // Another lock, which fails its verification too, leaves the node with the stack that it had.
+    // A second lock also fails verification, so the node keeps its current stack.
     let generation = || fs::canonicalize(cluster.sandbox.path("healthy/store/current")).unwrap();
     let before = generation();
     cluster

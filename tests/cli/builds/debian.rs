@@ -14,7 +14,7 @@ pub fn mirror() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("debian")
 }
 
-/// Makes an entry of `debian.toml` the one offer of its component, and gives the flags that ask for it.
+/// Makes an entry of `debian.toml` the only build of its component, and returns the flags that request it.
 pub fn offer(sandbox: &Sandbox, name: &str) -> String {
     let all: Table = fs::read_to_string(repository("tests/cli/builds/debian.toml")).unwrap().parse().unwrap();
     let entry = all[name].as_table().unwrap();
@@ -30,7 +30,7 @@ pub fn offer(sandbox: &Sandbox, name: &str) -> String {
     format!("--{component} {version} --from {component}=source")
 }
 
-/// apt gets lists of its own, so the machine's are left as they are.
+/// Downloads with a private copy of apt's package lists, so that the machine's lists stay unchanged.
 fn fetch(package: &str, file: &str) {
     static LISTS: Mutex<Option<PathBuf>> = Mutex::new(None);
     let mut lists = LISTS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());

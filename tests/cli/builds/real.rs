@@ -28,11 +28,11 @@ fn run(sandbox: &Sandbox, words: &str) -> Ran {
     Ran::of(sandbox.command(&["run", "--"]).args(words.split(' ')))
 }
 
-fn holds(sandbox: &Sandbox, file: &str, text: &str) -> bool {
+fn file_contains(sandbox: &Sandbox, file: &str, text: &str) -> bool {
     memchr::memmem::find(&fs::read(sandbox.path("store/current").join(file)).unwrap(), text.as_bytes()).is_some()
 }
 
-/// Runs a probe, and gives the summaries of what passed.
+/// Runs a probe and returns the summaries of the findings that passed.
 #[track_caller]
 fn verified(sandbox: &Sandbox, probe: &str) -> String {
     let report = sandbox.run(&["verify", probe, "--env", "default", "--require", probe, "--json"]).exits(0).json();
@@ -88,7 +88,7 @@ fn slow_build_openmpi_5() {
 #[ignore = "needs Debian's apt, a CUDA toolkit or micromamba, make, GCC, autoconf, automake and libtool"]
 fn slow_build_mpich() {
     let sandbox = built(&["mpich"]);
-    assert!(holds(&sandbox, "mpi/lib/libmpi.so", "libcuda.so.1"));
+    assert!(file_contains(&sandbox, "mpi/lib/libmpi.so", "libcuda.so.1"));
     if has_gpu() {
         passes_messages(&sandbox);
     }

@@ -1,4 +1,4 @@
-//! Every build marked `ran = "stand-in"`, against [`upstream`]. Its sources are scripts that check what they are given.
+//! Runs every build marked `ran = "stand-in"` against [`upstream`], whose sources are scripts that check their input.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use crate::download::server::{Reply, Server};
 use crate::support::site::tarball;
 use crate::support::{Ran, Sandbox};
 
-/// Releases that stand for what a build needs, with the files that it looks for.
+/// Stand-in releases of the builds' dependencies, with the files that the builds look for.
 const NEEDED: [(&str, &[&str], &str); 7] = [
     (
         "cuda",
@@ -25,7 +25,7 @@ const NEEDED: [(&str, &[&str], &str); 7] = [
     ("rdma-core", &["56.1"], "include/infiniband/verbs.h include/infiniband/mlx5dv.h"),
 ];
 
-/// A sandbox in which this is the one offer of its component, and all else is at hand.
+/// A sandbox in which `offer` is the only build of its component, and every dependency and tool is available.
 fn sandbox_for(offer @ (component, ..): (&str, &str, &str), server: &Server) -> Sandbox {
     let sandbox = Sandbox::new();
     for (needed, versions, files) in NEEDED.iter().filter(|(needed, ..)| *needed != component) {
@@ -40,7 +40,7 @@ fn sandbox_for(offer @ (component, ..): (&str, &str, &str), server: &Server) -> 
         sandbox.recipe(needed, files[0], &offers.chain(withdrawn).collect::<String>());
         sandbox.write(&format!("store/mirror/{needed}.tgz"), archive);
     }
-    offer_only(&sandbox, offer, |build| lead_to(build, server));
+    offer_only(&sandbox, offer, |build| redirect_downloads(build, server));
     if component == "cuda" {
         sandbox.write(
             "site/recipes/small.toml",
@@ -53,8 +53,9 @@ fn sandbox_for(offer @ (component, ..): (&str, &str, &str), server: &Server) -> 
     sandbox
 }
 
-/// The archives hold no machine code, so Arm's builds run here too, and they need no space.
-fn lead_to(build: &mut Table, server: &Server) {
+/// Points a build's downloads at the server. The archives hold no machine code, so the build's limits on the CPU
+/// and on disk space are dropped.
+fn redirect_downloads(build: &mut Table, server: &Server) {
     build.remove("disk-mb");
     build.get_mut("need").and_then(|need| need.as_table_mut()?.remove("arch"));
     for download in build["download"].as_array_mut().unwrap().iter_mut().filter_map(toml::Value::as_table_mut) {
@@ -67,7 +68,8 @@ fn upstream_server() -> Server {
     Server::start(|request| upstream::file(&request.target).map_or(Reply::Status(404), Reply::File))
 }
 
-/// Installs the oldest and the newest release of each such build that has run at all, and lets `check` look at its prefix.
+/// For each build from `source` that is marked as having run, installs its oldest and its newest release and calls
+/// `check` on the result.
 fn install_each(component: &str, source: &str, flags: &str, check: impl Fn(&Sandbox, &str)) {
     let (mut builds, server) = (builds_of(component), upstream_server());
     builds.retain(|build| {
@@ -155,7 +157,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *id, int *device) { return *devi
 int nvmlDeviceGetP2PStatus(int a, int b, int kind, int *status) { return *status = a * 100 + b * 10 + kind, 0; }";
 
 #[test]
-fn nvshmem_before_2_11_links_with_no_nvml_and_calls_the_drivers_when_it_runs() {
+fn nvshmem_before_2_11_links_without_nvml_and_loads_it_from_the_driver_at_run_time() {
     let server = upstream_server();
     for (name, version) in [("source-2.8", "2.8.0"), ("source-2.9", "2.9.0"), ("source-2.10", "2.10.1")] {
         let sandbox = sandbox_for(("nvshmem", name, version), &server);
@@ -182,7 +184,7 @@ fn the_ibgda_transport_of_nvshmem_3_0_compiles_without_gdrcopy() {
 }
 
 #[test]
-fn cmake_and_the_verbs_headers_are_fetched_only_where_the_hosts_will_not_do() {
+fn cmake_and_the_verbs_headers_are_fetched_only_if_the_host_lacks_usable_ones() {
     let sandbox = sandbox_for(("nvshmem", "source-2.9", "2.9.0"), &upstream_server());
     let cmake = tarball(&[("bin/cmake", include_str!("stand-ins/cmake.sh"))]);
     sandbox.recipe(
@@ -219,7 +221,7 @@ fn gdrcopy_nccl_and_nccl_tests_from_source() {
     });
 }
 
-/// So that no mark is set without a test above.
+/// Fails when a recipe gains the mark `ran = "stand-in"`, as a reminder to add a test for it above.
 #[test]
 fn only_these_builds_are_marked_as_run_on_stand_ins() {
     for component in [

@@ -1,11 +1,11 @@
-//! NVIDIA's download site and GitHub in miniature: their paths, and archives of their layout.
+//! Imitates NVIDIA's download site and GitHub: the same paths, with tiny archives that have the real layout.
 
 use std::io::Write;
 
 use regex::Regex;
 
 const NVSHMEM: &str = include_str!("stand-ins/nvshmem.sh");
-/// It makes the same calls as NVSHMEM before 2.11.
+/// Source code that makes the same calls as NVSHMEM before 2.11.
 const CALLS_NVML: &str = r#"#include <nvml.h>
 #include <cstdio>
 int main() {
@@ -15,7 +15,7 @@ int main() {
     std::printf("started %d, status %d, ended %d\n", started, status, nvmlShutdown());
 }"#;
 
-/// As the IBGDA transport of 3.0.6 to 3.2.5 does, it calls GDRCopy whether or not the build has it.
+/// Source code that calls GDRCopy even in a build without it, like the IBGDA transport of 3.0.6 to 3.2.5.
 const CALLS_GDRCOPY: &str = "struct Memory { struct { long cpu_ptr; } aligned; };
 long progress(Memory *prod_idx_mobject, int num_prod_idx_slots) {
         long sum = prod_idx_mobject->aligned.cpu_ptr;

@@ -13,7 +13,7 @@ use crate::support::site::sha256;
 pub const WHEEL: &str = "tool_kit-12.4.1-py3-none-any.whl";
 pub const WHEEL_BUILD: &str = "[[recipe.build]]\nname = 'site'\nfrom = 'pip'\nversions = ['12.4.1']\npackages = ['tool-kit=={version}']\ntake = ['kit']\n";
 
-/// A CUDA whose nvcc prints `wheel`, with whatever `more` adds.
+/// A CUDA wheel whose nvcc prints `wheel`. `more` can add files to it.
 pub fn wheel(more: impl FnOnce(&mut zip::ZipWriter<Cursor<Vec<u8>>>)) -> Vec<u8> {
     let mut wheel = zip::ZipWriter::new(Cursor::new(Vec::new()));
     wheel.start_file("kit/bin/nvcc", SimpleFileOptions::default().unix_permissions(0o755)).unwrap();
@@ -37,7 +37,7 @@ fn a_missing_client_is_named_with_how_to_get_it() {
 }
 
 #[test]
-fn a_pip_that_cannot_reach_its_index_is_passed_over() {
+fn a_pip_that_cannot_reach_its_index_is_skipped() {
     let (sandbox, server) = (Sandbox::new(), Server::start(|_| Reply::File(toolkit("served"))));
     let vendor =
         build("runfile", "12.4.1", "from = 'vendor'", &format!("{}/a.tgz", server.url), Some(&toolkit("served")));
@@ -75,7 +75,7 @@ fn a_failed_pip_names_its_cause_and_its_log() {
 }
 
 #[test]
-fn a_directory_of_wheels_needs_no_pip_and_a_given_checksum_is_held_to() {
+fn a_directory_of_wheels_needs_no_pip_and_a_given_checksum_is_enforced() {
     let (sandbox, wheel) = (Sandbox::new(), wheel(|_| ()));
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
     sandbox.write(&format!("wheels/{WHEEL}"), &wheel);

@@ -1,4 +1,4 @@
-//! What mamba and conda do otherwise than micromamba.
+//! The ways in which mamba and conda differ from micromamba.
 
 use std::fs;
 
@@ -12,12 +12,12 @@ fn lock_with(client: &str, script: &str) -> (Sandbox, Ran) {
     sandbox.recipe("cuda", "bin/nvcc", CONDA_BUILD);
     sandbox.write("own/tool-kit-1-0.conda", "cached");
     sandbox.tool(client, script);
-    let ran = Ran::of(&mut sandbox.alone("lock", "--cuda 12.4.1 --from conda"));
+    let ran = Ran::of(&mut sandbox.isolated("lock", "--cuda 12.4.1 --from conda"));
     (sandbox, ran)
 }
 
 #[test]
-fn a_clients_failure_is_given_by_its_cause_and_not_by_its_bug_tracker() {
+fn a_client_failure_shows_the_cause_and_not_the_link_to_the_bug_tracker() {
     let advice = "    If you run into this error repeatedly, your package cache may be corrupted.\n    \n    \
                   If you still are having issues, please report the error on the issue tracker:\n    https://bugs.invalid";
     let untrusted = format!(
@@ -57,7 +57,7 @@ fn the_settings_of_mamba_1_come_from_the_conda_beside_it() {
     assert!(!ran.exits(3).stderr.contains("CERTIFICATE"));
     sandbox.tool("conda", r#"[ $2 = --show ] && echo '{"ssl_verify": true}'"#);
     let ca = sandbox.write("ca.pem", super::trust::pem("site"));
-    Ran::of(sandbox.alone("lock", "--cuda 12.4.1 --from conda").env("SSL_CERT_FILE", ca))
+    Ran::of(sandbox.isolated("lock", "--cuda 12.4.1 --from conda").env("SSL_CERT_FILE", ca))
         .exits(3)
         .stderr_has("CERTIFICATE");
 }
@@ -70,7 +70,7 @@ fn mamba_keeps_its_root_prefix_and_with_it_the_sites_settings() {
 }
 
 #[test]
-fn the_scratch_prefix_has_the_name_that_mamba_leaves_out_of_the_users_environments() {
+fn the_temporary_prefix_is_named_so_that_mamba_does_not_register_it() {
     lock_with("micromamba", "echo \"prefix ${5##*/}\" >&2; exit 1").1.exits(3).stderr_has("prefix placehold_pl");
 }
 

@@ -7,7 +7,7 @@ use super::server::{Reply, Server};
 use crate::support::site::tarball;
 use crate::support::{Ran, Sandbox};
 
-/// A lock and its bundle in `usb`, with the store gone and the server that they came from.
+/// Locks CUDA, bundles it into `usb` and deletes the store. Also returns the server that CUDA came from.
 fn bundled() -> (Sandbox, Server) {
     let server = Server::start(|_| Reply::File(toolkit("served")));
     let sandbox = Sandbox::with_cuda_at(&format!("{}/cuda+1.tar.gz", server.url), Some(&toolkit("served")));
@@ -28,12 +28,12 @@ fn offline_takes_only_the_mirror_and_names_what_is_missing_or_damaged_there() {
     let asked = server.requests().len();
     sandbox.fetch("--locked --offline").exits(3).stderr_has("cuda+1.tar.gz: it is in no mirror");
     sandbox.fetch("--locked --offline --mirror typo").exits(2).stderr_has("neither a directory nor");
-    sandbox.write("worn/cuda+1.tar.gz", "worn");
+    sandbox.write("damaged/cuda+1.tar.gz", "damaged");
     sandbox
-        .fetch("--locked --offline --mirror worn")
+        .fetch("--locked --offline --mirror damaged")
         .exits(3)
         .stderr_has("wrong checksum")
-        .stderr_has("worn/cuda+1.tar.gz");
+        .stderr_has("damaged/cuda+1.tar.gz");
     sandbox.fetch("--locked --offline --mirror usb").exits(0);
     assert_eq!(server.requests().len(), asked);
     fs::remove_dir_all(sandbox.path("usb")).unwrap();

@@ -1,4 +1,4 @@
-//! Every pip from 9 on fetches the wheel that suits the target.
+//! With any pip from version 9 on, gpuenv fetches the wheel that suits the target.
 
 use std::fs;
 use std::io::Write;
@@ -10,8 +10,8 @@ use super::clients::{WHEEL_BUILD, wheel};
 use super::real;
 use crate::support::{Ran, Sandbox};
 
-/// As pip 9 and 20.0 do, it has no `index`, keeps only the last `--platform`, logs each link that it passes over, and
-/// saves a wheel before it refuses its Requires-Python. Such a wheel is found only through a link that does not say so.
+/// A script that imitates pip 9 and 20.0. It has no `index`, keeps only the last `--platform`, logs skipped links, and
+/// saves a wheel before rejecting its Requires-Python. It finds such a wheel only if the link omits that requirement.
 const OLD_PIP: &str = r#"
 [ "$1" = download ] || { echo "ERROR: unknown command \"$1\"" >&2; exit 1; }
 while [ $# -gt 0 ]; do
@@ -35,7 +35,7 @@ cp "$found" "$dest" && echo "  Saved $dest/${found#*/}" >> "$log"
 echo "tool-kit requires Python '>=3.12' but the running Python is 3.6.15" >&2; exit 1
 "#;
 
-/// Wheels for both CPUs, with the oldest glibc that each is the best for.
+/// The oldest glibc for which each wheel is the best choice, and its platform tag. `CPU` stands for the architecture.
 const TAGS: [(&str, &str); 7] = [
     ("2.12", "manylinux1_CPU"),
     ("2.17", "manylinux2014_CPU.manylinux_2_17_CPU"),
@@ -77,20 +77,20 @@ fn lock(sandbox: &Sandbox, cpu: &str, glibc: &str, more: &str) -> Ran {
     (node["node"]["os"]["arch"], node["software"]["glibc"]) = (cpu.into(), glibc.into());
     sandbox.write("node.json", node.to_string());
     let _ = fs::remove_file(sandbox.path("gpuenv.lock"));
-    let mut lock = sandbox.alone("lock", &format!("--cuda 12.4.1 --from pip --snapshot node.json {more}"));
+    let mut lock = sandbox.isolated("lock", &format!("--cuda 12.4.1 --from pip --snapshot node.json {more}"));
     lock.env("PIP_CONFIG_FILE", "/dev/null");
     Ran::of(lock.env("PIP_INDEX_URL", format!("file://{}", sandbox.path("index").display())))
 }
 
 #[track_caller]
-fn locks(sandbox: &Sandbox, cpu: &str, (glibc, tag): (&str, &str), more: &str) {
+fn assert_locks_wheel(sandbox: &Sandbox, cpu: &str, (glibc, tag): (&str, &str), more: &str) {
     lock(sandbox, cpu, glibc, more).exits(0);
     let lock = fs::read_to_string(sandbox.path("gpuenv.lock")).unwrap();
     assert!(lock.contains(&file(tag, cpu)), "{cpu}, glibc {glibc}: {lock}");
 }
 
 #[track_caller]
-fn names_what_the_index_lacks(sandbox: &Sandbox) {
+fn assert_missing_wheel_is_reported(sandbox: &Sandbox) {
     fs::remove_file(sandbox.path(&format!("index/{}", file("any", "")))).unwrap();
     let page = fs::read_to_string(sandbox.path("index/tool-kit/index.html")).unwrap();
     sandbox.write("index/tool-kit/index.html", page.replace(&file("any", ""), "gone"));
@@ -102,18 +102,18 @@ fn a_pip_that_takes_one_platform_fetches_the_best_wheel_for_the_target() {
     let sandbox = with_index();
     sandbox.tool("pip", OLD_PIP);
     for (wheel, cpu) in TAGS.into_iter().zip(["x86_64", "aarch64"].into_iter().cycle()) {
-        locks(&sandbox, cpu, wheel, "");
+        assert_locks_wheel(&sandbox, cpu, wheel, "");
     }
     sandbox.fetch("--cuda 12.4.1 --from pip --upgrade").exits(0);
     assert_eq!(sandbox.nvcc("default"), "wheel");
-    names_what_the_index_lacks(&sandbox);
+    assert_missing_wheel_is_reported(&sandbox);
 }
 
 #[test]
 fn a_directory_of_wheels_gives_the_same_choice() {
     let sandbox = with_index();
     for wheel in TAGS {
-        locks(&sandbox, "x86_64", wheel, "--mirror index");
+        assert_locks_wheel(&sandbox, "x86_64", wheel, "--mirror index");
     }
 }
 
@@ -147,8 +147,8 @@ fn real_old_pips_fetch_the_best_wheel_for_the_target() {
     for version in ["9.0.3", "20.0.2", "20.3.4", "21.3.1"] {
         let sandbox = with_index();
         sandbox.tool("pip", &real::pip(version));
-        locks(&sandbox, "x86_64", TAGS[3], "");
-        locks(&sandbox, "aarch64", TAGS[1], "");
-        names_what_the_index_lacks(&sandbox);
+        assert_locks_wheel(&sandbox, "x86_64", TAGS[3], "");
+        assert_locks_wheel(&sandbox, "aarch64", TAGS[1], "");
+        assert_missing_wheel_is_reported(&sandbox);
     }
 }

@@ -1,11 +1,11 @@
-//! Sources that are out of reach.
+//! What `install` does when a download is not available.
 
 use super::rig::{build, toolkit};
 use super::server::{Reply, Server};
 use crate::support::site::tarball;
 use crate::support::{Ran, Sandbox};
 
-/// CUDA 12.4.1 as a binary that is gone, and as a source that is there.
+/// Offers CUDA 12.4.1 twice: as a binary whose URL gives 404, and as a source archive that can be downloaded.
 fn with_second_source() -> (Sandbox, Server) {
     let server = Server::start(|request| match request.target.as_str() {
         "/source.tar.gz" => Reply::File(toolkit("compiled")),
@@ -38,7 +38,7 @@ fn locked_never_plans_again() {
 }
 
 #[test]
-fn nothing_is_downloaded_until_every_file_is_known_to_be_there_and_a_dropped_file_is_used() {
+fn nothing_is_downloaded_while_a_file_is_missing_and_the_store_mirror_can_supply_it() {
     let nccl = tarball(&[("lib/libnccl.so.2", "")]);
     let server = Server::start(|request| match request.target.as_str() {
         "/cuda.tar.gz" => Reply::File(toolkit("served")),
@@ -53,10 +53,10 @@ fn nothing_is_downloaded_until_every_file_is_known_to_be_there_and_a_dropped_fil
     sandbox.fetch_cuda("--nccl 2.22.3").exits(0);
 }
 
-/// With the built-in recipes, and a proxy that refuses.
+/// Uses the built-in recipes, behind a proxy that refuses every download.
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn nvshmem_2_9_names_its_file_its_place_and_the_nearest_release() {
+fn unreachable_nvshmem_2_9_names_the_file_where_to_put_it_and_the_nearest_release() {
     let sandbox = Sandbox::new();
     for client in ["pip", "micromamba"] {
         sandbox.tool(client, &format!("echo \"$@\" >> {}", sandbox.path("asked").display()));

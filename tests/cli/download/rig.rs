@@ -1,4 +1,4 @@
-//! A sandbox whose recipes lead to loopback, and whose every other download meets a proxy that refuses.
+//! Sandboxes whose recipes download from a loopback server. A proxy refuses every other download.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -17,7 +17,7 @@ pub fn toolkit(text: &str) -> Vec<u8> {
     tarball(&[("bin/nvcc", &format!("#!/bin/sh\necho {text}\n")), ("noise", &noise)])
 }
 
-/// One `[[recipe.build]]`; `keys` name at least its source.
+/// The TOML of one `[[recipe.build]]`. `keys` must include `from`.
 pub fn build(name: &str, version: &str, keys: &str, url: &str, archive: Option<&[u8]>) -> String {
     let hash = archive.map(|bytes| format!("sha256.'{version}' = '{}'", sha256(bytes))).unwrap_or_default();
     format!(
@@ -26,12 +26,12 @@ pub fn build(name: &str, version: &str, keys: &str, url: &str, archive: Option<&
     )
 }
 
-/// Overlays that take CUDA 12.4.1 out of the built-in vendor builds, but for `runfile`.
+/// Overlays that remove CUDA 12.4.1 from every built-in vendor build except `runfile`.
 fn other_vendor_builds_moved(url: &str) -> String {
     ["runfile-arm", "redist"].map(|name| build(name, "11.4.4", "from = 'vendor'", url, None)).concat()
 }
 
-/// No request for anything but loopback leaves this machine.
+/// Fences the command off from the network: each request that is not for loopback goes to a proxy that refuses it.
 pub fn fence(command: &mut Command) -> &mut Command {
     static PROXY: std::sync::LazyLock<Server> = std::sync::LazyLock::new(|| Server::start(|_| Reply::Status(403)));
     proxy(command, &PROXY.url)
@@ -45,26 +45,26 @@ pub fn proxy<'c>(command: &'c mut Command, url: &str) -> &'c mut Command {
 }
 
 impl Sandbox {
-    /// A site's recipe that wants only `file` of a package, with these builds.
+    /// Writes a site recipe with these builds, whose packages need to contain only `file`.
     pub fn recipe(&self, component: &str, file: &str, builds: &str) {
         let head = format!("format = 1\n[recipe]\ncomponent = '{component}'\nprovides = ['{file}']\n");
         self.write(&format!("site/recipes/{component}.toml"), head + builds);
     }
 
-    /// CUDA 12.4.1 from this address alone.
+    /// A sandbox that offers CUDA 12.4.1 only at this URL.
     pub fn with_cuda_at(url: &str, archive: Option<&[u8]>) -> Self {
         let sandbox = Self::new();
         sandbox.cuda_at(url, archive, "");
         sandbox
     }
 
-    /// It takes the place of the built-in vendor builds of that release.
+    /// Offers CUDA 12.4.1 at this URL, in place of the built-in vendor builds of that release.
     pub fn cuda_at(&self, url: &str, archive: Option<&[u8]>, keys: &str) {
         let own = build("runfile", "12.4.1", &format!("from = 'vendor'\n{keys}"), url, archive);
         self.recipe("cuda", "bin/nvcc", &(own + &other_vendor_builds_moved(url)));
     }
 
-    /// `install` or `lock`, with no client for pip or conda unless a test writes one into `bin/`.
+    /// An `install` or `lock` command behind [`fence`]. PATH has no pip or conda unless the test adds a [`Self::tool`].
     pub fn fenced(&self, command: &str, args: &str) -> Command {
         let mut gpuenv = self.command(&[command]);
         gpuenv.args(MACHINE).args(args.split_whitespace()).args((command == "install").then_some("--no-verify"));
@@ -73,7 +73,7 @@ impl Sandbox {
     }
 
     /// As [`Self::fenced`], with the sandbox as the home and none of this machine's settings for pip, conda or CAs.
-    pub fn alone(&self, command: &str, args: &str) -> Command {
+    pub fn isolated(&self, command: &str, args: &str) -> Command {
         let mut gpuenv = self.fenced(command, args);
         let starts = ["PIP_", "CONDA", "MAMBA", "SSL_", "REQUESTS_", "CURL_", "XDG_CONFIG_DIRS"];
         for (name, _) in std::env::vars().filter(|(name, _)| starts.iter().any(|start| name.starts_with(start))) {
@@ -92,7 +92,7 @@ impl Sandbox {
         self.fetch(&format!("--cuda 12.4.1 --from vendor {args}"))
     }
 
-    /// A directory for `PATH` with only the plainest programs.
+    /// A directory for `PATH` that holds only a shell and a few basic programs.
     pub fn tools(&self) -> std::path::PathBuf {
         if fs::create_dir(self.path("bin")).is_ok() {
             for name in ["sh", "sleep", "mkdir", "cp", "cat", "ln", "grep", "sed", "chmod", "rm", "find", "install"] {
@@ -106,7 +106,8 @@ impl Sandbox {
     pub fn tool(&self, name: &str, script: &str) {
         let draft = self.write(&format!("{name}.draft"), format!("#!/bin/sh\n{script}\n"));
         fs::set_permissions(&draft, PermissionsExt::from_mode(0o755)).unwrap();
-        // Copied by a child, since a file that this process has open for writing can't be run by another thread's.
+        // A child process does the copy. If this process wrote the script, another thread's fork could inherit the
+        // open file, and running the script would fail with "text file busy".
         Ran::of(Command::new("cp").arg(draft).arg(self.tools().join(name))).exits(0);
     }
 

@@ -11,9 +11,9 @@ pub struct Request {
     pub target: String,
     /// The first byte that is asked for.
     pub from: usize,
-    /// Only asks whether the file is there.
+    /// Whether the request only checks that the file exists.
     pub is_probe: bool,
-    /// The requests for this target before it that were no probes.
+    /// The number of earlier downloads of the same target. Probes do not count.
     pub earlier: usize,
     /// Each as `name: value`.
     pub headers: Vec<String>,
@@ -27,9 +27,9 @@ pub enum Reply {
     Cut(Vec<u8>, usize),
     /// As `Cut`, with no length in the answer. Only a probe is told the file's size.
     Unsized(Vec<u8>, usize),
-    /// Falls silent after this many bytes.
+    /// Stops sending after this many bytes, and keeps the connection open.
     Stall(Vec<u8>, usize),
-    /// In ten parts, each after this pause.
+    /// Sends the file in ten parts, each after this pause.
     Slow(Vec<u8>, Duration),
     Status(u16),
     LoginPage,
@@ -66,7 +66,7 @@ impl Server {
         self.requests.lock().unwrap().clone()
     }
 
-    /// The first byte of each request that was no probe.
+    /// The offset at which each download started. Probes do not count.
     pub fn downloads(&self) -> Vec<usize> {
         self.requests().iter().filter(|request| !request.is_probe).map(|request| request.from).collect()
     }

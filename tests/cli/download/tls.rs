@@ -1,3 +1,5 @@
+//! HTTPS with a private certificate authority.
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
@@ -5,7 +7,7 @@ use super::clients::WHEEL_BUILD;
 use super::conda::CONDA_BUILD;
 use super::rig::{proxy, toolkit};
 use super::server::{Reply, Server};
-use super::{installs, real};
+use super::{assert_installed, real};
 use crate::support::{Ran, Sandbox};
 
 struct Daemon(Child);
@@ -49,7 +51,7 @@ fn https_works_through_a_proxy_with_a_private_ca_and_not_without_it() {
     let relay = Server::start(move |_| Reply::Tunnel(port));
     let mut install = sandbox.fenced("install", "--cuda 12.4.1 --from vendor");
     Ran::of(proxy(&mut install, &relay.url)).exits(3).stderr_has("certificate").stderr_has("SSL_CERT_FILE");
-    installs(&sandbox, Ran::of(install.env("SSL_CERT_FILE", sandbox.path("ca.pem"))));
+    assert_installed(&sandbox, Ran::of(install.env("SSL_CERT_FILE", sandbox.path("ca.pem"))));
     assert!(relay.requests().iter().all(|request| request.target == "files.invalid:443"));
 }
 
@@ -63,7 +65,7 @@ print(server.server_port, flush=True)
 server.serve_forever()
 ";
 
-/// The index and the channel are empty, so a client that trusts their server says that they lack the package.
+/// The index and the channel are empty, so "package not found" proves that the client trusted the server.
 #[test]
 #[ignore = "needs openssl, python3, and pip and micromamba with their indexes"]
 fn real_clients_trust_a_private_ca_unless_their_own_configuration_names_another() {
@@ -77,9 +79,9 @@ fn real_clients_trust_a_private_ca_unless_their_own_configuration_names_another(
     let port = BufReader::new(daemon.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let url = format!("https://127.0.0.1:{port}");
     let lock = |source: &str| {
-        // The store keeps the channel's index.
+        // Delete the store, because it caches the channel's index.
         let _ = std::fs::remove_dir_all(sandbox.path("store"));
-        let mut lock = sandbox.alone("lock", &format!("--cuda 12.4.1 --from {source}"));
+        let mut lock = sandbox.isolated("lock", &format!("--cuda 12.4.1 --from {source}"));
         Ran::of(lock.env("SSL_CERT_FILE", sandbox.path("ca.pem")).env("PIP_INDEX_URL", &url)).exits(3)
     };
     let other = sandbox.path("other.pem");
@@ -94,7 +96,7 @@ fn real_clients_trust_a_private_ca_unless_their_own_configuration_names_another(
     sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
     sandbox.tool("pip", &real::pip("20.0.2"));
     // Without this machine's own configuration files, which may name CAs.
-    let mut trusting = sandbox.alone("lock", "--cuda 12.4.1 --from pip");
+    let mut trusting = sandbox.isolated("lock", "--cuda 12.4.1 --from pip");
     trusting.env("PIP_CONFIG_FILE", "/dev/null").env("PIP_INDEX_URL", &url);
     Ran::of(trusting.env("SSL_CERT_FILE", sandbox.path("ca.pem"))).exits(3).stderr_has("pip's index lacks it");
     sandbox.write("config/pip/pip.conf", format!("[global]\ncert = {}\n", other.display()));

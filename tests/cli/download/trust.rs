@@ -1,4 +1,4 @@
-//! The CAs that pip and conda are given.
+//! Which certificate authorities (CAs) gpuenv passes to pip and conda.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use super::clients::WHEEL_BUILD;
 use super::conda::CONDA_BUILD;
 use crate::support::{Ran, Sandbox};
 
-/// Each answers only its own question for the setting, and reads only its own variable.
+/// Each client's name, the `config` argument that shows `ssl_verify`, its default value, and the variable that sets it.
 const CLIENTS: [(&str, &str, &str, &str); 2] =
     [("mamba", "list", "\"<system>\"", "MAMBA_SSL_VERIFY"), ("conda", "--show", "true", "CONDA_SSL_VERIFY")];
 
@@ -14,7 +14,7 @@ pub fn pem(name: &str) -> String {
     format!("-----BEGIN CERTIFICATE-----\n{name}\n-----END CERTIFICATE-----\n")
 }
 
-/// What the client writes to `seen` before it fails.
+/// Runs `lock` with `script` standing in for the client, and returns what the script printed.
 fn seen(client: &str, script: &str, variables: &[(&str, &str)]) -> String {
     let sandbox = Sandbox::new();
     sandbox.recipe("cuda", "bin/nvcc", if client == "pip" { WHEEL_BUILD } else { CONDA_BUILD });
@@ -23,7 +23,8 @@ fn seen(client: &str, script: &str, variables: &[(&str, &str)]) -> String {
     }
     sandbox.tool(client, &format!("{script} > seen; exit 1"));
     let source = if client == "pip" { "pip" } else { "conda" };
-    Ran::of(sandbox.alone("lock", &format!("--cuda 12.4.1 --from {source}")).envs(variables.iter().copied())).exits(3);
+    Ran::of(sandbox.isolated("lock", &format!("--cuda 12.4.1 --from {source}")).envs(variables.iter().copied()))
+        .exits(3);
     fs::read_to_string(sandbox.path("seen")).unwrap()
 }
 

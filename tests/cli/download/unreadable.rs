@@ -1,4 +1,4 @@
-//! What cannot be read is not taken for missing. A link to itself is unreadable even for root.
+//! An unreadable file is never reported as missing. The tests use a symlink to itself, which even root cannot read.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -11,7 +11,7 @@ use super::server::Reply;
 use crate::support::site::sha256;
 use crate::support::{Ran, Sandbox};
 
-/// Returns the whole path.
+/// Makes `name` unreadable and returns its absolute path.
 fn unreadable(sandbox: &Sandbox, name: &str) -> String {
     let path = sandbox.path(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -20,7 +20,7 @@ fn unreadable(sandbox: &Sandbox, name: &str) -> String {
 }
 
 #[test]
-fn a_mirror_or_its_file_is_named() {
+fn an_unreadable_mirror_or_mirror_file_is_reported() {
     let (sandbox, _server) = served(|_, file| Reply::File(file));
     let (dir, file) = (unreadable(&sandbox, "closed"), unreadable(&sandbox, "usb/cuda.tar.gz"));
     sandbox.fetch_cuda("--mirror closed").exits(2).stderr_has(&dir).stderr_has("os error");
@@ -32,7 +32,7 @@ fn a_mirror_or_its_file_is_named() {
 }
 
 #[test]
-fn a_cache_that_cannot_be_used_is_passed_over_and_named_if_nothing_else_has_the_file() {
+fn an_unusable_cache_is_skipped_and_reported_only_if_no_other_source_has_the_file() {
     let entry = format!("files/{}", sha256(&toolkit("served")));
     for name in [&format!("{entry}/cuda.tar.gz"), &entry, "files", "partial"] {
         let (sandbox, _server) = served(|_, file| Reply::File(file));
@@ -51,25 +51,25 @@ fn conda_runs_without_its_cache() {
     sandbox.recipe("cuda", "bin/nvcc", CONDA_BUILD);
     sandbox.tool("micromamba", "echo the client ran >&2; exit 1");
     unreadable(&sandbox, "store/cache/conda");
-    Ran::of(&mut sandbox.alone("lock", "--cuda 12.4.1 --from conda")).exits(3).stderr_has("the client ran");
+    Ran::of(&mut sandbox.isolated("lock", "--cuda 12.4.1 --from conda")).exits(3).stderr_has("the client ran");
 }
 
 #[test]
-fn a_file_of_cas_is_named() {
+fn an_unreadable_ca_file_is_reported() {
     for (source, build, client) in [("pip", WHEEL_BUILD, "pip"), ("conda", CONDA_BUILD, "mamba")] {
         let sandbox = Sandbox::new();
         sandbox.recipe("cuda", "bin/nvcc", build);
         sandbox.tool(client, "echo '{\"ssl_verify\": true}'; echo CERTIFICATE_VERIFY_FAILED >&2; exit 1");
         let file = unreadable(&sandbox, "cas/site.pem");
         for (name, value) in [("SSL_CERT_FILE", "cas/site.pem"), ("SSL_CERT_DIR", "cas")] {
-            let mut lock = sandbox.alone("lock", &format!("--cuda 12.4.1 --from {source}"));
+            let mut lock = sandbox.isolated("lock", &format!("--cuda 12.4.1 --from {source}"));
             Ran::of(lock.env(name, sandbox.path(value))).exits(3).stderr_has(&file);
         }
     }
 }
 
 #[test]
-fn a_root_or_an_output_file_is_named_and_left_alone() {
+fn an_unreadable_root_or_output_file_is_reported_and_left_unchanged() {
     let sandbox = Sandbox::new();
     let path = unreadable(&sandbox, "closed");
     sandbox.run(&["snapshot", "--root", &path]).exits(2).stderr_has(&path).stderr_has("os error");

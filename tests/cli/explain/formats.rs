@@ -1,4 +1,4 @@
-//! Archives, other encodings and JSON are read, and what is not read never passes for a log without errors.
+//! `explain` reads archives, UTF-16 and JSON. Input that it cannot read is never reported as a log without errors.
 
 use std::io::Cursor;
 use std::os::unix::fs::symlink;
@@ -10,7 +10,7 @@ use super::*;
 const SHM: &str = "NCCL WARN Call to posix_fallocate failed : No space left on device";
 
 fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
-    // As a server writes it: each file's size follows its content.
+    // Write it as a stream, like a server does: each file's size follows its content.
     let mut archive = ZipWriter::new_stream(Cursor::new(Vec::new()));
     for (name, content) in files {
         archive.start_file(*name, SimpleFileOptions::default()).unwrap();
@@ -45,7 +45,7 @@ fn each_file_in_an_archive_is_a_log() {
 }
 
 #[test]
-fn utf_16_is_read_with_or_without_its_mark() {
+fn utf_16_is_read_with_or_without_a_byte_order_mark() {
     for mark in ["\u{feff}", ""] {
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
             let wide = |log: &str| format!("{mark}go\r\n{log}\r\n").encode_utf16().flat_map(order).collect::<Vec<_>>();
@@ -56,7 +56,7 @@ fn utf_16_is_read_with_or_without_its_mark() {
 }
 
 #[test]
-fn what_holds_no_text_is_refused_with_the_next_step() {
+fn a_binary_file_is_refused_with_the_next_step() {
     let archive = zip(&[("a.log", MEMLOCK.as_bytes())]);
     for (content, reason) in [
         ([b"\x7fELF", MEMLOCK.as_bytes()].concat(), "gdb"),
@@ -110,7 +110,7 @@ fn an_unknown_error_in_json_is_shown() {
 }
 
 #[test]
-fn a_log_that_cannot_be_reached_is_not_taken_for_a_mistyped_id() {
+fn an_unreadable_log_is_not_treated_as_a_mistyped_id() {
     let sandbox = Sandbox::new();
     for name in ["job.log", "driver.stub"] {
         symlink(name, sandbox.path(name)).unwrap();
@@ -120,7 +120,7 @@ fn a_log_that_cannot_be_reached_is_not_taken_for_a_mistyped_id() {
 }
 
 #[test]
-fn a_sites_signatures_that_cannot_be_reached_are_not_left_out_in_silence() {
+fn unreadable_site_signatures_are_an_error() {
     let sandbox = Sandbox::new();
     sandbox.write("job.log", "step 1\n");
     fs::create_dir_all(sandbox.path("site/matrix")).unwrap();

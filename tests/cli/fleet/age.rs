@@ -1,4 +1,4 @@
-//! An old report never speaks for its node.
+//! `fleet` checks the age of each report, so that an old report never counts as the node's current state.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -24,7 +24,7 @@ fn set_age(file: &Path, hours: i64) {
 }
 
 #[test]
-fn a_report_is_as_old_as_it_says_or_else_as_its_file() {
+fn the_age_comes_from_the_report_time_or_else_from_the_file_time() {
     let sandbox = Sandbox::new();
     for (report, file_age) in [
         (aged(healthy("a"), 23), YEAR),
@@ -68,7 +68,7 @@ fn a_redirected_file_has_an_age_and_a_pipe_has_none() {
 }
 
 #[test]
-fn a_current_report_replaces_an_old_one_of_its_kind_and_old_ones_have_no_vote() {
+fn a_current_report_replaces_a_stale_one_and_stale_reports_are_not_compared() {
     let old = |host| aged(with(failing(host), "stack", "nccl", "2.18.5"), YEAR);
     let verified = aged(measuring("b", 50.0, 5.0), YEAR);
     let input =
@@ -89,7 +89,7 @@ fn a_baseline_file_may_have_any_age() {
 }
 
 #[test]
-fn reports_carry_the_time_at_which_the_node_was_looked_at() {
+fn reports_carry_the_time_at_which_the_node_was_inspected() {
     let tree = Tree::with_gpus(H100, 1, "550.90.07");
     let sandbox = &tree.sandbox;
     let hours = |ran: Ran| {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 pub struct Browser {
     driver: Child,
-    /// ChromeDriver would die of a closed pipe.
+    /// Kept open, because ChromeDriver exits when its output pipe closes.
     _log: Lines<BufReader<ChildStdout>>,
     url: String,
 }
@@ -53,7 +53,7 @@ impl Browser {
     }
 
     /// Script errors, and requests that the page's policy stopped.
-    pub fn complaints(&self) -> Value {
+    pub fn errors(&self) -> Value {
         self.post("/se/log", json!({ "type": "browser" }))
     }
 

@@ -1,3 +1,5 @@
+//! How `fleet` compares nodes with the majority, a baseline or a lock.
+
 use serde_json::json;
 
 use super::*;
@@ -7,7 +9,7 @@ fn gpu(number: usize) -> Value {
 }
 
 #[test]
-fn odd_nodes_come_first_with_what_differs_and_each_cause_is_told_once() {
+fn nodes_that_differ_come_first_and_each_cause_is_listed_once() {
     let mut reports: Vec<Value> = (1..=63).map(gpu).collect();
     reports[6] = with(gpu(7), "stack", "nccl", "2.21.5");
     reports[20]["inventory"].as_object_mut().unwrap().remove("mlx5_0 firmware");
@@ -61,7 +63,7 @@ fn a_node_that_sent_one_of_two_reports_has_that_one_difference() {
 }
 
 #[test]
-fn a_good_node_outweighs_the_majority() {
+fn a_baseline_node_overrides_the_majority() {
     let sandbox = Sandbox::new();
     let good = with(gpu(3), "stack", "nccl", "2.19.4");
     sandbox.write("good.json", pretty(&good));
@@ -77,7 +79,7 @@ fn a_good_node_outweighs_the_majority() {
 }
 
 #[test]
-fn an_earlier_run_shows_what_changed_on_each_node_and_who_is_gone() {
+fn an_earlier_run_as_baseline_shows_changed_and_missing_nodes() {
     let sandbox = Sandbox::new();
     let small = || with(healthy("c"), "inventory", "gpus", "4");
     let earlier = lines([healthy("a"), measuring("a", 50.0, 5.0), healthy("b"), small(), healthy("d"), healthy("e")]);
@@ -107,7 +109,7 @@ fn a_summary_of_format_1_stays_readable_and_a_newer_one_is_refused() {
 }
 
 #[test]
-fn a_report_cannot_drive_the_terminal() {
+fn escape_codes_in_a_report_do_not_reach_the_terminal() {
     let input = lines([healthy("a"), healthy("b"), with(failing("c\u{1b}[2J"), "stack", "nccl", "\u{1b}[2J")]);
     let sandbox = Sandbox::new();
     let ran = Ran::of(sandbox.command(&["fleet"]).arg(sandbox.write("all", input)).env("CLICOLOR_FORCE", "1"));
@@ -135,7 +137,7 @@ fn a_lock_fails_every_node_that_departs_from_it_even_the_majority() {
 }
 
 #[test]
-fn what_only_one_side_measured_is_held_against_the_others_or_shown_as_not_compared() {
+fn measurements_missing_from_the_baseline_use_the_majority_and_missing_reports_are_noted() {
     let sandbox = Sandbox::new();
     let doctors = lines([healthy("a"), healthy("b")]);
     let both = doctors.clone() + &lines([measuring("a", 50.0, 5.0), measuring("b", 3.0, 5.0)]);

@@ -1,4 +1,4 @@
-//! What is no fleet is refused early, and what cannot be read is named.
+//! `fleet` refuses oversized or unrelated input early, and reports each file that it cannot read.
 
 use std::io::Write;
 use std::os::unix::fs::symlink;
@@ -89,7 +89,7 @@ fn a_long_array_of_reports_and_a_large_summary_are_within_the_limits() {
 }
 
 #[test]
-fn what_cannot_be_read_is_named_and_never_taken_for_absent() {
+fn an_unreadable_file_is_reported_and_not_treated_as_missing() {
     let sandbox = Sandbox::new();
     sandbox.write("reports/gpu1.json", pretty(&healthy("gpu1")));
     let close = |name: &str| symlink(sandbox.path(name), sandbox.path(name)).unwrap();

@@ -34,7 +34,7 @@ fn the_page_holds_no_markup_from_a_report() {
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
-fn eight_nodes_can_be_filtered_chosen_and_mended() {
+fn eight_nodes_can_be_filtered_and_selected_and_show_their_fixes() {
     let sandbox = Sandbox::new();
     let browser = page_of(&sandbox, 8);
     let states = ["ok", "fail", "warn", "missing"].map(|state| browser.texts(&format!("#grid .{state}")).join(" "));
@@ -55,7 +55,7 @@ fn eight_nodes_can_be_filtered_chosen_and_mended() {
     }
     browser.type_into("#grid .fail", ARROW_RIGHT);
     assert!(browser.texts("#node .finding")[0].contains("nccl: 2.21.5 (usual: 2.22.3)"));
-    assert_eq!(browser.complaints(), json!([]));
+    assert_eq!(browser.errors(), json!([]));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn five_thousand_nodes_fit_one_screen_and_one_can_be_found() {
     assert!(browser.texts("#node")[0].starts_with("gpu5000missing"));
     browser.type_into("#search", "NCCL 2.21");
     assert_eq!(browser.texts("#grid button"), ["gpu3"]);
-    assert_eq!(browser.complaints(), json!([]));
+    assert_eq!(browser.errors(), json!([]));
 }
 
 #[test]
@@ -84,5 +84,5 @@ fn names_and_log_text_stay_text() {
         assert_eq!(browser.texts(place), [MARKUP], "{place}");
     }
     assert_eq!(browser.evaluate("document.images.length"), 0);
-    assert_eq!(browser.complaints(), json!([]));
+    assert_eq!(browser.errors(), json!([]));
 }

@@ -1,4 +1,4 @@
-//! Whatever comes in, no node is lost and none is taken for healthy without a report.
+//! How `fleet` reads its input. No node may be lost, and a node without a report is never counted as healthy.
 
 use serde_json::json;
 
@@ -63,7 +63,7 @@ fn files_that_hold_no_report_are_listed_with_the_reason() {
 }
 
 #[test]
-fn standard_error_in_the_stream_names_the_silent_nodes_and_spoils_no_report() {
+fn stderr_mixed_into_the_input_identifies_silent_nodes_and_breaks_no_report() {
     let chatty = pretty(&failing("gpu1")).replacen('\n', "\nWarning: Permanently added 'gpu1'\n", 2);
     let input = interleaved(&[("gpu1", chatty), ("gpu2", "bash: gpuenv: command not found".into())])
         + "pdsh@login: gpu1: ssh exited with exit code 1\npdsh@login: gpu2: ssh exited with exit code 127\n\
@@ -77,7 +77,7 @@ fn standard_error_in_the_stream_names_the_silent_nodes_and_spoils_no_report() {
 }
 
 #[test]
-fn a_broken_line_among_reports_is_listed_and_costs_no_other() {
+fn a_broken_line_is_listed_and_the_other_reports_are_still_read() {
     let cut_off = r#"{"format":1,"host":"gpu2","findings":["#;
     let input = format!("{}\n{cut_off}\n{}\nSegmentation fault\n", healthy("gpu1"), healthy("gpu3"));
     assert_eq!(
@@ -103,7 +103,7 @@ fn a_repeated_host_name_hides_neither_report() {
 }
 
 #[test]
-fn a_report_is_no_better_than_its_worst_part() {
+fn a_node_gets_the_worst_of_its_reported_status_and_its_findings() {
     let (mut understated, mut bare, mut unchecked) = (failing("a"), healthy("b"), healthy("c"));
     understated["status"] = "ok".into();
     bare["status"] = "fail".into();
@@ -139,7 +139,7 @@ fn no_input_is_an_error_and_not_a_healthy_fleet() {
 }
 
 #[test]
-fn its_own_page_in_the_directory_is_no_node() {
+fn the_html_page_in_the_report_directory_is_not_read_as_a_node() {
     let sandbox = Sandbox::new();
     sandbox.write("reports/gpu1.json", pretty(&healthy("gpu1")));
     for _ in 0..2 {
@@ -182,7 +182,7 @@ fn a_crash_or_timeout_after_a_report_fails_the_node_and_gpuenvs_own_exit_code_do
 }
 
 #[test]
-fn a_node_that_never_started_is_listed_once_with_its_own_words() {
+fn a_node_that_never_started_is_listed_once_with_its_error() {
     let input = format!(
         "0: {}\n1: slurmstepd: error: execve(): gpuenv: No such file\nsrun: error: gpu2: task 1: Exited with exit code 2\n\
          gpu3: ssh: connect to host gpu3 port 22: No route to host\n",

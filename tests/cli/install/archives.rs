@@ -11,10 +11,10 @@ use crate::download::clients::{WHEEL, WHEEL_BUILD, wheel};
 use crate::download::rig::toolkit;
 use crate::support::{Ran, Sandbox};
 
-/// From anywhere in the store up to the root.
+/// A relative path that climbs from anywhere in the store to `/`.
 const UP: &str = "../../../../../../../../../../../..";
 
-/// The header is filled by hand, as the library refuses to write such paths.
+/// Builds a tar header by hand, because the tar crate refuses to write unsafe paths.
 fn header(kind: EntryType, path: &str, target: &str, size: u64) -> Vec<u8> {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(kind);
@@ -54,23 +54,23 @@ fn install_tar(entries: &[(EntryType, &str, &str)], keys: &str) -> (Sandbox, Ran
 }
 
 #[track_caller]
-fn is_refused((sandbox, ran): (Sandbox, Ran), cause: &str) {
+fn assert_refused((sandbox, ran): (Sandbox, Ran), cause: &str) {
     ran.exits(3).stderr_has("cannot be unpacked").stderr_has(cause);
     sandbox.assert_nothing_installed();
 }
 
 #[test]
-fn a_download_that_is_no_tar_names_the_key_that_leaves_it_as_it_is() {
+fn a_download_that_is_not_a_tar_suggests_the_recipe_key_that_skips_unpacking() {
     for lines in [1, 100] {
         let (sandbox, ran) = install("cuda.run", |_| b"#!/bin/sh\n".repeat(lines), "");
-        is_refused((sandbox, ran.stderr_has("`unpack = false`")), "not a tar archive");
+        assert_refused((sandbox, ran.stderr_has("`unpack = false`")), "not a tar archive");
     }
 }
 
 #[test]
 fn an_archive_cannot_write_outside_by_path() {
-    is_refused(install_tar(&[(Regular, "@/new", "")], ""), "leads out");
-    is_refused(install_tar(&[(Regular, &format!("top/{UP}@/new"), "")], ""), "leads out");
+    assert_refused(install_tar(&[(Regular, "@/new", "")], ""), "leads out");
+    assert_refused(install_tar(&[(Regular, &format!("top/{UP}@/new"), "")], ""), "leads out");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn an_archive_cannot_write_outside_by_link() {
         &[(Link, "top/same", "@/kept")],
         &[(Symlink, "top/door", "@"), (Link, "top/same", "top/door/kept")],
     ] {
-        is_refused(install_tar(entries, ""), "cuda.tar");
+        assert_refused(install_tar(entries, ""), "cuda.tar");
     }
     install_tar(&[(Symlink, "top/file", "@/kept"), (Regular, "top/file", "")], "").1.exits(0);
 }
@@ -106,14 +106,14 @@ fn a_link_that_leads_out_is_dropped_so_that_no_step_writes_through_it() {
 
 #[test]
 fn an_archive_over_the_size_limit_or_cut_short_is_refused() {
-    is_refused(install("cuda.tar", |_| header(Regular, "top/huge", "", 33 << 30), ""), "limit of 32 GiB");
-    is_refused(install("cuda.tar.gz", |_| toolkit("a")[..3000].to_vec(), ""), "cuda.tar.gz");
-    is_refused(install("cuda.tar.xz", |_| b"no archive".repeat(100), ""), "cuda.tar.xz");
+    assert_refused(install("cuda.tar", |_| header(Regular, "top/huge", "", 33 << 30), ""), "limit of 32 GiB");
+    assert_refused(install("cuda.tar.gz", |_| toolkit("a")[..3000].to_vec(), ""), "cuda.tar.gz");
+    assert_refused(install("cuda.tar.xz", |_| b"no archive".repeat(100), ""), "cuda.tar.xz");
 }
 
 /// NVIDIA's nvshmem_src_3.1.7-1.txz is a plain tar, and a browser may unpack a file without renaming it.
 #[test]
-fn the_content_of_an_archive_tells_its_compression_whatever_its_name() {
+fn compression_is_detected_from_the_content_and_not_the_name() {
     let mut tar = Vec::new();
     flate2::read::GzDecoder::new(&toolkit("unpacked")[..]).read_to_end(&mut tar).unwrap();
     let mut bzip2 = Vec::new();
@@ -131,9 +131,9 @@ fn the_content_of_an_archive_tells_its_compression_whatever_its_name() {
     }
 }
 
-/// The source builds of NVSHMEM 2.9 to 2.11 install nvshmem-info so.
+/// The source builds of NVSHMEM 2.9 to 2.11 install nvshmem-info without the executable bit.
 #[test]
-fn a_promised_program_that_comes_without_the_right_to_run_gets_it() {
+fn a_provided_program_is_made_executable() {
     let (sandbox, ran) = install("cuda.tgz", |_| toolkit("ran"), "steps = [['chmod', '644', 'bin/nvcc', 'noise']]");
     ran.exits(0);
     assert_eq!(sandbox.nvcc("default"), "ran");
@@ -145,7 +145,7 @@ fn a_promised_program_that_comes_without_the_right_to_run_gets_it() {
 fn a_wheel_cannot_write_outside_by_path_or_link() {
     let options = SimpleFileOptions::default();
     let climbing = |outside: &str| wheel(|zip| zip.start_file(format!("kit/{UP}{outside}/new"), options).unwrap());
-    is_refused(install(WHEEL, climbing, ""), "leads out");
+    assert_refused(install(WHEEL, climbing, ""), "leads out");
     let linked = |outside: &str| {
         wheel(|zip| {
             zip.add_symlink("kit/door", outside, options)
@@ -153,13 +153,13 @@ fn a_wheel_cannot_write_outside_by_path_or_link() {
                 .unwrap()
         })
     };
-    is_refused(install(WHEEL, linked, ""), WHEEL);
-    // Whether it is refused or left out, `install` sees that nothing was written there.
+    assert_refused(install(WHEEL, linked, ""), WHEEL);
+    // The entry may be refused or skipped. Either way, `install` above asserts that nothing was written outside.
     install(WHEEL, |outside| wheel(|zip| zip.start_file(format!("{outside}/new"), options).unwrap()), "");
 }
 
 /// A wheel with nine files of a thousand bytes, each of which claims this size.
-fn claiming(size: u32) -> Vec<u8> {
+fn wheel_claiming_size(size: u32) -> Vec<u8> {
     let mut bytes = wheel(|zip| {
         for name in 0..9 {
             zip.start_file(format!("kit/{name}"), SimpleFileOptions::default()).unwrap();
@@ -173,8 +173,8 @@ fn claiming(size: u32) -> Vec<u8> {
 
 #[test]
 fn a_wheel_over_the_size_limit_or_larger_than_it_claims_is_refused() {
-    is_refused(install(WHEEL, |_| claiming(4_000_000_000), ""), "limit of 32 GiB");
-    is_refused(install(WHEEL, |_| claiming(10), ""), WHEEL);
+    assert_refused(install(WHEEL, |_| wheel_claiming_size(4_000_000_000), ""), "limit of 32 GiB");
+    assert_refused(install(WHEEL, |_| wheel_claiming_size(10), ""), WHEEL);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_damaged_wheel_is_refused_although_no_checksum_is_known() {
     install(WHEEL, |_| bytes.clone(), "").1.exits(0);
     let at = memchr::memmem::find(&bytes, b"packed").unwrap();
     bytes[at] ^= 1;
-    is_refused(install(WHEEL, |_| bytes, ""), "CRC");
+    assert_refused(install(WHEEL, |_| bytes, ""), "CRC");
 }
 
 #[test]
@@ -195,6 +195,6 @@ fn an_archive_that_fails_its_own_checksum_is_refused_and_a_padded_one_is_not() {
     let mut damaged = toolkit("a");
     let crc = damaged.len() - 8;
     damaged[crc] ^= 1;
-    is_refused(install("cuda.tar.gz", |_| damaged, ""), "checksum");
+    assert_refused(install("cuda.tar.gz", |_| damaged, ""), "checksum");
     install("cuda.tar.gz", |_| [toolkit("a"), vec![0; 512]].concat(), "").1.exits(0);
 }

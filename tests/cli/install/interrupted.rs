@@ -23,7 +23,7 @@ fn with_old_environment() -> Sandbox {
     sandbox
 }
 
-/// A shell starts background jobs with INT ignored, which their children inherit; TERM then stands in.
+/// SIGINT, or SIGTERM if SIGINT is ignored. A shell's background jobs ignore SIGINT, and their children inherit that.
 fn ctrl_c() -> Signal {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let ignored = u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap().trim(), 16);
@@ -43,16 +43,16 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// As a terminal does, it signals gpuenv's process group.
+/// Sends the signal to gpuenv's whole process group, as a terminal does.
 #[track_caller]
 fn interrupt(mut install: Child, signal: Signal) {
     kill_process_group(Pid::from_child(&install), signal).unwrap();
     assert_eq!(install.wait().unwrap().signal(), Some(signal.as_raw()));
 }
 
-/// The old environment works, the next run finishes the job, and `gc` then leaves no debris.
+/// Asserts that the old environment still works, the next install succeeds, and `gc` then removes all leftovers.
 #[track_caller]
-fn recovers(sandbox: &Sandbox, request: &str, nvcc: &str) {
+fn assert_recovers(sandbox: &Sandbox, request: &str, nvcc: &str) {
     assert_eq!(sandbox.nvcc("default"), "12.2.2");
     sandbox.fetch(request).exits(0);
     sandbox.run(&["gc", "--older-than", "0s"]).exits(0);
@@ -60,8 +60,8 @@ fn recovers(sandbox: &Sandbox, request: &str, nvcc: &str) {
     assert_eq!((sandbox.names("store/pkgs").len(), sandbox.names("store/tmp")), (4, vec![]));
 }
 
-/// While the file `hold` is there, it waits with a child that ignores signals, and notes both their ids.
-fn holding(sandbox: &Sandbox) -> String {
+/// A shell script that, if the file `hold` exists, ignores signals, starts a child, records both pids and waits.
+fn hold_script(sandbox: &Sandbox) -> String {
     let (hold, pids) = (sandbox.write("hold", ""), sandbox.path("pids"));
     format!(
         "if [ -e {} ]; then trap \"\" INT TERM; sleep 300 & echo $$ $! > {}; wait; fi",
@@ -81,7 +81,7 @@ fn interrupt_while_held(sandbox: &Sandbox, request: &str, signal: Signal) {
 }
 
 #[test]
-fn an_install_ended_while_downloading_is_resumed() {
+fn an_install_interrupted_while_downloading_is_resumed() {
     for signal in [Signal::KILL, ctrl_c()] {
         let server = Server::start(|request| match (request.is_probe, request.earlier) {
             (false, 0) => Reply::Stall(toolkit("new"), 1000),
@@ -93,26 +93,26 @@ fn an_install_ended_while_downloading_is_resumed() {
         let size = |name: &String| sandbox.path("store/cache/partial").join(name).metadata().unwrap().len();
         wait_until(|| sandbox.names("store/cache/partial").iter().any(|name| size(name) == 1000));
         interrupt(install, signal);
-        recovers(&sandbox, NEW, "new");
+        assert_recovers(&sandbox, NEW, "new");
         assert_eq!(server.downloads(), [0, 1000]);
     }
 }
 
 #[test]
-fn an_install_ended_while_pip_runs_takes_pip_with_it() {
+fn interrupting_an_install_also_ends_pip() {
     for signal in [Signal::KILL, ctrl_c()] {
         let (sandbox, request) = (with_old_environment(), "--cuda 12.4.1 --from pip");
         sandbox.recipe("cuda", "bin/nvcc", WHEEL_BUILD);
         let deliver =
             format!("until [ $1 = --dest ]; do shift; done; cp {} $2", sandbox.write(WHEEL, wheel(|_| ())).display());
-        sandbox.tool("pip", &format!("[ $1 = index ] && exit; {}; {deliver}", holding(&sandbox)));
+        sandbox.tool("pip", &format!("[ $1 = index ] && exit; {}; {deliver}", hold_script(&sandbox)));
         interrupt_while_held(&sandbox, request, signal);
-        recovers(&sandbox, request, "wheel");
+        assert_recovers(&sandbox, request, "wheel");
     }
 }
 
 #[test]
-fn an_install_ended_while_unpacking_leaves_no_half_package() {
+fn an_install_interrupted_while_unpacking_leaves_no_partial_package() {
     let files: Vec<String> = (0..3000).map(|number| format!("include/{number}.h")).collect();
     let files = files.iter().map(|name| (name.as_str(), "")).chain([("bin/nvcc", "#!/bin/sh\necho new")]);
     let archive = tarball(&files.collect::<Vec<_>>());
@@ -123,7 +123,7 @@ fn an_install_ended_while_unpacking_leaves_no_half_package() {
         sandbox.cuda_at(
             "http://127.0.0.1:9/new.tar.gz",
             Some(&archive),
-            &format!("steps = [['sh', '-c', '{}']]", holding(&sandbox)),
+            &format!("steps = [['sh', '-c', '{}']]", hold_script(&sandbox)),
         );
         let install = start(sandbox.fenced("install", NEW));
         wait_until(|| {
@@ -131,24 +131,24 @@ fn an_install_ended_while_unpacking_leaves_no_half_package() {
         });
         interrupt(install, signal);
         fs::remove_file(sandbox.path("hold")).unwrap();
-        recovers(&sandbox, NEW, "new");
+        assert_recovers(&sandbox, NEW, "new");
         assert_eq!(sandbox.names("store/current/cuda/include").len(), 3000);
     }
 }
 
 #[test]
-fn an_install_ended_while_building_takes_the_build_with_it() {
+fn interrupting_an_install_also_ends_the_build() {
     for signal in [Signal::KILL, ctrl_c()] {
         let sandbox = with_old_environment();
         sandbox.write("store/mirror/new.tar.gz", toolkit("new"));
-        let steps = format!("steps = [['sh', '-c', '{}']]", holding(&sandbox));
+        let steps = format!("steps = [['sh', '-c', '{}']]", hold_script(&sandbox));
         sandbox.cuda_at("http://127.0.0.1:9/new.tar.gz", Some(&toolkit("new")), &steps);
         interrupt_while_held(&sandbox, NEW, signal);
-        recovers(&sandbox, NEW, "new");
+        assert_recovers(&sandbox, NEW, "new");
     }
 }
 
-/// The last stages take microseconds, so the kill follows each one's first trace and may land a little later.
+/// The last stages take microseconds, so the kill is sent when a stage's first file appears and may arrive later.
 #[test]
 fn an_install_killed_while_publishing_leaves_the_old_environment_or_the_new() {
     for (area, entries) in [("pkgs", 3), ("pkgs", 4), ("generations", 2), ("retired", 1)] {

@@ -27,7 +27,7 @@ const BOTH: &str = "--cuda 12.4.1 --nccl 2.22.3 --openmpi 4.1.6 --from vendor,so
 const MAKES: &str = "steps = [['cp', 'noise', '{prefix}/made']]";
 
 #[test]
-fn all_that_is_missing_is_named_at_once_before_any_download() {
+fn all_missing_tools_and_space_are_reported_together_before_any_download() {
     let (sandbox, server) =
         with_builds("tools = ['make', 'c++', 'sh']", "tools = ['make', 'perl']\ndisk-mb = 999999999");
     let free_space = (r"\b\d{1,8} MB", "[SIZE] MB");
@@ -81,7 +81,7 @@ fn a_failed_step_shows_its_error_names_its_log_and_leaves_the_store_as_it_was() 
     assert_eq!((state(), sandbox.nvcc("default").as_str()), (before, "served"));
 }
 
-/// The build goes on only once gpuenv has shown its last line, so no reading depends on timing.
+/// The build waits until gpuenv has shown each line of progress, so the test does not depend on timing.
 #[test]
 fn a_build_shows_its_percentage_and_the_time_left() {
     let line = Regex::new(r"(?m)^NCCL 2.22.3: building, step 1 of 1: sh: (\d+)%, about \d+ (s|min) left$").unwrap();
@@ -107,7 +107,7 @@ fn a_build_shows_its_percentage_and_the_time_left() {
 }
 
 #[test]
-fn a_failed_build_is_told_at_once_and_the_one_beside_it_is_kept() {
+fn a_failed_build_is_reported_at_once_and_a_parallel_build_is_kept() {
     let (sandbox, _server) = with_builds("steps = [['sh', '-c', 'exit 2']]", MAKES);
     sandbox.fetch(&format!("{BOTH} --jobs 2")).exits(3).stderr_has("The other builds go on");
     assert!(sandbox.names("store/pkgs").iter().any(|name| name.starts_with("openmpi")));
@@ -126,8 +126,9 @@ fn a_build_that_lacks_a_promised_file_or_whose_edit_does_not_apply_is_not_instal
     }
 }
 
-/// Each build notes its share, and goes on only once `wait` holds in a directory that both can see.
-fn shares(jobs: usize, wait: &str) -> [String; 2] {
+/// Returns the job count that each of two builds was given. A build continues once the shell condition `wait` is
+/// true in a directory that both builds can see.
+fn job_counts(jobs: usize, wait: &str) -> [String; 2] {
     let script = format!(
         "cd {{prefix}}/../..; : > running-$0; n=0; until {wait}; do [ $((n += 1)) = 600 ] && exit 1; sleep .1; done; \
          echo {{jobs}} running-* > {{prefix}}/made; [ {jobs} != 1 ] || rm running-$0"
@@ -139,13 +140,13 @@ fn shares(jobs: usize, wait: &str) -> [String; 2] {
 }
 
 #[test]
-fn builds_run_side_by_side_and_share_the_job_limit() {
-    assert_eq!(shares(6, "[ -e running-a -a -e running-b ]"), ["3 running-a running-b\n"; 2]);
-    assert_eq!(shares(1, "sleep .3"), ["1 running-a\n", "1 running-b\n"]);
+fn builds_run_in_parallel_and_share_the_job_limit() {
+    assert_eq!(job_counts(6, "[ -e running-a -a -e running-b ]"), ["3 running-a running-b\n"; 2]);
+    assert_eq!(job_counts(1, "sleep .3"), ["1 running-a\n", "1 running-b\n"]);
 }
 
 #[test]
-fn a_build_is_made_anew_for_another_toolkit_and_not_for_another_environment() {
+fn a_package_is_rebuilt_for_another_toolkit_but_not_for_another_environment() {
     let (sandbox, server) = with_builds("steps = [['sh', '-c', 'nvcc > {prefix}/made']]", MAKES);
     let made = |name: &str| {
         sandbox.fetch(&format!("--cuda 12.4.1 --nccl 2.22.3 --from vendor,source --name {name}")).exits(0);
@@ -153,9 +154,9 @@ fn a_build_is_made_anew_for_another_toolkit_and_not_for_another_environment() {
     };
     assert_eq!([made("one"), made("two")], ["served\n"; 2]);
     assert_eq!(sandbox.names("store/logs").len(), 1);
-    sandbox.write("store/mirror/mended.tgz", toolkit("mended"));
-    sandbox.cuda_at(&format!("{}/mended.tgz", server.url), Some(&toolkit("mended")), "");
-    assert_eq!(made("three"), "mended\n");
+    sandbox.write("store/mirror/fixed.tgz", toolkit("fixed"));
+    sandbox.cuda_at(&format!("{}/fixed.tgz", server.url), Some(&toolkit("fixed")), "");
+    assert_eq!(made("three"), "fixed\n");
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use crate::download::clients::{WHEEL, WHEEL_BUILD, wheel};
 use crate::support::{Ran, Sandbox};
 
-/// The stand-in nvcc builds nothing, so the compile probe fails.
-fn verified(sandbox: &Sandbox, words: &str) -> Ran {
+/// Installs with verification. The stand-in nvcc builds nothing, so the compile probe fails.
+fn install_and_verify(sandbox: &Sandbox, words: &str) -> Ran {
     let request = format!("install --offline --mirror mirror --from vendor --driver 580 --gcc 11 --json {words}");
     sandbox.run(&request.split(' ').collect::<Vec<_>>())
 }
@@ -19,23 +19,23 @@ fn with_old_environment() -> Sandbox {
 fn a_stack_that_fails_its_verification_replaces_nothing_unless_that_is_forced() {
     let sandbox = with_old_environment();
     let generations = sandbox.names("store/generations");
-    let refused = verified(&sandbox, "--cuda 12.4").exits(1).stdout_has("install.rejected").json();
+    let refused = install_and_verify(&sandbox, "--cuda 12.4").exits(1).stdout_has("install.rejected").json();
     assert_eq!([&refused["rejected"], &refused["changed"]], [true, false]);
     assert_eq!(refused["dropped"], serde_json::json!([]));
     assert_eq!((sandbox.nvcc("default"), sandbox.names("store/generations")), ("12.2.2".to_owned(), generations));
 
-    assert_eq!(verified(&sandbox, "--cuda 12.4 --force").exits(1).json()["changed"], true);
+    assert_eq!(install_and_verify(&sandbox, "--cuda 12.4 --force").exits(1).json()["changed"], true);
     assert_eq!(sandbox.nvcc("default"), "12.4.1");
     sandbox.run(&["rollback", "--force"]).exits(0);
     assert_eq!(sandbox.nvcc("default"), "12.2.2");
 }
 
 #[test]
-fn a_stack_that_fails_is_installed_where_there_is_no_working_one_to_keep() {
+fn a_stack_that_fails_verification_is_installed_if_no_working_stack_exists() {
     let sandbox = with_old_environment();
     sandbox.write("store/envs/default/cuda/bin/nvcc", "");
     for name in ["default", "new"] {
-        verified(&sandbox, &format!("--cuda 12.4 --name {name}")).exits(1);
+        install_and_verify(&sandbox, &format!("--cuda 12.4 --name {name}")).exits(1);
         assert_eq!(sandbox.nvcc(name), "12.4.1");
     }
 }
@@ -45,16 +45,16 @@ fn the_flags_of_verify_decide_whether_an_upgrade_goes_ahead() {
     let sandbox = with_old_environment();
     // The environment has no MPI, so that probe is skipped.
     for flags in ["--probes mpi --require gpus=99", "--probes mpi --strict"] {
-        verified(&sandbox, &format!("--cuda 12.4 {flags}")).exits(1).stdout_has("install.rejected");
+        install_and_verify(&sandbox, &format!("--cuda 12.4 {flags}")).exits(1).stdout_has("install.rejected");
     }
-    verified(&sandbox, "--cuda 12.4 --no-verify --require gpu").exits(2);
+    install_and_verify(&sandbox, "--cuda 12.4 --no-verify --require gpu").exits(2);
     assert_eq!(sandbox.nvcc("default"), "12.2.2");
-    verified(&sandbox, "--cuda 12.4 --probes compile --ignore verify.compile").exits(0);
+    install_and_verify(&sandbox, "--cuda 12.4 --probes compile --ignore verify.compile").exits(0);
     assert_eq!(sandbox.nvcc("default"), "12.4.1");
 }
 
 #[test]
-fn a_dry_run_of_an_upgrade_passes_over_what_is_out_of_reach() {
+fn a_dry_run_of_an_upgrade_skips_releases_that_cannot_be_fetched() {
     let sandbox = Sandbox::with_stand_ins();
     let changes = |flags: &[&str]| {
         sandbox.install(&[&["--cuda", "12", "--upgrade"], flags].concat()).exits(0).json()["changed"].clone()

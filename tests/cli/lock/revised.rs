@@ -1,4 +1,4 @@
-//! A lock outlasts changes to its recipes.
+//! A lock file keeps working after its recipes change.
 
 use std::fs;
 
@@ -39,11 +39,11 @@ const REVISED: (&str, &str) =
     ("revision = 3", "revision = 5\nchanges = { 3 = 'an old change', 4 = 'a new word', 5 = 'a new directory' }");
 
 #[test]
-fn the_frozen_lock_installs_the_same_files_the_new_way_and_says_what_changed() {
+fn an_old_lock_installs_the_same_files_with_the_revised_recipe_and_reports_the_changes() {
     let before = offline(&sample_with(&[]), INSTALL).exits(0);
     assert_eq!(revised(&before), [Value::Null; 0]);
-    // The lock's checksum holds, whatever the recipe's has become.
-    let sandbox = sample_with(&[REVISED, ("\"edited\"", "\"mended\""), ("f775a53f", "00000000")]);
+    // The checksum in the lock applies even though the recipe's checksum has changed.
+    let sandbox = sample_with(&[REVISED, ("\"edited\"", "\"fixed\""), ("f775a53f", "00000000")]);
     let lock = fs::read(sandbox.path("gpuenv.lock")).unwrap();
     for command in [INSTALL, "install --no-verify", "bundle usb"] {
         let ran = offline(&sandbox, command).exits(0);
@@ -51,7 +51,7 @@ fn the_frozen_lock_installs_the_same_files_the_new_way_and_says_what_changed() {
         let [finding] = &revised(&ran)[..] else { panic!("{}", ran.stdout) };
         assert_eq!((&finding["subject"], &finding["status"]), (&json!("nccl"), &json!("info")));
     }
-    assert_eq!(fs::read_to_string(sandbox.path("store/envs/sample/nccl/lib/libnccl.so")).unwrap().trim(), "mended");
+    assert_eq!(fs::read_to_string(sandbox.path("store/envs/sample/nccl/lib/libnccl.so")).unwrap().trim(), "fixed");
     sandbox.run(&["plan", "--locked"]).exits(0).stdout_has(
         "laid out by revision 5 of its recipe instead of revision 3: a new word; a new directory (lock.revised)",
     );
@@ -76,7 +76,7 @@ fn a_file_that_the_recipe_has_gained_is_left_out_until_the_lock_is_renewed() {
 }
 
 #[test]
-fn a_renamed_file_is_known_by_its_checksum_and_a_lost_one_is_refused() {
+fn a_renamed_download_is_matched_by_checksum_and_a_removed_one_is_refused() {
     let renamed = ("nccl-sample.tar.gz", "renamed.tar.gz");
     offline(&sample_with(&[REVISED, renamed]), INSTALL).exits(0);
     let lost = sample_with(&[REVISED, renamed, ("f775a53f", "00000000")]);
@@ -118,7 +118,7 @@ fn a_released_lock_of_nvshmem_2_9_still_plans_its_own_files() {
     assert!(nvshmem["summary"].as_str().unwrap().contains("NVML"), "{nvshmem}");
 }
 
-/// A lock names a build and its source. `builds.txt` has those of every release, and is only added to.
+/// Locks refer to builds by name and source, so a released build must never go away. `builds.txt` lists them all.
 #[test]
 fn every_released_build_is_kept_and_each_revision_says_what_it_changed() {
     for line in fs::read_to_string(repository("tests/samples/builds.txt")).unwrap().lines() {

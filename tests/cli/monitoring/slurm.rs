@@ -85,7 +85,7 @@ impl Slurm {
 
 #[test]
 #[ignore = "needs root, Slurm and munge"]
-fn slurms_health_check_drains_with_the_finding_and_resumes_once_it_is_mended() {
+fn the_health_check_drains_a_broken_node_and_resumes_it_once_it_is_fixed() {
     let slurm = Slurm::start("HealthCheckProgram={dir}/scripts/gpuenv-healthcheck\nHealthCheckInterval=2");
     slurm.node.remove("/dev/nvidiactl");
     slurm.wait_for_node(&format!("Reason=gpuenv: {FAULT}: "));
@@ -96,7 +96,7 @@ fn slurms_health_check_drains_with_the_finding_and_resumes_once_it_is_mended() {
 
 #[test]
 #[ignore = "needs root, Slurm and munge"]
-fn the_health_check_keeps_others_drains_and_never_takes_silence_for_health() {
+fn the_health_check_keeps_manual_drains_and_drains_when_gpuenv_gives_no_answer() {
     let slurm = Slurm::start("");
     slurm.shell("scontrol update NodeName=gpu1 State=DRAIN Reason='new fan; ask about gpuenv: later'").exits(0);
     slurm.health_check().stdout_has("State=IDLE+DRAIN").stdout_has("Reason=new fan");
@@ -117,7 +117,7 @@ fn the_health_check_keeps_others_drains_and_never_takes_silence_for_health() {
 
 #[test]
 #[ignore = "needs root, Slurm and munge"]
-fn the_prolog_lets_a_job_past_a_warning_and_keeps_it_off_a_broken_node() {
+fn the_prolog_allows_a_job_despite_a_warning_and_blocks_it_on_a_broken_node() {
     let slurm = Slurm::start("Prolog={dir}/scripts/gpuenv-prolog");
     slurm.node.env("CUDA_VISIBLE_DEVICES", "");
     assert_eq!(slurm.node.raised(), ["gpu.hidden=warn"]);

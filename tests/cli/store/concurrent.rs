@@ -1,4 +1,4 @@
-//! Commands that run beside each other, and are killed. Every environment goes on working.
+//! Commands that run concurrently or are killed must leave every environment working.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -12,7 +12,7 @@ use crate::support::users::{ALICE, BOB, User};
 use crate::support::{Ran, Sandbox};
 
 #[test]
-fn gc_spares_all_that_an_install_beside_it_is_using_whatever_its_age() {
+fn gc_keeps_everything_that_a_running_install_uses_however_old() {
     let sandbox = Sandbox::with_stand_ins();
     let (held, go) = (sandbox.path("held"), sandbox.path("go"));
     let wait = format!("touch {}; until [ -e {} ]; do sleep 0.01; done", held.display(), go.display());
@@ -37,7 +37,7 @@ fn any_command(sandbox: &Sandbox, owner: usize, rng: &mut Rng) -> (Command, &'st
     let name = format!("u{owner}-{}", rng.usize(..2));
     let cuda = ["12.2", "12.4"][rng.usize(..2)];
     let nccl = ["2.20", "2.27"][rng.usize(..2)];
-    // 2 is for an environment that is not there, or has no earlier state.
+    // Exit code 2 means that the environment does not exist or has no earlier state.
     match rng.usize(..12) {
         0..4 => (sandbox.offline("install", &["--name", &name, "--cuda", cuda, "--nccl", nccl]), &[0]),
         4 => (sandbox.command(&["use", &name, "--force"]), &[0, 2]),
@@ -64,7 +64,7 @@ fn work(sandbox: &Sandbox, (owner, user): (usize, User), mut rng: Rng, usual: Du
 }
 
 /// The seed fixes the commands and their order in each process. `GPUENV_TEST_SEED` tries another.
-fn survives(users: [User; 2], rounds: usize) {
+fn assert_store_survives(users: [User; 2], rounds: usize) {
     let sandbox = Sandbox::with_stand_ins().shared();
     let mut rng = Rng::with_seed(std::env::var("GPUENV_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()));
     let run = |owner: usize, words: &[&str]| Ran::of(&mut sandbox.by(users[owner], &sandbox.command(words))).exits(0);
@@ -90,7 +90,7 @@ fn survives(users: [User; 2], rounds: usize) {
     }
     assert!(checked >= rounds / 2, "only {checked} environments were ever checked");
 
-    // Nothing that the kills left outlasts `gc`.
+    // `gc` removes everything that the killed commands left behind.
     for name in sandbox.names("store/envs").iter().filter(|name| !name.starts_with('.')) {
         run(0, &["remove", name]);
     }
@@ -102,11 +102,11 @@ fn survives(users: [User; 2], rounds: usize) {
 
 #[test]
 fn random_commands_and_kills_in_four_processes_leave_every_environment_running() {
-    survives([ALICE, ALICE], 6);
+    assert_store_survives([ALICE, ALICE], 6);
 }
 
 #[test]
 #[ignore = "needs root, to play two users"]
 fn random_commands_and_kills_by_two_users_leave_every_environment_running() {
-    survives([ALICE, BOB], 20);
+    assert_store_survives([ALICE, BOB], 20);
 }

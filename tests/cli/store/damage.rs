@@ -22,27 +22,28 @@ fn verify(sandbox: &Sandbox, name: &str) -> Vec<String> {
 
 #[test]
 fn each_kind_of_damage_is_noticed_and_repaired_for_every_environment_that_shares_the_package() {
-    type Harm = fn(&Path);
-    let (empty, delete): (Harm, Harm) = (|file| fs::write(file, "").unwrap(), |file| fs::remove_file(file).unwrap());
-    let overwrite: Harm = |file| {
+    type Damage = fn(&Path);
+    let (empty, delete): (Damage, Damage) =
+        (|file| fs::write(file, "").unwrap(), |file| fs::remove_file(file).unwrap());
+    let overwrite: Damage = |file| {
         let before = fs::metadata(file).unwrap();
         fs::write(file, vec![0; before.len() as usize]).unwrap();
         fs::File::open(file).unwrap().set_modified(before.modified().unwrap()).unwrap();
     };
-    let mislead: Harm = |link| fs::remove_file(link).and_then(|()| symlink("liba.a", link)).unwrap();
+    let retarget: Damage = |link| fs::remove_file(link).and_then(|()| symlink("liba.a", link)).unwrap();
     let sandbox = Sandbox::with_stand_ins();
     install(&sandbox, &["--name", "other"]);
     install(&sandbox, &[]);
-    for (file, harm, stops_run) in [
+    for (file, damage, stops_run) in [
         ("nccl/lib/libnccl.so.2", empty, true),
         ("nccl/lib/libnccl.so.2", delete, true),
         ("nccl/lib/libnccl.so.2", overwrite, false),
-        ("nccl/lib/libnccl.so", mislead, false),
+        ("nccl/lib/libnccl.so", retarget, false),
         ("cuda/include/a.h", delete, false),
         ("cuda/include", |dir| fs::remove_dir_all(dir).unwrap(), false),
         ("cuda/bin/nvcc", |file| chmod(file, 0o644), false),
     ] {
-        harm(&sandbox.path("store/envs/default").join(file));
+        damage(&sandbox.path("store/envs/default").join(file));
         assert_eq!(sandbox.run(&["run", "--env", "default", "true"]).code, if stops_run { 125 } else { 0 }, "{file}");
         assert_eq!(verify(&sandbox, "default"), ["use.stale"], "{file}");
         assert_eq!(install(&sandbox, &["--dry-run"])["changed"], true, "{file}");
@@ -54,7 +55,7 @@ fn each_kind_of_damage_is_noticed_and_repaired_for_every_environment_that_shares
 }
 
 #[test]
-fn new_times_and_added_files_are_no_damage() {
+fn changed_times_and_added_files_do_not_count_as_damage() {
     let sandbox = Sandbox::with_stand_ins();
     install(&sandbox, &[]);
     let_two_months_pass(&sandbox);
@@ -63,7 +64,7 @@ fn new_times_and_added_files_are_no_damage() {
 }
 
 #[test]
-fn a_package_that_has_lost_its_records_is_made_anew() {
+fn a_package_that_has_lost_its_records_is_reinstalled() {
     let sandbox = Sandbox::with_stand_ins();
     install(&sandbox, &[]);
     for record in [".gpuenv-receipt.json", ".gpuenv-files.json"] {
@@ -74,7 +75,7 @@ fn a_package_that_has_lost_its_records_is_made_anew() {
 }
 
 #[test]
-fn a_generation_that_has_lost_a_link_or_its_launcher_is_made_anew() {
+fn a_generation_that_has_lost_a_link_or_its_launcher_is_recreated() {
     let sandbox = Sandbox::with_stand_ins();
     install(&sandbox, &[]);
     for file in ["nccl", "launch"] {
@@ -86,7 +87,7 @@ fn a_generation_that_has_lost_a_link_or_its_launcher_is_made_anew() {
 }
 
 #[test]
-fn run_notices_that_the_link_on_the_loader_s_path_is_gone() {
+fn run_notices_a_missing_link_on_the_library_path() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.stand_in("cuda", "lib/libcudart.so.12", &["12.2.2"], "");
     install(&sandbox, &[]);
@@ -95,7 +96,7 @@ fn run_notices_that_the_link_on_the_loader_s_path_is_gone() {
 }
 
 #[test]
-fn a_package_with_no_list_of_its_files_is_made_again_under_fresh_unless_the_environment_has_it() {
+fn fresh_reinstalls_a_package_without_a_file_list_unless_the_environment_already_has_it() {
     let sandbox = Sandbox::with_stand_ins();
     install(&sandbox, &[]);
     for record in ["generation.json", "nccl/.gpuenv-receipt.json", "cuda/.gpuenv-receipt.json"] {
@@ -136,7 +137,7 @@ fn a_host_library_that_is_cut_short_stops_run_and_install() {
 }
 
 #[test]
-fn a_file_that_holds_its_prefix_takes_a_new_package_and_a_new_build_of_what_is_linked_with_it() {
+fn damage_to_a_file_that_embeds_its_prefix_reinstalls_the_package_and_its_dependents() {
     let sandbox = Sandbox::with_stand_ins();
     sandbox.stand_in("cuda", "bin/nvcc", &["12.2.2"], "steps = [['sh', '-c', 'echo {prefix} >{prefix}/home']]");
     sandbox.stand_in("nccl", "lib/libnccl.so.2", &["2.20.5"], "steps = [['ln', '-s', '{cuda.prefix}/home', 'linked']]");
@@ -151,7 +152,7 @@ fn a_file_that_holds_its_prefix_takes_a_new_package_and_a_new_build_of_what_is_l
 }
 
 #[test]
-fn a_released_package_has_its_main_files_checked_and_the_rest_shown_as_not_checked() {
+fn a_package_from_the_first_release_has_only_its_main_files_checked() {
     let sandbox = Sandbox::new();
     Ran::of(sandbox.program("cp").arg("-a").arg(repository("tests/samples/store-1")).arg("store")).exits(0);
     assert!(sandbox.run(&["verify", "gpu", "--env", "sample", "--json"]).ids("skip").contains(&"use.stale".to_owned()));
@@ -160,7 +161,7 @@ fn a_released_package_has_its_main_files_checked_and_the_rest_shown_as_not_check
 }
 
 #[test]
-fn the_frozen_store_with_a_file_list_and_a_pin_opens_whole() {
+fn the_frozen_store_with_a_file_list_and_a_pin_is_still_read() {
     let sandbox = Sandbox::new();
     Ran::of(sandbox.program("cp").arg("-a").arg(repository("tests/samples/store-1-listed")).arg("store")).exits(0);
     sandbox.run(&["gc", "--older-than", "0s"]).exits(0);
@@ -173,7 +174,7 @@ fn the_frozen_store_with_a_file_list_and_a_pin_opens_whole() {
 }
 
 #[test]
-fn run_refuses_a_host_copy_that_has_become_another_version_and_takes_a_reinstall_of_the_same() {
+fn run_refuses_a_host_toolkit_whose_version_changed_but_accepts_a_reinstall() {
     let sandbox = Sandbox::new();
     let toolkit = |minor| crate::switch::toolkit(&sandbox.path("cuda"), 11, minor);
     toolkit(3);

@@ -1,4 +1,4 @@
-//! What can't be read never counts as missing, and a group can share a store.
+//! File permissions in the store: an unreadable file is never treated as missing, and a group can share a store.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,18 +12,18 @@ fn install(sandbox: &Sandbox, user: User, name: &str, cuda: &str) -> Ran {
 }
 
 /// Each directory and record on the way from the store to the environment's nvcc.
-fn way_to_nvcc(sandbox: &Sandbox) -> Vec<PathBuf> {
+fn paths_leading_to_nvcc(sandbox: &Sandbox) -> Vec<PathBuf> {
     let real = |path: &str| fs::canonicalize(sandbox.path(&format!("store/{path}"))).unwrap();
     let paths = ["", "store.json", "envs", "generations", "envs/dev", "envs/dev/generation.json", "pkgs"];
     paths.into_iter().chain(["envs/dev/cuda", "envs/dev/cuda/bin"]).map(real).collect()
 }
 
 #[test]
-fn what_cannot_be_read_is_named_and_is_never_taken_for_missing() {
+fn an_unreadable_path_is_reported_and_not_treated_as_missing() {
     let sandbox = Sandbox::with_stand_ins().shared();
     install(&sandbox, ALICE, "dev", "12.2").exits(0);
     let_two_months_pass(&sandbox);
-    for path in way_to_nvcc(&sandbox) {
+    for path in paths_leading_to_nvcc(&sandbox) {
         let mode = fs::metadata(&path).unwrap().permissions();
         chmod(&path, 0);
         let commands = ["run --env dev true", "run true", "env dev", "verify gpu --env dev", "use dev --force", "list"];
@@ -56,7 +56,7 @@ fn a_path_that_cannot_be_written_is_named() {
 
 #[test]
 #[ignore = "needs root, to start another user in a closed directory"]
-fn a_working_directory_in_a_closed_home_gets_a_warning_and_a_manifest_there_an_error() {
+fn an_unreadable_parent_directory_gives_a_warning_and_a_manifest_below_it_an_error() {
     let sandbox = Sandbox::with_stand_ins().shared();
     install(&sandbox, ALICE, "dev", "12.2").exits(0);
     fs::create_dir_all(sandbox.path("home/work")).unwrap();
@@ -72,7 +72,7 @@ fn a_working_directory_in_a_closed_home_gets_a_warning_and_a_manifest_there_an_e
 }
 
 #[test]
-fn gc_goes_on_past_a_package_that_it_may_not_delete_and_leaves_that_one_whole() {
+fn gc_skips_a_package_that_it_may_not_delete_and_leaves_it_intact() {
     let sandbox = Sandbox::with_stand_ins().shared();
     install(&sandbox, ALICE, "a", "12.2").exits(0);
     install(&sandbox, ALICE, "b", "12.4").exits(0);

@@ -21,6 +21,7 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// A temporary directory that is deleted when the test ends.
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -41,7 +42,7 @@ impl Sandbox {
         path
     }
 
-    /// Any program, set up so that the gpuenv it calls stays in the sandbox.
+    /// A command for any program, with variables that keep every gpuenv it starts inside the sandbox.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path());
@@ -63,6 +64,7 @@ impl Sandbox {
     }
 }
 
+/// The result of a finished command. Its assertions return `self`, so that they can be chained.
 #[derive(Debug)]
 pub struct Ran {
     pub code: i32,

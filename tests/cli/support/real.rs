@@ -16,7 +16,7 @@ pub fn store() -> PathBuf {
 }
 
 impl Sandbox {
-    /// gpuenv on the shared store, with this environment installed.
+    /// A gpuenv command on the shared store. The first call for an environment installs it.
     pub fn real(&self, (name, request): (&str, &str), args: &[&str]) -> Command {
         static INSTALLED: Mutex<Vec<String>> = Mutex::new(Vec::new());
         let command = |args: &[&str]| {

@@ -37,7 +37,7 @@ impl Sandbox {
         self.stand_in("nccl", "lib/libnccl.so.2", &["2.20.5", "2.27.7"], for_cuda_12);
     }
 
-    /// A vendor build named `stand-in`, whose one file is a script that prints its version. `keys` go into the build.
+    /// Offers a vendor build in which `file` is a script that prints the version. `keys` is more TOML for the build.
     pub fn stand_in(&self, component: &str, file: &str, versions: &[&str], keys: &str) {
         let mut hashes = String::new();
         for version in versions {
@@ -54,7 +54,7 @@ impl Sandbox {
         self.write(&format!("site/recipes/{component}.toml"), recipe);
     }
 
-    /// `install` or `lock` from the stand-ins alone, for a machine that runs them all.
+    /// An `install` or `lock` command that uses only the stand-ins, for a typed target that can run all of them.
     pub fn offline(&self, command: &str, args: &[&str]) -> Command {
         let mut gpuenv = self.command(&[command, "--offline", "--mirror", "mirror", "--from", "vendor", "--json"]);
         gpuenv.args(["--driver", "580", "--gpu", "sm_80", "--gcc", "11"]).args(args);
@@ -73,7 +73,7 @@ impl Sandbox {
         self.run(&["run", "--env", environment, "--", "nvcc"]).exits(0).stdout.trim().to_owned()
     }
 
-    /// The names in a directory of the sandbox, sorted; none where it is missing.
+    /// The names in a directory of the sandbox, sorted. A missing directory gives an empty list.
     pub fn names(&self, dir: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(dir)).into_iter().flatten();
         let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();

@@ -1,4 +1,4 @@
-//! Runs gpuenv as users for whom file permissions count.
+//! Runs gpuenv as ordinary users, because root ignores file permissions.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,7 @@ use super::{GPUENV, Ran, Sandbox};
 
 const GROUP: u32 = 5000;
 
-/// A member of a group. Only root can play one; for anyone else, each of them is the user who runs the tests.
+/// A member of the test group. Only root can switch users, so without root the command runs as the current user.
 #[derive(Clone, Copy)]
 pub struct User {
     id: u32,
@@ -29,7 +29,7 @@ fn is_root() -> bool {
 }
 
 impl Sandbox {
-    /// Makes `store` a group's.
+    /// Creates `store` as a directory that the test group shares.
     pub fn shared(self) -> Self {
         self.open();
         fs::create_dir(self.path("store")).unwrap();
@@ -51,7 +51,7 @@ impl Sandbox {
         Ran::of(&mut self.by(user, self.command(&[]).args(words.split(' '))))
     }
 
-    /// The same call of gpuenv by that user.
+    /// A copy of the gpuenv command that runs as `user`.
     pub fn by(&self, user: User, gpuenv: &Command) -> Command {
         self.open();
         let mut command = self.program("/bin/sh");

@@ -60,7 +60,7 @@ fn too_few_gpus_fail() {
 }
 
 #[test]
-fn measures_copies_and_holds_them_to_a_threshold() {
+fn measures_copies_and_fails_below_the_minimum_bandwidth() {
     let ran = Rig::with_gpus(2)
         .json("bandwidth --min-bandwidth 1e6")
         .exits(1)

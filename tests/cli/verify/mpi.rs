@@ -11,7 +11,7 @@ const OPEN_MPI_4: &str = "--openmpi=4.1";
 const OPEN_MPI_5: &str = "--openmpi=5.0";
 const MPICH: &str = "--mpich=4.3";
 
-/// With that MPI as the environment `mpi`.
+/// Installs this MPI as the environment `mpi`.
 fn installed(mpi: &str) -> Rig {
     let rig = Rig::real().with("CUDA_VISIBLE_DEVICES", "");
     rig.sandbox.run(&["install", mpi, "--from", "pip", "--name", "mpi", "--no-verify", "--yes"]).exits(0);
@@ -26,16 +26,16 @@ fn passes_and_fails(mpi: &str) {
     assert_ne!(passed["details"]["transports"], json!([]));
     fails_once(rig.json("mpi --env mpi --min-bandwidth 1e6"), "verify.mpi", "--min-bandwidth");
 
-    let rig = rig.spoiled("corrupt MPI_Sendrecv");
+    let rig = rig.with_fault_in_rank_1("corrupt MPI_Sendrecv");
     fails_once(rig.json("mpi --env mpi"), "verify.mpi", "wrong data: word 1177").stdout_has("failed in rank 1");
-    let rig = rig.spoiled("kill MPI_Sendrecv");
+    let rig = rig.with_fault_in_rank_1("kill MPI_Sendrecv");
     fails_once(rig.json("mpi --env mpi"), "verify.mpi", "while passing a message");
-    let rig = rig.spoiled("hang MPI_Sendrecv");
+    let rig = rig.with_fault_in_rank_1("hang MPI_Sendrecv");
     fails_once(rig.json("mpi --env mpi --timeout 8"), "verify.mpi", "did not finish within 8s");
     rig.assert_hung_processes_are_gone();
 }
 
-/// Two nodes that are this machine under two names, in a network of their own, with stand-in GPUs.
+/// Runs the probe across two nodes. Both are this machine, in a private network namespace with stand-in GPUs.
 fn crosses_nodes(mpi: &str) -> Ran {
     let rig = installed(mpi);
     std::fs::create_dir(rig.sandbox.path("bin")).unwrap();

@@ -102,11 +102,11 @@ fn reads_all_reduce_perf_and_sees_ranks_that_ran_alone() {
 }
 
 #[test]
-fn a_probe_that_passes_does_not_meet_a_requirement_whose_library_programs_would_not_find() {
+fn require_nccl_fails_if_nccl_is_not_on_the_library_path_even_though_the_probe_passes() {
     let stand_ins = super::rig::stand_ins().display();
     let rig = Rig::with_gpus(2).with("LD_LIBRARY_PATH", &format!("{stand_ins}/cuda"));
     let rig = rig.with("NCCL_HOME", &format!("{stand_ins}/nccl"));
-    // A machine with an NCCL of its own would load that.
+    // Skip the check on a machine that has its own NCCL on the library path.
     if Ran::of(&mut rig.gpuenv("why nccl")).code == 1 {
         fails_once(rig.json("nccl --require nccl"), "verify.nccl", "libnccl.so.2 is not on the library path");
     }

@@ -7,7 +7,7 @@ use crate::download::rig::build;
 use crate::support::site::tarball;
 use crate::support::{Ran, repository};
 
-/// Its program fails as NVSHMEM does where `NCCL_REFUSES` and two PEs share a GPU.
+/// A stand-in nvcc. If `NCCL_REFUSES` is set, the program it writes fails like NVSHMEM when two PEs share a GPU.
 const NVCC: &str = r#"#!/bin/sh
 [ "$1" = --list-gpu-code ] && exec printf 'sm_%s\n' 70 80 90
 echo "$@" >>"$NVCC_LOG"
@@ -21,7 +21,7 @@ END
 chmod +x probe
 "#;
 
-/// Installs that CUDA and this NVSHMEM as `default`, on a machine with stand-in H100s.
+/// Installs a CUDA with the stand-in nvcc and this NVSHMEM as `default`, on a machine with stand-in H100s.
 fn installed(gpus: usize, nvshmem: &str, flags: &str) -> (Rig, Ran) {
     let rig = Rig::with_gpus(gpus);
     let log = rig.text_path("compiled");
@@ -91,7 +91,7 @@ fn with_no_gpu_the_probe_is_built_for_the_target_then_and_later() {
 }
 
 #[test]
-fn a_login_nodes_own_gpu_does_not_take_the_targets_place() {
+fn install_compiles_for_the_target_gpu_and_not_for_the_gpu_of_the_login_node() {
     let (rig, ran) = installed(1, "3.0.6", "--gpu A100 --json");
     let ran =
         ran.stdout_has("a program for sm_80 compiled").stdout_has("the stack is for sm_80, and this machine has sm_90");
@@ -111,7 +111,7 @@ fn install_prints_the_nvcc_command_for_its_release_and_target() {
     }
 }
 
-/// NVSHMEM 2.9's headers open `std`, which has `rank` and `size`.
+/// NVSHMEM 2.9's headers say `using namespace std`, so names such as `rank` and `size` would collide.
 #[test]
 fn the_probes_declare_no_name_that_a_header_may_have() {
     let (rig, programs) = (Rig::real(), repository("src/verify/programs"));

@@ -19,10 +19,11 @@ fn nvshmem_fails_on_lone_pes_wrong_data_a_death_and_a_hang() {
     let lone = Rig::real().with("NVSHMEM_BOOTSTRAP", "PMI");
     fails_once(lone.json("nvshmem"), "verify.nvshmem", "PE 0 of 1, PE 0 of 1");
     let store = lone.text_path("store");
-    let spoiled = |fault| Rig::real().with("GPUENV_HOME", &store).spoiled(&format!("{fault} nvshmem_barrier_all"));
-    fails_once(spoiled("corrupt").json("nvshmem"), "verify.nvshmem", "wrong data: word 0");
-    fails_once(spoiled("kill").json("nvshmem"), "verify.nvshmem", "no answer from rank");
-    let hung = spoiled("hang");
+    let with_fault_in_rank_1 =
+        |fault| Rig::real().with("GPUENV_HOME", &store).with_fault_in_rank_1(&format!("{fault} nvshmem_barrier_all"));
+    fails_once(with_fault_in_rank_1("corrupt").json("nvshmem"), "verify.nvshmem", "wrong data: word 0");
+    fails_once(with_fault_in_rank_1("kill").json("nvshmem"), "verify.nvshmem", "no answer from rank");
+    let hung = with_fault_in_rank_1("hang");
     fails_once(hung.json("nvshmem --timeout 15"), "verify.nvshmem", "did not finish within 15s");
     hung.assert_hung_processes_are_gone();
 }

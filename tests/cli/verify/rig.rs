@@ -33,7 +33,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// This machine as it is.
+    /// No stand-ins: the probes run on this machine's own GPUs and libraries.
     pub fn real() -> Self {
         let rig = Self { sandbox: Sandbox::new(), variables: Vec::new() };
         let hung = rig.text_path("hung");
@@ -67,7 +67,7 @@ impl Rig {
     }
 
     /// Makes the real libraries fail in rank 1.
-    pub fn spoiled(self, fault: &str) -> Self {
+    pub fn with_fault_in_rank_1(self, fault: &str) -> Self {
         let spoiler = stand_ins().join("spoiler/libspoiler.so");
         self.with("LD_PRELOAD", spoiler.to_str().unwrap()).with("FAULT", fault).with("FAULT_RANK", "1")
     }
@@ -109,7 +109,7 @@ pub fn finding(ran: &Ran, id: &str, subject: &str) -> Value {
     found.unwrap_or_else(|| panic!("no {id} of `{subject}` in {report:#}")).clone()
 }
 
-/// The run fails, for this one reason.
+/// Asserts that the run fails with exactly one failed finding, `id`, and that stdout contains `text`.
 #[track_caller]
 pub fn fails_once(ran: Ran, id: &str, text: &str) -> Ran {
     assert_eq!(ran.ids("fail"), [id], "{}", ran.stdout);

@@ -1,3 +1,5 @@
+//! The flags of `gpuenv verify`.
+
 use super::rig::Rig;
 
 #[test]

@@ -1,4 +1,4 @@
-//! The model against this machine's own ld.so, on random layouts.
+//! Compares gpuenv's model of the dynamic loader with this machine's ld.so, on random directory layouts.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -98,7 +98,7 @@ fn listed(ran: &Ran) -> Option<PathBuf> {
     ran.stdout.split_whitespace().find(file).map(PathBuf::from)
 }
 
-/// Compares the two answers, and gives the rule that decided.
+/// Asserts that ld.so and gpuenv agree, and returns the search rule that found the library.
 #[track_caller]
 fn compare(real: &Ran, model: &Ran, round: usize) -> String {
     let report = model.json();
@@ -145,7 +145,7 @@ fn the_model_agrees_with_the_real_loader_on_caches_and_default_directories() {
             Command::new("/sbin/ldconfig").args(["-X", "-c", ["new", "compat"][random.usize(..2)], "-r"]).arg(&root),
         )
         .exits(0);
-        // The cache may be stale, either way.
+        // The cache may list files that are gone, or lack files that exist.
         tree.remove(&cached[random.usize(..4)]);
         if random.bool() {
             tree.write(&default, &files.leaf);
