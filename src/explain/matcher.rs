@@ -21,12 +21,12 @@ pub struct LineMatch {
     pub fields: Vec<Range<usize>>,
 }
 
-struct Line {
+struct ParsedLine {
     text: String,
     prefix: Prefix,
 }
 
-impl Line {
+impl ParsedLine {
     fn read(block: &Block, index: usize) -> Option<Self> {
         let text = block.text(index)?;
         Some(Self { prefix: Prefix::of(&text), text })
@@ -55,10 +55,10 @@ impl Line {
 
 /// `anchored` is the range of lines that the anchor covers. That is one line, unless the anchor was wrapped.
 pub fn match_line(signature: &Signature, block: &Block, anchored: RangeInclusive<usize>) -> Option<LineMatch> {
-    let line = Line::read(block, *anchored.start())?;
+    let line = ParsedLine::read(block, *anchored.start())?;
     let mut text = line.text.clone();
     let mut after =
-        (anchored.start() + 1..=anchored.start() + CONTEXT_LINES).map_while(|index| Line::read(block, index));
+        (anchored.start() + 1..=anchored.start() + CONTEXT_LINES).map_while(|index| ParsedLine::read(block, index));
     for next in after.by_ref().take(anchored.end() - anchored.start()) {
         text += next.may_continue(&line).then(|| next.continuation(&line))?;
     }
@@ -71,7 +71,7 @@ pub fn match_line(signature: &Signature, block: &Block, anchored: RangeInclusive
         text += next.continuation(&line);
         found = signature.find(&text, &own);
     }
-    let before = anchored.start().checked_sub(1).and_then(|index| Line::read(block, index));
+    let before = anchored.start().checked_sub(1).and_then(|index| ParsedLine::read(block, index));
     let before = before.filter(|before| line.may_continue(before));
     let mut first = &line;
     if found.is_none()

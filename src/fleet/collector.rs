@@ -8,14 +8,14 @@ use super::age::{self, Age};
 use super::message::{Envelope, Message};
 use super::model::ReportKind;
 use super::names::NameIndex;
-use super::node::{Node, Profile};
+use super::node::{FleetNode, Profile};
 use super::{hostlist, limits};
 use crate::stack::{Error, Finding, FindingId, Report, Result, Status, Timestamp};
 
 #[derive(Default)]
 pub struct Collector {
     max_age: Option<Duration>,
-    nodes: Vec<Node>,
+    nodes: Vec<FleetNode>,
     index: NameIndex,
     profiles: HashSet<Rc<Profile>>,
     /// The number of current reports of each kind under each node's name.
@@ -36,7 +36,7 @@ impl Collector {
         self.nodes.is_empty() && self.fallbacks.is_empty()
     }
 
-    pub fn find(&self, name: &str) -> Option<&Node> {
+    pub fn find(&self, name: &str) -> Option<&FleetNode> {
         self.nodes.get(self.index.find(name)?)
     }
 
@@ -84,7 +84,7 @@ impl Collector {
         }
     }
 
-    pub fn into_nodes(mut self, expected: &[&str]) -> Result<Vec<Node>> {
+    pub fn into_nodes(mut self, expected: &[&str]) -> Result<Vec<FleetNode>> {
         for fallback in std::mem::take(&mut self.fallbacks) {
             let message = match (self.find(&fallback.node), fallback.message) {
                 (None, message) => message,
@@ -170,7 +170,7 @@ impl Collector {
         }
         if at == self.nodes.len() {
             self.index.insert(name, at);
-            self.nodes.push(Node::named(name.trim()));
+            self.nodes.push(FleetNode::named(name.trim()));
         }
         self.nodes[at].messages += 1;
         if self.nodes[at].messages > limits::MESSAGES_PER_NODE {

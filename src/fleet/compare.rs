@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use super::hostlist;
 use super::model::{Drift, LOST_REPORT_IDS, ReportKind};
-use super::node::Node;
+use super::node::FleetNode;
 use super::reference::{Baseline, Coverage, distinct_profiles, lower_is_better, typical};
 use crate::stack::{Finding, FindingId, Status, Version};
 
@@ -50,7 +50,7 @@ impl Difference {
 }
 
 /// Adds each node's differences to its findings, and returns them as a table.
-pub fn compare(nodes: &mut [Node], baseline: Option<&Baseline>, rules: &Rules) -> Vec<Drift> {
+pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &Rules) -> Vec<Drift> {
     let coverage = Coverage::of(nodes.iter().chain(baseline.iter().flat_map(|baseline| &baseline.nodes)));
     let (typical, usual_reports) = (typical(nodes), usual_reports(nodes));
     let mut table: BTreeMap<Difference, Vec<(usize, Option<String>)>> = BTreeMap::new();
@@ -87,7 +87,7 @@ pub fn compare(nodes: &mut [Node], baseline: Option<&Baseline>, rules: &Rules) -
     table.into_iter().map(|(difference, members)| row(difference, &members, nodes, &counts)).collect()
 }
 
-fn value_differences(node: &Node, reference: &Node, coverage: &Coverage) -> Vec<Difference> {
+fn value_differences(node: &FleetNode, reference: &FleetNode, coverage: &Coverage) -> Vec<Difference> {
     let (ours, theirs) = (&node.profile, &reference.profile);
     if ours.values == theirs.values {
         return Vec::new();
@@ -106,7 +106,7 @@ fn value_differences(node: &Node, reference: &Node, coverage: &Coverage) -> Vec<
     .collect()
 }
 
-fn lock_differences(node: &Node, rules: &Rules) -> impl Iterator<Item = Difference> {
+fn lock_differences(node: &FleetNode, rules: &Rules) -> impl Iterator<Item = Difference> {
     rules.locked.iter().filter_map(|(key, locked)| {
         let found = node.profile.values.get(key);
         // A toolkit may report only `12.4` when it is 12.4.1.
@@ -119,9 +119,9 @@ fn lock_differences(node: &Node, rules: &Rules) -> impl Iterator<Item = Differen
 
 /// A measurement that the baseline lacks is compared with the other nodes' median.
 fn slow_measurements(
-    node: &Node,
-    reference: &Node,
-    typical: &Node,
+    node: &FleetNode,
+    reference: &FleetNode,
+    typical: &FleetNode,
     tolerance: f64,
 ) -> impl Iterator<Item = Difference> {
     node.measured.iter().filter_map(move |(key, found)| {
@@ -141,13 +141,13 @@ fn slow_measurements(
 }
 
 /// The kinds of report that at least half of the nodes sent.
-fn usual_reports(nodes: &[Node]) -> BTreeSet<ReportKind> {
+fn usual_reports(nodes: &[FleetNode]) -> BTreeSet<ReportKind> {
     let reporting = nodes.iter().filter(|node| node.has_reported()).count();
     let senders = |kind| nodes.iter().filter(|node| node.profile.kinds.contains(kind)).count();
     ReportKind::VARIANTS.iter().filter(|kind| senders(kind) * 2 >= reporting).copied().collect()
 }
 
-fn absent_reports(node: &Node, usual: &BTreeSet<ReportKind>) -> Option<Difference> {
+fn absent_reports(node: &FleetNode, usual: &BTreeSet<ReportKind>) -> Option<Difference> {
     let list =
         |kinds: &BTreeSet<ReportKind>| Some(kinds.iter().map(ReportKind::to_string).collect::<Vec<_>>().join(" and "));
     (!node.has_lost_a_report() && !usual.is_subset(&node.profile.kinds)).then(|| Difference {
@@ -158,20 +158,20 @@ fn absent_reports(node: &Node, usual: &BTreeSet<ReportKind>) -> Option<Differenc
     })
 }
 
-fn uncompared_reports(node: &Node, baseline: &Node) -> Option<Finding> {
+fn uncompared_reports(node: &FleetNode, baseline: &FleetNode) -> Option<Finding> {
     let kind = baseline.profile.kinds.difference(&node.profile.kinds).next()?;
     let summary = format!("the baseline's {kind} report was not compared, as the node sent none");
     Some(Finding::new(Status::Skip, FindingId::FleetDrift, REPORTS, summary))
 }
 
-fn ignore_findings(node: &mut Node, rules: &Rules) {
+fn ignore_findings(node: &mut FleetNode, rules: &Rules) {
     let is_ignored = |id: FindingId| rules.ignores(id.as_str()) && !LOST_REPORT_IDS.contains(&id);
     let raised = node.findings.iter_mut().filter(|finding| finding.status >= Status::Warn);
     raised.filter(|finding| is_ignored(finding.id)).for_each(Finding::ignore);
 }
 
 /// The number of nodes that have each value of each key.
-fn count_values(nodes: &[Node]) -> HashMap<(&str, &str), usize> {
+fn count_values(nodes: &[FleetNode]) -> HashMap<(&str, &str), usize> {
     let mut counts = HashMap::new();
     for (profile, count) in distinct_profiles(nodes.iter()) {
         for (key, value) in &profile.values {
@@ -184,7 +184,7 @@ fn count_values(nodes: &[Node]) -> HashMap<(&str, &str), usize> {
 fn row(
     difference: Difference,
     members: &[(usize, Option<String>)],
-    nodes: &[Node],
+    nodes: &[FleetNode],
     counts: &HashMap<(&str, &str), usize>,
 ) -> Drift {
     let Difference { id, key, expected, found } = difference;

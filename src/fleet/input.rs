@@ -1,4 +1,4 @@
-//! Finds and opens the files, directories and standard input that hold reports, and passes each to a [`Source`].
+//! Finds and opens the files, directories and standard input that hold reports, and passes each to a [`InputReader`].
 
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::message::Sink;
-use super::source::Source;
+use super::source::InputReader;
 use crate::stack::{Error, ErrorCode, Result, lookup};
 
 /// Suffixes of a file name that describe the content and are not part of the node's name.
@@ -23,7 +23,7 @@ pub fn read(paths: &[PathBuf], skip: Option<&Path>, sink: Sink) -> Result<()> {
     for path in paths {
         if path == Path::new("-") {
             let stdin = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-            Source::new("standard input".to_owned(), None, sink).read(stdin)?;
+            InputReader::new("standard input".to_owned(), None, sink).read(stdin)?;
         } else if lookup::is_dir(path).map_err(to_error)? {
             fs_err::read_dir(path).map_err(to_error)?;
             read_dir(path, skip, sink)?;
@@ -56,8 +56,8 @@ fn read_dir(dir: &Path, skip: Option<&Path>, sink: Sink) -> Result<()> {
     Ok(())
 }
 
-fn source<'a>(path: &Path, is_single_node: bool, sink: Sink<'a>) -> Source<'a> {
-    Source::new(path.display().to_string(), is_single_node.then(|| node_of(path)), sink)
+fn source<'a>(path: &Path, is_single_node: bool, sink: Sink<'a>) -> InputReader<'a> {
+    InputReader::new(path.display().to_string(), is_single_node.then(|| node_of(path)), sink)
 }
 
 /// The node that a file belongs to: `gpu001` for both `gpu001.doctor.json` and `gpu001/doctor.json`.

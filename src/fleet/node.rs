@@ -16,7 +16,7 @@ pub struct Profile {
 }
 
 #[derive(Clone, Default)]
-pub struct Node {
+pub struct FleetNode {
     pub name: String,
     pub profile: Rc<Profile>,
     /// Measurements, keyed by finding id, subject and name, as in `verify.bandwidth GPU 0 h2d_gb_s`.
@@ -31,7 +31,7 @@ pub struct Node {
     pub messages: usize,
 }
 
-impl Node {
+impl FleetNode {
     pub fn named(name: &str) -> Self {
         Self { name: name.to_owned(), ..Self::default() }
     }

@@ -9,7 +9,7 @@ use super::input;
 use super::message::{Envelope, Message};
 use super::model::{Fleet, ReportKind};
 use super::names::NameIndex;
-use super::node::{Node, Profile};
+use super::node::{FleetNode, Profile};
 use crate::stack::{Error, ErrorCode, Result, Version, lookup};
 
 /// Whether a lower value is better, judging by the unit in the name. `None` if it is neither a rate nor a time.
@@ -22,7 +22,7 @@ pub fn lower_is_better(measurement: &str) -> Option<bool> {
 pub struct Coverage(HashMap<String, BTreeSet<ReportKind>>);
 
 impl Coverage {
-    pub fn of<'a>(nodes: impl Iterator<Item = &'a Node>) -> Self {
+    pub fn of<'a>(nodes: impl Iterator<Item = &'a FleetNode>) -> Self {
         let mut needed: HashMap<String, BTreeSet<ReportKind>> = HashMap::new();
         for (profile, _) in distinct_profiles(nodes) {
             for key in profile.values.keys() {
@@ -40,7 +40,7 @@ impl Coverage {
 }
 
 /// Each profile with the number of its nodes.
-pub fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<(&'a Profile, usize)> {
+pub fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a FleetNode>) -> Vec<(&'a Profile, usize)> {
     let mut profiles = HashMap::new();
     for node in nodes.filter(|node| node.has_reported()) {
         profiles.entry(Rc::as_ptr(&node.profile)).or_insert((node.profile.as_ref(), 0)).1 += 1;
@@ -49,7 +49,7 @@ pub fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<(&'a 
 }
 
 /// A synthetic node with the most common value of each key and the median of each measurement.
-pub fn typical(nodes: &[Node]) -> Node {
+pub fn typical(nodes: &[FleetNode]) -> FleetNode {
     let profiles = distinct_profiles(nodes.iter());
     let mut by_kinds: BTreeMap<&BTreeSet<ReportKind>, usize> = BTreeMap::new();
     let mut counts_by_key: HashMap<&str, HashMap<&str, usize>> = HashMap::new();
@@ -69,10 +69,14 @@ pub fn typical(nodes: &[Node]) -> Node {
         (count >= without).then(|| (key.to_owned(), value.to_owned()))
     });
     let kinds = by_kinds.keys().flat_map(|kinds| kinds.iter().copied()).collect();
-    Node { profile: Rc::new(Profile { kinds, values: values.collect() }), measured: medians(nodes), ..Node::default() }
+    FleetNode {
+        profile: Rc::new(Profile { kinds, values: values.collect() }),
+        measured: medians(nodes),
+        ..FleetNode::default()
+    }
 }
 
-fn medians(nodes: &[Node]) -> BTreeMap<String, f64> {
+fn medians(nodes: &[FleetNode]) -> BTreeMap<String, f64> {
     let mut measurements: HashMap<&str, Vec<f64>> = HashMap::new();
     for (name, value) in nodes.iter().flat_map(|node| &node.measured) {
         measurements.entry(name).or_default().push(*value);
@@ -86,9 +90,9 @@ fn medians(nodes: &[Node]) -> BTreeMap<String, f64> {
 }
 
 pub struct Baseline {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<FleetNode>,
     index: NameIndex,
-    typical: Node,
+    typical: FleetNode,
 }
 
 impl Baseline {
@@ -100,7 +104,7 @@ impl Baseline {
             _ if is_path()? => read(name.into())?,
             _ => return Err(bad_baseline(format!("the baseline `{name}` is neither a node in the input nor a path"))),
         };
-        if !nodes.iter().any(Node::has_reported) {
+        if !nodes.iter().any(FleetNode::has_reported) {
             let cause = nodes.iter().flat_map(|node| &node.findings).map(|finding| finding.summary.as_str()).next();
             return Err(bad_baseline(format!(
                 "the baseline `{name}` holds no report ({})",
@@ -114,11 +118,11 @@ impl Baseline {
 
     /// The nodes that are expected to report again: all those of an earlier run, but not a single reference node.
     pub fn members(&self) -> impl Iterator<Item = &str> {
-        let is_member = |node: &&Node| self.nodes.len() > 1 && node.has_reported() && !node.name.contains('#');
+        let is_member = |node: &&FleetNode| self.nodes.len() > 1 && node.has_reported() && !node.name.contains('#');
         self.nodes.iter().filter(is_member).map(|node| node.name.as_str())
     }
 
-    pub fn reference_for(&self, name: &str) -> &Node {
+    pub fn reference_for(&self, name: &str) -> &FleetNode {
         let earlier = self.index.find(name).and_then(|at| self.nodes.get(at));
         earlier.filter(|node| node.has_reported()).unwrap_or(&self.typical)
     }
@@ -135,7 +139,7 @@ fn unreadable(cause: &str) -> Error {
         .hint("check the path and its permissions, and keep only reports there")
 }
 
-fn read(path: PathBuf) -> Result<Vec<Node>> {
+fn read(path: PathBuf) -> Result<Vec<FleetNode>> {
     let (mut collector, mut summarised) = (Collector::new(None), Vec::new());
     input::read(&[path], None, &mut |envelope: Envelope| match envelope.message {
         Message::Summary(fleet) => {
@@ -147,16 +151,16 @@ fn read(path: PathBuf) -> Result<Vec<Node>> {
         _ => collector.take(envelope),
     })?;
     let nodes = collector.into_nodes(&[])?;
-    Ok(if nodes.iter().any(Node::has_reported) || summarised.is_empty() { nodes } else { summarised })
+    Ok(if nodes.iter().any(FleetNode::has_reported) || summarised.is_empty() { nodes } else { summarised })
 }
 
-fn nodes_of(fleet: Fleet) -> Vec<Node> {
+fn nodes_of(fleet: Fleet) -> Vec<FleetNode> {
     let profiles: Vec<Rc<Profile>> =
         fleet.groups.into_iter().map(|group| Rc::new(Profile { kinds: group.reports, values: group.values })).collect();
-    let nodes = fleet.nodes.into_iter().map(|node| Node {
+    let nodes = fleet.nodes.into_iter().map(|node| FleetNode {
         profile: profiles.get(node.group).cloned().unwrap_or_default(),
         measured: node.measured,
-        ..Node::named(&node.host)
+        ..FleetNode::named(&node.host)
     });
     nodes.collect()
 }

@@ -9,10 +9,10 @@ use super::launcher::{LauncherMessage, is_launcher};
 use super::limits;
 use super::message::{Envelope, FAILED_EXIT, Message, Sink, host_in, starts_a_summary};
 use super::names::NameIndex;
-use super::split::{Content, Segment, Splitter};
+use super::split::{Segment, SegmentContent, Splitter};
 use crate::stack::{Error, ErrorCode, Result, Timestamp};
 
-pub struct Source<'a> {
+pub struct InputReader<'a> {
     name: String,
     /// The node that the file is named after. A pipe has none, and nor does a single file of many nodes' output.
     owner: Option<String>,
@@ -46,7 +46,7 @@ struct OrphanLine {
     message: Message,
 }
 
-impl<'a> Source<'a> {
+impl<'a> InputReader<'a> {
     pub fn new(name: String, owner: Option<String>, sink: Sink<'a>) -> Self {
         Self {
             name,
@@ -102,8 +102,8 @@ impl<'a> Source<'a> {
 
     fn take(&mut self, segment: Segment) {
         match segment.content {
-            Content::Json(json) => self.document(segment.label, segment.line, json),
-            Content::Other { text, whole } => match segment.label.filter(|label| is_launcher(label)) {
+            SegmentContent::Json(json) => self.document(segment.label, segment.line, json),
+            SegmentContent::Other { text, whole } => match segment.label.filter(|label| is_launcher(label)) {
                 Some(launcher) => self.note(launcher, segment.line, text),
                 None => self.other_line(segment.label, segment.line, text, whole),
             },

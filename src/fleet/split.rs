@@ -14,10 +14,10 @@ pub struct Segment<'a> {
     pub label: Option<&'a str>,
     /// The number of the first line.
     pub line: usize,
-    pub content: Content<'a>,
+    pub content: SegmentContent<'a>,
 }
 
-pub enum Content<'a> {
+pub enum SegmentContent<'a> {
     /// From a `{` to its `}`, or to the point where the document was truncated.
     Json(&'a [u8]),
     /// A line that is not JSON. `text` excludes the label, and `whole` includes it.
@@ -95,7 +95,7 @@ impl<R: BufRead> Splitter<R> {
             _ => feed(open, text, self.line, 0, done),
         };
         if !is_json {
-            take(Segment { label, line: self.line, content: Content::Other { text, whole } });
+            take(Segment { label, line: self.line, content: SegmentContent::Other { text, whole } });
         } else if !ends_line {
             self.position = Position::InJson(label.map(str::to_owned));
         }
@@ -216,7 +216,7 @@ impl JsonBuffer {
     }
 
     fn segment<'a>(&'a self, label: Option<&'a str>) -> Segment<'a> {
-        Segment { label, line: self.line, content: Content::Json(&self.bytes) }
+        Segment { label, line: self.line, content: SegmentContent::Json(&self.bytes) }
     }
 }
 
@@ -228,8 +228,8 @@ mod tests {
         let mut segments = Vec::new();
         let mut describe = |segment: Segment| {
             let (kind, bytes) = match segment.content {
-                Content::Json(bytes) => ("json", bytes),
-                Content::Other { text, .. } => ("other", text.trim_ascii()),
+                SegmentContent::Json(bytes) => ("json", bytes),
+                SegmentContent::Other { text, .. } => ("other", text.trim_ascii()),
             };
             segments.push(format!("{} {kind} {}", segment.label.unwrap_or("-"), String::from_utf8_lossy(bytes)));
         };

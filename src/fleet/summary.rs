@@ -6,14 +6,14 @@ use std::rc::Rc;
 
 use super::hostlist::fold;
 use super::model::{Case, Cause, Counts, Drift, Fleet, Group, NodeReport};
-use super::node::Node;
+use super::node::FleetNode;
 use crate::stack::document::Format;
 use crate::stack::{Finding, FindingId, Status};
 
 /// `skip` ranks above `ok` here, unlike within one node, because one unchecked node must keep the fleet from `ok`.
 const SEVERITY_ORDER: [Status; 4] = [Status::Fail, Status::Warn, Status::Skip, Status::Ok];
 
-pub fn summarise(mut nodes: Vec<Node>, drift: Vec<Drift>, baseline: Option<&str>) -> Fleet {
+pub fn summarise(mut nodes: Vec<FleetNode>, drift: Vec<Drift>, baseline: Option<&str>) -> Fleet {
     nodes.iter_mut().for_each(|node| node.findings.sort_by_key(|finding| Reverse(finding.status)));
     let members = equal_nodes(&nodes);
     let groups: Vec<Group> = members.iter().map(|members| group(&nodes, members)).collect();
@@ -36,7 +36,7 @@ pub fn summarise(mut nodes: Vec<Node>, drift: Vec<Drift>, baseline: Option<&str>
 }
 
 /// The indices of each group's nodes. The worst group comes first, and among equally bad groups the smallest.
-fn equal_nodes(nodes: &[Node]) -> Vec<Vec<usize>> {
+fn equal_nodes(nodes: &[FleetNode]) -> Vec<Vec<usize>> {
     let mut groups: HashMap<_, Vec<usize>> = HashMap::new();
     for (at, node) in nodes.iter().enumerate() {
         let problems = node.findings.iter().filter(|finding| finding.status >= Status::Warn);
@@ -61,7 +61,7 @@ fn problem_key(finding: &Finding) -> (FindingId, &str) {
     }
 }
 
-fn group(nodes: &[Node], members: &[usize]) -> Group {
+fn group(nodes: &[FleetNode], members: &[usize]) -> Group {
     let first = &nodes[members[0]];
     Group {
         nodes: fold(members.iter().map(|at| nodes[*at].name.as_str())),
@@ -90,7 +90,7 @@ fn counts(groups: &[Group]) -> Counts {
 /// The nodes that have each distinct summary and fix.
 type NodesByText<'a> = BTreeMap<(&'a str, &'a [String]), Vec<&'a str>>;
 
-fn causes(nodes: &[Node]) -> Vec<Cause> {
+fn causes(nodes: &[FleetNode]) -> Vec<Cause> {
     let mut causes: BTreeMap<(Status, FindingId), NodesByText> = BTreeMap::new();
     for node in nodes {
         for finding in node.findings.iter().filter(|finding| finding.status != Status::Info && finding.cause.is_none())
@@ -117,6 +117,6 @@ fn cause(status: Status, id: FindingId, texts: NodesByText) -> Option<Cause> {
     Some(Cause { id, status, summary, fix, count: names.len(), nodes: fold(names), cases })
 }
 
-fn node_report(node: Node, group: usize) -> NodeReport {
+fn node_report(node: FleetNode, group: usize) -> NodeReport {
     NodeReport { status: node.status(), host: node.name, group, findings: node.findings, measured: node.measured }
 }

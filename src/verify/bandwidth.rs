@@ -42,7 +42,7 @@ pub fn serve(request: BandwidthRequest) -> Result<(), ProbeError> {
     let nvml = Nvml::init().ok();
     for device in &devices {
         let subject = subject(*device);
-        let link = nvml.as_ref().and_then(|nvml| Link::of(*device, nvml));
+        let link = nvml.as_ref().and_then(|nvml| PcieLink::of(*device, nvml));
         child::report(&match measure(*device, &devices) {
             Ok(rates) => rates.judge(&subject, link, request.least_share_of_link),
             Err(error) => Probe::Bandwidth.finding(Status::Fail, &subject, format!("{subject}: {error}")),
@@ -103,7 +103,7 @@ fn rate(context: Context, from: Memory, to: Memory, bytes: usize) -> ffi::Result
 }
 
 impl Rates {
-    fn judge(&self, subject: &str, link: Option<Link>, least_share: f64) -> Finding {
+    fn judge(&self, subject: &str, link: Option<PcieLink>, least_share: f64) -> Finding {
         let Self { to_device, to_host, within, .. } = *self;
         let allowed = link.map_or("the link's rate is not known".to_owned(), |link| {
             format!("PCIe {}.0 x{} allows {:.1}", link.generation, link.lanes, link.rate())
@@ -132,12 +132,12 @@ impl Rates {
 
 /// The fastest PCIe link that the GPU and its slot both support. The current speed is not used: it drops when idle.
 #[derive(Clone, Copy)]
-struct Link {
+struct PcieLink {
     generation: u32,
     lanes: u32,
 }
 
-impl Link {
+impl PcieLink {
     fn of(device: Device, nvml: &Nvml) -> Option<Self> {
         let gpu = nvml.device_by_pci_bus_id(device.slot().ok()?).ok()?;
         let link = Self { generation: gpu.max_pcie_link_gen().ok()?, lanes: gpu.max_pcie_link_width().ok()? };
@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn knows_what_each_generation_allows() {
-        let rates = [1, 2, 3, 4, 5].map(|generation| format!("{:.1}", Link { generation, lanes: 16 }.rate()));
+        let rates = [1, 2, 3, 4, 5].map(|generation| format!("{:.1}", PcieLink { generation, lanes: 16 }.rate()));
         assert_eq!(rates, ["4.0", "8.0", "15.8", "31.5", "63.0"]);
     }
 
@@ -170,7 +170,7 @@ mod tests {
         let status = |to_host, link| {
             Rates { to_device: 25.0, to_host, within: 900.0, to_peers: Vec::new() }.judge("GPU 0", link, 0.5).status
         };
-        let link = Some(Link { generation: 4, lanes: 16 });
+        let link = Some(PcieLink { generation: 4, lanes: 16 });
         assert_eq!(
             [status(26.0, link), status(13.0, link), status(13.0, None)],
             [Status::Ok, Status::Warn, Status::Ok]

@@ -36,7 +36,7 @@ pub struct Program {
     _scratch: Option<TempDir>,
 }
 
-pub struct Build<'a> {
+pub struct ProbeBuild<'a> {
     pub name: &'a str,
     /// File names and their text.
     pub sources: &'a [(&'a str, &'a str)],
@@ -47,7 +47,7 @@ pub struct Build<'a> {
     pub against: Vec<&'a Install>,
 }
 
-impl Build<'_> {
+impl ProbeBuild<'_> {
     /// Returns the cached program, or builds it. The error is a finding of `probe` that says why the build failed.
     pub fn program(&self, session: &Session, probe: Probe) -> Result<Program, Box<Finding>> {
         let build = |dir: &Path| {

@@ -24,14 +24,14 @@ pub const NODES: &str = "nodes";
 
 /// A GPU as CUDA reports it. Both fields are also in the details of its `gpu` finding.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Gpu {
+pub struct CudaGpu {
     /// The compute capability as nvcc writes it.
     pub sm: u32,
     /// Whether it is one MIG instance of a physical GPU.
     pub mig: bool,
 }
 
-impl Gpu {
+impl CudaGpu {
     /// CUDA names a MIG instance by its profile, as in `NVIDIA H100 MIG 1g.10gb`, and gives it the PCI address of the
     /// physical GPU.
     fn of(device: Device, devices: &[Device]) -> ffi::Result<Self> {
@@ -42,19 +42,19 @@ impl Gpu {
 }
 
 /// The GPUs of each node.
-pub type Nodes = Vec<Vec<Gpu>>;
+pub type Nodes = Vec<Vec<CudaGpu>>;
 
 /// NCCL refuses to join MIG instances, and they cannot map each other's memory as NVSHMEM needs.
-pub fn has_mig(nodes: &[Vec<Gpu>]) -> bool {
+pub fn has_mig(nodes: &[Vec<CudaGpu>]) -> bool {
     nodes.iter().flatten().any(|gpu| gpu.mig)
 }
 
 /// How many GPUs a job can use on each node: as many as the smallest node has, or one under MIG.
-pub fn usable_per_node(nodes: &[Vec<Gpu>]) -> usize {
+pub fn usable_per_node(nodes: &[Vec<CudaGpu>]) -> usize {
     nodes.iter().map(Vec::len).chain(has_mig(nodes).then_some(1)).min().unwrap_or(0)
 }
 
-pub fn capabilities(nodes: &[Vec<Gpu>]) -> Vec<u32> {
+pub fn capabilities(nodes: &[Vec<CudaGpu>]) -> Vec<u32> {
     nodes.iter().flatten().map(|gpu| gpu.sm).collect()
 }
 
@@ -119,8 +119,8 @@ fn skip_reason(session: &Session) -> Option<String> {
 }
 
 /// The GPUs that passed.
-pub fn passed(findings: &[Finding]) -> Vec<Gpu> {
-    let gpu = |finding: &Finding| Gpu::deserialize(json!(finding.details)).ok();
+pub fn passed(findings: &[Finding]) -> Vec<CudaGpu> {
+    let gpu = |finding: &Finding| CudaGpu::deserialize(json!(finding.details)).ok();
     findings.iter().filter(|finding| finding.status == Status::Ok).filter_map(gpu).collect()
 }
 
@@ -131,7 +131,7 @@ pub fn list_by_node(job: &Job) -> Result<(Nodes, Option<Finding>), Box<Finding>>
         .run_self(Probe::Gpu, job.nodes(), &request, &[])
         .map_err(|error| failure::not_started(Probe::Gpu, &error))?;
     ranks.check(Probe::Gpu, "listing the nodes' GPUs")?;
-    let gpus = |text: &str| serde_json::from_str::<Vec<Gpu>>(text).unwrap_or_default();
+    let gpus = |text: &str| serde_json::from_str::<Vec<CudaGpu>>(text).unwrap_or_default();
     let nodes: Nodes = ranks.texts().map(gpus).collect();
     let most = nodes.iter().map(Vec::len).max().unwrap_or(0);
     let short = ranks.texts_by_host().map(|(host, text)| (host, gpus(text).len())).filter(|(_, count)| *count < most);
@@ -152,7 +152,7 @@ pub fn serve(request: GpuRequest) -> Result<(), ProbeError> {
                 Err(error) if finds_no_gpu(&error) => Vec::new(),
                 loaded => loaded?.devices()?,
             };
-            let gpus = devices.iter().map(|device| Gpu::of(*device, &devices));
+            let gpus = devices.iter().map(|device| CudaGpu::of(*device, &devices));
             Ok(json!(gpus.collect::<ffi::Result<Vec<_>>>()?).to_string())
         }),
     }
@@ -179,7 +179,8 @@ fn check_all(host: &HostInfo) -> Result<(), ProbeError> {
         let subject = subject(*device);
         child::step(&format!("running a kernel on {subject}"));
         let failed = |error| Probe::Gpu.finding(Status::Fail, &subject, format!("{subject}: {error}"));
-        let described = run_kernel(*device).and_then(|()| describe(cuda, *device, Gpu::of(*device, &devices)?, host));
+        let described =
+            run_kernel(*device).and_then(|()| describe(cuda, *device, CudaGpu::of(*device, &devices)?, host));
         child::report(&described.unwrap_or_else(failed));
     }
     if devices.len() > 1 {
@@ -208,7 +209,7 @@ fn run_kernel(device: Device) -> Result<(), ProbeError> {
     Ok(())
 }
 
-fn describe(cuda: Cuda, device: Device, Gpu { sm, mig }: Gpu, host: &HostInfo) -> Result<Finding, ProbeError> {
+fn describe(cuda: Cuda, device: Device, CudaGpu { sm, mig }: CudaGpu, host: &HostInfo) -> Result<Finding, ProbeError> {
     let (name, memory_mib) = (device.name()?, device.memory_bytes()? >> 20);
     let multiprocessors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     let (capability, driver_cuda) = (format!("{}.{}", sm / 10, sm % 10), cuda.version()?);

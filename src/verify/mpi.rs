@@ -1,7 +1,7 @@
 //! The `mpi` probe. The ranks pass a checked message around a ring in host memory, and again in GPU memory if the MPI
 //! may be CUDA-aware.
 
-use super::cache::{Build, Program};
+use super::cache::{ProbeBuild, Program};
 use super::ranks::{Job, transport};
 use super::session::title;
 use super::{Probe, Session, failure};
@@ -14,7 +14,7 @@ pub const GPU_BUFFER: &str = "GPU buffer";
 const SOURCES: [(&str, &str); 2] = [("mpi.c", include_str!("programs/mpi.c")), RANK_HEADER];
 
 /// Describes how to build the probe program. The error says why it cannot be built.
-pub fn build<'a>(session: &'a Session) -> Result<Build<'a>, String> {
+pub fn build<'a>(session: &'a Session) -> Result<ProbeBuild<'a>, String> {
     let mpi = session.mpi();
     if let Some(mpi) = mpi.filter(|mpi| !mpi.complete && !mpi.in_store) {
         return Err(session.incomplete_reason(mpi, "lacks the files to build with"));
@@ -25,7 +25,7 @@ pub fn build<'a>(session: &'a Session) -> Result<Build<'a>, String> {
         mpi.map_or(session.missing_reason(Component::OPENMPI), |mpi| session.incomplete_reason(mpi, "has no mpicc"))
     })?;
     let arguments = ["mpi.c", "-O1", "-ldl", "-lrt"].map(str::to_owned).into();
-    Ok(Build {
+    Ok(ProbeBuild {
         name: "mpi",
         sources: &SOURCES,
         compiler,

@@ -1,7 +1,7 @@
 //! The `nvshmem` probe. The requested number of PEs put data around a ring from a kernel, and check what arrived.
 
 use super::cache::Program;
-use super::gpu::{self, Gpu};
+use super::gpu::{self, CudaGpu};
 use super::mpi::RING;
 use super::ranks::{Job, is_multi_node, transport};
 use super::session::title;
@@ -13,25 +13,22 @@ const BOOTSTRAP: &str = "NVSHMEM_BOOTSTRAP";
 const DISABLE_NCCL: &str = "NVSHMEM_DISABLE_NCCL";
 
 /// A variable that the probe has to set because the user has not. The finding names it, since real jobs need it too.
-struct Setting {
+struct AddedVariable {
     name: &'static str,
     value: &'static str,
     needed_by: &'static str,
 }
 
 /// The variables that the probe must add. A value that the user has set is never overridden.
-fn settings(job: &Job, nvshmem: &Install, shares_gpu: bool) -> Vec<Setting> {
+fn settings(job: &Job, nvshmem: &Install, shares_gpu: bool) -> Vec<AddedVariable> {
     let variables = job.session.variables;
     // NVSHMEM's own default is PMI, which Open MPI does not speak.
     let under_open_mpi = job.is_open_mpi() || (job.is_slurm() && job.session.install(Component::OPENMPI).is_some());
-    let bootstrap = (under_open_mpi && !variables.keys().any(|name| name.starts_with(BOOTSTRAP))).then_some(Setting {
-        name: BOOTSTRAP,
-        value: "MPI",
-        needed_by: "your jobs need too",
-    });
+    let bootstrap = (under_open_mpi && !variables.keys().any(|name| name.starts_with(BOOTSTRAP)))
+        .then_some(AddedVariable { name: BOOTSTRAP, value: "MPI", needed_by: "your jobs need too" });
     // NCCL refuses two ranks on one GPU. From 2.11 on, NVSHMEM detects that case and avoids NCCL by itself.
     let insists_on_nccl = nvshmem.version < Version::from_fields(&[2, 11]);
-    let no_nccl = (shares_gpu && insists_on_nccl && !variables.contains_key(DISABLE_NCCL)).then_some(Setting {
+    let no_nccl = (shares_gpu && insists_on_nccl && !variables.contains_key(DISABLE_NCCL)).then_some(AddedVariable {
         name: DISABLE_NCCL,
         value: "1",
         needed_by: "this release needs where PEs share a GPU",
@@ -39,7 +36,12 @@ fn settings(job: &Job, nvshmem: &Install, shares_gpu: bool) -> Vec<Setting> {
     bootstrap.into_iter().chain(no_nccl).collect()
 }
 
-pub fn verify(job: &Job, nvshmem: &Install, program: &Program, nodes: &[Vec<Gpu>]) -> Result<Finding, Box<Finding>> {
+pub fn verify(
+    job: &Job,
+    nvshmem: &Install,
+    program: &Program,
+    nodes: &[Vec<CudaGpu>],
+) -> Result<Finding, Box<Finding>> {
     let session = job.session;
     let one_a_node = gpu::has_mig(nodes) && session.options.launch.np.is_none();
     let size = if one_a_node { job.nodes() } else { job.ring_size() };
@@ -62,7 +64,7 @@ pub fn verify(job: &Job, nvshmem: &Install, program: &Program, nodes: &[Vec<Gpu>
         None => ", so no link was tested".to_owned(),
     };
     let notes =
-        needed.iter().map(|Setting { name, value, needed_by }| format!("with {name}={value}, which {needed_by}"));
+        needed.iter().map(|AddedVariable { name, value, needed_by }| format!("with {name}={value}, which {needed_by}"));
     let mig = one_a_node.then(|| "MIG instances cannot share memory, so it got one a node".to_owned());
     let notes: Vec<String> = notes.chain(mig).collect();
     let note = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };

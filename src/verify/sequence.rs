@@ -6,7 +6,7 @@ use strum::VariantArray;
 use tracing::debug;
 
 use super::compile::Toolchain;
-use super::nccl::Layout;
+use super::nccl::GpuLayout;
 use super::ranks::{Job, is_multi_node};
 use super::{Probe, Session, bandwidth, compile, gpu, mpi, nccl, nvshmem, rdma};
 use crate::stack::{Component, Finding, GpuKind, Status};
@@ -28,7 +28,6 @@ impl EarlyExit {
             Self::Failed(finding) => *finding,
             Self::Skip { reason, cause } => {
                 let what = if subject.is_empty() { probe.to_string() } else { format!("{probe} with a {subject}") };
-                debug!(?cause, "skipping {what}: {reason}");
                 let finding = probe.finding(Status::Skip, subject, format!("{what} was not tested: {reason}"));
                 Finding { cause: cause.map(Probe::id), ..finding }
             }
@@ -74,12 +73,17 @@ pub fn run<'a>(session: &'a Session<'a>) -> Vec<Finding> {
         let findings = sequence
             .probe(probe)
             .unwrap_or_else(|exit| vec![sequence.skip_if_driverless(probe, exit).finding(probe, "")]);
-        sequence.findings.borrow_mut().extend(findings);
+        sequence.record(findings);
     }
     sequence.findings.into_inner()
 }
 
 impl<'a> Sequence<'a> {
+    fn record(&self, findings: impl IntoIterator<Item = Finding>) {
+        let log = |finding: &Finding| debug!("{} is {}: {}", finding.id, finding.status, finding.summary);
+        self.findings.borrow_mut().extend(findings.into_iter().inspect(log));
+    }
+
     fn probe(&self, probe: Probe) -> Result<Vec<Finding>, EarlyExit> {
         self.unless_damaged(probe)?;
         match probe {
@@ -148,7 +152,7 @@ impl<'a> Sequence<'a> {
             let findings = gpu::verify(self.session);
             let (passed, first) = (gpu::passed(&findings), findings.first().map(|first| first.summary.clone()));
             let shown = |finding: &Finding| self.session.options.asks(Probe::Gpu) || finding.status == Status::Fail;
-            self.findings.borrow_mut().extend(findings.into_iter().filter(shown));
+            self.record(findings.into_iter().filter(shown));
             self.unless_failed(Probe::Gpu, "the gpu probe failed")?;
             if passed.is_empty() {
                 return Err(EarlyExit::after(Probe::Gpu, &first.unwrap_or_default()));
@@ -173,7 +177,7 @@ impl<'a> Sequence<'a> {
         if !is_multi_node(self.session) {
             return self.local_gpus();
         }
-        let record = |finding| self.findings.borrow_mut().push(Finding { subject: gpu::NODES.to_owned(), ..finding });
+        let record = |finding| self.record([Finding { subject: gpu::NODES.to_owned(), ..finding }]);
         let survey = || match gpu::list_by_node(self.job()?) {
             Ok((nodes, _)) if nodes.iter().all(Vec::is_empty) => Err("the ranks see no GPU".to_owned().into()),
             Ok((nodes, uneven)) => {
@@ -222,7 +226,7 @@ impl<'a> Sequence<'a> {
     fn nccl(&self) -> Result<Vec<Finding>, EarlyExit> {
         let library = nccl::library(self.session)?;
         let job = is_multi_node(self.session).then(|| self.job()).transpose()?;
-        let layout = Layout::new(self.session, job, &self.job_gpus()?);
+        let layout = GpuLayout::new(self.session, job, &self.job_gpus()?);
         let own = nccl::verify(self.session, library, layout)?;
         let benchmark = self.session.options.nccl_tests.then(|| nccl::benchmark::verify(self.session, layout));
         Ok([own].into_iter().chain(benchmark).collect())

@@ -1,3 +1,5 @@
+//! Tests the rewriting of JSON as plain lines.
+
 use super::*;
 
 #[test]

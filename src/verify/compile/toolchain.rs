@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::host::software::Install;
 use crate::process;
 use crate::stack::{Component, Finding, GpuKind, Version};
-use crate::verify::cache::{Build, Program};
+use crate::verify::cache::{ProbeBuild, Program};
 use crate::verify::session::{file_in, may_be_file, title, title_and_prefix};
 use crate::verify::{Probe, Session, mpi};
 
@@ -87,7 +87,7 @@ impl<'a> Toolchain<'a> {
             arguments.extend(["-DPROBE_WITH_MPI", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"].map(str::to_owned));
             arguments.extend(self.mpi_flags(mpi));
         }
-        let build = Build {
+        let build = ProbeBuild {
             name: "stack",
             sources: &SOURCES,
             compiler: self.nvcc.clone(),

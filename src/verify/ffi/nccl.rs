@@ -59,7 +59,7 @@ impl Member {
 }
 
 /// The members of one communicator that this process drives.
-pub struct Group {
+pub struct Communicator {
     nccl: Nccl,
     members: Vec<Member>,
 }
@@ -85,7 +85,7 @@ impl Nccl {
     }
 
     /// Returns once all `ranks` have joined.
-    pub fn join(self, id: UniqueId, ranks: usize, mut members: Vec<Member>) -> Result<Group> {
+    pub fn join(self, id: UniqueId, ranks: usize, mut members: Vec<Member>) -> Result<Communicator> {
         let int = |number: usize| c_int::try_from(number).map_err(|_| Error::Range);
         self.in_group(|| {
             members.iter_mut().try_for_each(|member| {
@@ -94,7 +94,7 @@ impl Nccl {
                 unsafe { self.ncclCommInitRank(&raw mut member.communicator, int(ranks)?, id, int(member.rank)?) }
             })
         })?;
-        Ok(Group { nccl: self, members })
+        Ok(Communicator { nccl: self, members })
     }
 
     /// Runs `calls` as an NCCL group, which is the only way for one thread to drive several GPUs.
@@ -116,7 +116,7 @@ impl Nccl {
     }
 }
 
-impl Group {
+impl Communicator {
     pub fn members(&self) -> &[Member] {
         &self.members
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Layout;
+use super::GpuLayout;
 use super::sweep::{ALGORITHM, BUS, LATENCY};
 use crate::process::{self, Output};
 use crate::stack::{Component, Finding, Status, count};
@@ -13,7 +13,7 @@ use crate::verify::{Probe, Session, failure};
 pub const SUBJECT: &str = "all_reduce_perf";
 const SIZES: [&str; 6] = ["-b", "8", "-e", "128M", "-f", "4"];
 
-pub fn verify(session: &Session, layout: Layout) -> Finding {
+pub fn verify(session: &Session, layout: GpuLayout) -> Finding {
     let finding = match program(session, layout).map(|program| run(session, &program, layout)) {
         Some(Ok(output)) => judge(session, &output, layout.gpus),
         Some(Err(error)) => failure::not_started(Probe::Nccl, &error),
@@ -26,12 +26,12 @@ pub fn verify(session: &Session, layout: Layout) -> Finding {
     Finding { subject: SUBJECT.to_owned(), ..finding }
 }
 
-fn program(session: &Session, layout: Layout) -> Option<PathBuf> {
+fn program(session: &Session, layout: GpuLayout) -> Option<PathBuf> {
     let tool = |name| session.tool(name, session.install(Component::NCCL_TESTS));
     layout.job.and_then(|_| tool("all_reduce_perf_mpi")).or_else(|| tool(SUBJECT))
 }
 
-fn run(session: &Session, program: &Path, layout: Layout) -> io::Result<Output> {
+fn run(session: &Session, program: &Path, layout: GpuLayout) -> io::Result<Output> {
     match layout.job {
         Some(job) => Ok(job.run(layout.gpus, program, &SIZES, &[])?.output),
         None => {
@@ -42,7 +42,7 @@ fn run(session: &Session, program: &Path, layout: Layout) -> io::Result<Output> 
 }
 
 fn judge(session: &Session, output: &Output, gpus: usize) -> Finding {
-    let table = Table::read(&output.stdout);
+    let table = PerfTable::read(&output.stdout);
     let failed = |summary: String| failure::with_output(session, Probe::Nccl, summary, output);
     if let Some(wrong) = table.wrong.filter(|wrong| *wrong > 0) {
         return failed(format!("{SUBJECT} found {wrong} wrong values"));
@@ -71,31 +71,31 @@ fn judge(session: &Session, output: &Output, gpus: usize) -> Finding {
 
 /// The out-of-place results for one message size.
 #[derive(Debug, PartialEq)]
-struct Row {
+struct PerfRow {
     time_us: f64,
     algorithm: f64,
     bus: f64,
 }
 
-struct Table {
+struct PerfTable {
     ranks: BTreeSet<usize>,
-    rows: Vec<Row>,
+    rows: Vec<PerfRow>,
     /// The number of wrong values, or `None` if the run ended before printing it.
     wrong: Option<u64>,
 }
 
-impl Table {
+impl PerfTable {
     fn read(text: &str) -> Self {
         let after = |mark| text.lines().filter_map(move |line| line.split_once(mark)?.1.split_whitespace().next());
         Self {
             ranks: after(" Rank ").filter_map(|rank| rank.parse().ok()).collect(),
-            rows: text.lines().filter_map(Row::read).collect(),
+            rows: text.lines().filter_map(PerfRow::read).collect(),
             wrong: after("Out of bounds values :").filter_map(|count| count.parse().ok()).max(),
         }
     }
 }
 
-impl Row {
+impl PerfRow {
     /// Skips a launcher's label, which ends in a colon. Columns are counted from the right, because releases differ in
     /// the ones on the left.
     fn read(line: &str) -> Option<Self> {
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn reads_old_new_and_labelled_rows_among_other_lines() {
-        let table = Table::read(
+        let table = PerfTable::read(
             "#  Rank  0 Group  0 Pid  7 on a device  0 [0x34] NVIDIA H100\n\
              #   Rank  1 Pid  8 on b device  0 [000f:01:00] NVIDIA H100\n\
              #  size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n\
@@ -124,6 +124,6 @@ mod tests {
         );
         assert_eq!((table.ranks.len(), table.rows.len(), table.wrong), (2, 2, Some(248)));
         assert_eq!(table.rows[0].time_us, 21.5);
-        assert_eq!(table.rows[1], Row { time_us: 1e6, algorithm: 184.2, bus: 322.36 });
+        assert_eq!(table.rows[1], PerfRow { time_us: 1e6, algorithm: 184.2, bus: 322.36 });
     }
 }

@@ -7,7 +7,7 @@ mod sweep;
 use std::io;
 use std::path::PathBuf;
 
-use super::gpu::{self, Gpu};
+use super::gpu::{self, CudaGpu};
 use super::ranks::{Job, JobResult, RankEnv, transport};
 use super::session::file_in;
 use super::{Probe, Session, cache, failure, spawn};
@@ -21,7 +21,7 @@ const SONAME: &str = "libnccl.so.2";
 
 /// Where the all-reduce runs.
 #[derive(Clone, Copy)]
-pub struct Layout<'a> {
+pub struct GpuLayout<'a> {
     pub gpus: usize,
     /// With a job there is one rank for each GPU. Without a job, one local process drives all the GPUs.
     pub job: Option<&'a Job<'a>>,
@@ -29,9 +29,9 @@ pub struct Layout<'a> {
     mig: bool,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> GpuLayout<'a> {
     /// Uses every GPU of these nodes, or `--np` of them. NCCL refuses two ranks on one GPU, so `--np` is capped.
-    pub fn new(session: &Session, job: Option<&'a Job<'a>>, nodes: &[Vec<Gpu>]) -> Self {
+    pub fn new(session: &Session, job: Option<&'a Job<'a>>, nodes: &[Vec<CudaGpu>]) -> Self {
         let (all, mig) = (nodes.len() * gpu::usable_per_node(nodes), gpu::has_mig(nodes));
         let gpus = match session.options.launch.np {
             // Slurm may show each task only its own GPU.
@@ -52,7 +52,7 @@ pub fn library(session: &Session) -> Result<PathBuf, String> {
     path.ok_or_else(|| session.missing_reason(Component::NCCL))
 }
 
-pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Finding, Box<Finding>> {
+pub fn verify(session: &Session, library: PathBuf, layout: GpuLayout) -> Result<Finding, Box<Finding>> {
     let ranks = run(session, library, layout).map_err(|error| failure::not_started(Probe::Nccl, &error))?;
     ranks.check(Probe::Nccl, "an NCCL all-reduce")?;
     let (figures, transports) = (ranks.metrics(), transport::of_nccl(&ranks.log()));
@@ -75,7 +75,7 @@ pub fn verify(session: &Session, library: PathBuf, layout: Layout) -> Result<Fin
     Ok(finding)
 }
 
-fn run<'a>(session: &'a Session, library: PathBuf, layout: Layout<'a>) -> io::Result<JobResult<'a>> {
+fn run<'a>(session: &'a Session, library: PathBuf, layout: GpuLayout<'a>) -> io::Result<JobResult<'a>> {
     let Some(job) = layout.job else {
         let request = SweepRequest { library, gpus: layout.gpus, rank_env: RankEnv::default(), rendezvous: None };
         let mut command = spawn::command(session, Probe::Nccl, &request)?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::process::Output;
 use crate::verify::child::{self, ProbeError};
 use crate::verify::ffi::cuda::Cuda;
-use crate::verify::ffi::nccl::{Group, Member, Nccl, UniqueId};
+use crate::verify::ffi::nccl::{Communicator, Member, Nccl, UniqueId};
 use crate::verify::pattern::Pattern;
 use crate::verify::ranks::{RankEnv, RankInfo, report_metric};
 
@@ -76,7 +76,7 @@ fn input_value(rank: usize, index: u32) -> f32 {
     ((index as usize * 7 + rank * 13) % 251 + 1) as f32
 }
 
-fn sweep(group: &Group, ranks: usize, reports: bool) -> Result<(), ProbeError> {
+fn sweep(group: &Communicator, ranks: usize, reports: bool) -> Result<(), ProbeError> {
     let mut data = vec![0; LARGEST];
     for member in group.members() {
         Pattern::of(|index| input_value(member.rank, index).to_ne_bytes()).fill(&mut data);

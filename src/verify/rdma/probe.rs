@@ -1,7 +1,7 @@
 //! The parent's side of the `rdma` and `gpudirect` probes. It chooses the ports to test and diagnoses failures.
 
 use super::diagnosis::{Diagnosis, check_inspected, hiding_ports};
-use super::serve::Target;
+use super::serve::PortTarget;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
 use crate::stack::{Finding, FindingId, Status};
 use crate::verify::{Probe, Session, spawn};
@@ -28,7 +28,7 @@ pub fn run(session: &Session, probe: Probe) -> Vec<Finding> {
             None => tested.push(port),
         }
     }
-    let targets: Vec<Target> = tested.iter().map(|port| target(*port)).collect();
+    let targets: Vec<PortTarget> = tested.iter().map(|port| target(*port)).collect();
     let ran = if targets.is_empty() { Vec::new() } else { spawn::run(session, probe, &targets) };
     let rails: Vec<String> = widest_group(&tested).iter().map(PortRef::to_string).collect();
     let ran = ran.into_iter().map(|finding| skip_spare_port(finding, &rails));
@@ -66,8 +66,8 @@ fn skip_reason(one: PortRef, probe: Probe, any_open: bool) -> Option<&'static st
     }
 }
 
-fn target(one: PortRef) -> Target {
-    Target {
+fn target(one: PortRef) -> PortTarget {
+    PortTarget {
         device: one.device.name.clone(),
         port: one.port.number,
         gid_index: one.port.best_gid().and_then(|gid| gid.index.try_into().ok()).unwrap_or(0),

@@ -12,10 +12,10 @@ use crate::verify::child::{self, ProbeError};
 use crate::verify::ffi::cuda::{self, Cuda};
 use crate::verify::ffi::memory::DeviceMemory;
 use crate::verify::ffi::verbs::queue::Loopback;
-use crate::verify::ffi::verbs::{self, Adapter, HostMemory, Port, Region, Verbs};
+use crate::verify::ffi::verbs::{self, Adapter, HostMemory, Region, Verbs, VerbsPort};
 
 #[derive(Serialize, Deserialize)]
-pub struct Target {
+pub struct PortTarget {
     pub device: String,
     pub port: u8,
     pub gid_index: u8,
@@ -23,7 +23,7 @@ pub struct Target {
     pub gpu: Option<String>,
 }
 
-pub fn serve(probe: Probe, targets: Vec<Target>) -> Result<(), ProbeError> {
+pub fn serve(probe: Probe, targets: Vec<PortTarget>) -> Result<(), ProbeError> {
     for target in targets {
         let name = format!("{}:{}", target.device, target.port);
         child::step(&format!("moving data on {name}"));
@@ -48,7 +48,7 @@ fn likely_cause(error: &verbs::Error) -> Option<FindingId> {
     }
 }
 
-fn test(probe: Probe, target: &Target, name: &str) -> Result<Finding, ProbeError> {
+fn test(probe: Probe, target: &PortTarget, name: &str) -> Result<Finding, ProbeError> {
     let adapter = Verbs::load()?.open(&target.device)?;
     let port = adapter.port(target.port, target.gid_index)?;
     if !port.is_active() {
@@ -77,12 +77,12 @@ fn test(probe: Probe, target: &Target, name: &str) -> Result<Finding, ProbeError
     Ok(Finding { details, ..probe.finding(Status::Ok, name, summary) })
 }
 
-fn to_host(adapter: &Adapter, port: &Port) -> Result<(), ProbeError> {
+fn to_host(adapter: &Adapter, port: &VerbsPort) -> Result<(), ProbeError> {
     let memory = HostMemory::new(BYTES);
     exchange_with(adapter, port, &memory, &adapter.register(&memory)?)
 }
 
-fn exchange_with(adapter: &Adapter, port: &Port, remote: &dyn Buffer, region: &Region) -> Result<(), ProbeError> {
+fn exchange_with(adapter: &Adapter, port: &VerbsPort, remote: &dyn Buffer, region: &Region) -> Result<(), ProbeError> {
     let local = HostMemory::new(BYTES);
     let local_region = adapter.register(&local)?;
     let loopback = Loopback::connect(adapter, port)?;
@@ -90,7 +90,7 @@ fn exchange_with(adapter: &Adapter, port: &Port, remote: &dyn Buffer, region: &R
 }
 
 /// Runs the exchange in GPU memory. The result says which GPU was used and how its memory was registered.
-fn to_gpu(adapter: &Adapter, port: &Port, slot: Option<&str>) -> Result<String, ProbeError> {
+fn to_gpu(adapter: &Adapter, port: &VerbsPort, slot: Option<&str>) -> Result<String, ProbeError> {
     let gpus = Cuda::load()?.devices()?;
     let nearest = gpus.iter().find(|gpu| gpu.slot().is_ok_and(|own| Some(own.as_str()) == slot));
     let gpu = *nearest.or(gpus.first()).ok_or("CUDA shows no GPU")?;

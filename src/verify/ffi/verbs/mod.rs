@@ -120,14 +120,14 @@ pub struct Adapter {
 }
 
 /// A port as libibverbs shows it.
-pub struct Port {
+pub struct VerbsPort {
     number: u8,
     attributes: abi::PortAttributes,
     pub gid_index: u8,
     pub gid: Ipv6Addr,
 }
 
-impl Port {
+impl VerbsPort {
     pub fn is_active(&self) -> bool {
         self.attributes.state >= abi::IBV_PORT_ACTIVE
     }
@@ -154,7 +154,7 @@ pub struct Region<'a> {
 }
 
 impl Adapter {
-    pub fn port(&self, number: u8, gid_index: u8) -> Result<Port> {
+    pub fn port(&self, number: u8, gid_index: u8) -> Result<VerbsPort> {
         let (mut attributes, mut gid) = (abi::PortAttributes::default(), [0_u64; 2]);
         let context = self.context.get().cast();
         // SAFETY: the context is open, and both results have room for what is written.
@@ -167,7 +167,7 @@ impl Adapter {
             )?;
         }
         let [prefix, id] = gid.map(|half| u128::from(u64::from_be(half)));
-        Ok(Port { number, attributes, gid_index, gid: Ipv6Addr::from(prefix << 64 | id) })
+        Ok(VerbsPort { number, attributes, gid_index, gid: Ipv6Addr::from(prefix << 64 | id) })
     }
 
     pub fn register<'a>(&'a self, memory: &'a HostMemory) -> Result<Region<'a>> {

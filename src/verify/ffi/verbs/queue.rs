@@ -5,7 +5,7 @@ use std::ptr;
 use std::time::{Duration, Instant};
 
 use super::abi::{self, Handle, QueuePairAttributes as Attributes};
-use super::{ACCESS, Adapter, Error, Owned, Port, Region, Result, call, pointer, status, text_at};
+use super::{ACCESS, Adapter, Error, Owned, Region, Result, VerbsPort, call, pointer, status, text_at};
 
 /// Each try lasts 4.096 µs × 2^16, so an adapter gives up on its own within about two seconds.
 const ACK_TIMEOUT: u8 = 16;
@@ -26,7 +26,7 @@ pub struct Loopback<'a> {
 }
 
 impl<'a> Loopback<'a> {
-    pub fn connect(adapter: &'a Adapter, port: &Port) -> Result<Self> {
+    pub fn connect(adapter: &'a Adapter, port: &VerbsPort) -> Result<Self> {
         let (verbs, context, none) = (adapter.verbs, adapter.context.get().cast(), ptr::null_mut());
         // SAFETY: the context is open; a queue needs neither a context of its own nor a channel.
         let queue = unsafe {
@@ -106,7 +106,7 @@ fn create(adapter: &Adapter, completions: &Owned<c_void>) -> Result<Owned<abi::Q
 }
 
 /// The transitions to INIT, ready-to-receive and ready-to-send, each with the mask of the attributes that it sets.
-fn transitions(port: &Port, peer: u32) -> [(Attributes, c_int); 3] {
+fn transitions(port: &VerbsPort, peer: u32) -> [(Attributes, c_int); 3] {
     let attributes = Attributes {
         port_num: port.number,
         qp_access_flags: ACCESS,
@@ -131,7 +131,7 @@ fn transitions(port: &Port, peer: u32) -> [(Attributes, c_int); 3] {
 }
 
 /// The port's own address: a LID on InfiniBand, and a GID on RoCE or on a virtual function that requires one.
-fn own_address(port: &Port) -> abi::Address {
+fn own_address(port: &VerbsPort) -> abi::Address {
     let global = port.is_ethernet() || c_int::from(port.attributes.flags) & abi::IBV_QPF_GRH_REQUIRED != 0;
     let gid = port.gid.to_bits();
     let dgid = [((gid >> 64) as u64).to_be(), (gid as u64).to_be()];

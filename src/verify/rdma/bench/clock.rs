@@ -6,7 +6,7 @@
 use std::io;
 
 use super::failure::printed;
-use super::table::{self, Row};
+use super::table::{self, ResultRow};
 use crate::process::Output;
 use crate::stack::{Finding, Status};
 
@@ -20,7 +20,7 @@ fn calibration_failed(output: &Output) -> bool {
 /// Retries both ends while a calibration failure is the only reason that the client, the last output, has no result.
 pub(super) fn until_timed(mut run: impl FnMut() -> io::Result<Vec<Output>>) -> io::Result<Vec<Output>> {
     let is_untimed =
-        |client: &Output| calibration_failed(client) && !table::parse(&client.stdout).iter().any(Row::is_timed);
+        |client: &Output| calibration_failed(client) && !table::parse(&client.stdout).iter().any(ResultRow::is_timed);
     for _ in 1..TRIES {
         let outputs = run()?;
         if !(outputs.iter().all(|output| output.end.success()) && outputs.last().is_some_and(is_untimed)) {

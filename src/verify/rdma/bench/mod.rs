@@ -19,5 +19,5 @@ pub use endpoint::Endpoint;
 pub use gpu::Gpu;
 pub use options::{BenchOptions as Request, LocalHost as Here, Role};
 pub use run::{Bench, run};
-pub use table::{BANDWIDTH, LATENCY, Row, parse};
+pub use table::{BANDWIDTH, LATENCY, ResultRow as Row, parse};
 pub use test::{Measure, Operation, Test};

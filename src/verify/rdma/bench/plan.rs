@@ -22,7 +22,7 @@ pub(super) struct Invocation<'a> {
     pub arguments: Vec<String>,
 }
 
-pub(super) struct Plan<'a> {
+pub(super) struct BenchPlan<'a> {
     pub server: Option<Invocation<'a>>,
     pub client: Option<Invocation<'a>>,
     /// The address and port at which the client connects to the server.
@@ -31,7 +31,7 @@ pub(super) struct Plan<'a> {
     pub remote: Option<Facts>,
 }
 
-pub(super) struct Planner<'a> {
+pub(super) struct BenchPlanner<'a> {
     options: &'a BenchOptions,
     local: &'a LocalHost<'a>,
     diagnosis: &'a Diagnosis<'a>,
@@ -40,7 +40,7 @@ pub(super) struct Planner<'a> {
     own: PortRef<'a>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> BenchPlanner<'a> {
     /// Checks the request, and picks this host's port.
     pub fn new(options: &'a BenchOptions, local: &'a LocalHost, diagnosis: &'a Diagnosis) -> BenchResult<Self> {
         let target = match &options.role {
@@ -54,13 +54,13 @@ impl<'a> Planner<'a> {
         Ok(Self { options, local, diagnosis, target, own })
     }
 
-    pub fn plan(&self, program: &'a Path) -> BenchResult<Plan<'a>> {
+    pub fn plan(&self, program: &'a Path) -> BenchResult<BenchPlan<'a>> {
         let host = PerftestHost { variables: self.local.variables, program, ssh: None };
         let (own, port) = (self.local_invocation(host, self.own)?, self.options.port.unwrap_or(DEFAULT_PORT));
         match &self.options.role {
             Role::Server => {
                 let server = Some(with_port(own, port));
-                Ok(Plan { server, client: None, server_address: None, remote: None })
+                Ok(BenchPlan { server, client: None, server_address: None, remote: None })
             }
             Role::Client { ssh: false, .. } => Ok(meet(None, own, self.target()?, port)),
             Role::Client { host: to, ssh: true } => self.through_ssh(PerftestHost { ssh: Some(to), ..host }, own, port),
@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Puts the server on a second port of the same fabric, or on the client's port if there is no other.
-    fn loopback(&self, host: PerftestHost<'a>, client: Invocation<'a>) -> BenchResult<Plan<'a>> {
+    fn loopback(&self, host: PerftestHost<'a>, client: Invocation<'a>) -> BenchResult<BenchPlan<'a>> {
         let (facts, own) = (self.local.facts, self.own);
         let rank = |one: PortRef| {
             (one.port.fabric != own.port.fabric, one == own, endpoint::distance(facts, one, client.end.address))
@@ -88,7 +88,7 @@ impl<'a> Planner<'a> {
         Ok(meet(Some(server), client, address, self.options.port.map_or_else(free, Ok)?))
     }
 
-    fn through_ssh(&self, host: PerftestHost<'a>, client: Invocation<'a>, port: u16) -> BenchResult<Plan<'a>> {
+    fn through_ssh(&self, host: PerftestHost<'a>, client: Invocation<'a>, port: u16) -> BenchResult<BenchPlan<'a>> {
         let remote = host.facts()?;
         let mut server = match &remote {
             Some(facts) => self.remote_invocation(host, facts, &client.end).map_err(|stop| on_host(stop, host.ssh))?,
@@ -103,7 +103,7 @@ impl<'a> Planner<'a> {
             (_, Some(address)) => address,
             (address, None) => address?,
         };
-        Ok(Plan { remote, ..meet(Some(server), client, address, port) })
+        Ok(BenchPlan { remote, ..meet(Some(server), client, address, port) })
     }
 
     /// Chooses the remote port: the one with the requested address, or else one with the client's name or on its rail.
@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn meet<'a>(server: Option<Invocation<'a>>, client: Invocation<'a>, address: IpAddr, port: u16) -> Plan<'a> {
+fn meet<'a>(server: Option<Invocation<'a>>, client: Invocation<'a>, address: IpAddr, port: u16) -> BenchPlan<'a> {
     let prepare = |invocation| {
         let mut invocation = with_port(invocation, port);
         invocation.arguments.extend(address.is_ipv6().then(|| "--ipv6-addr".into()));
@@ -167,7 +167,7 @@ fn meet<'a>(server: Option<Invocation<'a>>, client: Invocation<'a>, address: IpA
     };
     let mut client = prepare(client);
     client.arguments.push(address.to_string());
-    Plan {
+    BenchPlan {
         server: server.map(prepare),
         client: Some(client),
         server_address: Some(format!("{address} port {port}")),

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::error::{BenchError, BenchResult};
 use super::failure::{self, EndpointRun};
 use super::options::{BenchOptions, LocalHost};
-use super::plan::{Invocation, Plan, Planner};
-use super::table::{self, BANDWIDTH, LATENCY, Row};
+use super::plan::{BenchPlan, BenchPlanner, Invocation};
+use super::table::{self, BANDWIDTH, LATENCY, ResultRow};
 use super::{Endpoint, Measure, Operation, clock, host, pair};
 use crate::process::{self, Output};
 use crate::stack::document::Format;
@@ -35,7 +35,7 @@ pub struct Bench {
     pub line_rate_gbit_s: Option<f64>,
     pub commands: Vec<String>,
     /// One row for each message size. A server does not always receive them.
-    pub results: Vec<Row>,
+    pub results: Vec<ResultRow>,
     pub findings: Vec<Finding>,
 }
 
@@ -68,7 +68,7 @@ pub fn run(options: &BenchOptions, local: &LocalHost) -> Result<Bench> {
 
 fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> BenchResult<()> {
     let diagnosis = Diagnosis::of(local.facts, local.matrix);
-    let planner = Planner::new(options, local, &diagnosis)?;
+    let planner = BenchPlanner::new(options, local, &diagnosis)?;
     let program = host::find_program(&options.test, local.facts, local.variables)?;
     let plan = planner.plan(&program)?;
     let invocations: Vec<&Invocation> = plan.server.iter().chain(&plan.client).collect();
@@ -100,7 +100,7 @@ fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> Benc
 }
 
 /// Returns the server's output before the client's.
-fn start(plan: &Plan, deadline: Duration) -> io::Result<Vec<Output>> {
+fn start(plan: &BenchPlan, deadline: Duration) -> io::Result<Vec<Output>> {
     let command = |invocation: &Invocation| invocation.host.perftest(&invocation.arguments);
     Ok(match (plan.server.as_ref().map(command), plan.client.as_ref().map(command)) {
         (Some(mut server), Some(mut client)) => {
@@ -117,7 +117,7 @@ fn result(bench: &Bench, output: &Output) -> Finding {
     let names: Vec<String> = bench.client.iter().chain(&bench.server).map(Endpoint::name).collect();
     let subject = names.join(" to ");
     let best = |name: &'static str, sign: f64| {
-        let measured = |row: &Row| Some((name, row.measured(name)?, row.bytes));
+        let measured = |row: &ResultRow| Some((name, row.measured(name)?, row.bytes));
         bench.results.iter().filter_map(measured).max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)))
     };
     let Some((name, value, bytes)) = best(BANDWIDTH, 1.0).or_else(|| best(LATENCY, -1.0)) else {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 /// The results for one message size. Values that the test does not measure are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
-pub struct Row {
+pub struct ResultRow {
     pub bytes: u64,
     pub iterations: u64,
     #[serde(flatten)]
@@ -37,7 +37,7 @@ const COLUMNS: [(&str, &str, f64); 15] = [
     ("tps average", "messages_s", 1.0),
 ];
 
-impl Row {
+impl ResultRow {
     pub fn figure(&self, name: &str) -> Option<f64> {
         self.figures.get(name).copied()
     }
@@ -52,7 +52,7 @@ impl Row {
     }
 }
 
-pub fn parse(output: &str) -> Vec<Row> {
+pub fn parse(output: &str) -> Vec<ResultRow> {
     let (mut headings, mut rows) = (Vec::new(), Vec::new());
     for line in output.lines().map(str::trim) {
         if line.starts_with("#bytes") {
@@ -74,7 +74,7 @@ fn split_headings(line: &str) -> Vec<String> {
     headings
 }
 
-fn row(headings: &[String], line: &str) -> Option<Row> {
+fn row(headings: &[String], line: &str) -> Option<ResultRow> {
     let cell = |wanted: &str| {
         headings.iter().zip(line.split_whitespace()).find_map(|(own, cell)| (own == wanted).then_some(cell))
     };
@@ -84,7 +84,8 @@ fn row(headings: &[String], line: &str) -> Option<Row> {
         (value > 0.0 || name != "peak_gbit_s").then_some((name, value * factor))
     };
     let figures = COLUMNS.into_iter().filter_map(figure).collect();
-    let mut row = Row { bytes: cell("#bytes")?.parse().ok()?, iterations: cell("#iterations")?.parse().ok()?, figures };
+    let mut row =
+        ResultRow { bytes: cell("#bytes")?.parse().ok()?, iterations: cell("#iterations")?.parse().ok()?, figures };
     // Two decimals round the bandwidth of tiny messages to zero, so compute it from the message rate.
     if let (Some(0.0), Some(rate)) = (row.figure(BANDWIDTH), row.figure("messages_s")) {
         row.figures.insert(BANDWIDTH, rate * row.bytes as f64 * 8.0 / 1e9);
