@@ -10,7 +10,7 @@ use crate::stack::{Component, Error, ErrorCode, Key, Result, Value, Version};
 
 const EXAMPLE: &str = "gpuenv check --driver 535.54.03 --cuda 12.2 --nccl 2.19 --nvshmem 2.9 --gpu H100";
 
-/// Judge a stack that you type, whatever this host has
+/// Check whether the versions that you name fit together, without looking at this host
 ///
 /// A series or a range stands for the newest known release in it.
 #[derive(clap::Args)]
@@ -47,9 +47,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 fn fact(text: &str) -> Result<(Key, Value), String> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, such as kernel=5.15")?;
     let key: Key = key.parse()?;
-    let has_flag = Component::installable().any(|component| key == component.into())
-        || matches!(key, Key::DRIVER | Key::OFED | Key::DOCA_OFED | Key::Gpu | Key::Gcc | Key::Mpi);
-    if has_flag {
+    if key.component().is_some() || matches!(key, Key::Gpu | Key::Gcc | Key::Mpi) {
         return Err(format!("{key} is given by a flag of its own; --help lists them"));
     }
     if key.words().is_empty() {

@@ -19,7 +19,7 @@ pub struct Args {
     host: HostArgs,
     #[command(flatten)]
     examine: ExamineArgs,
-    /// Fail without it: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, or a version such as nccl>=2.19
+    /// Fail unless the node has this: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, or a version such as nccl>=2.19
     #[arg(long, value_name = "WHAT")]
     require: Vec<Demand>,
     /// List every check, also those that passed

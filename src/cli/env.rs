@@ -13,7 +13,7 @@ use crate::report::activation::{self, Activation, EnvOutput, Modulefile};
 use crate::stack::{Error, ErrorCode, Result};
 use crate::store::EnvName;
 
-/// Print what activates an environment
+/// Print the shell code or the modulefile that activates an environment
 ///
 /// With ENV, or in a project whose environment is not the current one, the result stays with that environment's
 /// present state. Otherwise it follows `gpuenv use`. A modulefile looks its environment up each time that it is loaded.
@@ -27,13 +27,13 @@ pub struct Args {
     /// [default: the shell that SHELL names, else bash]
     #[arg(long, value_enum, ignore_case = true)]
     shell: Option<Shell>,
-    /// Print what restores the variables instead
+    /// Print the shell code that deactivates the active environment instead
     #[arg(long, conflicts_with = "name")]
     deactivate: bool,
     /// Add the line that follows `gpuenv use` to this rc file, once
     #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "deactivate"])]
     add_to: Option<PathBuf>,
-    /// As the rc file's line does: work before the first install too, and leave a job's own environment alone
+    /// For an rc file: work before the first install too, and print nothing if a named environment is active
     #[arg(long, conflicts_with_all = ["name", "deactivate", "add_to"])]
     rc: bool,
     #[command(flatten)]
@@ -79,7 +79,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         Shell::Fish => activation::fish(&changes),
         _ if args.deactivate => {
             return Err(Error::new(ErrorCode::Usage, "--deactivate is for bash, zsh and fish")
-                .hint("a module is taken back by `module unload`"));
+                .hint("to deactivate a module, run `module unload`"));
         }
         Shell::Dotenv => activation::dotenv(&changes.values()),
         Shell::Lmod | Shell::Tcl => {

@@ -50,7 +50,7 @@ pub struct Args {
     /// Fail each node whose versions are not those of the nearest gpuenv.lock
     #[arg(long)]
     locked: bool,
-    /// Do that with this lock
+    /// Like --locked, with this lock file
     #[arg(long, value_name = "FILE")]
     lock_file: Option<PathBuf>,
     /// How much worse than the median or the baseline a bandwidth or latency may be

@@ -10,7 +10,7 @@ use crate::report;
 use crate::stack::Result;
 use crate::store::Policy;
 
-/// Free the space of what no environment needs
+/// Delete the packages and files that no environment needs
 ///
 /// Jobs on other nodes can't be seen, so it keeps each environment's last two generations, whatever was retired or
 /// begun lately, and all that these need.

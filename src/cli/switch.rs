@@ -26,7 +26,7 @@ pub struct Args {
     /// Switch /usr/local/cuda, and refresh the loader's cache
     #[arg(long)]
     system: bool,
-    /// Do that in the image in this directory
+    /// Like --system, for the image in this directory
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     /// Switch even where that breaks a required rule

@@ -152,7 +152,9 @@ impl Installer<'_> {
             hints.push("conda packages are taken from there only with --locked; `gpuenv bundle` gathers them".into());
         }
         hints.extend(failures.iter().filter_map(|failure| suggest_available(planner, failure.pick.component)));
-        hints.extend(clients.iter().map(|(name, how)| format!("{name} was not found, and may have it: {how}")));
+        hints.extend(
+            clients.iter().map(|(name, how)| format!("{name} was not found, and might be able to fetch it: {how}")),
+        );
         Error::new(ErrorCode::Unreachable, format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
     }
 }

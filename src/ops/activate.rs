@@ -83,9 +83,7 @@ pub fn activate(context: &Context, selector: EnvSelector, consumer: Consumer) ->
     if consumer == Consumer::Dotenv
         && let Err(error) = store.pin(&name, &generation)
     {
-        note(&format!(
-            "warning: {error}\nSo these paths follow the environment, instead of staying with its present state."
-        ));
+        note(&format!("warning: {error}\nThe generation was not pinned, so these paths follow later installs."));
         dir = store.link_of(&name);
     }
     let after = context.activated(name.as_str(), &SearchPaths::of(&dir, &generation.contents))?;

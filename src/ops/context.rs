@@ -24,10 +24,10 @@ pub struct Context {
 impl Context {
     pub fn from_environment() -> Self {
         let site = dir_in("GPUENV_SITE").unwrap_or_else(|| "/etc/gpuenv".into());
-        Self {
-            configuration: std::iter::once(site).chain(xdg_dir("XDG_CONFIG_HOME", ".config")).collect(),
-            store: dir_in("GPUENV_HOME").or_else(|| xdg_dir("XDG_DATA_HOME", ".local/share")),
-        }
+        let configuration = std::iter::once(site).chain(xdg_dir("XDG_CONFIG_HOME", ".config")).collect();
+        let store = dir_in("GPUENV_HOME").or_else(|| xdg_dir("XDG_DATA_HOME", ".local/share"));
+        tracing::debug!("the configuration is in {configuration:?}, and the store is {store:?}");
+        Self { configuration, store }
     }
 
     /// The directories that overlay the built-in `matrix`, `matrix/signatures` or `recipes`.

@@ -112,11 +112,12 @@ fn open_image(dir: &Path) -> Result<Root> {
 
 fn bad_pid(pid: u32, cause: io::ErrorKind) -> Error {
     match cause {
-        io::ErrorKind::PermissionDenied => {
-            Error::new(ErrorCode::BadPid, format!("process {pid} is closed to this user: /proc/{pid} cannot be read"))
-                .hint("run gpuenv as the user who owns it, or as root")
-        }
+        io::ErrorKind::PermissionDenied => Error::new(
+            ErrorCode::BadPid,
+            format!("this user may not inspect process {pid}: /proc/{pid} cannot be read"),
+        )
+        .hint("run gpuenv as the user who owns it, or as root"),
         _ => Error::new(ErrorCode::BadPid, format!("there is no running process {pid}"))
-            .hint("`ps -e` lists those that this user may see; from outside a container, use the host's number"),
+            .hint("`ps -e` lists the processes; from outside a container, use the PID that the host sees"),
     }
 }

@@ -41,7 +41,7 @@ impl Project {
     pub(super) fn find(name: Option<&EnvName>) -> Result<Option<Self>> {
         let nearest = nearest_file(MANIFEST_FILE).and_then(|path| path.map(Self::read).transpose());
         let Some(name) = name else { return nearest };
-        let nearest = nearest.inspect_err(|error| note(&format!("warning: no manifest was compared: {error}")));
+        let nearest = nearest.inspect_err(|error| note(&format!("warning: the manifest was not checked: {error}")));
         Ok(nearest.ok().flatten().filter(|project| project.names().contains(name)))
     }
 
@@ -69,9 +69,9 @@ impl Project {
         let message =
             format!("the environment `{name}` does not match {}:\n  {}", file.display(), differences.join("\n  "));
         let own = (*name != self.environment)
-            .then(|| format!(", as {}, which is used where no name is given", self.environment));
+            .then(|| format!(" under the name {}, which commands use if no name is given", self.environment));
         let hint =
-            format!("{fix}{}; `--ignore-manifest` with the name {name} takes it as it is", own.unwrap_or_default());
+            format!("{fix}{}; to use {name} unchanged, name it and add `--ignore-manifest`", own.unwrap_or_default());
         Err(Error::new(ErrorCode::OutdatedEnvironment, message).hint(hint))
     }
 

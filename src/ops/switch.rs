@@ -191,7 +191,7 @@ pub fn rollback(context: &Context, name: Option<&EnvName>, options: SwitchOption
     let latest = store.existing(&name)?;
     let earlier = store.earlier_generation(&latest, !dry_run)?.ok_or_else(|| {
         Error::new(ErrorCode::NoPrevious, format!("the environment {name} has no earlier state"))
-            .hint("`gpuenv install` with the versions that you want makes it anew")
+            .hint("run `gpuenv install` with the versions that you want")
     })?;
     let matrix = context.matrix()?;
     let target = Target::of(&context.plain_facts(), &matrix);
@@ -204,7 +204,7 @@ pub fn rollback(context: &Context, name: Option<&EnvName>, options: SwitchOption
         store.point(&name, &earlier)?;
         result.add_findings(context.open_shell_findings(&store, &name)?);
         if let Some(Err(mismatch)) = project.map(|project| project.require_match(&name, &earlier.contents, context)) {
-            note(&format!("warning: {mismatch}\nPut that file back too, or give `run` and `env` --ignore-manifest."));
+            note(&format!("warning: {mismatch}\nRevert that file too, or give `run` and `env` --ignore-manifest."));
         }
     }
     Ok(result)

@@ -45,7 +45,7 @@ fn finding(finding: &Finding) -> String {
     }
     if let Some(cause) = finding.cause.as_ref().filter(|_| finding.status == Status::Skip) {
         let location = format!("{}:{}", finding.subject, finding.details.get("line").unwrap_or(&Value::Null));
-        let note = format!("{location} may only follow from {cause}: {} ({})", finding.summary, finding.id);
+        let note = format!("{location} may be only a consequence of {cause}: {} ({})", finding.summary, finding.id);
         return format!("{} {DIM}{}{DIM:#}\n", mark(Status::Skip), printable(&note));
     }
     let mut shown = finding.clone();

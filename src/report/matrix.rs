@@ -6,8 +6,8 @@ use super::text::{BOLD, DIM, escaped, printable, table};
 use crate::matrix::{Chart, GpuModel, Row, Rule, Span, Strength};
 use crate::stack::{Component, Key, Version};
 
-const LEGEND: &str = "A range is what no rule speaks against; one in brackets works with a warning.\n\
-    A column marked * is suggested, and leaving it is no error. GPU is the compute capability.\n";
+const LEGEND: &str = "A range holds the versions that break no rule; a range in brackets works with a warning.\n\
+    A column marked * is only a suggestion. GPU is the compute capability.\n";
 
 const INTRODUCTION: &str = "# Compatibility\n\n\
     Generated from `matrix/` by `gpuenv matrix --markdown > docs/compatibility.md`.\n\

@@ -122,7 +122,7 @@ pub fn collected(collected: &GcResult) -> String {
     let total = format!("{verb} {}, {}.\n", count(removed.len(), "item"), DecimalBytes(collected.bytes));
     let young = (collected.young_bytes > 0).then(|| {
         let size = DecimalBytes(collected.young_bytes);
-        format!("{size} more was in use lately. If no job needs it, `gpuenv gc --older-than 0s` frees it.\n")
+        format!("{size} more is kept because it was used recently. If no job needs it, `gpuenv gc --older-than 0s` frees it.\n")
     });
     listed.chain(left).chain([total]).chain(young).collect()
 }

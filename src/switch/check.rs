@@ -133,3 +133,24 @@ fn built_for_other_cuda(member: &InstalledComponent, cuda: &Version) -> Option<F
     let id = FindingId::from(format!("{}.cuda", member.component).as_str());
     Some(Finding::new(Status::Fail, id, member.component.name(), summary).fix(fix))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_component_that_is_built_for_cuda_is_held_to_the_toolkits_major_release() {
+        let version = |text: &str| text.parse::<Version>().unwrap();
+        for component in Component::installable() {
+            let member = InstalledComponent {
+                component,
+                version: version("1.0"),
+                built_for: Some(version("12")),
+                maths_header: None,
+            };
+            assert_eq!(built_for_other_cuda(&member, &version("12.9")), None);
+            let id = built_for_other_cuda(&member, &version("13.0")).map(|finding| finding.id.to_string());
+            assert_eq!(id, component.definition().built_for_cuda.then(|| format!("{component}.cuda")));
+        }
+    }
+}

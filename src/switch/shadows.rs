@@ -45,7 +45,8 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
         .chain(following.defaults.iter().filter(is_missing));
     let stale: Vec<&str> = stale.map(|(name, _)| name.as_str()).collect::<BTreeSet<_>>().into_iter().collect();
     if !stale.is_empty() {
-        let summary = format!("open shells follow the search paths, but not these variables: {}", stale.join(", "));
+        let summary =
+            format!("open shells get the new search paths, but these variables are out of date: {}", stale.join(", "));
         findings.push(Finding::new(Status::Warn, FindingId::UseInactive, "", summary).fix(REFRESH));
     }
     findings

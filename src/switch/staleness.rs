@@ -31,7 +31,7 @@ pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(ErrorCode::StaleEnvironment, format!("in the environment `{name}`, {}", faults.join("; ")))
-        .hint(format!("run {REPAIR}, which makes that part anew")))
+        .hint(format!("run {REPAIR}, which reinstalls that component")))
 }
 
 /// Returns a `skip` for each member that was installed without a file list, since only its key files can be checked.
@@ -40,7 +40,7 @@ pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
         let summary =
             format!("{} was installed with no list of its files, so only the main ones were checked", receipt.title());
         Finding::new(Status::Skip, FindingId::UseStale, receipt.component.name(), summary)
-            .fix("To have it made anew with a list, `gpuenv remove` the environment and install it with --fresh")
+            .fix("To reinstall it with a file list, `gpuenv remove` the environment and install it with --fresh")
     })
 }
 

@@ -2,6 +2,7 @@
 
 pub mod clients;
 mod conda;
+mod logging;
 mod mirror;
 mod old_pip;
 mod reach;

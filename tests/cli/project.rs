@@ -72,7 +72,7 @@ fn an_unnamed_project_uses_the_default_environment_only_while_it_matches() {
     let project = Project { sandbox: &sandbox, directory: "app" };
     assert_eq!(project.with_manifest("cuda = '12.2'").nvcc(), "12.2.2");
     project.with_manifest("cuda = '12.4'").assert_refused_until_fixed("it asks for CUDA 12.4, and 12.2.2 is installed");
-    project.run("run --env default true").exits(125).stderr_has("which is used where no name is given");
+    project.run("run --env default true").exits(125).stderr_has("which commands use if no name is given");
     assert_eq!([project.nvcc(), sandbox.nvcc("default")], ["12.4.1", "12.2.2"]);
 }
 
@@ -142,5 +142,5 @@ fn a_named_environment_is_compared_with_the_manifest_only_if_it_belongs_to_the_p
     for flags in ["--env other", "--env dev --ignore-manifest"] {
         assert_eq!(project.run(&format!("run {flags} nvcc")).exits(0).stdout, "12.2.2\n");
     }
-    project.with_manifest("cuda = ").run("run --env other true").exits(0).stderr_has("no manifest was compared");
+    project.with_manifest("cuda = ").run("run --env other true").exits(0).stderr_has("the manifest was not checked");
 }

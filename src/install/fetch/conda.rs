@@ -23,7 +23,7 @@ use crate::process::{self, Output};
 use crate::stack::{Error, ErrorCode, Result, lookup};
 use crate::store::Artifact;
 
-pub const HOW_TO_GET: &str = "get micromamba, one file that needs no root, as https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html says; mamba and conda serve too";
+pub const HOW_TO_GET: &str = "get micromamba, one file that needs no root, as https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html says; mamba and conda work too";
 
 /// mamba and micromamba list each new prefix in `~/.conda/environments.txt`, and no setting turns that off. But they
 /// skip a prefix with this text in its path, which marks the prefixes of conda-build.

@@ -34,7 +34,7 @@ impl Fetcher<'_> {
         let unknown: Vec<&str> = unknown.map(|(fetch, _)| fetch.file.as_str()).collect();
         let Some(first) = unknown.first().filter(|_| !self.options.trust_unverified) else { return Ok(()) };
         let hint = format!(
-            "give it as --sha256 {first}=HASH, or take it as it comes with --trust-unverified; `gpuenv lock` then pins it"
+            "give it as --sha256 {first}=HASH, or accept it unchecked with --trust-unverified; `gpuenv lock` then pins it"
         );
         Err(Error::new(ErrorCode::NoChecksum, format!("no checksum is known for {}", unknown.join(", "))).hint(hint))
     }

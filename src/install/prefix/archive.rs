@@ -93,7 +93,7 @@ pub fn damaged(name: &str, cause: io::Error) -> Error {
         return io::Error::new(cause.kind(), message).into();
     }
     Error::new(ErrorCode::BadArchive, message)
-        .hint("check that it is the file that its recipe means; nothing of it was installed")
+        .hint("check that it is the file that the recipe expects; nothing was installed from it")
 }
 
 fn single_dir(dir: &Path) -> Result<Option<PathBuf>> {

@@ -108,7 +108,7 @@ fn extract(wheel: &mut Wheel, entry: &Entry, path: &Path, task: &dyn Task) -> io
     let mut content = CrcReader::new(content);
     let written = io::copy(&mut ProgressReader(&mut content, task).take(entry.size.saturating_add(1)), &mut output)?;
     if (written, content.crc().sum()) != (entry.size, crc) {
-        return Err(io::Error::other(format!("{} is not of the size and CRC that it claims", path.display())));
+        return Err(io::Error::other(format!("{} does not match its recorded size and CRC", path.display())));
     }
     output.flush()
 }
