@@ -31,7 +31,8 @@ fn an_unreadable_path_is_reported_and_not_treated_as_missing() {
         sandbox.run_as(ALICE, "gc --older-than 0s");
         fs::set_permissions(&path, mode).unwrap();
         for (words, ran) in answers {
-            let text = ran.stdout + &ran.stderr;
+            // Exit codes 0 and 1 come with a report on stdout, and higher codes with an error on stderr.
+            let text = if ran.code <= 1 { ran.stdout } else { ran.stderr };
             assert!(text.contains("Permission denied"), "{words} without {path:?}: {text}");
             assert!(text.contains("/store"), "{words} without {path:?}: {text}");
             assert!(ran.code != 0 || words == "list", "{words} without {path:?}: {text}");
