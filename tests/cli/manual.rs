@@ -145,7 +145,8 @@ fn the_index_lists_every_page() {
 #[test]
 fn the_walk_throughs_quote_real_files() {
     let guide = fs::read_to_string(repository("CONTRIBUTING.md")).unwrap();
-    let sources = [files("matrix", "toml"), files("recipes", "toml"), files("src/doctor", "rs")].concat();
+    let sources =
+        [files("matrix", "toml"), files("recipes", "toml"), files("src", "rs"), files("tests", "rs")].concat();
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let sources: Vec<_> = sources.iter().map(|(_, text)| words(text)).collect();
     let excerpts = captures(r"(?s)```(?:toml|rust)\n(.*?)```", &guide);
