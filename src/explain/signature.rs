@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
@@ -128,12 +128,9 @@ impl Signature {
             return Some(Match { whole: line.clone(), value: None });
         }
         let captures = self.compiled().ok()?.patterns.iter().flat_map(|pattern| pattern.captures_iter(text.as_bytes()));
-        captures
-            .map(|found| Match {
-                whole: found.get_match().range(),
-                value: found.name("value").map(|value| value.range()),
-            })
-            .find(|found| found.whole.start < line.end && line.start < found.whole.end)
+        let value = |found: &Captures| found.name("value").map(|value| value.range());
+        let mut found = captures.map(|found| Match { whole: found.get_match().range(), value: value(&found) });
+        found.find(|found| found.whole.start < line.end && line.start < found.whole.end)
     }
 
     pub fn is_excluded(&self, text: &str) -> bool {

@@ -46,12 +46,10 @@ impl Conditions<'_> {
         let Some(depth) = depth.checked_sub(1) else { return true };
         let version = |matches: &Matches| Version::leading(matches.first_value.as_deref()?);
         let exceeds = |other| version(matches).zip(version(other)).is_some_and(|(own, other)| own > other);
+        let precedes = |name: &String| self.all_named(name, depth).any(|other| other.may_precede(matches));
         signature.with.iter().all(|name| self.named(name, depth).is_some())
             && signature.without.iter().all(|name| self.named(name, depth).is_none())
-            && !signature
-                .not_after
-                .iter()
-                .any(|name| self.all_named(name, depth).any(|other| other.may_precede(matches)))
+            && !signature.not_after.iter().any(precedes)
             && signature.exceeds.as_ref().is_none_or(|name| self.named(name, depth).is_some_and(exceeds))
     }
 
@@ -158,9 +156,8 @@ impl Scan<'_> {
             locations.extend(one.matches.values.values().map(|(location, _)| location));
         }
         let support = signature.with.iter().chain(&signature.exceeds);
-        locations.extend(
-            support.filter_map(|name| Some(confirmed.iter().find(|other| other.signature.is_called(name))?.first)),
-        );
+        let first_of = |name: &String| Some(confirmed.iter().find(|other| other.signature.is_called(name))?.first);
+        locations.extend(support.filter_map(first_of));
         let mut quoted = BTreeSet::new();
         locations.retain(|location| quoted.insert((location.file, location.position)));
         finding.evidence = locations.iter().map(|location| self.cite(location)).collect();
@@ -212,9 +209,8 @@ impl Scan<'_> {
         finding.details.extend(error.map(|location| ("line".to_owned(), json!(location.line))));
         let note =
             |one: &Confirmed| format!("{}:{}: {}", self.files[one.first.file], one.first.line, one.signature.summary);
-        finding.evidence.extend(
-            consequence.into_iter().chain(confirmed.iter().filter(|one| one.role == SignatureRole::Harmless)).map(note),
-        );
+        let harmless = confirmed.iter().filter(|one| one.role == SignatureRole::Harmless);
+        finding.evidence.extend(consequence.into_iter().chain(harmless).map(note));
         finding.fix.extend(consequence.iter().flat_map(|one| one.signature.fix.clone()));
         finding.fix("Run `gpuenv doctor` and `gpuenv verify` on the job's nodes")
     }

@@ -140,9 +140,7 @@ impl Collector {
         if !node.has_reported() {
             node.location = location;
         }
-        node.findings.extend(
-            age_finding.map(|age_finding| *age_finding).filter(|age_finding| !node.findings.contains(age_finding)),
-        );
+        node.findings.extend(age_finding.map(|boxed| *boxed).filter(|new| !node.findings.contains(new)));
         let profile = node.absorb(kind, report);
         node.profile = self.profiles.get(&profile).cloned().unwrap_or_else(|| Rc::new(profile));
         if Rc::strong_count(&node.profile) == 1 {

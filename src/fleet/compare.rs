@@ -39,6 +39,10 @@ struct Difference {
 }
 
 impl Difference {
+    fn new(id: FindingId, key: &str, expected: Option<String>, found: Option<String>) -> Self {
+        Self { id, key: key.to_owned(), expected, found }
+    }
+
     fn finding(&self, reference: &str) -> Finding {
         let [found, expected] = [&self.found, &self.expected].map(|value| value.as_deref().unwrap_or("none"));
         let (status, reference) =
@@ -58,12 +62,7 @@ pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &Rul
         let reference = baseline.map_or(&typical, |baseline| baseline.reference_for(&node.name));
         let mut differences = value_differences(node, reference, &coverage);
         differences.retain(|difference| !rules.locked.contains_key(&difference.key));
-        differences.extend(lock_differences(node, rules).chain(slow_measurements(
-            node,
-            reference,
-            &typical,
-            rules.tolerance,
-        )));
+        differences.extend(lock_differences(node, rules).chain(slow_measurements(node, [reference, &typical], rules)));
         let absent = absent_reports(node, &usual_reports);
         if baseline.is_some() && absent.is_none() {
             node.findings.extend(uncompared_reports(node, reference));
@@ -96,12 +95,7 @@ fn value_differences(node: &FleetNode, reference: &FleetNode, coverage: &Coverag
     keys.filter_map(|key| {
         let (found, expected) = (ours.values.get(key), theirs.values.get(key));
         let differs = found != expected && [ours, theirs].iter().all(|side| coverage.would_show(&side.kinds, key));
-        differs.then(|| Difference {
-            id: FindingId::FleetDrift,
-            key: key.clone(),
-            expected: expected.cloned(),
-            found: found.cloned(),
-        })
+        differs.then(|| Difference::new(FindingId::FleetDrift, key, expected.cloned(), found.cloned()))
     })
     .collect()
 }
@@ -112,31 +106,21 @@ fn lock_differences(node: &FleetNode, rules: &Rules) -> impl Iterator<Item = Dif
         // A toolkit may report only `12.4` when it is 12.4.1.
         let agrees =
             found.and_then(|found| found.parse::<Version>().ok()).is_some_and(|found| found.agrees_with(locked));
-        let expected = Some(locked.to_string());
-        (!agrees).then(|| Difference { id: FindingId::FleetLock, key: key.clone(), expected, found: found.cloned() })
+        (!agrees).then(|| Difference::new(FindingId::FleetLock, key, Some(locked.to_string()), found.cloned()))
     })
 }
 
-/// A measurement that the baseline lacks is compared with the other nodes' median.
-fn slow_measurements(
-    node: &FleetNode,
-    reference: &FleetNode,
-    typical: &FleetNode,
-    tolerance: f64,
-) -> impl Iterator<Item = Difference> {
+/// `references` are tried in order, so a measurement that the baseline lacks is compared with the other nodes' median.
+fn slow_measurements(node: &FleetNode, references: [&FleetNode; 2], rules: &Rules) -> impl Iterator<Item = Difference> {
+    let tolerance = rules.tolerance;
     node.measured.iter().filter_map(move |(key, found)| {
-        let expected = reference.measured.get(key).or(typical.measured.get(key))?;
+        let expected = references.iter().find_map(|reference| reference.measured.get(key))?;
         let is_slow = match lower_is_better(key)? {
             true => *found > expected * (1.0 + tolerance),
             false => *found < expected * (1.0 - tolerance),
         };
         let shown = |measurement: f64| Some(format!("{measurement:.*}", if measurement < 10.0 { 2 } else { 1 }));
-        is_slow.then(|| Difference {
-            id: FindingId::FleetSlow,
-            key: key.clone(),
-            expected: shown(*expected),
-            found: shown(*found),
-        })
+        is_slow.then(|| Difference::new(FindingId::FleetSlow, key, shown(*expected), shown(*found)))
     })
 }
 
@@ -150,12 +134,8 @@ fn usual_reports(nodes: &[FleetNode]) -> BTreeSet<ReportKind> {
 fn absent_reports(node: &FleetNode, usual: &BTreeSet<ReportKind>) -> Option<Difference> {
     let list =
         |kinds: &BTreeSet<ReportKind>| Some(kinds.iter().map(ReportKind::to_string).collect::<Vec<_>>().join(" and "));
-    (!node.has_lost_a_report() && !usual.is_subset(&node.profile.kinds)).then(|| Difference {
-        id: FindingId::FleetDrift,
-        key: REPORTS.to_owned(),
-        expected: list(usual),
-        found: list(&node.profile.kinds),
-    })
+    let is_absent = !node.has_lost_a_report() && !usual.is_subset(&node.profile.kinds);
+    is_absent.then(|| Difference::new(FindingId::FleetDrift, REPORTS, list(usual), list(&node.profile.kinds)))
 }
 
 fn uncompared_reports(node: &FleetNode, baseline: &FleetNode) -> Option<Finding> {

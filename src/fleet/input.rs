@@ -23,14 +23,14 @@ pub fn read(paths: &[PathBuf], skip: Option<&Path>, sink: Sink) -> Result<()> {
     for path in paths {
         if path == Path::new("-") {
             let stdin = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-            InputReader::new("standard input".to_owned(), None, sink).read(stdin)?;
+            InputReader::new("standard input".to_owned(), None).read(stdin, sink)?;
         } else if lookup::is_dir(path).map_err(to_error)? {
             fs_err::read_dir(path).map_err(to_error)?;
             read_dir(path, skip, sink)?;
         } else {
             let is_single_node = fs_err::metadata(path).map_err(to_error)?.is_file()
                 && (paths.len() > 1 || path.extension().is_some_and(|end| end == "json"));
-            source(path, is_single_node, sink).read(File::open(path))?;
+            source(path, is_single_node).read(File::open(path), sink)?;
         }
     }
     Ok(())
@@ -45,19 +45,19 @@ fn read_dir(dir: &Path, skip: Option<&Path>, sink: Sink) -> Result<()> {
     for entry in WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible) {
         match entry {
             Ok(entry) if !entry.file_type().is_file() || is_own_output(entry.path()) => {}
-            Ok(entry) => source(entry.path(), true, sink).read(File::open(entry.path()))?,
+            Ok(entry) => source(entry.path(), true).read(File::open(entry.path()), sink)?,
             Err(error) => {
                 let path = error.path().unwrap_or(dir).to_owned();
                 let cause = error.into_io_error().unwrap_or_else(|| rustix::io::Errno::LOOP.into());
-                source(&path, true, sink).read(Err(cause))?;
+                source(&path, true).read(Err(cause), sink)?;
             }
         }
     }
     Ok(())
 }
 
-fn source<'a>(path: &Path, is_single_node: bool, sink: Sink<'a>) -> InputReader<'a> {
-    InputReader::new(path.display().to_string(), is_single_node.then(|| node_of(path)), sink)
+fn source(path: &Path, is_single_node: bool) -> InputReader {
+    InputReader::new(path.display().to_string(), is_single_node.then(|| node_of(path)))
 }
 
 /// The node that a file belongs to: `gpu001` for both `gpu001.doctor.json` and `gpu001/doctor.json`.

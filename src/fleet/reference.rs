@@ -106,10 +106,8 @@ impl Baseline {
         };
         if !nodes.iter().any(FleetNode::has_reported) {
             let cause = nodes.iter().flat_map(|node| &node.findings).map(|finding| finding.summary.as_str()).next();
-            return Err(bad_baseline(format!(
-                "the baseline `{name}` holds no report ({})",
-                cause.unwrap_or("it is empty")
-            )));
+            let cause = cause.unwrap_or("it is empty");
+            return Err(bad_baseline(format!("the baseline `{name}` holds no report ({cause})")));
         }
         let mut index = NameIndex::default();
         nodes.iter().enumerate().for_each(|(at, node)| index.insert(&node.name, at));

@@ -12,12 +12,12 @@ use super::names::NameIndex;
 use super::split::{Segment, SegmentContent, Splitter};
 use crate::stack::{Error, ErrorCode, Result, Timestamp};
 
-pub struct InputReader<'a> {
+#[derive(Default)]
+pub struct InputReader {
     name: String,
     /// The node that the file is named after. A pipe has none, and nor does a single file of many nodes' output.
     owner: Option<String>,
     modified: Option<Timestamp>,
-    sink: Sink<'a>,
     /// gpuenv documents that have been parsed but not yet passed on.
     ready: Vec<Envelope>,
     unlabelled_documents: usize,
@@ -46,32 +46,16 @@ struct OrphanLine {
     message: Message,
 }
 
-impl<'a> InputReader<'a> {
-    pub fn new(name: String, owner: Option<String>, sink: Sink<'a>) -> Self {
-        Self {
-            name,
-            owner,
-            modified: None,
-            sink,
-            ready: Vec::new(),
-            unlabelled_documents: 0,
-            labels_with_json: HashMap::new(),
-            nodes_of_tasks: NameIndex::default(),
-            fallbacks: BTreeMap::new(),
-            foreign: BTreeMap::new(),
-            notes: Vec::new(),
-            has_too_many_notes: false,
-            orphans: Vec::new(),
-            settled_orphans: 0,
-            last_orphan: None,
-        }
+impl InputReader {
+    pub fn new(name: String, owner: Option<String>) -> Self {
+        Self { name, owner, ..Self::default() }
     }
 
-    pub fn read(mut self, file: io::Result<File>) -> Result<()> {
+    pub fn read(mut self, file: io::Result<File>, sink: Sink) -> Result<()> {
         tracing::trace!("reading reports from {}", self.name);
         let file = match file {
             Ok(file) => file,
-            Err(cause) => return self.fail(&cause),
+            Err(cause) => return self.fail(&cause, sink),
         };
         self.modified = file.metadata().ok().as_ref().and_then(Timestamp::of_file);
         let (mut splitter, mut last_document) = (Splitter::new(BufReader::new(file)), 0);
@@ -79,23 +63,23 @@ impl<'a> InputReader<'a> {
         loop {
             let has_more = match splitter.advance(&mut |segment| self.take(segment)) {
                 Ok(has_more) => has_more,
-                Err(cause) => return self.fail(&cause),
+                Err(cause) => return self.fail(&cause, sink),
             };
             if !self.ready.is_empty() {
                 (last_document, allowance) = (splitter.bytes_read(), limits::BYTES_WITHOUT_REPORT);
-                self.ready.drain(..).try_for_each(&mut self.sink)?;
+                self.ready.drain(..).try_for_each(&mut *sink)?;
             }
             if self.has_too_many_notes || splitter.labels() > limits::NODES {
-                return self.refuse(&format!("it names more than the limit of {} nodes", limits::NODES));
+                return self.refuse(&format!("it names more than the limit of {} nodes", limits::NODES), sink);
             }
             if splitter.bytes_read() - last_document > allowance + splitter.labels() * limits::BYTES_PER_LABEL {
                 if allowance == limits::SUMMARY_BYTES || !starts_a_summary(splitter.open_document()) {
-                    return self.refuse(&format!("it runs for over {} MiB without a report", allowance >> 20));
+                    return self.refuse(&format!("it runs for over {} MiB without a report", allowance >> 20), sink);
                 }
                 allowance = limits::SUMMARY_BYTES;
             }
             if !has_more {
-                return self.finish();
+                return self.finish(sink);
             }
         }
     }
@@ -171,18 +155,18 @@ impl<'a> InputReader<'a> {
         }
     }
 
-    fn finish(mut self) -> Result<()> {
+    fn finish(mut self, sink: Sink) -> Result<()> {
         // In a node's own file, the `bash` of `bash: gpuenv: command not found` is not a node.
         let is_anonymous = self.owner.is_none() && self.unlabelled_documents == 0 && !self.foreign.contains_key(&None);
         let labels_are_nodes = !self.labels_with_json.is_empty() || is_anonymous;
         self.join_tasks_with_nodes();
         if labels_are_nodes {
             self.fallbacks.retain(|label, _| !self.labels_with_json.contains_key(label));
-            take(&mut self.fallbacks).into_values().try_for_each(&mut self.sink)?;
+            take(&mut self.fallbacks).into_values().try_for_each(&mut *sink)?;
             self.orphans.retain(|orphan| !orphan.has_label);
         }
         if labels_are_nodes || self.owner.is_none() {
-            take(&mut self.notes).into_iter().try_for_each(|(_, note)| (self.sink)(note))?;
+            take(&mut self.notes).into_iter().try_for_each(|(_, note)| sink(note))?;
         }
         let mut foreign = take(&mut self.foreign).into_values();
         if !labels_are_nodes && self.unlabelled_documents == 0 {
@@ -191,19 +175,19 @@ impl<'a> InputReader<'a> {
             let message = foreign.next().map(|json| json.message).or(text);
             let message = message.unwrap_or(Message::no_report_sent("the file is empty"));
             let node = self.owner.unwrap_or_else(|| self.name.clone());
-            return (self.sink)(Envelope::new(node, self.name, message));
+            return sink(Envelope::new(node, self.name, message));
         }
         if labels_are_nodes {
-            foreign.try_for_each(&mut self.sink)?;
+            foreign.try_for_each(&mut *sink)?;
         } else if let Some(json) = foreign.next() {
-            (self.sink)(Envelope { node: json.location.clone(), ..json })?;
+            sink(Envelope { node: json.location.clone(), ..json })?;
         }
         if self.owner.is_some() && !labels_are_nodes && self.unlabelled_documents == 1 {
             return Ok(());
         }
         take(&mut self.orphans).into_iter().try_for_each(|OrphanLine { line, message, .. }| {
             let location = self.location(line);
-            (self.sink)(Envelope::new(location.clone(), location, message))
+            sink(Envelope::new(location.clone(), location, message))
         })
     }
 
@@ -230,20 +214,20 @@ impl<'a> InputReader<'a> {
         }
     }
 
-    fn fail(self, cause: &io::Error) -> Result<()> {
+    fn fail(self, cause: &io::Error, sink: Sink) -> Result<()> {
         let message = format!("{} cannot be read: {cause}", self.name);
-        self.give_up(Error::new(ErrorCode::UnreadableFile, message).hint("check the path and its permissions"))
+        self.give_up(Error::new(ErrorCode::UnreadableFile, message).hint("check the path and its permissions"), sink)
     }
 
-    fn refuse(self, reason: &str) -> Result<()> {
+    fn refuse(self, reason: &str, sink: Sink) -> Result<()> {
         let error = limits::exceeded(format!("{} was not read to its end: {reason}", self.name));
-        self.give_up(error)
+        self.give_up(error, sink)
     }
 
     /// One node's unreadable file becomes a finding. If the file holds the whole fleet, the command fails instead.
-    fn give_up(self, error: Error) -> Result<()> {
+    fn give_up(self, error: Error, sink: Sink) -> Result<()> {
         match self.owner {
-            Some(node) => (self.sink)(Envelope::new(node, self.name, Message::Unread(error))),
+            Some(node) => sink(Envelope::new(node, self.name, Message::Unread(error))),
             None => Err(error),
         }
     }

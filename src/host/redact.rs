@@ -66,17 +66,13 @@ pub fn redact(facts: &Facts) -> Result<Facts> {
     // How a setting is redacted depends on its name.
     redacted.variables =
         facts.variables.iter().map(|(name, value)| (name.clone(), redactor.setting(name, value))).collect();
-    redacted.rdma.nccl_conf = facts
-        .rdma
-        .nccl_conf
-        .clone()
-        .into_iter()
-        .map(|(name, mut line)| {
-            line.value = redactor.setting(&name, &line.value);
-            line.file = redactor.placeholders.path(&line.file.to_string_lossy()).into();
-            (if CHECKED.has_variable(&name) { name } else { redactor.placeholders.label(&name) }, line)
-        })
-        .collect();
+    redacted.rdma.nccl_conf.clear();
+    for (name, mut line) in facts.rdma.nccl_conf.clone() {
+        line.value = redactor.setting(&name, &line.value);
+        line.file = redactor.placeholders.path(&line.file.to_string_lossy()).into();
+        let name = if CHECKED.has_variable(&name) { name } else { redactor.placeholders.label(&name) };
+        redacted.rdma.nccl_conf.insert(name, line);
+    }
     for (gpu, plain) in redacted.node.gpus.iter_mut().zip(&facts.node.gpus) {
         gpu.uuid = plain.uuid.as_deref().map(|uuid| redactor.uuid_for(uuid));
     }

@@ -30,11 +30,8 @@ pub struct BandwidthRequest {
 }
 
 pub fn verify(session: &Session) -> Vec<Finding> {
-    spawn::run(
-        session,
-        Probe::Bandwidth,
-        &BandwidthRequest { least_share_of_link: f64::from(session.limits.least_percent_of_link) / 100.0 },
-    )
+    let least_share_of_link = f64::from(session.limits.least_percent_of_link) / 100.0;
+    spawn::run(session, Probe::Bandwidth, &BandwidthRequest { least_share_of_link })
 }
 
 pub fn serve(request: BandwidthRequest) -> Result<(), ProbeError> {

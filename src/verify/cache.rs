@@ -137,13 +137,10 @@ fn cached<E: From<io::Error>>(
     let scratch = scratch(session)?;
     make(scratch.path())?;
     let made = scratch.path().join(OUTPUT);
-    Ok(
-        match cached_path.filter(|cached_path| fs_err::hard_link(&made, cached_path).is_ok() || is_cached(cached_path))
-        {
-            Some(path) => Program { path, _scratch: None },
-            None => Program { path: made, _scratch: Some(scratch) },
-        },
-    )
+    Ok(match cached_path.filter(|path| fs_err::hard_link(&made, path).is_ok() || is_cached(path)) {
+        Some(path) => Program { path, _scratch: None },
+        None => Program { path: made, _scratch: Some(scratch) },
+    })
 }
 
 #[derive(Debug, thiserror::Error)]

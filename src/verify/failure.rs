@@ -11,6 +11,9 @@ use crate::stack::{Finding, FindingId, Status};
 /// The key in a finding's details that holds the id of the cause that [`explain`] added.
 pub const EXPLAINED_AS: &str = "explained_as";
 
+/// The error is a finding that ends the probe.
+pub type ProbeResult<T = Finding> = Result<T, Box<Finding>>;
+
 const QUOTED_LINES: usize = 8;
 const QUOTED_CHARACTERS: usize = 300;
 
@@ -37,6 +40,11 @@ pub fn with_output(session: &Session, probe: Probe, summary: String, output: &Ou
         finding.fix.push("if the machine is merely slow or busy, allow more time with --timeout".to_owned());
     }
     finding
+}
+
+/// Passes on the result of starting a process, with an error turned into the probe's failure.
+pub fn started<T>(probe: Probe, result: io::Result<T>) -> ProbeResult<T> {
+    result.map_err(|error| not_started(probe, &error).into())
 }
 
 pub fn not_started(probe: Probe, error: &io::Error) -> Finding {

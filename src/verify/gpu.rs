@@ -127,9 +127,7 @@ pub fn passed(findings: &[Finding]) -> Vec<CudaGpu> {
 /// Lists the GPUs of each node of the job, with a warning if some nodes have fewer than others.
 pub fn list_by_node(job: &Job) -> Result<(Nodes, Option<Finding>), Box<Finding>> {
     let request = GpuRequest::List(job.rank_env());
-    let ranks = job
-        .run_self(Probe::Gpu, job.nodes(), &request, &[])
-        .map_err(|error| failure::not_started(Probe::Gpu, &error))?;
+    let ranks = failure::started(Probe::Gpu, job.run_self(Probe::Gpu, job.nodes(), &request, &[]))?;
     ranks.check(Probe::Gpu, "listing the nodes' GPUs")?;
     let gpus = |text: &str| serde_json::from_str::<Vec<CudaGpu>>(text).unwrap_or_default();
     let nodes: Nodes = ranks.texts().map(gpus).collect();
@@ -159,7 +157,7 @@ pub fn serve(request: GpuRequest) -> Result<(), ProbeError> {
 }
 
 fn finds_no_gpu(error: &ffi::Error) -> bool {
-    matches!(error, ffi::Error::Load(_)) || matches!(error.code(), Some(CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY))
+    matches!(error, ffi::Error::Load(_) | ffi::Error::Call { code: CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY, .. })
 }
 
 fn check_all(host: &HostInfo) -> Result<(), ProbeError> {

@@ -2,6 +2,7 @@
 //! may be CUDA-aware.
 
 use super::cache::{ProbeBuild, Program};
+use super::failure::ProbeResult;
 use super::ranks::{Job, transport};
 use super::session::title;
 use super::{Probe, Session, failure};
@@ -25,21 +26,15 @@ pub fn build<'a>(session: &'a Session) -> Result<ProbeBuild<'a>, String> {
         mpi.map_or(session.missing_reason(Component::OPENMPI), |mpi| session.incomplete_reason(mpi, "has no mpicc"))
     })?;
     let arguments = ["mpi.c", "-O1", "-ldl", "-lrt"].map(str::to_owned).into();
-    Ok(ProbeBuild {
-        name: "mpi",
-        sources: &SOURCES,
-        compiler,
-        needs_cxx: false,
-        arguments,
-        against: mpi.into_iter().collect(),
-    })
+    let against = mpi.into_iter().collect();
+    Ok(ProbeBuild { name: "mpi", sources: &SOURCES, compiler, needs_cxx: false, arguments, against })
 }
 
 pub fn may_be_cuda_aware(session: &Session) -> bool {
     session.mpi().is_some_and(|mpi| mpi.cuda_aware != Some(false))
 }
 
-pub fn verify_host_memory(job: &Job, program: &Program) -> Result<Finding, Box<Finding>> {
+pub fn verify_host_memory(job: &Job, program: &Program) -> ProbeResult {
     let mut finding = ring(job, program, &[], "", "message")?;
     if job.session.mpi().is_some_and(|mpi| mpi.cuda_aware == Some(false)) {
         finding.summary += "; it is not CUDA-aware, so no GPU buffer was sent";
@@ -52,17 +47,10 @@ pub fn verify_gpu_memory(job: &Job, program: &Program) -> Finding {
     ring(job, program, &["gpu"], GPU_BUFFER, GPU_BUFFER).unwrap_or_else(failed)
 }
 
-fn ring(
-    job: &Job,
-    program: &Program,
-    arguments: &[&str],
-    subject: &str,
-    payload: &str,
-) -> Result<Finding, Box<Finding>> {
+fn ring(job: &Job, program: &Program, arguments: &[&str], subject: &str, payload: &str) -> ProbeResult {
     let name = job.session.mpi().map_or("MPI".to_owned(), title);
-    let ranks = job
-        .run(job.ring_size(), &program.path, arguments, &transport::MPI_SETTINGS)
-        .map_err(|error| failure::not_started(Probe::Mpi, &error))?;
+    let ranks = job.run(job.ring_size(), &program.path, arguments, &transport::MPI_SETTINGS);
+    let ranks = failure::started(Probe::Mpi, ranks)?;
     ranks.check(Probe::Mpi, &format!("passing a {payload} with {name}"))?;
     if let Some(skip_reason) = ranks.skip_reason() {
         return Ok(Probe::Mpi.finding(Status::Skip, subject, format!("{name} was sent no {payload}: {skip_reason}")));

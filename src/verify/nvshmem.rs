@@ -1,13 +1,14 @@
 //! The `nvshmem` probe. The requested number of PEs put data around a ring from a kernel, and check what arrived.
 
 use super::cache::Program;
+use super::failure::ProbeResult;
 use super::gpu::{self, CudaGpu};
 use super::mpi::RING;
 use super::ranks::{Job, is_multi_node, transport};
 use super::session::title;
 use super::{Probe, failure};
 use crate::host::software::Install;
-use crate::stack::{Component, Finding, Version};
+use crate::stack::{Component, Version};
 
 const BOOTSTRAP: &str = "NVSHMEM_BOOTSTRAP";
 const DISABLE_NCCL: &str = "NVSHMEM_DISABLE_NCCL";
@@ -36,21 +37,14 @@ fn settings(job: &Job, nvshmem: &Install, shares_gpu: bool) -> Vec<AddedVariable
     bootstrap.into_iter().chain(no_nccl).collect()
 }
 
-pub fn verify(
-    job: &Job,
-    nvshmem: &Install,
-    program: &Program,
-    nodes: &[Vec<CudaGpu>],
-) -> Result<Finding, Box<Finding>> {
+pub fn verify(job: &Job, nvshmem: &Install, program: &Program, nodes: &[Vec<CudaGpu>]) -> ProbeResult {
     let session = job.session;
     let one_a_node = gpu::has_mig(nodes) && session.options.launch.np.is_none();
     let size = if one_a_node { job.nodes() } else { job.ring_size() };
     let needed = settings(job, nvshmem, size.div_ceil(job.nodes()) > gpu::usable_per_node(nodes));
     let mut settings: Vec<(&str, &str)> = needed.iter().map(|setting| (setting.name, setting.value)).collect();
     settings.extend(transport::NVSHMEM_SETTINGS.iter().filter(|_| is_multi_node(session)));
-    let ranks = job
-        .run(size, &program.path, &["put"], &settings)
-        .map_err(|error| failure::not_started(Probe::Nvshmem, &error))?;
+    let ranks = failure::started(Probe::Nvshmem, job.run(size, &program.path, &["put"], &settings))?;
     ranks.check(Probe::Nvshmem, &format!("a put with {}", title(nvshmem)))?;
 
     let said = |word: &str| ranks.texts().any(|answer| answer.contains(word));

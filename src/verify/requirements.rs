@@ -21,10 +21,8 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
         Demand::RdmaPorts(count) => (*count, "port"),
         _ => (1, "test"),
     };
-    let passed = findings
-        .iter()
-        .filter(|finding| finding.id == probe.id() && is_pass(finding) && finding.subject != gpu::NODES)
-        .count();
+    let own = findings.iter().filter(|finding| finding.id == probe.id() && finding.subject != gpu::NODES);
+    let passed = own.filter(|finding| is_pass(finding)).count();
     let shortfall = match demand {
         _ if passed == 0 && needed > 0 => return fail_skip(probe, &format!("--require {demand}"), findings),
         _ if passed < needed && !has_failed(probe.id(), findings) => {

@@ -147,13 +147,9 @@ impl Loader {
         // A DT_RUNPATH disables the file's own DT_RPATH. For that file's dependencies, it disables inherited ones too.
         let has_no_runpath = |object: &&Object| object.dynamic.runpath.is_none();
         let inherited = if requester.is_some_and(|requester| !has_no_runpath(&requester)) { &[] } else { chain };
-        let rpath = inherited
-            .iter()
-            .filter(has_no_runpath)
-            .flat_map(move |one| own(one, &one.dynamic.rpath, SearchRule::Rpath));
-        let runpath = requester
-            .into_iter()
-            .flat_map(move |requester| own(requester, &requester.dynamic.runpath, SearchRule::Runpath));
+        let inherited = inherited.iter().filter(has_no_runpath);
+        let rpath = inherited.flat_map(move |one| own(one, &one.dynamic.rpath, SearchRule::Rpath));
+        let runpath = requester.into_iter().flat_map(move |one| own(one, &one.dynamic.runpath, SearchRule::Runpath));
         let use_defaults = !requester.is_some_and(|requester| requester.dynamic.no_default_dirs);
         let is_default = |path: &PathBuf| self.system.default_dirs.iter().any(|dir| path.starts_with(dir));
         let cached = self.cached(name).into_iter().filter(move |path| use_defaults || !is_default(path));

@@ -34,8 +34,6 @@ const SEPARATE_DIRS: [&str; 6] = [
     Debug,
     PartialEq,
     Eq,
-    PartialOrd,
-    Ord,
     Serialize,
     DeserializeFromStr,
     JsonSchema,

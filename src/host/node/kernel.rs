@@ -46,11 +46,8 @@ pub fn installed(root: &Root) -> Vec<Kernel> {
     let Some(base) = ["/lib/modules", "/usr/lib/modules"].into_iter().find(|base| root.exists(base)) else {
         return Vec::new();
     };
-    let mut kernels: Vec<Kernel> = root
-        .list(base)
-        .into_iter()
-        .filter_map(|release| read(root, &Path::new(base).join(&release), release))
-        .collect();
+    let kernel = |release: String| read(root, &Path::new(base).join(&release), release);
+    let mut kernels: Vec<Kernel> = root.list(base).into_iter().filter_map(kernel).collect();
     kernels.sort_by_cached_key(|kernel| numbers_in(&kernel.release));
     kernels
 }

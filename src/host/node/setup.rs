@@ -17,6 +17,7 @@ pub const REBOOT_DUE: &str = "/run/gpuenv/reboot-required";
 pub const OWN_DIRS: [&str; 4] =
     ["/etc/modprobe.d", "/etc/modules-load.d", "/etc/security/limits.d", "/etc/systemd/system.conf.d"];
 
+const RUNFILE_PROGRAMS: [&str; 2] = ["/usr/bin/nvidia-uninstall", "/usr/bin/nvidia-installer"];
 const ENROLLED_KEYS: [&str; 3] = [
     "/sys/firmware/efi/mok-variables/MokListRT",
     "/sys/firmware/efi/efivars/MokListRT-605dab50-e046-4300-abb6-3dd810dd8b23",
@@ -69,10 +70,7 @@ pub fn inspect(root: &Root, os: &super::Os) -> Setup {
     let own_files = OWN_DIRS.iter().flat_map(|dir| root.glob(dir, "*gpuenv*"));
     let builds = root.glob("/var/lib/dkms", "nvidia*/[0-9]*").into_iter();
     Setup {
-        runfile: ["/usr/bin/nvidia-uninstall", "/usr/bin/nvidia-installer"]
-            .into_iter()
-            .find(|path| root.exists(path))
-            .map(PathBuf::from),
+        runfile: RUNFILE_PROGRAMS.into_iter().find(|path| root.exists(path)).map(PathBuf::from),
         nvidia_repository: has_nvidia_repository(root),
         dkms: builds.filter_map(|build| Some(build.strip_prefix("/var/lib/dkms").ok()?.to_str()?.to_owned())).collect(),
         dkms_certificate_enrolled: certificate.as_ref().is_some_and(|path| is_enrolled(&keys, path)),
@@ -145,10 +143,8 @@ fn dkms_certificate(root: &Root, os: &super::Os) -> PathBuf {
 /// The firmware's key lists contain each certificate verbatim.
 fn is_enrolled(root: &Root, certificate: &Path) -> bool {
     let Some(certificate) = root.bytes(certificate, 64 << 10).filter(|bytes| !bytes.is_empty()) else { return false };
-    ENROLLED_KEYS
-        .iter()
-        .filter_map(|list| root.bytes(list, 1 << 20))
-        .any(|list| memmem::find(&list, &certificate).is_some())
+    let mut lists = ENROLLED_KEYS.iter().filter_map(|list| root.bytes(list, 1 << 20));
+    lists.any(|list| memmem::find(&list, &certificate).is_some())
 }
 
 #[cfg(test)]

@@ -2,19 +2,20 @@
 
 mod toolchain;
 
+use super::failure::ProbeResult;
 use super::ranks::JobResult;
 use super::{Probe, Session, failure};
 use crate::process;
-use crate::stack::{Finding, Status, count};
+use crate::stack::{Status, count};
 
 pub use toolchain::{Toolchain, nvshmem_command};
 
 /// `gpus` holds the compute capabilities of the working GPUs, or the reason why there are none.
-pub fn verify(session: &Session, toolchain: &Toolchain, gpus: Result<&[u32], &str>) -> Result<Finding, Box<Finding>> {
+pub fn verify(session: &Session, toolchain: &Toolchain, gpus: Result<&[u32], &str>) -> ProbeResult {
     let (program, targets) = toolchain.build(Probe::Compile, gpus.unwrap_or_default())?;
     let mut command = session.command(&program.path);
-    let output = process::run(command.arg(if gpus.is_ok() { "kernel" } else { "load" }), session.options.timeout)
-        .map_err(|error| failure::not_started(Probe::Compile, &error))?;
+    command.arg(if gpus.is_ok() { "kernel" } else { "load" });
+    let output = failure::started(Probe::Compile, process::run(&mut command, session.options.timeout))?;
     // NVSHMEM 2 and some MPIs link the driver's libraries, which a build-only machine need not have.
     let needs_driver = ["libcuda.so", "libnvidia-ml.so"].iter().any(|name| output.stderr.contains(name));
     if gpus.is_ok() || !needs_driver {

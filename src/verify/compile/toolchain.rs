@@ -57,11 +57,8 @@ impl<'a> Toolchain<'a> {
 
     pub fn evidence(&self) -> Vec<String> {
         let left_out = [&self.nccl, &self.nvshmem].into_iter().filter_map(|part| part.as_ref().err());
-        self.parts()
-            .into_iter()
-            .map(title_and_prefix)
-            .chain(left_out.map(|reason| format!("left out: {reason}")))
-            .collect()
+        let left_out = left_out.map(|reason| format!("left out: {reason}"));
+        self.parts().into_iter().map(title_and_prefix).chain(left_out).collect()
     }
 
     /// Builds the program for GPUs of these compute capabilities and for the install's target architectures. Also

@@ -30,15 +30,6 @@ pub enum Error {
     Range,
 }
 
-impl Error {
-    pub fn code(&self) -> Option<c_int> {
-        match self {
-            Self::Call { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-}
-
 /// Loads a library and never unloads it, because its threads outlive any handle.
 fn open(name: &OsStr) -> Result<&'static Library> {
     // SAFETY: this runs the library's initialisers. The probe has its own process in case they crash.

@@ -17,11 +17,10 @@ pub fn verify(session: &Session, layout: GpuLayout) -> Finding {
     let finding = match program(session, layout).map(|program| run(session, &program, layout)) {
         Some(Ok(output)) => judge(session, &output, layout.gpus),
         Some(Err(error)) => failure::not_started(Probe::Nccl, &error),
-        None => Probe::Nccl.finding(
-            Status::Skip,
-            "",
-            format!("{SUBJECT} was not run: {}", session.missing_reason(Component::NCCL_TESTS)),
-        ),
+        None => {
+            let reason = session.missing_reason(Component::NCCL_TESTS);
+            Probe::Nccl.finding(Status::Skip, "", format!("{SUBJECT} was not run: {reason}"))
+        }
     };
     Finding { subject: SUBJECT.to_owned(), ..finding }
 }
@@ -50,11 +49,9 @@ fn judge(session: &Session, output: &Output, gpus: usize) -> Finding {
     let ends = table.rows.first().zip(table.rows.last()).filter(|_| output.end.success() && table.wrong.is_some());
     let Some((smallest, largest)) = ends else { return failure::of(session, Probe::Nccl, SUBJECT, output) };
     if table.ranks.len() != gpus {
-        return failed(format!(
-            "{SUBJECT} should have joined {gpus} ranks but joined {}: each ran alone",
-            table.ranks.len()
-        ))
-        .fix("build nccl-tests with MPI=1, against the MPI of the launcher");
+        let joined = table.ranks.len();
+        return failed(format!("{SUBJECT} should have joined {gpus} ranks but joined {joined}: each ran alone"))
+            .fix("build nccl-tests with MPI=1, against the MPI of the launcher");
     }
     let rates = match gpus {
         1 => format!(" at {:.1} GB/s; with one GPU no link was tested", largest.algorithm),

@@ -7,12 +7,13 @@ mod sweep;
 use std::io;
 use std::path::PathBuf;
 
+use super::failure::ProbeResult;
 use super::gpu::{self, CudaGpu};
 use super::ranks::{Job, JobResult, RankEnv, transport};
 use super::session::file_in;
 use super::{Probe, Session, cache, failure, spawn};
 use crate::process;
-use crate::stack::{Component, Finding, count};
+use crate::stack::{Component, count};
 use sweep::{ALGORITHM, LATENCY, SweepRequest};
 
 pub use sweep::{BUS, serve};
@@ -52,8 +53,8 @@ pub fn library(session: &Session) -> Result<PathBuf, String> {
     path.ok_or_else(|| session.missing_reason(Component::NCCL))
 }
 
-pub fn verify(session: &Session, library: PathBuf, layout: GpuLayout) -> Result<Finding, Box<Finding>> {
-    let ranks = run(session, library, layout).map_err(|error| failure::not_started(Probe::Nccl, &error))?;
+pub fn verify(session: &Session, library: PathBuf, layout: GpuLayout) -> ProbeResult {
+    let ranks = failure::started(Probe::Nccl, run(session, library, layout))?;
     ranks.check(Probe::Nccl, "an NCCL all-reduce")?;
     let (figures, transports) = (ranks.metrics(), transport::of_nccl(&ranks.log()));
     let figure = |name| figures.get(name).copied().unwrap_or_default();

@@ -57,10 +57,8 @@ impl<'a> JobResult<'a> {
     /// The job passes only if every requested rank reported once, saw the right job size, and found no error.
     pub fn check(&self, probe: Probe, what: &str) -> Result<(), Box<Finding>> {
         let Some(mut finding) = self.find_failure(probe, what) else { return Ok(()) };
-        let silent: Vec<String> = (0..self.size)
-            .filter(|rank| self.results.iter().all(|result| result.rank != *rank))
-            .map(|rank| rank.to_string())
-            .collect();
+        let is_silent = |rank: &usize| self.results.iter().all(|result| result.rank != *rank);
+        let silent: Vec<String> = (0..self.size).filter(is_silent).map(|rank| rank.to_string()).collect();
         if let Some(command) = &self.command {
             finding.evidence.extend((!silent.is_empty()).then(|| format!("no answer from rank {}", listed(&silent))));
             finding.evidence.push(format!("command: {command}"));
@@ -84,9 +82,8 @@ impl<'a> JobResult<'a> {
                     "use the mpirun of the MPI that mpicc links; for srun, set SLURM_MPI_TYPE to a PMI that this MPI has"
                 }
             };
-            return Some(
-                failed(format!("{what} asked for {asked} and got {got}: they did not find each other")).fix(fix),
-            );
+            let summary = format!("{what} asked for {asked} and got {got}: they did not find each other");
+            return Some(failed(summary).fix(fix));
         }
         if !self.output.end.success() || !self.results.iter().map(|result| result.rank).eq(0..self.size) {
             return Some(failure::of(self.session, probe, what, &self.output));

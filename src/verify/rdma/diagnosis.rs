@@ -9,6 +9,10 @@ use crate::matrix::Matrix;
 use crate::stack::{Error, ErrorCode, Finding, FindingId, Result, Status};
 use crate::verify::failure;
 
+/// The findings that explain why libibverbs cannot open a device.
+pub const DEVICE_CAUSES: [FindingId; 4] =
+    [FindingId::RdmaModules, FindingId::RdmaDeviceNodes, FindingId::RdmaLibrary, FindingId::RdmaProvider];
+
 /// The unreadable path that may be the reason why no port appears active.
 pub fn hiding_ports(facts: &Facts) -> Option<&Problem> {
     facts.unread(&[Topic::Adapters]).filter(|_| facts.rdma.active_ports().is_empty())

@@ -1,6 +1,6 @@
 //! The parent's side of the `rdma` and `gpudirect` probes. It chooses the ports to test and diagnoses failures.
 
-use super::diagnosis::{Diagnosis, check_inspected, hiding_ports};
+use super::diagnosis::{DEVICE_CAUSES, Diagnosis, check_inspected, hiding_ports};
 use super::serve::PortTarget;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
 use crate::stack::{Finding, FindingId, Status};
@@ -109,9 +109,7 @@ fn explained(mut finding: Finding, probe: Probe, diagnosis: &Diagnosis) -> Findi
     let ids: &[FindingId] = match finding.cause.take() {
         _ if finding.status != Status::Fail => &[],
         Some(FindingId::RdmaMemlock) => &[FindingId::RdmaMemlock],
-        Some(_) => {
-            &[FindingId::RdmaModules, FindingId::RdmaDeviceNodes, FindingId::RdmaLibrary, FindingId::RdmaProvider]
-        }
+        Some(_) => &DEVICE_CAUSES,
         None if probe == Probe::Gpudirect => &[FindingId::RdmaGpudirect, FindingId::PcieAcs, FindingId::PcieIommu],
         None => &[FindingId::RdmaGid],
     };
@@ -124,10 +122,8 @@ fn notes(session: &Session, diagnosis: &Diagnosis, findings: &[Finding]) -> Vec<
     let state = |one: PortRef| format!("not tested: the port is {}", one.port.state.as_deref().unwrap_or("unreadable"));
     let idle = merged(idle.map(|one| Probe::Rdma.finding(Status::Skip, one.to_string(), state(one))));
     let passed = findings.iter().all(|finding| finding.status != Status::Fail);
-    let limit = diagnosis
-        .first(&[FindingId::RdmaMemlock])
-        .filter(|_| passed)
-        .map(|cause| Finding { status: Status::Warn, ..cause.clone() });
+    let limit = diagnosis.first(&[FindingId::RdmaMemlock]).filter(|_| passed);
+    let limit = limit.map(|cause| Finding { status: Status::Warn, ..cause.clone() });
     let idle = idle.into_iter().map(|note| Finding { status: Status::Info, ..explained(note, Probe::Rdma, diagnosis) });
     idle.chain(limit).collect()
 }

@@ -81,10 +81,8 @@ mod tests {
     #[test]
     fn the_clock_is_named_and_no_failure_becomes_a_pass() {
         let judged = |status, stderr| {
-            annotate(
-                Finding::new(status, crate::stack::FindingId::PerftestResult, "", "as it was"),
-                &client(0, "", stderr),
-            )
+            let result = Finding::new(status, crate::stack::FindingId::PerftestResult, "", "as it was");
+            annotate(result, &client(0, "", stderr))
         };
         let failed = judged(Status::Fail, DISTURBED);
         assert_eq!(failed.status, Status::Fail);

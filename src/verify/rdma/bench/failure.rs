@@ -4,7 +4,7 @@ use super::Endpoint;
 use super::test::Test;
 use crate::process::{self, Output};
 use crate::stack::{Finding, FindingId, Status};
-use crate::verify::rdma::diagnosis::Diagnosis;
+use crate::verify::rdma::diagnosis::{DEVICE_CAUSES, Diagnosis};
 
 /// The exit status given to an end that gpuenv stopped because the other end had exited.
 pub const STOPPED: process::End = process::End::Signalled(libc::SIGTERM);
@@ -92,91 +92,60 @@ pub(super) fn unequal_versions(runs: &[EndpointRun]) -> Option<Finding> {
     let versions = one.end.perftest.as_ref().zip(other.end.perftest.as_ref()).filter(|(a, b)| a != b)?;
     let summary =
         format!("perftest is {} for {} and {} for {}", versions.0, one.end.name(), versions.1, other.end.name());
-    Some(
-        Finding::new(Status::Warn, FindingId::PerftestVersion, "", summary)
-            .fix("install the same perftest on both hosts"),
-    )
+    let finding = Finding::new(Status::Warn, FindingId::PerftestVersion, "", summary);
+    Some(finding.fix("install the same perftest on both hosts"))
 }
 
 fn describe(kind: FailureKind, run: &EndpointRun, test: &Test, server: Option<&str>) -> Finding {
-    let (name, program) = (run.end.name(), test.program());
-    let fail = |id, summary: String| Finding::new(Status::Fail, id, &name, summary);
-    let diagnosed = |ids: &[FindingId]| {
-        let cause = run.diagnosis?.first(ids)?;
-        Some(Finding {
-            summary: format!("{program} failed on {name}: {}", cause.summary),
-            subject: name.clone(),
-            ..cause.clone()
-        })
+    use FindingId::*;
+    let (name, program, end) = (run.end.name(), test.program(), run.output.end);
+    let suspects: &[FindingId] = match kind {
+        FailureKind::NoDevice => &DEVICE_CAUSES,
+        FailureKind::Registration if test.gpu.is_some() => &[RdmaMemlock, RdmaGpudirect],
+        FailureKind::Registration => &[RdmaMemlock],
+        _ => &[],
     };
+    if let Some(cause) = run.diagnosis.and_then(|diagnosis| diagnosis.first(suspects)) {
+        let summary = format!("{program} failed on {name}: {}", cause.summary);
+        return Finding { summary, subject: name, ..cause.clone() };
+    }
+    let fail = |id, summary: String| Finding::new(Status::Fail, id, &name, summary);
+    let address = server.unwrap_or("the other end");
     match kind {
-        FailureKind::Version => {
-            fail(FindingId::PerftestVersion, "the other end's perftest is too old for this one".into())
-                .fix(format!("install the same perftest on both hosts; `{program} --version` shows it"))
+        FailureKind::Version => fail(PerftestVersion, "the other end's perftest is too old for this one".into())
+            .fix(format!("install the same perftest on both hosts; `{program} --version` shows it")),
+        FailureKind::PortDown => {
+            fail(RdmaPortDown, format!("{name} is not active")).fix("`gpuenv rdma` there shows the active ports")
         }
-        FailureKind::PortDown => fail(FindingId::RdmaPortDown, format!("{name} is not active"))
-            .fix("`gpuenv rdma` there shows the active ports"),
-        FailureKind::NoDevice => diagnosed(&[
-            FindingId::RdmaModules,
-            FindingId::RdmaDeviceNodes,
-            FindingId::RdmaLibrary,
-            FindingId::RdmaProvider,
-        ])
-        .unwrap_or_else(|| {
-            fail(FindingId::PerftestDevice, format!("perftest can't open {name}"))
-                .fix("name that host's port with --device or --peer-device")
-        }),
+        FailureKind::NoDevice => fail(PerftestDevice, format!("perftest can't open {name}"))
+            .fix("name that host's port with --device or --peer-device"),
         FailureKind::Registration if test.gpu.is_some() => {
-            diagnosed(&[FindingId::RdmaMemlock, FindingId::RdmaGpudirect]).unwrap_or_else(|| {
-                fail(FindingId::RdmaGpudirect, format!("{name} can't register GPU memory"))
-                    .fix("`gpuenv verify gpudirect` there says why")
-            })
+            fail(RdmaGpudirect, format!("{name} can't register GPU memory"))
+                .fix("`gpuenv verify gpudirect` there says why")
         }
-        FailureKind::Registration => diagnosed(&[FindingId::RdmaMemlock]).unwrap_or_else(|| {
-            fail(
-                FindingId::RdmaMemlock,
-                format!("{name} can't register its buffer, which a limit on locked memory usually causes"),
-            )
-            .fix("raise `ulimit -l` there to unlimited, or choose a smaller --size")
-        }),
-        FailureKind::PortTaken => {
-            fail(FindingId::PerftestFailed, format!("the TCP port of the server on {name} is taken"))
-                .fix("choose another with --port, on both ends")
-        }
-        FailureKind::Gid => fail(FindingId::RdmaGid, format!("{name} can't address the other end")).fix(
-            "both ports must be of one fabric, and on RoCE use one IP version; compare `gpuenv rdma` on both hosts",
-        ),
-        FailureKind::NoRoute => fail(
-            FindingId::PerftestAddress,
-            format!("rdma_cm finds no RDMA path to {}", server.unwrap_or("the server")),
+        FailureKind::Registration => fail(
+            RdmaMemlock,
+            format!("{name} can't register its buffer, usually because of the limit on locked memory"),
         )
-        .fix("with --rdma-cm, give the address of the other end's RDMA port, which `gpuenv rdma` there shows"),
-        FailureKind::Transfer => fail(
-            FindingId::RdmaUnreachable,
-            format!("the two ends met, but the data from {name} did not arrive"),
-        )
-        .fix(
-            "choose ports on one rail with --device, and compare the GID index and MTU in `gpuenv rdma` on both hosts",
-        ),
-        FailureKind::NoServer => fail(
-            FindingId::PerftestServer,
-            format!("no perftest server answers at {}", server.unwrap_or("the other end")),
-        )
-        .fix("start `gpuenv rdma bench --server` there with the same options, or add --ssh")
-        .fix("if it is running, let that port through the firewall"),
-        FailureKind::Hung if server.is_none() => {
-            fail(FindingId::PerftestServer, format!("the server on {name} {}", run.output.end)).fix(
-                "start `gpuenv rdma bench --to THIS_HOST` on the other host with the same options, or raise --timeout",
-            )
-        }
-        FailureKind::Hung => fail(FindingId::PerftestFailed, format!("{program} on {name} {}", run.output.end))
+        .fix("raise `ulimit -l` there to unlimited, or choose a smaller --size"),
+        FailureKind::PortTaken => fail(PerftestFailed, format!("the TCP port of the server on {name} is taken"))
+            .fix("choose another with --port, on both ends"),
+        FailureKind::Gid => fail(RdmaGid, format!("{name} can't address the other end"))
+            .fix("use ports of one fabric, and on RoCE one IP version; compare `gpuenv rdma` on both hosts"),
+        FailureKind::NoRoute => fail(PerftestAddress, format!("rdma_cm finds no RDMA path to {address}"))
+            .fix("with --rdma-cm, give the address of the other end's RDMA port, which `gpuenv rdma` there shows"),
+        FailureKind::Transfer => fail(RdmaUnreachable, format!("both ends connected, but no data from {name} arrived"))
+            .fix("choose ports on one rail with --device; compare both hosts' GID index and MTU in `gpuenv rdma`"),
+        FailureKind::NoServer => fail(PerftestServer, format!("no perftest server answers at {address}"))
+            .fix("start `gpuenv rdma bench --server` there with the same options, or add --ssh")
+            .fix("if it is running, let that port through the firewall"),
+        FailureKind::Hung if server.is_none() => fail(PerftestServer, format!("the server on {name} {end}"))
+            .fix("run `gpuenv rdma bench --to THIS_HOST` on the other host with the same options, or raise --timeout"),
+        FailureKind::Hung => fail(PerftestFailed, format!("{program} on {name} {end}"))
             .fix("give both ends the same options and check that their ports reach each other, or raise --timeout"),
-        FailureKind::PeerGone => {
-            fail(FindingId::PerftestFailed, "the other end stopped before the test was done".into()).fix(format!(
-                "read its output for the cause; both ends need the same options and the same `{program} --version`"
-            ))
-        }
-        FailureKind::Unknown => fail(FindingId::PerftestFailed, format!("{program} on {name} {}", run.output.end)),
+        FailureKind::PeerGone => fail(PerftestFailed, "the other end stopped before the test was done".into())
+            .fix(format!("read its output for the cause; both ends need the same options and `{program} --version`")),
+        FailureKind::Unknown => fail(PerftestFailed, format!("{program} on {name} {end}")),
     }
 }
 
@@ -196,7 +165,7 @@ mod tests {
 
     const GONE: &str = "ethernet_read_keys: Couldn't read remote address";
 
-    /// The id and summary for a server on `remote` and a client on `near`, given each one's version, exit and output.
+    /// The id and summary for a server on `far` and a client on `near`, given each one's version, exit and output.
     fn cause(runs: [(&str, process::End, &str); 2]) -> Option<String> {
         let named = |name, version: &str| Endpoint { perftest: Some(version.into()), ..Endpoint::named(name) };
         let ends = [named("far", runs[0].0), named("near", runs[1].0)];
@@ -215,11 +184,8 @@ mod tests {
             (("6", Exited(1), " Port number 1 state is Down"), ("6", Exited(1), "Couldn't connect to a:1"));
         assert_eq!(cause([down, refused]).unwrap(), "rdma.port-down: far:1 is not active");
         assert!(cause([("6", STOPPED, ""), refused]).unwrap().starts_with(FindingId::PerftestServer.as_str()));
-        assert!(
-            cause([gone, ("6", Exited(1), " Completion with error at client")])
-                .unwrap()
-                .starts_with(FindingId::RdmaUnreachable.as_str())
-        );
+        let found = cause([gone, ("6", Exited(1), " Completion with error at client")]).unwrap();
+        assert!(found.starts_with(FindingId::RdmaUnreachable.as_str()), "{found}");
         assert_eq!(cause([("6", Exited(0), ""), ("6", Exited(0), "")]), None);
     }
 
@@ -231,16 +197,10 @@ mod tests {
             "perftest.version: perftest is 5.6 for far:1 and 6.2 for near:1"
         );
         assert!(cause([("6.2", STOPPED, ""), ("6.2", hung, "")]).unwrap().ends_with("did not finish within 9s"));
-        assert!(
-            cause([("5.6", Exited(1), GONE), ("6.2", Exited(1), "Couldn't allocate MR")])
-                .unwrap()
-                .starts_with(FindingId::RdmaMemlock.as_str())
-        );
+        let found = cause([("5.6", Exited(1), GONE), ("6.2", Exited(1), "Couldn't allocate MR")]).unwrap();
+        assert!(found.starts_with(FindingId::RdmaMemlock.as_str()), "{found}");
         let refusal = "Current implementation is not compatible with versions older than 5.70";
-        assert!(
-            cause([("6", Exited(1), GONE), ("6", Exited(1), refusal)])
-                .unwrap()
-                .starts_with(FindingId::PerftestVersion.as_str())
-        );
+        let found = cause([("6", Exited(1), GONE), ("6", Exited(1), refusal)]).unwrap();
+        assert!(found.starts_with(FindingId::PerftestVersion.as_str()), "{found}");
     }
 }

@@ -78,10 +78,8 @@ impl<'a> BenchPlanner<'a> {
         let rank = |one: PortRef| {
             (one.port.fabric != own.port.fabric, one == own, endpoint::distance(facts, one, client.end.address))
         };
-        let server = self.local_invocation(
-            host,
-            endpoint::choose(facts, self.diagnosis, self.options.peer_device.as_deref(), rank)?,
-        )?;
+        let port = endpoint::choose(facts, self.diagnosis, self.options.peer_device.as_deref(), rank)?;
+        let server = self.local_invocation(host, port)?;
         let address = if self.options.test.rdma_cm { rdma_address(&server.end)? } else { self.target()? };
         // A fixed TCP port could connect the client to another user's server.
         let free = || Ok::<_, Error>(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port());
@@ -117,20 +115,12 @@ impl<'a> BenchPlanner<'a> {
         let rank = |one: PortRef| {
             let (asked, rail) =
                 (endpoint::distance(facts, one, target) == 0, endpoint::distance(facts, one, client.address) == 1);
-            (
-                one.port.fabric != self.own.port.fabric,
-                !asked,
-                one.device.name != client.device,
-                !rail,
-                !best.contains(&one),
-            )
+            let (other_fabric, other_name) =
+                (one.port.fabric != self.own.port.fabric, one.device.name != client.device);
+            (other_fabric, !asked, other_name, !rail, !best.contains(&one))
         };
-        let port = endpoint::choose(
-            facts,
-            &Diagnosis::of(facts, self.local.matrix),
-            self.options.peer_device.as_deref(),
-            rank,
-        )?;
+        let diagnosis = Diagnosis::of(facts, self.local.matrix);
+        let port = endpoint::choose(facts, &diagnosis, self.options.peer_device.as_deref(), rank)?;
         self.invocation(host, Endpoint::at(facts, port, self.options.gid_index), Some((facts, port)))
     }
 
@@ -138,11 +128,8 @@ impl<'a> BenchPlanner<'a> {
         if let Some(index) = self.options.gid_index {
             endpoint::check_gid(port, index)?;
         }
-        self.invocation(
-            host,
-            Endpoint::at(self.local.facts, port, self.options.gid_index),
-            Some((self.local.facts, port)),
-        )
+        let facts = self.local.facts;
+        self.invocation(host, Endpoint::at(facts, port, self.options.gid_index), Some((facts, port)))
     }
 
     fn invocation(
@@ -167,12 +154,8 @@ fn meet<'a>(server: Option<Invocation<'a>>, client: Invocation<'a>, address: IpA
     };
     let mut client = prepare(client);
     client.arguments.push(address.to_string());
-    BenchPlan {
-        server: server.map(prepare),
-        client: Some(client),
-        server_address: Some(format!("{address} port {port}")),
-        remote: None,
-    }
+    let server_address = Some(format!("{address} port {port}"));
+    BenchPlan { server: server.map(prepare), client: Some(client), server_address, remote: None }
 }
 
 fn with_port(mut invocation: Invocation, port: u16) -> Invocation {

@@ -84,11 +84,9 @@ fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> Benc
     let remote = plan.remote.as_ref().map(|facts| Diagnosis::of(facts, local.matrix));
     let causes_of =
         |invocation: &Invocation| if invocation.host.ssh.is_some() { remote.as_ref() } else { Some(&diagnosis) };
-    let runs: Vec<EndpointRun> = invocations
-        .iter()
-        .zip(outputs)
-        .map(|(invocation, output)| EndpointRun { end: &invocation.end, diagnosis: causes_of(invocation), output })
-        .collect();
+    let runs = invocations.iter().zip(outputs);
+    let runs: Vec<_> =
+        runs.map(|(one, output)| EndpointRun { end: &one.end, diagnosis: causes_of(one), output }).collect();
     bench.results = runs.last().map(|run| table::parse(&run.output.stdout)).unwrap_or_default();
     if let Some(failure) = failure::explain(&runs, &options.test, plan.server_address.as_deref()) {
         return Err(failure.into());
