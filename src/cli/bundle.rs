@@ -1,14 +1,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Context;
 use super::change::ChangeArgs;
 use super::fetching::FetchArgs;
 use super::output::{Output, exit_code};
-use super::request::RequestArgs;
-use super::setting::{Setting, read_lock};
-use crate::report;
-use crate::report::store::Written;
+use crate::ops::{self, Context};
+use crate::report::store::{self, Written};
 use crate::stack::Result;
 
 /// Copy every file of gpuenv.lock into a directory, for `install --locked --offline --mirror`
@@ -29,15 +26,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let lock_path = RequestArgs::lock_to_follow(args.lock_file)?;
-    let (lock, dry_run) = (read_lock(&lock_path)?, args.change.dry_run);
-    let setting = Setting::of_lock(lock.clone(), lock_path, context)?;
-    let mut plan = setting.planner().files_of(&lock)?;
-    let changed = args
-        .fetch
-        .with_installer(&setting, context, |installer| installer.bundle(&lock, &mut plan, &args.dir, dry_run))?;
-    plan.kind = "bundle";
+    let dry_run = args.change.dry_run;
+    let (plan, changed) = ops::bundle(args.lock_file, &args.dir, &args.fetch.options(), dry_run, context)?;
     let written = Written { plan, path: args.dir, changed, dry_run };
-    args.output.show(&written, report::store::written)?;
+    args.output.show(&written, store::written)?;
     Ok(exit_code(written.plan.status, false))
 }

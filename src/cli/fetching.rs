@@ -1,13 +1,11 @@
-//! The flags that say how files are fetched and built, and the installer that they set up.
+//! The flags that say how files are fetched and built.
 
 use std::num::NonZeroUsize;
 
-use super::Context;
-use super::setting::Setting;
-use crate::install::fetch::{Fetcher, Mirror, Settings, with_encoded_credentials};
-use crate::install::{Installer, Stock};
+use crate::install::fetch::{Mirror, Settings};
+use crate::ops::FetchOptions;
 use crate::report::progress::Bars;
-use crate::stack::{Result, is_sha256};
+use crate::stack::is_sha256;
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Fetching")]
@@ -30,36 +28,15 @@ pub struct FetchArgs {
 }
 
 impl FetchArgs {
-    pub fn with_installer<T>(
-        &self,
-        setting: &Setting,
-        context: &Context,
-        work: impl FnOnce(&Installer) -> Result<T>,
-    ) -> Result<T> {
-        let (store, variables) = (context.store()?, with_encoded_credentials(context.plain_variables()));
-        let settings = Settings {
-            mirror: self.mirror.clone(),
-            offline: self.offline,
-            checksums: self.sha256.iter().cloned().collect(),
-            trust_unverified: self.trust_unverified,
-            micromamba: setting.lock.as_ref().and_then(|lock| lock.micromamba.clone()),
-        };
-        let fetcher = Fetcher::new(&store, settings, &variables, setting.target.spec())?;
-        let jobs = self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        let progress = Bars::default();
-        work(&Installer {
-            store: &store,
-            stock: Stock::new(&store, setting.name.as_ref(), &progress).fresh(setting.fresh),
-            recipes: &setting.recipes,
-            fetcher: &fetcher,
-            progress: &progress,
-            variables: &variables,
-            jobs,
-        })
+    pub fn options(self) -> FetchOptions {
+        let Self { mirror, offline, sha256, trust_unverified, jobs } = self;
+        let checksums = sha256.into_iter().collect();
+        let settings = Settings { mirror, offline, checksums, trust_unverified, micromamba: None };
+        FetchOptions { settings, jobs, progress: Box::new(Bars::default()) }
     }
 }
 
-/// A hash alone serves where just one file lacks a checksum.
+/// Parses `FILE=HASH`. The file's name may be left out if only one file lacks a checksum.
 fn checksum(text: &str) -> Result<(String, String), String> {
     let (file, hash) = text.rsplit_once('=').unwrap_or(("", text));
     let hash = hash.trim().to_ascii_lowercase();

@@ -3,10 +3,8 @@ use std::process::ExitCode;
 use super::fetching::FetchArgs;
 use super::output::{Output, exit_code};
 use super::request::RequestArgs;
-use super::setting::Setting;
 use super::system::SystemArgs;
-use super::{Context, system};
-use crate::install::Purpose;
+use crate::ops::{self, Context, PlanOptions, SystemFlags};
 use crate::report;
 use crate::stack::Result;
 use crate::store::EnvName;
@@ -17,39 +15,37 @@ use crate::store::EnvName;
 pub struct Args {
     /// The environment, whose earlier picks are kept [default: the manifest's, else default]
     #[arg(long, value_name = "ENV")]
-    pub name: Option<EnvName>,
+    name: Option<EnvName>,
     /// Follow gpuenv.lock exactly, or refuse
     #[arg(long, conflicts_with = "upgrade")]
-    pub locked: bool,
+    locked: bool,
     #[command(flatten)]
-    pub output: Output,
+    output: Output,
     #[command(flatten)]
-    pub request: RequestArgs,
+    request: RequestArgs,
     #[command(flatten)]
-    pub system: SystemArgs,
-}
-
-pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    if args.system.is_on() {
-        return system::plan(args, context);
-    }
-    let (setting, _) = args.setting(true, context)?;
-    let plan = match context.has_store() {
-        true => FetchArgs::default().with_installer(&setting, context, |installer| {
-            installer.settle(&setting.planner(), setting.pins(), Purpose::Preview)
-        })?,
-        false => setting.planner().plan()?,
-    };
-    args.output.show(&plan, report::plan::text)?;
-    Ok(exit_code(plan.status, false))
+    system: SystemArgs,
 }
 
 impl Args {
-    /// The same for `plan` and `install`, so that the one shows what the other does.
-    pub fn setting(&self, is_preview: bool, context: &Context) -> Result<(Setting, EnvName)> {
-        let mut setting = Setting::read(&self.request, self.locked, context)?;
-        setting.require_request()?;
-        let name = setting.remember(self, is_preview, context)?;
-        Ok((setting, name))
+    /// `install` takes the same flags, so that `plan` shows what it would do.
+    pub fn parts(self) -> (PlanOptions, Option<SystemFlags>, Output) {
+        (
+            PlanOptions { name: self.name, locked: self.locked, ..self.request.options() },
+            self.system.flags(),
+            self.output,
+        )
     }
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+    let ((options, system, output), fetch) = (args.parts(), FetchArgs::default().options());
+    let status = if let Some(flags) = system {
+        let plan = ops::plan_system(&options, flags, &fetch, context)?;
+        output.show(&plan, report::system::text).map(|()| plan.status)
+    } else {
+        let plan = ops::plan(&options, &fetch, context)?;
+        output.show(&plan, report::plan::text).map(|()| plan.status)
+    };
+    Ok(exit_code(status?, false))
 }

@@ -1,13 +1,18 @@
-//! What the solver chooses among: for each component its (release, build) pairs, and the host compilers.
+//! The store's candidates for the solver: the host's compilers, and each component's host copies and builds.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
-use super::cost::{Cost, Penalty};
-use super::{Pick, Planner};
+use super::model::Pick;
+use super::planner::Planner;
+use super::request::describe;
+use super::solver::{Candidate, Cost, Penalty, SolverTask};
 use crate::host::software::Install;
 use crate::recipe::{Build, Recipe, Source};
-use crate::stack::{Component, Error, ErrorCode, Key, Requirement, Result, Stack, Version};
+use crate::stack::{Component, Error, ErrorCode, GpuKind, Key, Requirement, Result, Stack, Version};
 use crate::store::HostCompiler;
+
+pub type StoreTask<'a> = SolverTask<'a, StoreCandidate<'a>>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {
@@ -17,14 +22,13 @@ pub enum Origin<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Candidate<'a> {
+pub struct StoreCandidate<'a> {
     pub origin: Origin<'a>,
     pub version: &'a Version,
-    /// What it costs whatever else is chosen.
     pub cost: Cost,
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> StoreCandidate<'a> {
     pub fn recipe(&self) -> Option<&'a Recipe> {
         match self.origin {
             Origin::Host(recipe, _) | Origin::Build(recipe, _) => Some(recipe),
@@ -37,10 +41,11 @@ impl<'a> Candidate<'a> {
     }
 
     pub fn build(&self) -> Option<&'a Build> {
-        match self.origin {
-            Origin::Build(_, build) => Some(build),
-            _ => None,
-        }
+        if let Origin::Build(_, build) = self.origin { Some(build) } else { None }
+    }
+
+    pub fn host_copy(&self) -> Option<&'a Install> {
+        if let Origin::Host(_, install) = self.origin { Some(install) } else { None }
     }
 
     pub fn source(&self) -> Source {
@@ -54,7 +59,7 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    /// `None` for what is no MPI or UCX. A source build is CUDA-aware only where it has a toolkit to build with.
+    /// `None` unless this is an MPI or UCX. A source build is CUDA-aware only if the plan has a toolkit.
     pub fn cuda_aware(&self, with_cuda: bool) -> Option<bool> {
         match self.origin {
             Origin::Host(_, install) => install.cuda_aware,
@@ -72,8 +77,22 @@ impl<'a> Candidate<'a> {
         })
     }
 
-    /// The keys that choosing it sets.
-    pub fn keys(&self) -> Vec<Key> {
+    /// A file that this candidate needs from `other`, and that `other` lacks. A host copy is assumed to be complete.
+    pub fn lacks_in(&self, other: &Self) -> Option<&'a String> {
+        let Origin::Build(recipe, build) = other.origin else { return None };
+        let mut needed = self.build()?.need_provided.get(&recipe.component)?.iter();
+        needed.find(|file| !recipe.provides.contains(file) && !build.provides.contains(file))
+    }
+}
+
+impl Candidate for StoreCandidate<'_> {
+    const CONFLICT: Penalty = Penalty::Violation;
+
+    fn cost(&self) -> Cost {
+        self.cost
+    }
+
+    fn keys(&self) -> Vec<Key> {
         let Some(component) = self.component() else { return vec![Key::Gcc, Key::Clang] };
         let header = (component == Component::CUDA).then_some(Key::CudaHeader);
         [Some(component.into()), Key::built_for(component), component.is_mpi().then_some(Key::Mpi), header]
@@ -82,7 +101,7 @@ impl<'a> Candidate<'a> {
             .collect()
     }
 
-    pub fn apply(&self, stack: &mut Stack) {
+    fn apply(&self, stack: &mut Stack) {
         match self.origin {
             Origin::Compiler(compiler) => compiler.describe(stack),
             Origin::Host(recipe, _) | Origin::Build(recipe, _) => {
@@ -91,37 +110,18 @@ impl<'a> Candidate<'a> {
                     stack.set(key, self.built_for().cloned());
                 }
                 if recipe.component == Component::CUDA {
-                    // The recipe patches those that gpuenv installs.
-                    stack.set_cuda_header(if let Origin::Host(_, install) = self.origin {
-                        install.maths_header
-                    } else {
-                        None
-                    });
+                    // The recipe patches the header of a toolkit that gpuenv installs, so only a host copy's counts.
+                    stack.set_cuda_header(self.host_copy().and_then(|install| install.maths_header));
                 }
             }
         }
     }
 
-    /// The keys of `stack` that it cannot be installed with.
-    pub fn unmet<'s>(&'s self, stack: &'s Stack) -> impl Iterator<Item = Key> + 's {
-        let other_major = match (self.origin, self.built_for(), stack.version(Key::CUDA)) {
-            (Origin::Host(..), Some(built_for), Some(cuda)) => built_for.major() != cuda.major(),
-            _ => false,
-        };
-        self.build().into_iter().flat_map(|build| build.need.missed(stack)).chain(other_major.then_some(Key::CUDA))
+    fn conflicts_with(&self, other: &Self) -> bool {
+        self.lacks_in(other).is_some()
     }
 
-    /// The keys that [`Self::unmet`] and [`Self::lacks_in`] can turn on.
-    pub fn asks_of(&self) -> impl Iterator<Item = Key> {
-        let of_build = self
-            .build()
-            .into_iter()
-            .flat_map(|build| build.need.keys().chain(build.need_provided.keys().map(|one| Key::from(*one))));
-        of_build.chain(matches!(self.origin, Origin::Host(..)).then_some(Key::CUDA))
-    }
-
-    /// Equal for the releases of one build, which all ask the same of the others.
-    pub fn origin_id(&self) -> usize {
+    fn demands_id(&self) -> usize {
         match self.origin {
             Origin::Compiler(compiler) => std::ptr::from_ref(compiler).addr(),
             Origin::Host(_, install) => std::ptr::from_ref(install).addr(),
@@ -129,31 +129,65 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    /// A file that it needs of `other`, which `other` lacks. A copy on the host is taken to be whole.
-    pub fn lacks_in(&self, other: &Self) -> Option<&'a String> {
-        let Origin::Build(recipe, build) = other.origin else { return None };
-        let mut needed = self.build()?.need_provided.get(&recipe.component)?.iter();
-        needed.find(|file| !recipe.provides.contains(file) && !build.provides.contains(file))
+    fn unmet<'s>(&'s self, stack: &'s Stack) -> impl Iterator<Item = Key> + 's {
+        let other_major = match (self.origin, self.built_for(), stack.version(Key::CUDA)) {
+            (Origin::Host(..), Some(built_for), Some(cuda)) => built_for.major() != cuda.major(),
+            _ => false,
+        };
+        self.build().into_iter().flat_map(move |build| build.need.missed(stack)).chain(other_major.then_some(Key::CUDA))
+    }
+
+    fn demanded_keys(&self) -> impl Iterator<Item = Key> {
+        let of_build = self
+            .build()
+            .into_iter()
+            .flat_map(|build| build.need.keys().chain(build.need_provided.keys().map(|one| Key::from(*one))));
+        of_build.chain(matches!(self.origin, Origin::Host(..)).then_some(Key::CUDA))
+    }
+}
+
+impl fmt::Display for StoreCandidate<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.origin {
+            Origin::Compiler(compiler) => write!(f, "{} {}", compiler.family.title(), self.version),
+            Origin::Host(recipe, _) | Origin::Build(recipe, _) => {
+                write!(f, "{} {} from {}", recipe.component.title(), self.version, self.source())
+            }
+        }
     }
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn compilers(&self) -> Vec<Candidate<'a>> {
+    /// The solver's input: a level for the compiler, and one for each component of the request.
+    pub(super) fn task(&self) -> Result<StoreTask<'a>> {
+        let mut recipes = self.request.recipes(self.recipes)?;
+        let with_cuda = recipes.iter().any(|recipe| recipe.component == Component::CUDA);
+        let mut levels: Vec<_> = Some(self.compilers()).into_iter().filter(|compilers| !compilers.is_empty()).collect();
+        // The toolkit and the components with the most needs go first. The other levels then hardly constrain each
+        // other, which keeps the search's lower bound tight.
+        recipes.sort_by_key(|recipe| (recipe.component != Component::CUDA, std::cmp::Reverse(recipe.needs.len())));
+        for recipe in recipes {
+            levels.push(self.candidates(recipe, with_cuda)?);
+        }
+        Ok(SolverTask::new(self.matrix.rules(), GpuKind::each_in(&self.target.gpus, &self.target.machine), levels))
+    }
+
+    fn compilers(&self) -> Vec<StoreCandidate<'a>> {
         let mut compilers: Vec<&HostCompiler> = self.target.compilers.iter().collect();
         compilers.sort_by(|a, b| b.version.cmp(&a.version));
         let candidate = |(position, compiler): (usize, &'a HostCompiler)| {
             let is_other = Some(compiler) != self.target.default_compiler.as_ref();
             let cost = Cost::of(Penalty::OtherCompiler, is_other) + Cost::tie_break(position);
-            Candidate { origin: Origin::Compiler(compiler), version: &compiler.version, cost }
+            StoreCandidate { origin: Origin::Compiler(compiler), version: &compiler.version, cost }
         };
         compilers.into_iter().enumerate().map(candidate).collect()
     }
 
-    /// Never empty: the error says which part of the request left nothing.
-    pub(super) fn candidates(&self, recipe: &'a Recipe, with_cuda: bool) -> Result<Vec<Candidate<'a>>> {
+    /// The candidates that the request allows. If there are none, the error names the cause.
+    fn candidates(&self, recipe: &'a Recipe, with_cuda: bool) -> Result<Vec<StoreCandidate<'a>>> {
         let (component, any) = (recipe.component, Requirement::default());
         let wanted = self.request.versions.get(&component).unwrap_or(&any);
-        let mut candidates = self.offers(recipe);
+        let mut candidates = self.all_candidates(recipe);
         candidates.retain(|candidate| match candidate.origin {
             Origin::Build(..) => wanted.matches_release(candidate.version),
             _ => wanted.matches(candidate.version),
@@ -161,30 +195,25 @@ impl<'a> Planner<'a> {
         if candidates.is_empty() {
             return Err(self.no_recipe(recipe, wanted));
         }
+        let (name, sources) = (describe(component.title(), wanted), self.request.from.order(component));
         let offered: BTreeSet<&str> = candidates.iter().map(|candidate| candidate.source().into_str()).collect();
-        candidates.retain(|candidate| self.request.from.order(component).contains(&candidate.source()));
-        let name = format!("{} {wanted}", component.title()).replace(" *", "");
+        candidates.retain(|candidate| sources.contains(&candidate.source()));
         if candidates.is_empty() {
-            let asked: Vec<&str> = self.request.from.order(component).iter().map(|source| source.into_str()).collect();
+            let asked: Vec<&str> = sources.iter().map(|source| source.into_str()).collect();
             return Err(Error::new(ErrorCode::NoRecipe, format!("{name} cannot be had from {}", asked.join(" or ")))
-                .hint(format!(
-                    "it can come from {}; see --from",
-                    offered.into_iter().collect::<Vec<_>>().join(" or ")
-                )));
+                .hint(format!("it can come from {}; see --from", Vec::from_iter(offered).join(" or "))));
         }
         candidates.retain(|candidate| self.has_asked_options(recipe, candidate));
         if candidates.is_empty() {
-            return Err(Error::new(
-                ErrorCode::NoRecipe,
-                format!("no build of {name} from these sources has the options that were asked for"),
-            )
-            .hint("allow more sources with --from, or leave the option out"));
+            let message = format!("no build of {name} from these sources has the options that were asked for");
+            return Err(Error::new(ErrorCode::NoRecipe, message)
+                .hint("allow more sources with --from, or leave the option out"));
         }
         candidates.retain(|candidate| self.is_available(candidate));
         if candidates.is_empty() {
             return Err(Error::new(
                 ErrorCode::Unavailable,
-                format!("{name} cannot be had from any source that is open"),
+                format!("{name} cannot be had from any source within reach"),
             ));
         }
         self.price(recipe, &mut candidates, with_cuda);
@@ -192,7 +221,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The copies on the host, the active one first, and then every release of every build.
-    pub(super) fn offers(&self, recipe: &'a Recipe) -> Vec<Candidate<'a>> {
+    pub(super) fn all_candidates(&self, recipe: &'a Recipe) -> Vec<StoreCandidate<'a>> {
         let mut installs: Vec<&Install> =
             self.target.installs.iter().filter(|install| install.component == recipe.component).collect();
         installs.sort_by_key(|install| !install.active);
@@ -201,7 +230,7 @@ impl<'a> Planner<'a> {
             .builds
             .iter()
             .flat_map(|build| build.versions.iter().map(move |version| (Origin::Build(recipe, build), version)));
-        on_host.chain(built).map(|(origin, version)| Candidate { origin, version, cost: Cost::ZERO }).collect()
+        on_host.chain(built).map(|(origin, version)| StoreCandidate { origin, version, cost: Cost::ZERO }).collect()
     }
 
     fn no_recipe(&self, recipe: &'a Recipe, wanted: &Requirement) -> Error {
@@ -210,30 +239,30 @@ impl<'a> Planner<'a> {
             return self.matrix.unknown_version(component, wanted);
         }
         let offered: Vec<&Version> =
-            self.offers(recipe).iter().map(|offer| offer.version).collect::<BTreeSet<_>>().into_iter().collect();
+            self.all_candidates(recipe).iter().map(|one| one.version).collect::<BTreeSet<_>>().into_iter().collect();
         Error::new(ErrorCode::NoRecipe, format!("there is no recipe for {} {wanted}", component.title()))
             .hint(format!("the nearest with a recipe are {}", wanted.nearest_of(&offered)))
     }
 
-    /// What a copy on the host was built with is not known, so it cannot serve an option.
-    fn has_asked_options(&self, recipe: &Recipe, candidate: &Candidate) -> bool {
+    /// A host copy never satisfies a requested option, because its build options are not known.
+    fn has_asked_options(&self, recipe: &Recipe, candidate: &StoreCandidate) -> bool {
         let mut asked =
-            recipe.options.keys().filter(|option| self.request.stance(recipe.component, option) == Some(true));
+            recipe.options.keys().filter(|option| self.request.option_choice(recipe.component, option) == Some(true));
         asked.all(|option| candidate.build().is_some_and(|build| build.options.contains(option)))
     }
 
-    pub(super) fn options_of(&self, candidate: &Candidate) -> Vec<String> {
+    pub(super) fn options_of(&self, candidate: &StoreCandidate) -> Vec<String> {
         let Origin::Build(recipe, build) = candidate.origin else { return Vec::new() };
         self.request.options(recipe).filter(|option| build.options.contains(option)).cloned().collect()
     }
 
-    pub(super) fn is_available(&self, candidate: &Candidate) -> bool {
+    pub(super) fn is_available(&self, candidate: &StoreCandidate) -> bool {
         let history = self.history;
         let is_open = !history.closed.contains(&candidate.source()) || candidate.is_among(&history.stored);
         is_open && !candidate.is_among(&history.unavailable) && (!history.frozen || candidate.is_among(&history.kept))
     }
 
-    pub(super) fn price(&self, recipe: &Recipe, candidates: &mut [Candidate<'a>], with_cuda: bool) {
+    pub(super) fn price(&self, recipe: &Recipe, candidates: &mut [StoreCandidate<'a>], with_cuda: bool) {
         let (component, wanted) = (recipe.component, self.request.versions.get(&recipe.component));
         let versions: Vec<&Version> =
             candidates.iter().map(|candidate| candidate.version).collect::<BTreeSet<_>>().into_iter().collect();
@@ -257,11 +286,8 @@ impl<'a> Planner<'a> {
                 + Cost::of(Penalty::MissingTool, lacks_tool)
                 + Cost::of(Penalty::NotCudaAware, with_cuda && candidate.cuda_aware(with_cuda) == Some(false))
                 + Cost::of(order, rank)
-                + Cost::of(
-                    Penalty::DefaultOrder,
-                    matches!(candidate.origin, Origin::Host(_, install) if !install.active),
-                )
-                + Cost::of_age(component, wanted.is_some(), age)
+                + Cost::of(Penalty::DefaultOrder, candidate.host_copy().is_some_and(|install| !install.active))
+                + Cost::of_rank(component.index(), wanted.is_some(), age)
                 + Cost::tie_break(position);
         }
     }

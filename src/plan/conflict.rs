@@ -1,35 +1,39 @@
-//! Where nothing fits: the rules in the way, and the ways out, found by relaxing one input at a time.
+//! Explains why no stack fits: lists the broken rules, and finds fixes by relaxing one input at a time.
 
 use std::collections::BTreeSet;
 
-use super::candidate::Candidate;
-use super::solver::{Problem, Solution};
-use super::{History, Planner, Request, Sources, Target};
+use super::candidate::{StoreCandidate, StoreTask};
+use super::planner::{History, Planner};
+use super::request::{Request, Sources};
+use super::solver::Candidate;
+use super::target::Target;
 use crate::stack::{Component, Finding, FindingId, Key, Requirement, Stack, Status, Version};
 
 impl Planner<'_> {
-    pub(super) fn conflict(&self, problem: &Problem) -> Vec<Finding> {
-        let nearest = problem.nearest_miss();
+    pub(super) fn conflict(&self, task: &StoreTask) -> Vec<Finding> {
+        let nearest = task.nearest_miss().unwrap_or_default();
+        tracing::debug!("no stack fits; the nearest miss follows");
+        task.log(&nearest);
         let mut findings = self.matrix.judge(&self.stack_of(&nearest), &self.target.gpus);
         findings.retain(|finding| finding.status == Status::Fail);
-        let unmet = problem.unmet_needs(&nearest);
+        let unmet = task.unmet_needs(&nearest);
         findings
             .extend(unmet.into_iter().map(|sentence| Finding::new(Status::Fail, FindingId::PlanNoBuild, "", sentence)));
         if let Some(first) = findings.first_mut() {
-            let ways = [self.other_versions(), self.other_driver(), self.other_gcc(), self.other_sources()];
-            first.fix.splice(0..0, ways.into_iter().flatten());
+            let fixes = [self.other_versions(), self.other_driver(), self.other_gcc(), self.other_sources()];
+            first.fix.splice(0..0, fixes.into_iter().flatten());
         }
         findings
     }
 
-    pub(super) fn stack_of(&self, solution: &[Candidate]) -> Stack {
+    pub(super) fn stack_of(&self, solution: &[StoreCandidate]) -> Stack {
         let mut stack = self.target.machine.clone();
         solution.iter().for_each(|candidate| candidate.apply(&mut stack));
         stack
     }
 
-    /// The version of `component` in the best stack that fits once `wanted` replaces what was asked of it.
-    pub fn best_with(&self, component: Component, wanted: Requirement) -> Option<Version> {
+    /// The version of `component` in the best stack that fits, if `wanted` replaces its requirement.
+    fn best_with(&self, component: Component, wanted: Requirement) -> Option<Version> {
         let mut request = self.request.clone();
         request.versions.insert(component, wanted);
         let planner = Planner { request: &request, ..*self };
@@ -40,7 +44,7 @@ impl Planner<'_> {
     /// The release nearest to the one asked for with which a stack fits.
     pub fn nearest_fit(&self, component: Component) -> Option<Version> {
         let offered: BTreeSet<&Version> =
-            self.offers(self.recipes.get(component)?).iter().map(|offer| offer.version).collect();
+            self.all_candidates(self.recipes.get(component)?).iter().map(|one| one.version).collect();
         let asked = self.request.versions.get(&component)?.bounds().next()?;
         self.best_with(component, Requirement::default())?;
         by_distance(offered.into_iter().collect(), asked)
@@ -48,7 +52,7 @@ impl Planner<'_> {
     }
 
     fn other_versions(&self) -> Vec<String> {
-        let way = |component: &Component| {
+        let fix = |component: &Component| {
             let nearest = self.nearest_fit(*component)?;
             let (version, series) =
                 match self.request.versions.get(component)?.bounds().any(|asked| asked.major() == nearest.major()) {
@@ -60,18 +64,18 @@ impl Planner<'_> {
                 };
             Some(format!("Use {} {series}{version}: --{component} {version}", component.title()))
         };
-        self.request.versions.keys().filter(|_| !self.history.frozen).filter_map(way).collect()
+        self.request.versions.keys().filter(|_| !self.history.frozen).filter_map(fix).collect()
     }
 
     fn other_driver(&self) -> Vec<String> {
-        // With no driver known every rule about it is passed over, so one try shows whether any driver can help.
+        // With no driver known, every rule about the driver is skipped. So one solve shows whether any driver can help.
         let can_help = |_: &&Version| self.fits_target(|target| target.machine.set(Key::DRIVER, None));
         let Some(driver) = self.target.machine.version(Key::DRIVER).filter(can_help) else { return Vec::new() };
         let branches = self.matrix.releases(Component::DRIVER).map(|release| &release.version).collect();
         let fitting = by_distance(branches, driver).find(|branch| self.fits_target(|target| target.set_driver(branch)));
-        let way =
+        let fix =
             |branch: &Version| format!("{} to driver {branch}", if branch > driver { "Upgrade" } else { "Go back" });
-        fitting.map(way).into_iter().collect()
+        fitting.map(fix).into_iter().collect()
     }
 
     fn other_gcc(&self) -> Vec<String> {
@@ -110,8 +114,8 @@ impl Planner<'_> {
         Planner { target: &target, ..*self }.solve().is_some()
     }
 
-    fn solve(&self) -> Option<Solution<'_>> {
-        self.problem().ok()?.best_fit()
+    fn solve(&self) -> Option<Vec<StoreCandidate<'_>>> {
+        self.task().ok()?.best_fit()
     }
 }
 

@@ -1,8 +1,10 @@
+//! A recipe's download with its placeholders filled in.
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::recipe::Download;
-use crate::stack::{SafeUrl, Version};
+use crate::recipe::{Download, Placeholders};
+use crate::stack::{Result, SafeUrl, Version};
 
 /// A file to get by HTTP.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -20,12 +22,8 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    /// `fill` replaces the placeholders of a text.
-    pub fn of<E>(
-        download: &Download,
-        version: Option<&Version>,
-        fill: impl Fn(&str) -> Result<String, E>,
-    ) -> Result<Self, E> {
+    pub fn of(download: &Download, version: Option<&Version>, values: &Placeholders) -> Result<Self> {
+        let fill = |template: &str| values.require(template);
         let url = SafeUrl::new(fill(&download.url)?);
         let file = match &download.file {
             Some(file) => SafeUrl::new(format!("/{}", fill(file)?)).file_name().to_owned(),

@@ -1,19 +1,21 @@
-//! `gpuenv.lock`: a plan with the hash of every file.
+//! Reads and writes `gpuenv.lock`, which records a plan with the hash of every file, and compares it with a request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Pick, Pinning, Plan, Request, Step, TargetSpec};
+use super::model::{Pick, Plan, Step};
+use super::request::Request;
+use super::target::{Target, TargetSpec};
 use crate::recipe::{Build, Recipes, Role, Source};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Error, ErrorCode, GpuKind, Key, Result, Version, is_sha256};
 use crate::store::Artifact;
 
 pub const LOCK_FILE: &str = "gpuenv.lock";
-const MEND: &str = "restore the file, or write it anew with `gpuenv lock --upgrade`";
+const REPAIR_HINT: &str = "restore the file, or write it anew with `gpuenv lock --upgrade`";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +32,7 @@ pub struct Lock {
     /// In build order.
     #[serde(default, rename = "package")]
     pub packages: Vec<Locked>,
-    /// What builds need where the host lacks it.
+    /// The build tools, for hosts that lack them.
     #[serde(default, rename = "tool", skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Locked>,
 }
@@ -54,7 +56,7 @@ pub struct Locked {
 }
 
 impl Locked {
-    fn of(step: &Step, recipes: &Recipes) -> Self {
+    pub(super) fn of(step: &Step, recipes: &Recipes) -> Self {
         let mut artifacts = step.artifacts.clone();
         artifacts.sort();
         Self {
@@ -69,7 +71,7 @@ impl Locked {
         }
     }
 
-    /// The build that it was made by, or why that is not to be had here.
+    /// The recipe's build that this package was locked with, or the reason why this machine cannot use that build.
     pub(super) fn build_in<'r>(&self, recipes: &'r Recipes) -> Result<&'r Build, String> {
         let (name, build_name) =
             (format!("{} {}", self.component.title(), self.version), self.build.as_deref().unwrap_or_default());
@@ -95,7 +97,7 @@ impl Locked {
         self.cuda_archs.iter().filter_map(|arch| arch.parse().ok())
     }
 
-    fn pick(&self) -> Pick {
+    pub(super) fn pick(&self) -> Pick {
         Pick { component: self.component, version: self.version.clone(), build: self.build.clone() }
     }
 }
@@ -119,33 +121,23 @@ impl Lock {
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
         let mut lock: Self = document.toml().map_err(|error: Error| match error.code {
-            ErrorCode::BadFile => error.hint(MEND),
+            ErrorCode::BadFile => error.hint(REPAIR_HINT),
             _ => error,
         })?;
-        for artifact in lock
-            .packages
-            .iter_mut()
-            .chain(&mut lock.tools)
-            .flat_map(|locked| &mut locked.artifacts)
-            .chain(&mut lock.micromamba)
-        {
-            // Both become parts of a path in the cache.
-            if Path::new(&artifact.file).file_name().is_none_or(|name| *name != *artifact.file)
-                || artifact.file.starts_with('-')
-            {
-                return Err(document.error_about(&artifact.file, &format!("`{}` is not a file's name", artifact.file)));
+        let artifacts = lock.packages.iter_mut().chain(&mut lock.tools).flat_map(|locked| &mut locked.artifacts);
+        for Artifact { file, sha256, .. } in artifacts.chain(&mut lock.micromamba) {
+            // The name and the hash both become parts of a path in the cache.
+            if Path::new(file).file_name().is_none_or(|name| *name != **file) || file.starts_with('-') {
+                return Err(document.error_about(file, &format!("`{file}` is not a file's name")));
             }
-            if !is_sha256(&artifact.sha256) {
-                return Err(document.error_about(
-                    &artifact.sha256,
-                    &format!("the sha256 of {} is not 64 hexadecimal digits", artifact.file),
-                ));
+            if !is_sha256(sha256) {
+                return Err(document.error_about(sha256, &format!("the sha256 of {file} is not 64 hexadecimal digits")));
             }
-            artifact.sha256.make_ascii_lowercase();
+            sha256.make_ascii_lowercase();
         }
         match lock.request.versions.keys().find(|asked| !lock.versions().contains_key(asked)) {
             Some(lost) => {
-                Err(document.error_at(None, &format!("it asks for {lost}, and has no package of it")).hint(MEND))
+                Err(document.error_at(None, &format!("it asks for {lost}, and has no package of it")).hint(REPAIR_HINT))
             }
             None => Ok(lock),
         }
@@ -164,60 +156,29 @@ impl Lock {
         self.packages.iter().chain(&self.tools).map(Locked::pick).collect()
     }
 
-    /// Gives each step that the lock has, with the same options, its files. Where a recipe has been revised since, a
-    /// finding of the plan says so. Only [`Pinning::Exact`] can fail.
-    pub fn pin(&self, plan: &mut Plan, recipes: &Recipes, pinning: Pinning) -> Result<()> {
-        let exactly = pinning == Pinning::Exact;
-        for step in plan.steps.iter_mut().chain(&mut plan.tools) {
-            let is_same = |locked: &&Locked| locked.pick() == step.pick() && locked.options == step.options;
-            let Some(locked) = self.fetched().find(is_same) else { continue };
-            match locked.build_in(recipes).and_then(|build| locked.pin_files(step, build, pinning)) {
-                Ok(revised) => plan.findings.extend(revised),
-                Err(difference) if exactly => return Err(Self::refusal(&[difference])),
-                Err(_) => {}
-            }
-            if exactly {
-                step.cuda_archs = locked.archs().collect();
-            }
-        }
-        let differences = if exactly && plan.fits() { self.departures(plan, recipes) } else { Vec::new() };
-        if differences.is_empty() { Ok(()) } else { Err(Self::refusal(&differences)) }
-    }
-
-    /// What keeps this lock from being followed exactly, as far as can be told before planning.
-    pub fn differences(&self, request: &Request, target: &super::Target, recipes: &Recipes) -> Vec<String> {
+    /// The reasons why this lock cannot be followed exactly, as far as they are known before planning.
+    pub fn differences(&self, request: &Request, target: &Target, recipes: &Recipes) -> Vec<String> {
         let mut lines = self.request_differences(request);
         if let (Some(locked), Some(here)) = (&self.target.arch, &target.spec().arch) {
             lines.extend((locked != here).then(|| format!("the lock is for {locked}, and this machine is {here}")));
         }
-        if let Some(gcc) = self
-            .gcc
-            .as_ref()
-            .filter(|gcc| !target.compilers.iter().any(|one| one.family == Key::Gcc && one.version.starts_with(gcc)))
-        {
+        let has_gcc = |gcc| target.compilers.iter().any(|one| one.family == Key::Gcc && one.version.starts_with(gcc));
+        if let Some(gcc) = self.gcc.as_ref().filter(|gcc| !has_gcc(gcc)) {
             lines.push(format!("the lock builds with GCC {gcc}, which this machine lacks"));
         }
         for locked in self.packages.iter().filter(|locked| !locked.cuda_archs.is_empty()) {
+            let (title, archs) = (locked.component.title(), locked.cuda_archs.join(", sm_"));
             let serves = |sm: &u32| locked.archs().any(|arch| GpuKind::runs(*sm, arch));
             let unserved = target.gpus.iter().filter_map(GpuKind::sm).filter(|sm| !serves(sm));
-            lines.extend(unserved.map(|sm| {
-                format!(
-                    "the lock compiles {} for sm_{}, which sm_{sm} cannot run",
-                    locked.component.title(),
-                    locked.cuda_archs.join(", sm_")
-                )
-            }));
+            lines.extend(
+                unserved.map(|sm| format!("the lock compiles {title} for sm_{archs}, which sm_{sm} cannot run")),
+            );
         }
-        let is_here = |locked: &&Locked| {
-            target
-                .installs
-                .iter()
-                .any(|install| install.component == locked.component && install.version == locked.version)
-        };
-        let absent = self.packages.iter().filter(|locked| locked.source == Source::Host && !is_here(locked));
-        lines.extend(absent.map(|locked| {
-            format!("the lock takes {} {} from the host, which lacks it", locked.component.title(), locked.version)
-        }));
+        for Locked { component, version, .. } in self.packages.iter().filter(|locked| locked.source == Source::Host) {
+            if !target.installs.iter().any(|install| install.component == *component && install.version == *version) {
+                lines.push(format!("the lock takes {} {version} from the host, which lacks it", component.title()));
+            }
+        }
         for recipe in self.packages.iter().filter_map(|locked| recipes.get(locked.component)) {
             let is_lacking = |role: &&Role| !self.packages.iter().any(|locked| role.is_filled_by(locked.component));
             let lacking = self.request.needs(recipe).filter(is_lacking);
@@ -242,54 +203,19 @@ impl Lock {
         .hint("`gpuenv lock` brings it up to date")
     }
 
-    /// How a pinned plan differs from the lock.
-    fn departures(&self, plan: &Plan, recipes: &Recipes) -> Vec<String> {
-        let planned: Vec<Locked> = plan.steps.iter().map(|step| Locked::of(step, recipes)).collect();
-        let is_locked = |one: &Locked| {
-            self.packages.iter().any(|locked| locked.pick() == one.pick() && locked.options == one.options)
+    fn request_differences(&self, asked: &Request) -> Vec<String> {
+        let line = |key: &str, spell: &dyn Fn(&Request) -> String| {
+            format!("{key}: {} is asked for, and the lock was made for {}", spell(asked), spell(&self.request))
         };
-        let added = planned
-            .iter()
-            .filter(|one| !is_locked(one))
-            .map(|one| format!("{} is needed with the options {:?}, unlike in the lock", one.component, one.options));
-        let dropped = self.packages.iter().filter(|locked| plan.step(locked.component).is_none());
-        let unpinned = plan.steps.iter().flat_map(|step| {
-            step.downloads.iter().filter(|fetch| step.artifacts.iter().all(|one| one.file != fetch.file))
-        });
-        let lines =
-            added.chain(dropped.map(|locked| format!("the lock has {}, which nothing asks for", locked.component)));
-        lines.chain(unpinned.map(|fetch| format!("the lock lacks {}", fetch.file))).collect()
-    }
-
-    fn request_differences(&self, request: &Request) -> Vec<String> {
-        let components: BTreeSet<&Component> = request.versions.keys().chain(self.request.versions.keys()).collect();
-        let spell = |request: &Request, component| {
-            request.versions.get(component).map_or("nothing".to_owned(), ToString::to_string)
-        };
-        let differs = |component: &&Component| request.versions.get(component) != self.request.versions.get(component);
-        let line = |component| {
-            format!(
-                "{component}: {} is asked for, and the lock was made for {}",
-                spell(request, component),
-                spell(&self.request, component)
-            )
-        };
-        let mut lines: Vec<String> = components.into_iter().filter(differs).map(line).collect();
-        if request.from != self.request.from {
-            lines.push(format!(
-                "from: {:?} is asked for, and the lock was made for {:?}",
-                Vec::from(request.from.clone()),
-                Vec::from(self.request.from.clone())
-            ));
-        }
-        for (key, asked, locked) in
-            [("with", &request.with, &self.request.with), ("without", &request.without, &self.request.without)]
-        {
-            lines.extend(
-                (asked != locked)
-                    .then(|| format!("{key}: {asked:?} is asked for, and the lock was made for {locked:?}")),
-            );
-        }
-        lines
+        let changed = Component::all().filter(|one| asked.versions.get(one) != self.request.versions.get(one));
+        let version = |request: &Request, one| request.versions.get(&one).map_or("nothing".into(), ToString::to_string);
+        let versions = changed.map(|one| line(one.name(), &|request| version(request, one)));
+        let lists = [
+            (asked.from != self.request.from)
+                .then(|| line("from", &|one| format!("{:?}", Vec::from(one.from.clone())))),
+            (asked.with != self.request.with).then(|| line("with", &|one| format!("{:?}", one.with))),
+            (asked.without != self.request.without).then(|| line("without", &|one| format!("{:?}", one.without))),
+        ];
+        versions.chain(lists.into_iter().flatten()).collect()
     }
 }

@@ -1,6 +1,6 @@
-//! `gpuenv.toml`: a request, kept in a file.
+//! Reads `gpuenv.toml`, the manifest, which keeps a request and optionally the machine to plan for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use schemars::{JsonSchema, Schema};
@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::json;
 use toml::Spanned;
 
-use super::{Request, Sources};
+use super::request::{Request, Sources};
+use crate::recipe::StringOrList;
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Requirement, Result, find_by_name};
 use crate::store::EnvName;
@@ -39,27 +40,6 @@ pub struct Manifest {
     pub request: Request,
 }
 
-/// One text or a list of them.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "a quoted text or a list of them")]
-pub enum StringOrList {
-    #[default]
-    #[serde(skip)]
-    None,
-    One(String),
-    More(Vec<String>),
-}
-
-impl StringOrList {
-    pub fn list(&self) -> Vec<String> {
-        match self {
-            Self::None => Vec::new(),
-            Self::One(word) => vec![word.clone()],
-            Self::More(words) => words.clone(),
-        }
-    }
-}
-
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
@@ -73,6 +53,7 @@ impl Manifest {
             from: Sources::try_from(self.from.list()).map_err(|cause| document.error_about("from", &cause))?,
             with: Request::option_names(&self.with.list()),
             without: Request::option_names(&self.without.list()),
+            ..Request::default()
         })
     }
 }
@@ -102,12 +83,4 @@ fn add_component_keys(schema: &mut Schema) {
         keys.extend(Component::installable().map(|component| (component.to_string(), version.clone())));
     }
     schema.insert("additionalProperties".into(), version);
-}
-
-impl Request {
-    /// Reads lists such as `IBGDA, gdrcopy`.
-    pub fn option_names(lists: &[String]) -> BTreeSet<String> {
-        let names = lists.iter().flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
-        names.filter(|name| !name.is_empty()).collect()
-    }
 }

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::lock::Locked;
-use super::{Lock, Manifest, Request};
+use super::lock::{Lock, Locked};
+use super::manifest::Manifest;
+use super::request::Request;
 use crate::recipe::{Recipe, Recipes};
 use crate::stack::{Component, GpuKind, Requirement, Result};
 use crate::store::{Artifact, Contents, Receipt};
 
 impl Manifest {
-    /// What it asks for, apart from the versions. While that is as it was at the install, only the versions need to be
-    /// compared, and flags that were given on top of the manifest still hold.
+    /// What the manifest asks for, apart from the versions. If this is unchanged since the install, only the versions
+    /// need to be compared, and any flags that were given on top of the manifest still count.
     pub fn settings(&self) -> Vec<String> {
-        let Request { versions, from, with, without } = &self.request;
+        let Request { versions, from, with, without, .. } = &self.request;
         let lists = [
             ("from", Vec::from(from.clone())),
             ("with", Vec::from_iter(with.clone())),
@@ -37,7 +38,7 @@ impl Request {
         self.versions.iter().filter_map(unmet).collect()
     }
 
-    /// Components, sources, options and GPU architectures. `gpus` are the ones that the manifest names.
+    /// Compares components, sources, options and GPU architectures. `gpus` are the ones that the manifest names.
     pub fn unmet_settings(&self, contents: &Contents, recipes: &Recipes, gpus: &[u32]) -> Result<Vec<String>> {
         let wanted = self.recipes(recipes)?;
         let mut lines = unwanted(contents, |component| wanted.iter().any(|recipe| recipe.component == component));
@@ -57,7 +58,8 @@ impl Request {
         }
         let build = receipt.build.as_ref().and_then(|name| recipe.build(name));
         let is_due = |option: &&String| {
-            self.stance(recipe.component, option) == Some(true) || build.is_some_and(|one| one.options.contains(option))
+            self.option_choice(recipe.component, option) == Some(true)
+                || build.is_some_and(|one| one.options.contains(option))
         };
         if let Some(option) = self.options(recipe).filter(is_due).find(|option| !receipt.options.contains(option)) {
             return Some(format!("it asks for the option {option}, and {title} was installed without it"));
@@ -72,7 +74,7 @@ impl Request {
 }
 
 impl Lock {
-    /// A lock for another processor says nothing about this machine's environment.
+    /// A lock for another CPU architecture does not apply to this machine, so it gives no differences.
     pub fn unmet(&self, contents: &Contents) -> Vec<String> {
         if self.target.arch.as_ref().is_some_and(|arch| arch != std::env::consts::ARCH) {
             return Vec::new();

@@ -1,12 +1,13 @@
-//! Holds a step to the files that a lock names.
+//! Pins a plan's steps to the files that a lock names.
 //!
-//! A lock promises the same upstream files, and not the same recipe: gpuenv mends its recipes, and a lock has to
-//! outlast that. So a step whose recipe has a later revision is made the present way, from the locked files.
+//! A lock promises the same upstream files, but not the same recipe, because a lock must outlast fixes to gpuenv's
+//! recipes. So a step whose recipe has a later revision is built by that revision, from the locked files.
 
-use super::lock::Locked;
-use super::{Fetch, Step};
-use crate::recipe::{Build, Source};
-use crate::stack::{Finding, FindingId, Status, wheel_name};
+use super::fetch::Fetch;
+use super::lock::{Lock, Locked};
+use super::model::{Plan, Step};
+use crate::recipe::{Build, Recipes, Source};
+use crate::stack::{Finding, FindingId, Result, Status, wheel_name};
 use crate::store::Artifact;
 
 /// How closely a plan keeps to a lock.
@@ -14,10 +15,51 @@ use crate::store::Artifact;
 pub enum Pinning {
     /// `--locked`: the lock is followed or refused.
     Exact,
-    /// Its files serve each step that it has.
+    /// Each step that the lock also has uses the locked files.
     Preferred,
-    /// The lock is being written anew, so a revised recipe gets the files that it asks for now.
+    /// The lock is being rewritten, so a revised recipe gets the files that its current revision asks for.
     Renewing,
+}
+
+impl Lock {
+    /// Gives each step that the lock has, with the same options, its files. Where a recipe has been revised since, a
+    /// finding of the plan says so. Only [`Pinning::Exact`] can fail.
+    pub fn pin(&self, plan: &mut Plan, recipes: &Recipes, pinning: Pinning) -> Result<()> {
+        let exactly = pinning == Pinning::Exact;
+        for step in plan.steps.iter_mut().chain(&mut plan.tools) {
+            let is_same = |locked: &&Locked| locked.pick() == step.pick() && locked.options == step.options;
+            let Some(locked) = self.fetched().find(is_same) else { continue };
+            match locked.build_in(recipes).and_then(|build| locked.pin_files(step, build, pinning)) {
+                Ok(revised) => plan.findings.extend(revised),
+                Err(difference) if exactly => return Err(Self::refusal(&[difference])),
+                Err(_) => {}
+            }
+            if exactly {
+                step.cuda_archs = locked.archs().collect();
+            }
+        }
+        let differences = if exactly && plan.fits() { self.departures(plan, recipes) } else { Vec::new() };
+        if differences.is_empty() { Ok(()) } else { Err(Self::refusal(&differences)) }
+    }
+
+    /// How a pinned plan differs from the lock.
+    fn departures(&self, plan: &Plan, recipes: &Recipes) -> Vec<String> {
+        let planned: Vec<Locked> = plan.steps.iter().map(|step| Locked::of(step, recipes)).collect();
+        let is_locked = |one: &Locked| {
+            self.packages.iter().any(|locked| locked.pick() == one.pick() && locked.options == one.options)
+        };
+        let added = planned
+            .iter()
+            .filter(|one| !is_locked(one))
+            .map(|one| format!("{} is needed with the options {:?}, unlike in the lock", one.component, one.options));
+        let dropped = self.packages.iter().filter(|locked| plan.step(locked.component).is_none());
+        let unpinned = plan.steps.iter().flat_map(|step| {
+            step.downloads.iter().filter(|fetch| step.artifacts.iter().all(|one| one.file != fetch.file))
+        });
+        let lines =
+            added.chain(dropped.map(|locked| format!("the lock has {}, which nothing asks for", locked.component)));
+        lines.chain(unpinned.map(|fetch| format!("the lock lacks {}", fetch.file))).collect()
+    }
 }
 
 impl Locked {
@@ -36,7 +78,7 @@ impl Locked {
         let mut pinned = Step { artifacts: self.artifacts.clone(), ..step.clone() };
         match step.source {
             Source::Pip => pinned.packages = self.artifacts.iter().filter_map(wheel_requirement).collect(),
-            // The locked files are the solution of earlier specs, and must not pass for that of the present ones.
+            // Conda solved the earlier specs to get these files, so they must not be recorded as solving the new specs.
             Source::Conda => pinned.packages.clear(),
             _ => {
                 pinned.downloads = self.artifacts.iter().map(|one| download_of(one, step)).collect::<Result<_, _>>()?

@@ -1,14 +1,12 @@
-//! Why each version was chosen: what would be lost by taking the suggested one, or the next newer.
+//! Writes each step's `why`: what the plan would lose by taking the suggested release, or the next newer one.
 
-use super::candidate::{Candidate, Origin};
-use super::constraint::Constraint;
-use super::cost::Penalty;
-use super::solver::Problem;
+use super::candidate::{Origin, StoreCandidate, StoreTask};
+use super::solver::{Candidate, Constraint, Penalty, swapped};
 use crate::matrix::Strength;
 use crate::stack::{Key, Value, Version};
 
-impl<'a> Problem<'a> {
-    pub(super) fn reason(&self, solution: &[Candidate], level: usize, was_kept: bool) -> String {
+impl<'a> StoreTask<'a> {
+    pub(super) fn reason(&self, solution: &[StoreCandidate<'a>], level: usize, was_kept: bool) -> String {
         let chosen = &solution[level];
         let grounds = match chosen.origin {
             _ if was_kept => return "kept from the lock or the last install; --upgrade picks anew".to_owned(),
@@ -16,14 +14,10 @@ impl<'a> Problem<'a> {
             _ => self.suggestion_for(solution, chosen),
         };
         let others = || self.levels[level].iter().map(|other| other.version);
-        let missed = self
-            .broken_in(solution)
-            .into_iter()
-            .find(|one| one.rule.strength == Strength::Suggested && one.key == chosen.component().map(Key::from));
+        let (key, broken) = (chosen.component().map(Key::from), self.broken_in(solution));
+        let missed = broken.iter().find(|one| one.rule.strength == Strength::Suggested && one.key == key).zip(key);
         let is_suggested = |version: &&Version| {
-            missed.is_some_and(|one| {
-                one.key.is_some_and(|key| one.rule.need.allows(key, &Value::Version((*version).clone())))
-            })
+            missed.is_some_and(|(one, key)| one.rule.need.allows(key, &Value::Version((*version).clone())))
         };
         let (rival, label) =
             match (others().filter(is_suggested).max(), others().filter(|version| *version > chosen.version).min()) {
@@ -36,20 +30,27 @@ impl<'a> Problem<'a> {
         if parts.is_empty() { "the best that fits the rest".to_owned() } else { parts.join("; ") }
     }
 
-    /// What the best build of the `rival` version would lose, with the other choices as they are.
-    fn loss_by(&self, solution: &[Candidate], level: usize, rival: &Version) -> Option<String> {
-        let swap = |other: &Candidate<'a>| {
-            let mut swapped = solution.to_vec();
-            swapped[level] = *other;
-            (self.cost(&swapped), swapped)
+    /// What the plan would lose with the best build of the `rival` version, if the other picks stayed.
+    fn loss_by(&self, solution: &[StoreCandidate<'a>], level: usize, rival: &Version) -> Option<String> {
+        let rivals = self.levels[level].iter().filter(|other| other.version == rival);
+        let other = rivals.map(|other| swapped(solution, level, other)).min_by_key(|other| self.cost(other))?;
+        let reason = match self.loss(solution, &other)? {
+            (Penalty::Unsuggested, _) => "it is outside the suggested stack",
+            (Penalty::FarFromSuggested, _) => "it is further from the suggested stack",
+            (_, Some(rule)) => &rule.summary,
+            (Penalty::Violation, None) => return self.unmet_needs(&other).into_iter().next(),
+            (Penalty::NotInstalled, _) => "this one is in the store already",
+            (Penalty::Compiled, _) => "it would have to be compiled",
+            (Penalty::NoChecksum, _) => "no checksum is known for it",
+            (Penalty::MissingTool, _) => "its build needs a program that this machine lacks",
+            (Penalty::NotCudaAware, _) => "its binary is not CUDA-aware",
+            _ => "it comes from a later source",
         };
-        let (cost, swapped) =
-            self.levels[level].iter().filter(|other| other.version == rival).map(swap).min_by_key(|(cost, _)| *cost)?;
-        Some(self.loss(cost.first_loss_to(&self.cost(solution))?, solution, &swapped))
+        Some(reason.to_owned())
     }
 
     /// Names the suggested stack that this choice belongs to.
-    fn suggestion_for(&self, solution: &[Candidate], chosen: &Candidate) -> Option<String> {
+    fn suggestion_for(&self, solution: &[StoreCandidate<'a>], chosen: &StoreCandidate) -> Option<String> {
         let (key, stacks) = (chosen.component()?.into(), self.stacks(solution));
         let follows = |one: &&Constraint| {
             let applies =
@@ -59,40 +60,19 @@ impl<'a> Problem<'a> {
         Some(format!("suggested for {}", self.all_constraints().find(follows)?.rule.when))
     }
 
-    fn loss(&self, penalty: Penalty, solution: &[Candidate], swapped: &[Candidate]) -> String {
-        let already = self.broken_in(solution);
-        let is_new =
-            |one: &Constraint| already.iter().all(|old| (&old.rule.name, old.key) != (&one.rule.name, one.key));
-        let rule = self.broken_in(swapped).into_iter().find(|one| one.penalty() == penalty && is_new(one));
-        match (penalty, rule) {
-            (Penalty::Unsuggested, _) => "it is outside the suggested stack".to_owned(),
-            (Penalty::FarFromSuggested, _) => "it is further from the suggested stack".to_owned(),
-            (_, Some(constraint)) => constraint.rule.summary.clone(),
-            (Penalty::Violation, None) => self.unmet_needs(swapped).into_iter().next().unwrap_or_default(),
-            (Penalty::NotInstalled, _) => "this one is in the store already".to_owned(),
-            (Penalty::Compiled, _) => "it would have to be compiled".to_owned(),
-            (Penalty::NoChecksum, _) => "no checksum is known for it".to_owned(),
-            (Penalty::MissingTool, _) => "its build needs a program that this machine lacks".to_owned(),
-            (Penalty::NotCudaAware, _) => "its binary is not CUDA-aware".to_owned(),
-            _ => "it comes from a later source".to_owned(),
-        }
-    }
-
     /// One sentence for each need of a build that the solution does not meet.
-    pub(super) fn unmet_needs(&self, solution: &[Candidate]) -> Vec<String> {
+    pub(super) fn unmet_needs(&self, solution: &[StoreCandidate<'a>]) -> Vec<String> {
         let (stacks, mut sentences) = (self.stacks(solution), Vec::new());
         for candidate in solution {
-            let Some(component) = candidate.component() else { continue };
-            let name = format!("{} {} from {}", component.title(), candidate.version, candidate.source());
             for (key, stack) in stacks.iter().flat_map(|stack| candidate.unmet(stack).map(move |key| (key, stack))) {
                 let built_for = || candidate.built_for().map(|cuda| cuda.major().to_string()).unwrap_or_default();
                 let needed = candidate.build().map_or_else(built_for, |build| build.need.describe(key));
                 let found = stack.get(key).map(ToString::to_string).unwrap_or_default();
-                sentences.push(format!("{name} needs {} {needed}, not {found}", key.title()));
+                sentences.push(format!("{candidate} needs {} {needed}, not {found}", key.title()));
             }
             for (other, file) in solution.iter().filter_map(|other| Some((other, candidate.lacks_in(other)?))) {
                 let title = other.component().map_or("", |component| component.title());
-                sentences.push(format!("{name} needs {file}, which {title} from {} lacks", other.source()));
+                sentences.push(format!("{candidate} needs {file}, which {title} from {} lacks", other.source()));
             }
         }
         sentences.dedup();

@@ -1,12 +1,16 @@
-//! What the user asked for, and the components that follow from it.
+//! What the user asked for, from flags, a manifest or a lock, and the recipes that this requires.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
+use crate::host::node::Flavour;
+use crate::recipe::system::Repository;
 use crate::recipe::{Recipe, Recipes, Role, Source};
-use crate::stack::{Component, Error, ErrorCode, Requirement, Result, nearest};
+use crate::stack::{Component, Error, ErrorCode, Requirement, Result, Version, nearest};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +23,28 @@ pub struct Request {
     pub with: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub without: BTreeSet<String>,
+    /// No file records these, because a manifest and a lock cover only the store.
+    #[serde(skip)]
+    pub system: SystemOptions,
+}
+
+/// The settings that only `--system` has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SystemOptions {
+    pub repository: Option<Repository>,
+    pub flavour: Option<Flavour>,
+    /// Take the modules that the distribution builds and signs.
+    pub signed: bool,
+    /// Patches for the open modules' source, each with its sha256.
+    pub patches: Vec<(PathBuf, String)>,
+    pub jobs: usize,
+    /// The exact release of the driver's branch, once the package manager has been asked for it.
+    pub driver_release: Option<Version>,
+}
+
+/// Names a requirement in a message, as in `CUDA 12.4`, or just `CUDA` if any version will do.
+pub(super) fn describe(title: &str, wanted: &Requirement) -> String {
+    if *wanted == Requirement::default() { title.to_owned() } else { format!("{title} {wanted}") }
 }
 
 /// Ordered lists of sources: for all components, and for single ones.
@@ -40,7 +66,11 @@ impl Sources {
     }
 
     pub fn order(&self, component: Component) -> &[Source] {
-        self.named(component).unwrap_or(<Source as strum::VariantArray>::VARIANTS)
+        self.named(component).unwrap_or(Source::VARIANTS)
+    }
+
+    pub fn restrict(&mut self, component: Component, source: Source) {
+        self.single.insert(component, vec![source]);
     }
 
     pub fn is_only_host(&self) -> bool {
@@ -48,7 +78,7 @@ impl Sources {
     }
 }
 
-/// Each entry is `pip,conda` or `nccl=source`; a list goes on for the component last named in it.
+/// Each entry is `pip,conda` or `nccl=source`; a source with no `name=` belongs to the component named before it.
 impl TryFrom<Vec<String>> for Sources {
     type Error = String;
 
@@ -77,12 +107,18 @@ impl From<Sources> for Vec<String> {
 }
 
 impl Request {
+    /// Reads lists such as `IBGDA, gdrcopy`.
+    pub fn option_names(lists: &[String]) -> BTreeSet<String> {
+        let names = lists.iter().flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
+        names.filter(|name| !name.is_empty()).collect()
+    }
+
     pub fn may_use(&self, source: Source) -> bool {
         Component::all().any(|component| self.from.order(component).contains(&source))
     }
 
-    /// `Some(true)` where the user asked for this option, `Some(false)` where they refused it.
-    pub(super) fn stance(&self, component: Component, option: &str) -> Option<bool> {
+    /// `Some(true)` if `--with` names this option, and `Some(false)` if `--without` does.
+    pub(super) fn option_choice(&self, component: Component, option: &str) -> Option<bool> {
         let named =
             |names: &BTreeSet<String>| names.contains(option) || names.contains(&format!("{component}.{option}"));
         if named(&self.without) { Some(false) } else { named(&self.with).then_some(true) }
@@ -92,7 +128,7 @@ impl Request {
         recipe
             .options
             .iter()
-            .filter(|(name, option)| self.stance(recipe.component, name).unwrap_or(option.default))
+            .filter(|(name, option)| self.option_choice(recipe.component, name).unwrap_or(option.default))
             .map(|(name, _)| name)
     }
 
@@ -108,11 +144,8 @@ impl Request {
     pub(super) fn recipes<'a>(&self, known: &'a Recipes) -> Result<Vec<&'a Recipe>> {
         let mut pending: Vec<Component> = self.versions.keys().copied().collect();
         if pending.iter().filter(|component| component.is_mpi()).count() > 1 {
-            return Err(Error::new(
-                ErrorCode::Usage,
-                "an environment holds one MPI, and both Open MPI and MPICH were asked for",
-            )
-            .hint("make two environments, each with its own --name"));
+            let message = "an environment holds one MPI, and more than one was asked for";
+            return Err(Error::new(ErrorCode::Usage, message).hint("make two environments, each with its own --name"));
         }
         let mpi = pending.iter().copied().find(|component| component.is_mpi()).unwrap_or(Component::OPENMPI);
         let mut needed = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! The machine that a plan is for.
+//! The machine that a plan is for: the host's facts, as flags or a manifest may have changed them.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ pub struct Target {
     /// The system and the driver; no compiler and no user-space component.
     pub machine: Stack,
     pub gpus: Vec<GpuKind>,
-    /// Those that can serve nvcc.
+    /// The compilers that nvcc can use.
     pub compilers: Vec<HostCompiler>,
     pub default_compiler: Option<HostCompiler>,
     /// The copies on the host that may be reused.
@@ -63,7 +63,7 @@ impl Target {
         Self {
             machine,
             gpus: matrix.gpu_kinds(&facts.node.gpu_ids()),
-            // Clang serves only where the user has made it nvcc's compiler.
+            // Clang counts only if the user has made it nvcc's compiler.
             compilers: compilers
                 .iter()
                 .filter(|one| one.family == Key::Gcc || one.default)
@@ -75,7 +75,7 @@ impl Target {
         }
     }
 
-    /// Plans for this GCC alone: the host's own where it has one of that version.
+    /// Allows only this GCC version. If the host has no such compiler, the plan assumes one.
     pub fn set_gcc(&mut self, version: &Version) {
         self.compilers.retain(|compiler| compiler.family == Key::Gcc && compiler.version.agrees_with(version));
         if self.compilers.is_empty() {
@@ -86,13 +86,13 @@ impl Target {
         }
     }
 
-    /// Another machine's driver says nothing of this one's module flavour.
+    /// Also forgets the module flavour, which belongs to the host's own driver.
     pub fn set_driver(&mut self, version: &Version) {
         self.machine.set(Key::DRIVER, version.clone());
         self.machine.set(Key::Module, None);
     }
 
-    /// What an environment can be made of from the host alone: each copy with all that it needs, and one MPI.
+    /// The components that `--from host` alone asks for: each host copy whose needs the host also has, with one MPI.
     pub fn whole_components(&self, recipes: &Recipes) -> BTreeSet<Component> {
         let mpi =
             self.installs.iter().filter(|install| install.component.is_mpi()).max_by_key(|install| install.active);

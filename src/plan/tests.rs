@@ -2,10 +2,13 @@
 
 use fastrand::Rng;
 
-use super::candidate::Candidate;
+use super::candidate::StoreCandidate;
 use super::*;
+use crate::matrix::Matrix;
+use crate::recipe::Recipes;
 use crate::stack::document::Document;
-use crate::stack::{GpuKind, Key, Requirement};
+use crate::stack::{Component, GpuKind, Key, Requirement, Status, Version};
+use crate::store::HostCompiler;
 
 const COMPONENTS: [Component; 4] = [Component::CUDA, Component::NCCL, Component::OPENMPI, Component::NVSHMEM];
 const KEYS: [&str; 8] = ["cuda", "nccl", "openmpi", "nvshmem", "driver", "gcc", "gpu", "nccl-cuda"];
@@ -72,7 +75,7 @@ fn target(driver: Option<Version>, capabilities: &[Version], gccs: &[u32]) -> Ta
     target
 }
 
-fn every_stack<'a>(levels: &[Vec<Candidate<'a>>]) -> Vec<Vec<Candidate<'a>>> {
+fn every_stack<C: Copy>(levels: &[Vec<C>]) -> Vec<Vec<C>> {
     levels.iter().fold(vec![Vec::new()], |stacks, level| {
         stacks
             .iter()
@@ -102,17 +105,17 @@ fn the_search_agrees_with_brute_force_on_random_rules() {
             request: &request,
             history: &History::default(),
         };
-        let problem = planner.problem().unwrap();
+        let task = planner.task().unwrap();
         // The judge that doctor uses decides here, and none of the solver's own bookkeeping.
-        let fits = |stack: &&Vec<Candidate>| {
+        let fits = |stack: &&Vec<StoreCandidate>| {
             let breaks = matrix
                 .violations(&planner.stack_of(stack), &target.gpus)
                 .iter()
                 .any(|one| one.rule.strength.status() == Status::Fail);
-            !breaks && problem.unmet_needs(stack).is_empty()
+            !breaks && task.unmet_needs(stack).is_empty()
         };
-        let least = every_stack(&problem.levels).iter().filter(fits).map(|stack| problem.cost(stack)).min();
-        assert_eq!(problem.best_fit().map(|best| problem.cost(&best)), least, "seed {seed}");
+        let least = every_stack(&task.levels).iter().filter(fits).map(|stack| task.cost(stack)).min();
+        assert_eq!(task.best_fit().map(|best| task.cost(&best)), least, "seed {seed}");
         assert_eq!(planner.plan().unwrap().fits(), least.is_some(), "seed {seed}");
         *if least.is_some() { &mut fitting } else { &mut conflicting } += 1;
     }
@@ -143,7 +146,7 @@ fn every_plan_from_the_real_matrix_passes_check() {
             request: &request,
             history: &History::default(),
         };
-        let Some(solution) = planner.problem().unwrap().best_fit() else { continue };
+        let Some(solution) = planner.task().unwrap().best_fit() else { continue };
         let stack = planner.stack_of(&solution);
         assert_ne!(matrix.check(&stack, &target.gpus).status, Status::Fail, "seed {seed}");
         assert!(

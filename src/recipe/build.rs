@@ -1,4 +1,4 @@
-//! One way to get a component. `docs/recipe-format.md` explains each key.
+//! A build: one way to get a component, from one source. `docs/recipe-format.md` explains each key.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -6,36 +6,64 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
+use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::Source;
+use super::template::names;
 use crate::stack::{Component, Condition, Requirement, Version, parse_keyword};
 
-/// How far a build has been run.
+/// The placeholders that depend on the machine that a package is built for.
+pub(super) const MACHINE_PLACEHOLDERS: [&str; 4] = ["cc", "cxx", "gencode", "cuda-archs"];
+
+/// Where a component comes from, in the default order of preference.
 #[derive(
     Clone,
     Copy,
     Debug,
+    Default,
     PartialEq,
     Eq,
-    PartialOrd,
-    Ord,
-    Hash,
     Serialize,
     DeserializeFromStr,
     JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+    Display,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
-pub enum Proof {
+pub enum Source {
+    #[default]
+    Host,
+    Pip,
+    Conda,
+    Vendor,
+    #[serde(rename = "source")]
+    #[strum(serialize = "source")]
+    Tarball,
+    Distro,
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_keyword("source", text)
+    }
+}
+
+/// How far a build has been tested: never, against stand-ins, or with its real files.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum TestLevel {
     Never,
     StandIn,
     Real,
 }
 
-impl FromStr for Proof {
+impl FromStr for TestLevel {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -50,7 +78,7 @@ pub struct Build {
     pub from: Source,
     #[serde(default = "first_revision")]
     pub revision: u32,
-    /// What each revision changed, by its number, for those whose lock has an earlier one.
+    /// What each revision changed, by its number. It is shown to users whose lock has an earlier revision.
     #[serde(default)]
     pub changes: BTreeMap<String, String>,
     pub versions: Vec<Version>,
@@ -97,7 +125,7 @@ pub struct Build {
     #[serde(default)]
     pub disk_mb: u64,
     #[serde(default = "never_run")]
-    pub ran: Proof,
+    pub ran: TestLevel,
     pub cite: Option<String>,
 }
 
@@ -149,8 +177,8 @@ fn first_revision() -> u32 {
     1
 }
 
-fn never_run() -> Proof {
-    Proof::Never
+fn never_run() -> TestLevel {
+    TestLevel::Never
 }
 
 fn yes() -> bool {
@@ -171,7 +199,7 @@ impl Build {
         self.packages.iter().chain(options.iter().filter_map(|option| self.packages_with.get(option)).flatten())
     }
 
-    /// What the recipe says of the revisions after this one.
+    /// The descriptions of the revisions after `revision`, oldest first.
     pub fn changes_since(&self, revision: u32) -> impl Iterator<Item = &String> {
         let numbered = self.changes.iter().filter_map(|(number, change)| Some((number.parse().ok()?, change)));
         BTreeMap::<u32, _>::from_iter(numbered)
@@ -184,16 +212,38 @@ impl Build {
         self.spaces.unwrap_or(self.from == Source::Pip)
     }
 
-    /// The texts that shape the installed files.
-    pub fn shaping_texts(&self) -> impl Iterator<Item = &String> {
-        let edits = self.edits.iter().flat_map(|edit| [&edit.file, &edit.replace, &edit.with]);
+    /// Whether the installed files depend on the compiler, the GPUs or other packages.
+    pub fn is_bound_to_stack(&self) -> bool {
+        let is_external =
+            |name: &str| MACHINE_PLACEHOLDERS.contains(&name) || (name.contains('.') && !name.starts_with("option."));
+        self.from == Source::Tarball || names(self.install_templates()).any(is_external)
+    }
+
+    pub fn is_bound_to_gpus(&self) -> bool {
+        names(self.install_templates()).any(|name| ["gencode", "cuda-archs"].contains(&name))
+    }
+
+    /// The templates that are filled while the package is installed.
+    pub(super) fn install_templates(&self) -> impl Iterator<Item = &String> {
+        let edits = self.edits.iter().flat_map(Edit::templates);
         self.steps.iter().flatten().chain(self.build_env.values()).chain(self.env.values()).chain(edits)
     }
 
-    /// The texts that name its files, which must be known before anything is installed.
-    pub fn naming_texts(&self) -> impl Iterator<Item = &String> {
-        let downloads =
-            self.downloads.iter().flat_map(|one| std::iter::once(&one.url).chain(&one.file).chain(&one.page));
+    /// The templates that name the build's files, which are filled while planning.
+    pub(super) fn fetch_templates(&self) -> impl Iterator<Item = &String> {
+        let downloads = self.downloads.iter().flat_map(Download::templates);
         self.packages.iter().chain(self.packages_with.values().flatten()).chain(downloads)
+    }
+}
+
+impl Download {
+    pub(super) fn templates(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.url).chain(&self.file).chain(&self.page)
+    }
+}
+
+impl Edit {
+    pub(super) fn templates(&self) -> [&String; 3] {
+        [&self.file, &self.replace, &self.with]
     }
 }

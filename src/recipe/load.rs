@@ -1,4 +1,4 @@
-//! Reads the recipe files in order, each over those before it, and checks what serde cannot.
+//! Reads the built-in recipes and their overlays, checks what serde cannot, and sorts them into build order.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,9 +8,11 @@ use include_dir::{Dir, include_dir};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Build, OwnFiles, Recipe, Recipes, Role, Source};
+use super::build::{Build, Edit, MACHINE_PLACEHOLDERS, Source};
+use super::model::{Recipe, Recipes, Role};
+use super::template;
 use crate::stack::document::{Document, Format};
-use crate::stack::{Component, Result, hide_secrets, is_sha256};
+use crate::stack::{Component, Result, Version, hide_secrets, is_sha256};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/recipes");
 
@@ -37,9 +39,10 @@ impl Recipes {
                 Entry::Vacant(entry) => entry.insert(added),
                 Entry::Occupied(entry) => entry.into_mut().overlay(added),
             };
-            if let Some((text, cause)) = recipe.fault() {
-                return Err(document.error_about(&text, &cause));
+            for name in &recipe.component.definition().home {
+                recipe.env.entry(name.clone()).or_insert_with(|| "{prefix}".to_owned());
             }
+            recipe.check(document)?;
         }
         in_build_order(recipes.into_values().collect()).map(Self).map_err(|cycle| {
             let is_in_cycle =
@@ -75,9 +78,6 @@ fn in_build_order(mut pending: Vec<Recipe>) -> Result<Vec<Recipe>, Vec<Component
     Ok(sorted)
 }
 
-/// The text that is wrong, and why.
-type Fault = (String, String);
-
 impl Recipe {
     fn overlay(&mut self, added: Self) -> &mut Self {
         fn replace<T: Default + PartialEq>(earlier: &mut T, later: T) {
@@ -90,7 +90,7 @@ impl Recipe {
         replace(&mut self.provides, added.provides);
         replace(&mut self.edits, added.edits);
         replace(&mut self.refuses, added.refuses);
-        replace::<OwnFiles>(&mut self.files, added.files);
+        replace(&mut self.files, added.files);
         self.links.extend(added.links);
         self.env.extend(added.env);
         self.vars.extend(added.vars);
@@ -101,20 +101,39 @@ impl Recipe {
         self
     }
 
-    /// The roles that are built before this recipe whenever they are in the plan.
-    fn dependencies(&self) -> impl Iterator<Item = &Role> {
-        self.needs.iter().chain(&self.uses).chain(self.options.values().flat_map(|option| &option.needs))
+    /// Checks the recipe after `document` was laid over it, so any new error is in that file.
+    fn check(&self, document: &Document) -> Result<()> {
+        let shared = self.env.values().chain(self.edits.iter().flat_map(Edit::templates));
+        template::check(document, shared, |name| self.has_placeholder(name, &self.builds, true))?;
+        for build in &self.builds {
+            let own = std::slice::from_ref(build);
+            template::check(document, build.install_templates(), |name| self.has_placeholder(name, own, true))?;
+            template::check(document, build.fetch_templates(), |name| self.has_placeholder(name, own, false))?;
+            if let Some((text, cause)) = self.mistake_in(build) {
+                return Err(document.error_about(&text, &format!("build `{}`: `{text}` {cause}", build.name)));
+            }
+        }
+        Ok(())
     }
 
-    fn fault(&self) -> Option<Fault> {
-        self.builds.iter().find_map(|build| {
-            let (text, cause) = self.fault_in(build)?;
-            Some((text, format!("build `{}`: {cause}", build.name)))
-        })
+    /// Paths and the machine's tools are known only at install time, so they cannot name a file to fetch.
+    fn has_placeholder(&self, name: &str, builds: &[Build], at_install: bool) -> bool {
+        let is_role =
+            |name: &str| Component::all().any(|component| [component.name(), component.role()].contains(&name));
+        let is_field = |name: &str| ["version", "major", "minor"].contains(&name) || (at_install && name == "prefix");
+        let mut vars = builds.iter().flat_map(|build| build.vars.values()).chain([&self.vars]);
+        match name.split_once('.') {
+            Some(("option", option)) => self.options.contains_key(option),
+            Some(("with", role)) => is_role(role),
+            Some((role, field)) => is_role(role) && is_field(field),
+            None if is_field(name) || name == "arch" || vars.any(|vars| vars.contains_key(name)) => true,
+            None => at_install && (["jobs", "download"].contains(&name) || MACHINE_PLACEHOLDERS.contains(&name)),
+        }
     }
 
-    fn fault_in(&self, build: &Build) -> Option<Fault> {
-        let about = |text: &str, cause: &str| Some((text.to_owned(), format!("`{text}` {cause}")));
+    /// The first wrong text in the build, and what is wrong with it.
+    fn mistake_in(&self, build: &Build) -> Option<(String, String)> {
+        let about = |text: &str, cause: &str| Some((text.to_owned(), cause.to_owned()));
         let has_files = match build.from {
             Source::Pip | Source::Conda => !build.packages.is_empty(),
             Source::Vendor | Source::Tarball => !build.downloads.is_empty(),
@@ -125,14 +144,7 @@ impl Recipe {
         if !has_files {
             return about(&build.name, "names no files: pip and conda need `packages`, the others a `download`");
         }
-        if let Some(name) = build.unknown_placeholder(self) {
-            let placeholder = format!("{{{name}}}");
-            let hides_it = |text: &String| text.contains(&placeholder) && !hide_secrets(text).contains(&placeholder);
-            let is_secret = build.shaping_texts().chain(build.naming_texts()).any(hides_it);
-            let shown = if is_secret { "a part of a URL".to_owned() } else { format!("`{placeholder}`") };
-            return Some((placeholder, format!("{shown} is no placeholder; write {{{{ and }}}} for literal braces")));
-        }
-        if let Some((name, version)) = build.unset_var() {
+        if let Some((name, version)) = unset_var(build) {
             return about(&format!("{{{name}}}"), &format!("has no value in vars.\"{version}\""));
         }
         let mut options = build
@@ -175,6 +187,17 @@ impl Recipe {
     }
 }
 
+/// A name in `vars` that some release needs and lacks. The file or argument that names it would be dropped silently.
+fn unset_var(build: &Build) -> Option<(&str, &Version)> {
+    let is_var = |name: &&str| build.vars.values().any(|vars| vars.contains_key(*name));
+    build.versions.iter().filter(|_| !build.vars.is_empty()).find_map(|version| {
+        let downloads = build.downloads_for(version, &build.options).map(|download| &download.url);
+        let templates = downloads.chain(build.packages_for(&build.options)).chain(build.steps.iter().flatten());
+        let is_set = |name: &&str| build.vars.get(version).is_some_and(|vars| vars.contains_key(*name));
+        Some((template::names(templates).find(|name| !is_set(name) && is_var(name))?, version))
+    })
+}
+
 fn stays_inside(path: &str) -> bool {
     Path::new(path).components().all(|part| matches!(part, PathPart::Normal(_) | PathPart::CurDir))
 }
@@ -199,6 +222,25 @@ mod tests {
         let option = "options.x = { summary = '', needs = ['mpi'] }";
         let recipes = [("cuda", "uses = ['perftest']"), ("ucx", option), ("perftest", ""), ("mpich", ""), ("nccl", "")];
         assert_eq!(order(&recipes).unwrap(), ["nccl", "mpich", "ucx", "perftest", "cuda"]);
+    }
+
+    #[test]
+    fn a_placeholder_that_would_never_be_filled_is_refused_with_its_line() {
+        let build = "build = [{ name = 'a', from = 'pip', versions = ['1'], packages = ['a=={prefix}'] }]";
+        for (keys, name) in
+            [("env.A = '{prefx}'", "prefx"), ("env.A = '{MPI.prefix}'", "MPI.prefix"), (build, "prefix")]
+        {
+            let message = order(&[("nccl", keys)]).unwrap_err().message;
+            assert!(message.starts_with(&format!("nccl.toml:4: `{{{name}}}` is no placeholder")), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_components_home_variables_point_to_its_prefix_unless_the_recipe_sets_them() {
+        let document = Document::new("cuda.toml", "format = 1\n[recipe]\ncomponent = 'cuda'\nenv.CUDA_PATH = '/a'");
+        let recipes = Recipes::from_documents(&[document]).unwrap();
+        let env = &recipes.get(Component::CUDA).unwrap().env;
+        assert_eq!((&*env["CUDA_HOME"], &*env["CUDA_PATH"]), ("{prefix}", "/a"));
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Writes `docs/recipes.md` from the built-in recipes, and tests that it is current.
 
-use super::{Build, Proof, Recipe, Recipes, Source};
+use strum::VariantArray;
+
+use super::{Build, Recipe, Recipes, Source, TestLevel};
 
 const UPDATE: &str = "UPDATE_DOCS=1 cargo test --lib recipe::page";
 
@@ -25,14 +27,8 @@ fn page(recipes: &Recipes) -> String {
 }
 
 fn marks(recipe: &Recipe, source: Source) -> String {
-    let has = |proof: &&Proof| recipe.builds.iter().any(|build| (build.from, build.ran) == (source, **proof));
-    <Proof as strum::VariantArray>::VARIANTS
-        .iter()
-        .rev()
-        .filter(has)
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(", ")
+    let has = |proof: &&TestLevel| recipe.builds.iter().any(|build| (build.from, build.ran) == (source, **proof));
+    TestLevel::VARIANTS.iter().rev().filter(has).map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 fn section(recipe: &Recipe) -> String {

@@ -1,70 +1,14 @@
-//! A plan, and what an install made of it.
+//! Prints a plan for the store as a table, and the result of installing it.
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-
 use super::findings;
 use super::text::{BOLD, table};
+use crate::ops::Installed;
 use crate::plan::{Plan, Step};
-use crate::recipe::Proof;
-use crate::stack::{Component, Finding, FindingId, GpuKind, Key, Status, Version};
-use crate::store::EnvName;
+use crate::recipe::TestLevel;
+use crate::stack::{Component, Finding, GpuKind, Key, Status};
 use crate::verify::nvshmem_command;
-
-/// What `install` prints: its plan, with the findings of verification added, and what changed.
-#[derive(Serialize, JsonSchema)]
-pub struct Installed {
-    #[serde(flatten)]
-    pub plan: Plan,
-    pub name: EnvName,
-    /// Under `--dry-run`, whether it would change anything.
-    pub changed: bool,
-    pub dry_run: bool,
-    pub verified: bool,
-    /// The new stack failed its verification, so the environment is as it was.
-    pub rejected: bool,
-    /// What had damaged files, which were put right in place.
-    pub repaired: Vec<Component>,
-    /// Whether it is the environment that `gpuenv env` follows.
-    pub current: bool,
-    /// What the environment held before.
-    pub before: BTreeMap<Component, Version>,
-    /// What it held that is no longer asked for.
-    pub dropped: Vec<Component>,
-    pub reboot_required: bool,
-}
-
-impl Installed {
-    /// Before anything has changed.
-    pub fn new(plan: Plan, name: EnvName, before: BTreeMap<Component, Version>, dry_run: bool) -> Self {
-        Self {
-            dropped: before.keys().filter(|one| plan.fits() && plan.step(**one).is_none()).copied().collect(),
-            plan: Plan { kind: "install", ..plan },
-            name,
-            changed: false,
-            dry_run,
-            verified: false,
-            rejected: false,
-            repaired: Vec::new(),
-            current: false,
-            before,
-            reboot_required: false,
-        }
-    }
-
-    pub fn reject(&mut self) {
-        let summary =
-            format!("the new stack did not pass, so {} keeps {}", self.name, super::store::versions(&self.before));
-        let finding = Finding::new(Status::Info, FindingId::InstallRejected, self.name.as_str(), summary)
-            .fix("To look into the new stack, install it with another --name; its packages are kept")
-            .fix("To replace the environment all the same, add --force");
-        self.plan.findings.push(finding);
-        self.dropped.clear();
-        self.rejected = true;
-    }
-}
 
 pub fn text(plan: &Plan) -> String {
     if plan.steps.is_empty() {
@@ -98,7 +42,7 @@ pub fn steps(plan: &Plan) -> String {
 
 fn source(step: &Step) -> String {
     let options = step.options.iter().map(|option| format!(" +{option}"));
-    let proof = step.ran.filter(|proof| *proof != Proof::Real).map(|_| " (untried)".to_owned());
+    let proof = step.ran.filter(|proof| *proof != TestLevel::Real).map(|_| " (untried)".to_owned());
     std::iter::once(step.source.to_string()).chain(options).chain(proof).collect()
 }
 

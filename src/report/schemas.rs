@@ -3,7 +3,7 @@
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 
-use super::{plan, store};
+use super::store;
 use crate::{explain, fleet, host, matrix, recipe, stack, switch, verify};
 
 pub fn all() -> Vec<(&'static str, Schema)> {
@@ -18,14 +18,14 @@ pub fn all() -> Vec<(&'static str, Schema)> {
         ("system-recipe", read::<recipe::system::SystemRecipeFile>()),
         ("system-record", read::<crate::install::system::Record>()),
         ("system-plan", printed::<crate::plan::system::SystemPlan>()),
-        ("system-install", printed::<super::system::SystemInstalled>()),
+        ("system-install", printed::<crate::ops::SystemInstalled>()),
         ("snapshot", read::<host::Facts>()),
         ("generation", read::<crate::store::Contents>()),
         ("receipt", read::<crate::store::Receipt>()),
         ("file-list", read::<crate::store::FileList>()),
         ("report", printed::<stack::Report>()),
         ("plan", printed::<crate::plan::Plan>()),
-        ("install", printed::<plan::Installed>()),
+        ("install", printed::<crate::ops::Installed>()),
         ("lock-result", printed::<store::Written>()),
         ("switch", printed::<switch::SwitchResult>()),
         ("list", printed::<switch::Listing>()),

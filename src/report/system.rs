@@ -1,33 +1,12 @@
-//! A system plan as a script to review, and what an install made of it.
-
-use std::path::PathBuf;
-
-use schemars::JsonSchema;
-use serde::Serialize;
+//! Prints a system plan as a shell script to review, and the result of installing it.
 
 use super::findings;
 use super::text::{BOLD, DIM, INDENT, count, printable};
-use crate::plan::system::{Deed, SystemPlan, SystemStep};
+use crate::ops::SystemInstalled;
+use crate::plan::system::{Operation, SystemPlan, SystemStep};
 use crate::process::{quote, show_all};
-use crate::recipe::{Proof, Source};
+use crate::recipe::{Source, TestLevel};
 use crate::stack::{Finding, HIDDEN, Status, hide_secrets};
-use crate::store::EnvName;
-
-/// What `install --system` prints.
-#[derive(Serialize, JsonSchema)]
-pub struct SystemInstalled {
-    #[serde(flatten)]
-    pub plan: SystemPlan,
-    /// Under `--dry-run`, whether it would change anything.
-    pub changed: bool,
-    pub dry_run: bool,
-    /// The environment that holds the steps which went into the store.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<EnvName>,
-    /// The directory with this run's record, its log and the files that it replaced.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub record: Option<PathBuf>,
-}
 
 pub fn text(plan: &SystemPlan) -> String {
     let mut text = String::new();
@@ -104,7 +83,7 @@ fn step(number: usize, step: &SystemStep) -> String {
         text += &line(&["curl", "-fL", "--create-dirs", "-o", &path, &download.fetch.url.to_string()]);
         text.extend(download.fetch.sha256.iter().map(|hash| comment(&format!("Its sha256 is {hash}"))));
     }
-    text.extend(step.deeds.iter().map(deed));
+    text.extend(step.operations.iter().map(operation));
     if text.contains(HIDDEN) {
         text += &comment(&format!("To run this by hand, put the recipe's credentials in place of {HIDDEN}"));
     }
@@ -113,41 +92,36 @@ fn step(number: usize, step: &SystemStep) -> String {
 
 fn proof(step: &SystemStep) -> Option<&'static str> {
     step.never_run_on_hardware.then_some(match step.ran {
-        Some(Proof::Real) => "Never run on real hardware; run for real in a chroot",
-        Some(Proof::StandIn) => "Never run on real hardware; run only against stand-ins",
+        Some(TestLevel::Real) => "Never run on real hardware; run for real in a chroot",
+        Some(TestLevel::StandIn) => "Never run on real hardware; run only against stand-ins",
         _ => "Never run on real hardware, nor against stand-ins",
     })
 }
 
-fn deed(deed: &Deed) -> String {
-    match deed {
-        Deed::Run { command, may_fail, may_be_absent, .. } => {
-            let remark = if *may_fail {
-                "  # may fail"
-            } else if *may_be_absent {
-                "  # if installed"
-            } else {
-                ""
-            };
+fn operation(operation: &Operation) -> String {
+    match operation {
+        Operation::Run { command, may_fail, may_be_absent, .. } => {
+            let remarks = [(*may_fail, "  # may fail"), (*may_be_absent, "  # if installed")];
+            let remark = remarks.iter().find(|(applies, _)| *applies).map_or("", |(_, remark)| remark);
             format!("{}{DIM}{remark}{DIM:#}\n", printable(&show_all(command)))
         }
-        Deed::Settle(offers) => {
-            comment(&format!("install takes the newest release {} that all of these have", offers.glob))
-                + &line(&offers.command)
+        Operation::Settle(query) => {
+            comment(&format!("install takes the newest release {} that all of these have", query.glob))
+                + &line(&query.command)
         }
-        Deed::Write(file) => {
+        Operation::Write(file) => {
             let lines: String = hide_secrets(&file.content).lines().map(|line| printable(line) + "\n").collect();
             format!(
                 "install -D -m 644 /dev/stdin {} <<'END'\n{lines}END\n",
                 printable(&quote(&file.path.to_string_lossy()))
             )
         }
-        Deed::Keep { path, copy } => comment(&format!(
+        Operation::Keep { path, copy } => comment(&format!(
             "install {} {} into its record, if it exists",
             if *copy { "copies" } else { "moves" },
             path.display()
         )),
-        Deed::Commit => String::new(),
+        Operation::Commit => String::new(),
     }
 }
 

@@ -1,9 +1,10 @@
-//! Carries out a system plan on this machine, as root.
+//! Carries out a system plan on this machine, as root: runs each step's operations, undoes them if the step fails
+//! before its commit, and inspects the node afterwards. Everything is written to the run's record.
 
-mod aftermath;
-mod offers;
+mod failure;
 mod record;
 mod shell;
+mod versions;
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -13,11 +14,11 @@ use super::fetch::Fetcher;
 use super::{Progress, Task};
 use crate::host::node::setup::{REBOOT_DUE, UNFINISHED};
 use crate::host::{Facts, Variables};
-use crate::plan::system::{CACHE, Deed, SystemDownload, SystemPlan, SystemPlanner, SystemStep, Wishes};
+use crate::plan::system::{CACHE, Operation, SystemDownload, SystemPlan, SystemPlanner, SystemStep};
 use crate::process::show_all;
-use crate::recipe::system::Part;
+use crate::recipe::system::SystemPart;
 use crate::stack::{Error, ErrorCode, Result, Version, lookup};
-use record::{Journal, Replaced};
+use record::{Journal, Replaced, remove, touch};
 use shell::Shell;
 
 pub use record::Record;
@@ -31,17 +32,17 @@ pub struct SystemInstaller<'a> {
     pub inspect: &'a dyn Fn() -> Facts,
 }
 
-/// What takes back a deed that came before a `commit`.
+/// Reverts an operation that came before a `commit`.
 enum Undo {
     Run(Vec<String>),
     Restore(Replaced),
 }
 
 #[derive(Default)]
-struct Undoes {
-    /// Of the deeds since the last `commit`.
+struct UndoLog {
+    /// For the operations since the last `commit`.
     open: Vec<Undo>,
-    /// Of those that the last `commit` closed.
+    /// For the operations that the last `commit` closed.
     committed: Vec<Undo>,
 }
 
@@ -51,19 +52,19 @@ impl SystemInstaller<'_> {
         self.fetcher.require_checksums(downloads(plan).filter(|one| !one.is_key).map(|one| (&one.fetch, &[][..])))
     }
 
-    /// Runs the steps that are due, and returns the directory of the record. `plan` gets the releases that came.
+    /// Runs the steps that are due, and returns the directory of the record. `plan` gets the installed releases.
     pub fn install(&self, plan: &mut SystemPlan) -> Result<PathBuf> {
         // The files must be readable by every user, whatever root's own mask is.
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         let _lock = record::lock()?;
         downloads(plan).try_for_each(|download| self.fetch(download))?;
         let mut journal = Journal::begin()?;
-        let due: Vec<Part> = plan.due().filter_map(|step| step.part).collect();
+        let due: Vec<SystemPart> = plan.due().filter_map(|step| step.part).collect();
         let mut latest = self.planner.facts.clone();
         let outcome = due.into_iter().try_for_each(|part| {
             let outcome = self.step(part, plan, &mut journal);
             let before = std::mem::replace(&mut latest, (self.inspect)());
-            outcome.map_err(|error| aftermath::describe(error, part, &self.on(&before), &self.on(&latest)))
+            outcome.map_err(|error| failure::describe(error, part, &self.on(&before), &self.on(&latest)))
         });
         let dir = journal.end(&self.planner.facts.node.packages, &latest.node.packages, outcome.as_ref().err());
         outcome.and(dir)
@@ -80,13 +81,13 @@ impl SystemInstaller<'_> {
         let fetched = self.fetcher.file(&download.fetch, &[], &*task)?;
         fs_err::create_dir_all(CACHE)?;
         remove(path)?;
-        // A copy, since the store's file may be another user's to change.
+        // Copy the file, because another user may be able to change the one in the store.
         fs_err::copy(&fetched.path, path)?;
         Ok(fs_err::set_permissions(path, Permissions::from_mode(0o644))?)
     }
 
-    fn step(&self, part: Part, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
-        // If this run is cut off, what builds on this step must still be done again by the next.
+    fn step(&self, part: SystemPart, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
+        // Mark the dependent steps too, so that the next run repeats them if this one is interrupted.
         let dependents = plan.due().filter_map(|step| step.part).filter(|other| other.needs().contains(&part));
         let marks = dependents.chain([part]).map(|part| Path::new(UNFINISHED).join(part.into_str()));
         let mut new_marks = Vec::new();
@@ -97,18 +98,21 @@ impl SystemInstaller<'_> {
             }
         }
         let task = self.progress.task(&step_of(plan, part)?.title());
-        let (mut undoes, mut done) = (Undoes::default(), 0);
-        while let Some(deed) = step_of(plan, part)?.deeds.get(done).cloned() {
-            match self.deed(&deed, &*task, journal, &mut undoes) {
-                Ok(Some(release)) if part == Part::Driver => *plan = self.settled_on(release)?,
+        let (mut undoes, mut done) = (UndoLog::default(), 0);
+        while let Some(operation) = step_of(plan, part)?.operations.get(done).cloned() {
+            match self.operation(&operation, &*task, journal, &mut undoes) {
+                Ok(Some(release)) if part == SystemPart::Driver => *plan = self.settled_on(release)?,
                 Ok(_) => {}
                 Err(error) => {
-                    let is_harmless =
-                        step_of(plan, part)?.deeds.iter().skip(done).any(|deed| matches!(deed, Deed::Commit));
-                    if is_harmless {
+                    let is_before_commit = step_of(plan, part)?
+                        .operations
+                        .iter()
+                        .skip(done)
+                        .any(|operation| matches!(operation, Operation::Commit));
+                    if is_before_commit {
                         self.undo(undoes.open, journal)?;
                         new_marks.iter().try_for_each(|mark| remove(mark))?;
-                    } else if part == Part::Driver && self.has_earlier_driver() {
+                    } else if part == SystemPart::Driver && self.has_earlier_driver() {
                         self.undo(undoes.committed, journal)?;
                     }
                     return Err(error);
@@ -119,42 +123,40 @@ impl SystemInstaller<'_> {
         self.finish(part, plan, journal)
     }
 
-    /// An installer can fail before it has touched the driver, which was unloaded for it and can then come back.
+    /// Whether a failed installer has left the earlier driver on the disk, so that it can be loaded again.
     fn has_earlier_driver(&self) -> bool {
         let earlier = self.planner.driver_on_disk();
         earlier.is_some() && earlier == self.on(&(self.inspect)()).driver_on_disk()
     }
 
-    /// A `settle` gives the release that it found.
-    fn deed(
+    /// Runs one operation. A `settle` returns the release that it found.
+    fn operation(
         &self,
-        deed: &Deed,
+        operation: &Operation,
         task: &dyn Task,
         journal: &mut Journal,
-        undoes: &mut Undoes,
+        undoes: &mut UndoLog,
     ) -> Result<Option<Version>> {
-        deed.command().into_iter().for_each(|command| task.stage(&show_all(command)));
+        operation.command().into_iter().for_each(|command| task.stage(&show_all(command)));
         let shell = Shell(self.variables);
-        match deed {
-            Deed::Run { command, may_be_absent: true, .. } if !shell.has(command) => {
+        match operation {
+            Operation::Run { command, may_be_absent: true, .. } if !shell.has(command) => {
                 task.stage("passed over: it is not installed")
             }
-            Deed::Run { command, may_fail: true, .. } => {
-                shell
-                    .run(command, journal)
-                    .err()
-                    .into_iter()
-                    .for_each(|_| task.stage("that failed, which does no harm"));
+            Operation::Run { command, may_fail: true, .. } => {
+                if shell.run(command, journal).is_err() {
+                    task.stage("that failed, which does no harm");
+                }
             }
-            Deed::Run { command, undo, .. } => {
+            Operation::Run { command, undo, .. } => {
                 shell.run(command, journal)?;
                 undoes.open.extend((!undo.is_empty()).then(|| Undo::Run(undo.clone())));
             }
-            Deed::Write(file) => {
+            Operation::Write(file) => {
                 task.stage(&format!("writing {}", file.path.display()));
                 undoes.open.extend(journal.write(file)?.map(Undo::Restore));
             }
-            Deed::Keep { path, copy } => {
+            Operation::Keep { path, copy } => {
                 if let Some(kept) = journal.place_for(path)? {
                     let program = if *copy { ["cp", "-a"] } else { ["mv", "-T"] };
                     let paths = [path, &kept].map(|path| path.display().to_string());
@@ -164,19 +166,20 @@ impl SystemInstaller<'_> {
                     }
                 }
             }
-            Deed::Settle(question) => {
-                return offers::newest_shared(question, &shell.ask(&question.command, journal)?).map(Some);
+            Operation::Settle(query) => {
+                return versions::newest_shared(query, &shell.ask(&query.command, journal)?).map(Some);
             }
-            Deed::Commit => undoes.committed = std::mem::take(&mut undoes.open),
+            Operation::Commit => undoes.committed = std::mem::take(&mut undoes.open),
         }
         Ok(None)
     }
 
-    /// The same steps and deeds, with the driver's branch narrowed to one release.
+    /// Plans again, with the driver's branch narrowed to one release. The steps and their operations stay in place.
     fn settled_on(&self, release: Version) -> Result<SystemPlan> {
         self.progress.note(&format!("driver {release} is the newest release that all of its packages have"));
-        SystemPlanner { wishes: &Wishes { settled: Some(release), ..self.planner.wishes.clone() }, ..self.planner }
-            .plan()
+        let mut request = self.planner.request.clone();
+        request.system.driver_release = Some(release);
+        SystemPlanner { request: &request, ..self.planner }.plan()
     }
 
     fn undo(&self, undoes: Vec<Undo>, journal: &mut Journal) -> Result<()> {
@@ -193,26 +196,25 @@ impl SystemInstaller<'_> {
         Ok(())
     }
 
-    /// An installer's exit code is not taken as proof: the part must be there, whole.
-    fn finish(&self, part: Part, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
+    /// Checks that the part is completely installed, since an installer's exit code does not prove that.
+    fn finish(&self, part: SystemPart, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
         let facts = (self.inspect)();
         let now = self.on(&facts);
-        plan.add_findings(now.unserved_kernel().filter(|_| part == Part::Driver));
+        plan.add_findings(now.unserved_kernel().filter(|_| part == SystemPart::Driver));
         let step = plan.steps.iter_mut().find(|step| step.part == Some(part)).ok_or_else(lost_step)?;
-        if part.component().is_some() || part == Part::FabricManager {
+        if part.component().is_some() || part == SystemPart::FabricManager {
             let installed = now.installed(part);
             let is_planned =
                 |version: &Version| step.version.as_ref().is_none_or(|planned| planned.agrees_with(version));
-            let found = installed.into_iter().find(is_planned).ok_or_else(|| {
-                Error::new(
-                    ErrorCode::NotInstalled,
-                    format!("the commands for {} ended well, but it is not whole on the disk", step.title()),
-                )
-                .hint(format!(
+            let Some(found) = installed.into_iter().find(is_planned) else {
+                let (title, log) = (step.title(), journal.log_path());
+                let message = format!("the commands for {title} ended well, but it is not whole on the disk");
+                let hint = format!(
                     "do not reboot yet; `gpuenv doctor` says what is missing, and the log is {}",
-                    journal.log_path().display()
-                ))
-            })?;
+                    log.display()
+                );
+                return Err(Error::new(ErrorCode::NotInstalled, message).hint(hint));
+            };
             plan.stack.insert(step.component.clone(), step.version.get_or_insert(found).clone());
         }
         if step.reboot {
@@ -227,20 +229,10 @@ fn downloads(plan: &SystemPlan) -> impl Iterator<Item = &SystemDownload> {
     plan.due().flat_map(|step| &step.downloads)
 }
 
-fn step_of(plan: &SystemPlan, part: Part) -> Result<&SystemStep> {
-    plan.steps.iter().find(|step| step.part == Some(part)).ok_or_else(lost_step)
+fn step_of(plan: &SystemPlan, part: SystemPart) -> Result<&SystemStep> {
+    plan.part(part).ok_or_else(lost_step)
 }
 
 fn lost_step() -> Error {
     Error::new(ErrorCode::Plan, "the plan changed while it was carried out").hint("run the command again")
-}
-
-fn touch(path: &Path) -> Result<()> {
-    path.parent().into_iter().try_for_each(fs_err::create_dir_all)?;
-    Ok(fs_err::write(path, "")?)
-}
-
-fn remove(path: &Path) -> Result<()> {
-    lookup::unless_absent(fs_err::remove_file(path))?;
-    Ok(())
 }

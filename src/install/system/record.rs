@@ -28,7 +28,7 @@ pub struct Record {
     steps: BTreeMap<String, Option<Version>>,
     commands: Vec<Ran>,
     files: Vec<Replaced>,
-    /// Those of the GPU stack that came, went or changed.
+    /// The packages of the GPU stack that were added, removed or changed.
     packages: BTreeMap<String, Change>,
     /// Why the run stopped.
     error: Option<String>,
@@ -71,9 +71,9 @@ pub struct Journal {
     record: Record,
 }
 
-/// Held until it is dropped.
+/// Excludes other runs until the returned file is dropped.
 pub fn lock() -> Result<File> {
-    super::touch(Path::new(LOCK))?;
+    touch(Path::new(LOCK))?;
     let file = fs_err::File::open(LOCK)?.into_file();
     file.try_lock().map_err(|_| {
         Error::new(ErrorCode::Busy, "another `gpuenv install --system` is running").hint("wait for it to end")
@@ -112,7 +112,7 @@ impl Journal {
         self.save()
     }
 
-    /// `None` where the file is so already.
+    /// Writes the file and keeps the earlier one. Returns `None` if the file already has this content.
     pub fn write(&mut self, file: &SystemFile) -> Result<Option<Replaced>> {
         let earlier = lookup::unless_absent(fs_err::read(&file.path))?;
         if earlier.as_deref() == Some(file.content.as_bytes()) {
@@ -126,7 +126,7 @@ impl Journal {
         Ok(Some(replaced))
     }
 
-    /// Where to keep what is at `path`; `None` where nothing is.
+    /// Records where the file at `path` will be kept, and returns that place. Returns `None` if there is no such file.
     pub fn place_for(&mut self, path: &Path) -> Result<Option<PathBuf>> {
         let kept = lookup::unless_absent(fs_err::symlink_metadata(path))?.map(|_| self.free_place(path)).transpose()?;
         kept.map_or(Ok(None), |kept| Ok(self.note(path, Some(kept))?.kept))
@@ -135,7 +135,7 @@ impl Journal {
     pub fn restore(&mut self, replaced: &Replaced) -> Result<()> {
         match &replaced.kept {
             Some(kept) => write_whole(&replaced.path, &fs_err::read(kept)?)?,
-            None => super::remove(&replaced.path)?,
+            None => remove(&replaced.path)?,
         }
         let entries =
             self.record.files.iter_mut().filter(|one| (&one.path, &one.kept) == (&replaced.path, &replaced.kept));
@@ -172,6 +172,16 @@ impl Journal {
     fn save(&self) -> Result<()> {
         write_json(&self.dir.join("record.json"), &self.record)
     }
+}
+
+pub fn touch(path: &Path) -> Result<()> {
+    path.parent().into_iter().try_for_each(fs_err::create_dir_all)?;
+    Ok(fs_err::write(path, "")?)
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    lookup::unless_absent(fs_err::remove_file(path))?;
+    Ok(())
 }
 
 #[cfg(test)]

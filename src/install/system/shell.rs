@@ -9,7 +9,7 @@ use crate::host::Variables;
 use crate::process::{self, Running, show_all};
 use crate::stack::{Error, ErrorCode, Result};
 
-/// The caller's own may lead to conda's compiler, or lack `sbin`.
+/// The caller's own `PATH` may lead to conda's compiler, or lack `sbin`.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// needrestart would otherwise restart services after apt.
 const SET: [(&str, &str); 5] = [
@@ -35,7 +35,7 @@ impl Shell<'_> {
         conclude(words, end, start, journal)
     }
 
-    /// Runs a question, and returns its answer.
+    /// Runs a command and returns its standard output.
     pub fn ask(&self, words: &[String], journal: &mut Journal) -> Result<String> {
         let start = announce(words, journal)?;
         let output = process::run(&mut self.command(words), Duration::MAX);
@@ -52,8 +52,9 @@ impl Shell<'_> {
     }
 }
 
-/// Where in the log the command's output starts.
+/// Logs the command, and returns the offset in the log at which its output will start.
 fn announce(words: &[String], journal: &Journal) -> Result<u64> {
+    tracing::debug!("running {}", show_all(words));
     writeln!(journal.log(), "$ {}", show_all(words))?;
     Ok(journal.log().metadata()?.len())
 }
@@ -70,7 +71,7 @@ fn conclude(words: &[String], end: std::io::Result<process::End>, start: u64, jo
     }
     let message = format!("`{}` {outcome}{}", show_all(words), process::telling_lines(&journal.log_path(), start)?);
     let hint = format!(
-        "the log is {}; mend the cause and run the same command, which goes on from this step",
+        "the log is {}; fix the cause and run the same command, which goes on from this step",
         journal.log_path().display()
     );
     Err(Error::new(ErrorCode::CommandFailed, message).hint(hint))

@@ -1,109 +1,134 @@
-//! The parts that follow from the others or from `--with`: Fabric Manager, small modules and settings.
+//! Adds the parts that follow from the solver's picks or from `--with`: Fabric Manager, small modules and settings.
 
-use super::SystemPlanner;
-use super::choose::Chosen;
-use super::offer::Offer;
-use super::script::Scribe;
-use crate::host::node::Gpu;
-use crate::recipe::system::{Part, Repository, Way};
-use crate::stack::{Error, ErrorCode, Key, Requirement, Result};
+use super::planner::SystemPlanner;
+use super::script::{Operation, ScriptBuilder};
+use super::selection::{Selection, SystemCandidate};
+use crate::matrix::{Strength, Violation};
+use crate::recipe::system::SystemPart;
+use crate::stack::{Error, ErrorCode, Finding, Key, Requirement, Result, Version};
 
 impl<'a> SystemPlanner<'a> {
-    pub(super) fn add_extras(&self, chosen: &mut Chosen<'a>) -> Result<()> {
-        for part in [Part::Nouveau].into_iter().chain(Part::OPTIONAL) {
-            if !self.wishes.with.get(&part).copied().unwrap_or_else(|| self.follows(part, chosen)) {
+    pub(super) fn add_extras(&self, selection: &mut Selection<'a>) -> Result<()> {
+        for part in [SystemPart::Nouveau].into_iter().chain(SystemPart::OPTIONAL) {
+            if !self.request.wants(part).unwrap_or_else(|| self.is_implied(part, selection)) {
                 continue;
             }
-            if part.needs().contains(&Part::Driver) && chosen.stack.get(Key::DRIVER).is_none() {
+            if part.needs().contains(&SystemPart::Driver) && selection.stack.get(Key::DRIVER).is_none() {
                 return Err(Error::new(ErrorCode::Usage, format!("{part} needs the driver, and this node has none"))
                     .hint("add --install-driver"));
             }
-            let mut offer = self.extra(part, chosen)?;
-            if !self.is_unfinished(part) && self.is_in_place(&offer, chosen)? {
-                offer.way = None;
+            let mut pick = self.extra(part, selection)?;
+            if !self.is_unfinished(part) && self.is_in_place(&pick, selection)? {
+                pick.method = None;
             }
-            chosen.offers.insert(part, offer);
+            tracing::debug!("added {pick}");
+            selection.picks.insert(part, pick);
         }
         Ok(())
     }
 
-    /// Whether the part comes without being asked for.
-    fn follows(&self, part: Part, chosen: &Chosen) -> bool {
-        let asked = |part: Part| chosen.offers.contains_key(&part);
-        let has = |key: Key| chosen.stack.get(key).is_some();
-        let asked_ofed = asked(Part::Ofed) || asked(Part::DocaOfed);
+    /// Whether the part is added although the request does not name it.
+    fn is_implied(&self, part: SystemPart, selection: &Selection) -> bool {
+        let has = |key: Key| selection.stack.get(key).is_some();
+        let has_ofed = selection.has(SystemPart::Ofed) || selection.has(SystemPart::DocaOfed);
         match part {
-            Part::Nouveau => {
-                let is_alone = |driver: &Offer| driver.way.is_none_or(|way| way.without_nouveau);
-                self.is_nouveau_loaded() && chosen.offers.get(&Part::Driver).is_some_and(is_alone)
+            SystemPart::Nouveau => {
+                let needs_own_step =
+                    |driver: &SystemCandidate| driver.method.is_none_or(|method| method.without_nouveau);
+                self.is_nouveau_loaded() && selection.picks.get(&SystemPart::Driver).is_some_and(needs_own_step)
             }
-            Part::FabricManager => asked(Part::Driver) && self.wants_fabric_manager(),
-            Part::Peermem => {
-                (asked_ofed || asked(Part::Driver)) && has(Key::DRIVER) && (has(Key::OFED) || has(Key::DOCA_OFED))
+            SystemPart::FabricManager => selection.has(SystemPart::Driver) && self.wants_fabric_manager(),
+            SystemPart::Peermem => {
+                (has_ofed || selection.has(SystemPart::Driver))
+                    && has(Key::DRIVER)
+                    && (has(Key::OFED) || has(Key::DOCA_OFED))
             }
-            Part::Memlock => asked_ofed || asked(Part::RdmaCore),
-            Part::Gdrdrv => self.wishes.versions.contains_key(&Part::Gdrdrv),
+            SystemPart::Memlock => has_ofed || selection.has(SystemPart::RdmaCore),
             _ => false,
         }
     }
 
-    fn extra(&self, part: Part, chosen: &Chosen<'a>) -> Result<Offer<'a>> {
-        let wanted = self.wishes.versions.get(&part).cloned().unwrap_or_else(Requirement::default);
-        let offer = match part {
-            Part::FabricManager => {
-                let of_new_driver =
-                    chosen.offers.get(&Part::Driver).and_then(|driver| driver.way).map(|way| way.repository);
-                let way = self.fabric_manager_way(of_new_driver.unwrap_or_else(|| self.driver_repository()));
-                way.map(|way| Offer::new(part, Some(way), chosen.stack.version(Key::DRIVER).cloned()))
+    fn extra(&self, part: SystemPart, selection: &Selection<'a>) -> Result<SystemCandidate<'a>> {
+        let wanted = self.request.requirement(part);
+        let pick = match part {
+            SystemPart::FabricManager => {
+                let of_new_driver = selection.method(SystemPart::Driver).map(|method| method.repository);
+                let method = self.fabric_manager_method(of_new_driver.unwrap_or_else(|| self.driver_repository()));
+                method.map(|method| {
+                    SystemCandidate::new(part, Some(method), selection.stack.version(Key::DRIVER).cloned())
+                })
             }
-            Part::Gdrdrv => self.gdrdrv(&wanted, chosen)?,
-            _ => self.offers(part, &wanted, chosen).into_iter().next(),
+            SystemPart::Gdrdrv => self.gdrdrv(&wanted, selection)?,
+            _ => self.candidates(part, &wanted, selection).into_iter().next(),
         };
-        offer.ok_or_else(|| self.no_offer(part, &wanted, chosen))
+        pick.ok_or_else(|| self.no_recipe(part, &wanted, selection))
     }
 
-    pub(super) fn is_in_place(&self, offer: &Offer, chosen: &Chosen) -> Result<bool> {
+    /// Whether the node already has everything that this candidate would install.
+    fn is_in_place(&self, pick: &SystemCandidate, selection: &Selection) -> Result<bool> {
         let node = &self.facts.node;
-        let deeds = Scribe::new(*self, chosen).write(offer)?.deeds;
-        let files = deeds.iter().filter_map(|deed| deed.file()).filter(|file| file.is_own());
-        let has_files = files
-            .into_iter()
-            .all(|file| node.setup.own_files.get(&file.path).is_some_and(|text| text == file.content.trim()));
-        Ok(match offer.part {
-            Part::FabricManager => {
+        let script = ScriptBuilder::new(*self, selection).build(pick)?;
+        let mut files = script.operations.iter().filter_map(Operation::file).filter(|file| file.is_own());
+        let has_files =
+            files.all(|file| node.setup.own_files.get(&file.path).is_some_and(|text| text == file.content.trim()));
+        Ok(match pick.part {
+            SystemPart::FabricManager => {
                 let has_subnet_manager = !self.has_bridged_switches() || node.fabric.nvlsm;
-                !chosen.changes_driver() && node.fabric.manager_version == offer.version && has_subnet_manager
+                !selection.changes_driver() && node.fabric.manager_version == pick.version && has_subnet_manager
             }
-            Part::Peermem => has_files && !chosen.changes(Part::is_ofed),
-            // A module that can't be built for this kernel has left its files and nothing else.
-            Part::Gdrdrv => {
-                let can_be_there = node.has_module("gdrdrv") == Some(true) || self.can_build_gdrdrv(offer, chosen);
-                has_files && !chosen.changes_driver() && can_be_there
+            SystemPart::Peermem => has_files && !selection.changes_ofed(),
+            // If this kernel cannot build the module, the files are only the remains of an install under another kernel.
+            SystemPart::Gdrdrv => {
+                let can_be_there = node.has_module("gdrdrv") == Some(true)
+                    || self.worst_violation(pick, selection) < Some(Strength::Required);
+                has_files && !selection.changes_driver() && can_be_there
             }
             _ => has_files,
         })
     }
 
-    pub(super) fn wants_fabric_manager(&self) -> bool {
-        self.wishes.with.get(&Part::FabricManager).copied().unwrap_or_else(|| self.has_switches())
+    /// The release of GDRCopy's module that is installed, or else the newest of those that break the weakest rules.
+    fn gdrdrv(&self, wanted: &Requirement, selection: &Selection) -> Result<Option<SystemCandidate<'a>>> {
+        let candidates = self.candidates(SystemPart::Gdrdrv, wanted, selection);
+        for pick in candidates.iter().filter(|_| !wanted.is_latest()) {
+            if self.is_in_place(pick, selection)? {
+                return Ok(Some(pick.clone()));
+            }
+        }
+        Ok(candidates.into_iter().min_by_key(|pick| self.worst_violation(pick, selection)))
     }
 
-    pub(super) fn has_switches(&self) -> bool {
-        self.facts.node.fabric.switches > 0 || self.has_bridged_switches()
+    /// The findings about GDRCopy's module, if the plan builds it.
+    pub(super) fn judge_gdrdrv(&self, selection: &Selection) -> Vec<Finding> {
+        let Some(pick) = selection.picks.get(&SystemPart::Gdrdrv).filter(|pick| pick.method.is_some()) else {
+            return Vec::new();
+        };
+        let others = self.candidates(SystemPart::Gdrdrv, &Requirement::default(), selection);
+        let best = others.iter().min_by_key(|other| self.worst_violation(other, selection));
+        let better = best.filter(|best| self.worst_violation(best, selection) < self.worst_violation(pick, selection));
+        let advice =
+            better.and_then(|best| best.version.as_ref()).map(|one| format!("Use GDRCopy {one}: --gdrcopy {one}"));
+        let finding = |violation: &Violation| {
+            let mut finding = violation.finding();
+            finding.fix.splice(..0, advice.clone());
+            finding.fix("Leave the module out: --without gdrdrv")
+        };
+        self.gdrdrv_violations(pick, selection).iter().map(finding).collect()
     }
 
-    /// A guest that is given such GPUs without the managing adapter leaves the switches to its host.
-    pub(super) fn has_bridged_switches(&self) -> bool {
-        let node = &self.facts.node;
-        let is_board = self.matrix.are_bridged(node.gpus.iter().map(Gpu::id));
-        !node.fabric.management_slots.is_empty() || (is_board && !node.os.virtual_machine)
+    fn worst_violation(&self, pick: &SystemCandidate, selection: &Selection) -> Option<Strength> {
+        self.gdrdrv_violations(pick, selection).iter().map(|violation| violation.rule.strength).max()
     }
 
-    /// A distribution's driver takes its own Fabric Manager; any other takes NVIDIA's.
-    pub(super) fn fabric_manager_way(&self, of_driver: Option<Repository>) -> Option<&'a Way> {
-        let repository = Some(of_driver.unwrap_or(Repository::Nvidia));
-        self.recipes
-            .ways(Part::FabricManager)
-            .find(|way| way.repository == repository && way.when.holds(&self.target.machine))
+    /// The rules that this release breaks. If the next boot starts a newer kernel, the module must build for that one.
+    fn gdrdrv_violations(&self, pick: &SystemCandidate, selection: &Selection) -> Vec<Violation<'a>> {
+        let mut stack = selection.stack.clone();
+        stack.set(Key::Gdrdrv, pick.version.clone());
+        if let Some(next) = self.facts.node.next_kernel() {
+            stack.set(Key::Kernel, Version::leading(&next.release));
+        }
+        let mut violations = self.matrix.violations(&stack, &self.target.gpus);
+        violations.retain(|violation| violation.rule.keys().any(|key| key == Key::Gdrdrv));
+        violations
     }
 }

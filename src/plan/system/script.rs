@@ -1,4 +1,4 @@
-//! Turns a way's actions into deeds, with every piece and placeholder filled in.
+//! Expands a method's actions into a script: its snippets are inlined and its placeholders are filled in.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,20 +6,21 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::choose::Chosen;
-use super::offer::Offer;
-use super::{CACHE, SystemPlanner};
+use super::placeholders::CACHE;
+use super::planner::SystemPlanner;
+use super::selection::{Selection, SystemCandidate};
 use crate::host::node::setup::OWN_DIRS;
 use crate::plan::Fetch;
-use crate::recipe::Download;
-use crate::recipe::system::{Action, Verb, Words};
-use crate::stack::{Error, ErrorCode, Result, Version};
+use crate::recipe::system::{Action, ActionKind};
+use crate::recipe::{Download, Placeholders, template};
+use crate::stack::{Error, ErrorCode, Result};
 
-/// Pieces that use each other without end stop here.
-const DEEPEST: usize = 16;
+/// How deeply snippets may nest. A snippet that uses itself reaches this limit.
+const MAX_DEPTH: usize = 16;
 
+/// An action with its placeholders filled in.
 #[derive(Clone, Debug)]
-pub enum Deed {
+pub enum Operation {
     Run {
         command: Vec<String>,
         undo: Vec<String>,
@@ -32,12 +33,12 @@ pub enum Deed {
         path: PathBuf,
         copy: bool,
     },
-    Settle(Offers),
-    /// What came before can no longer be undone.
+    Settle(VersionQuery),
+    /// The operations before this one can no longer be undone.
     Commit,
 }
 
-impl Deed {
+impl Operation {
     pub fn file(&self) -> Option<&SystemFile> {
         match self {
             Self::Write(file) => Some(file),
@@ -47,18 +48,18 @@ impl Deed {
 
     pub fn command(&self) -> Option<&Vec<String>> {
         match self {
-            Self::Run { command, .. } | Self::Settle(Offers { command, .. }) => Some(command),
+            Self::Run { command, .. } | Self::Settle(VersionQuery { command, .. }) => Some(command),
             _ => None,
         }
     }
 }
 
-/// A question to the package manager, which answers with a line for each package and version.
+/// A command that makes the package manager print a line for each available version of the packages.
 #[derive(Clone, Debug)]
-pub struct Offers {
+pub struct VersionQuery {
     pub command: Vec<String>,
     pub packages: Vec<String>,
-    /// One version that matches this must be on offer for all of them.
+    /// All the packages must be available at one version that matches this glob.
     pub glob: String,
     pub hint: Option<String>,
 }
@@ -70,7 +71,7 @@ pub struct SystemFile {
 }
 
 impl SystemFile {
-    /// An inspection reads it, so a plan can tell whether it is there.
+    /// Whether this is one of gpuenv's own settings, which the node's facts include.
     pub fn is_own(&self) -> bool {
         let is_named = self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("gpuenv"));
         is_named && OWN_DIRS.iter().any(|dir| self.path.parent() == Some(Path::new(dir)))
@@ -84,123 +85,136 @@ pub struct SystemDownload {
     /// Where the commands expect it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
-    /// It is a repository's key, which only TLS vouches for.
+    /// Whether this is a repository's key, which has no checksum and is trusted by TLS alone.
     #[serde(skip)]
     pub is_key: bool,
 }
 
 #[derive(Default)]
 pub struct Script {
-    pub deeds: Vec<Deed>,
+    pub operations: Vec<Operation>,
     pub downloads: Vec<SystemDownload>,
-    pub prefix: Option<String>,
+    pub prefix: Option<PathBuf>,
+    pub packages: Vec<String>,
+    pub install_command: Option<Vec<String>>,
 }
 
-/// Writes the scripts of one plan, and remembers the pieces that count only once.
-pub struct Scribe<'a> {
+/// Builds the scripts of one plan, and remembers which of the snippets that run only once it has used.
+pub struct ScriptBuilder<'a> {
     planner: SystemPlanner<'a>,
-    chosen: &'a Chosen<'a>,
+    selection: &'a Selection<'a>,
     used: BTreeSet<&'a str>,
-    offer: Option<&'a Offer<'a>>,
     script: Script,
 }
 
-impl<'a> Scribe<'a> {
-    pub fn new(planner: SystemPlanner<'a>, chosen: &'a Chosen<'a>) -> Self {
-        Self { planner, chosen, used: BTreeSet::new(), offer: None, script: Script::default() }
+impl<'a> ScriptBuilder<'a> {
+    pub fn new(planner: SystemPlanner<'a>, selection: &'a Selection<'a>) -> Self {
+        Self { planner, selection, used: BTreeSet::new(), script: Script::default() }
     }
 
-    pub fn write(&mut self, offer: &'a Offer<'a>) -> Result<Script> {
-        let Some(way) = offer.way else { return Ok(Script::default()) };
-        self.offer = Some(offer);
-        let words = self.planner.step_words(offer, way, self.chosen)?;
-        self.script.prefix = words.get("prefix");
-        let words = self.with_downloads(words, &way.downloads, false)?;
-        self.add(&way.actions, &words, 0)?;
+    pub fn build(&mut self, pick: &SystemCandidate<'a>) -> Result<Script> {
+        let Some(method) = pick.method else { return Ok(Script::default()) };
+        let values = self.planner.step_placeholders(pick, method, self.selection)?;
+        self.script.prefix = values.get("prefix").map(PathBuf::from);
+        self.script.packages = values.list("packages").to_vec();
+        let values = self.add_downloads(pick, values, &method.downloads, false)?;
+        self.add(pick, &method.actions, &values, 0)?;
         Ok(std::mem::take(&mut self.script))
     }
 
-    fn add(&mut self, actions: &'a [Action], words: &Words, depth: usize) -> Result<()> {
-        for action in actions {
-            let is_left_out = action.only_if.as_ref().is_some_and(|name| !words.has(name))
-                || action.unless.as_ref().is_some_and(|name| words.has(name));
-            match &action.verb {
-                _ if is_left_out => {}
-                Verb::Use(name) => self.add_piece(name, words, depth)?,
-                verb => {
-                    let deeds = self.deeds(verb, words)?;
-                    self.script.deeds.extend(deeds);
+    fn add(
+        &mut self,
+        pick: &SystemCandidate,
+        actions: &'a [Action],
+        values: &Placeholders,
+        depth: usize,
+    ) -> Result<()> {
+        let applies = |action: &&Action| {
+            action.only_if.iter().all(|name| values.has(name)) && !action.unless.iter().any(|name| values.has(name))
+        };
+        for action in actions.iter().filter(applies) {
+            let operations = &mut self.script.operations;
+            match &action.kind {
+                ActionKind::Use(name) => self.add_snippet(pick, name, values, depth)?,
+                &ActionKind::Run { command: ref templates, ref undo, may_fail, may_be_absent } => {
+                    let commands = values.commands(templates)?;
+                    // Downloads and trial builds come earlier, so the last such command is the real install.
+                    if ["install", "packages"].iter().all(|name| template::names(templates).any(|one| one == *name)) {
+                        self.script.install_command = commands.last().cloned();
+                    }
+                    let undoes = values.commands(undo)?.into_iter().chain(std::iter::repeat(Vec::new()));
+                    let run = |(command, undo)| Operation::Run { command, undo, may_fail, may_be_absent };
+                    operations.extend(commands.into_iter().zip(undoes).map(run));
                 }
+                ActionKind::Write { path, text } => {
+                    let file = SystemFile { path: absolute(path, values)?, content: values.require(text)? };
+                    operations.push(Operation::Write(file));
+                }
+                ActionKind::Keep { path, copy } => {
+                    operations.push(Operation::Keep { path: absolute(path, values)?, copy: *copy });
+                }
+                ActionKind::Settle(command) => operations.push(Operation::Settle(VersionQuery {
+                    command: values.expand(command)?,
+                    packages: [values.list("packages"), values.list("companions")].concat(),
+                    glob: values.require("{match}")?,
+                    hint: pick.method.and_then(|method| method.hint.clone()),
+                })),
+                ActionKind::Commit => operations.push(Operation::Commit),
             }
         }
         Ok(())
     }
 
-    fn add_piece(&mut self, name: &'a str, words: &Words, depth: usize) -> Result<()> {
-        let fault = |cause: &str| {
+    fn add_snippet(
+        &mut self,
+        pick: &SystemCandidate,
+        name: &'a str,
+        values: &Placeholders,
+        depth: usize,
+    ) -> Result<()> {
+        let error = |cause: &str| {
             Error::new(ErrorCode::BadFile, format!("the piece `{name}` of the system recipes {cause}"))
                 .hint("check the files in /etc/gpuenv/recipes/system")
         };
-        let piece = self
-            .planner
-            .recipes
-            .piece(name, &self.chosen.stack)
-            .ok_or_else(|| fault("has no entry for this system"))?;
-        if depth > DEEPEST {
-            return Err(fault("uses itself"));
+        let snippet = self.planner.recipes.snippet(name, &self.selection.stack);
+        let snippet = snippet.ok_or_else(|| error("has no entry for this system"))?;
+        if depth > MAX_DEPTH {
+            return Err(error("uses itself"));
         }
-        if piece.once && !self.used.insert(name) {
+        if snippet.once && !self.used.insert(name) {
             return Ok(());
         }
-        let words = self.with_downloads(words.clone(), &piece.downloads, piece.downloads_key)?;
-        self.add(&piece.actions, &words, depth + 1)
+        let values = self.add_downloads(pick, values.clone(), &snippet.downloads, snippet.downloads_key)?;
+        self.add(pick, &snippet.actions, &values, depth + 1)
     }
 
-    fn deeds(&self, verb: &Verb, words: &Words) -> Result<Vec<Deed>> {
-        Ok(match verb {
-            Verb::Run { words: run, undo, may_fail, may_be_absent } => {
-                let undoes = words.commands(undo)?.into_iter().chain(std::iter::repeat(Vec::new()));
-                let deed =
-                    |(command, undo)| Deed::Run { command, undo, may_fail: *may_fail, may_be_absent: *may_be_absent };
-                words.commands(run)?.into_iter().zip(undoes).map(deed).collect()
-            }
-            Verb::Write { path, text } => {
-                vec![Deed::Write(SystemFile { path: absolute(words.text(path)?)?, content: words.text(text)? })]
-            }
-            Verb::Keep { path, copy } => vec![Deed::Keep { path: absolute(words.text(path)?)?, copy: *copy }],
-            Verb::Settle(command) => vec![Deed::Settle(Offers {
-                command: words.all(command)?,
-                packages: [words.list("packages"), words.list("companions")].concat(),
-                glob: words.text("{match}")?,
-                hint: self.offer.and_then(|offer| offer.way?.hint.clone()),
-            })],
-            Verb::Commit => vec![Deed::Commit],
-            Verb::Use(_) => Vec::new(),
-        })
-    }
-
-    /// Adds the files to the script; the first becomes `{download}`.
-    fn with_downloads(&mut self, mut words: Words, downloads: &[Download], is_key: bool) -> Result<Words> {
-        let version: Option<&Version> = self.offer.and_then(|offer| offer.version.as_ref());
-        let wanted =
-            downloads.iter().filter(|download| version.is_none_or(|version| download.versions.matches(version)));
+    /// Adds the files to the script, and returns `values` with the first file as `{download}`.
+    fn add_downloads(
+        &mut self,
+        pick: &SystemCandidate,
+        mut values: Placeholders,
+        downloads: &[Download],
+        is_key: bool,
+    ) -> Result<Placeholders> {
+        let version = pick.version.as_ref();
+        let wanted = downloads.iter().filter(|one| version.is_none_or(|version| one.versions.matches(version)));
         for (index, download) in wanted.enumerate() {
-            let fetch = Fetch::of(download, version, |text| words.text(text))?;
+            let fetch = Fetch::of(download, version, &values)?;
             let path = Path::new(CACHE).join(&fetch.file);
             if index == 0 {
-                words.set("download", path.display());
+                values.set("download", path.display());
             }
             self.script.downloads.push(SystemDownload { fetch, path: Some(path), is_key });
         }
-        Ok(words)
+        Ok(values)
     }
 }
 
-fn absolute(path: String) -> Result<PathBuf> {
-    let is_plain = path.starts_with('/') && path.split('/').skip(1).all(|name| !["", ".", ".."].contains(&name));
-    match is_plain {
-        true => Ok(path.into()),
-        false => Err(Error::new(ErrorCode::BadFile, format!("a system recipe names the path `{path}`"))
-            .hint("write it in full, from /")),
+fn absolute(template: &str, values: &Placeholders) -> Result<PathBuf> {
+    let path = values.require(template)?;
+    if path.starts_with('/') && path.split('/').skip(1).all(|name| !["", ".", ".."].contains(&name)) {
+        return Ok(path.into());
     }
+    Err(Error::new(ErrorCode::BadFile, format!("a system recipe names the path `{path}`"))
+        .hint("write it in full, from /"))
 }

@@ -1,27 +1,29 @@
-//! The steps of a system plan, as they are shown and carried out.
+//! The steps of a system plan, as they are shown and carried out, and their effect on the plan for the store.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::choose::Chosen;
-use super::offer::Offer;
-use super::script::{Deed, Scribe, Script, SystemDownload, SystemFile};
-use super::{SystemPlan, SystemPlanner};
+use super::planner::SystemPlanner;
+use super::script::{Operation, ScriptBuilder, SystemDownload, SystemFile};
+use super::selection::Selection;
 use crate::host::node::Flavour;
 use crate::host::software::Install;
-use crate::plan::{Step, Target};
-use crate::recipe::system::Part;
-use crate::recipe::{Proof, Source};
-use crate::stack::{Component, Key, Result, Version, hide_secrets};
+use crate::plan::model::PlanStep;
+use crate::plan::{Fetch, Plan, Request, Step, Target};
+use crate::recipe::system::{Repository, SystemPart};
+use crate::recipe::{Source, TestLevel};
+use crate::stack::{Component, Key, Requirement, Result, Version, hide_secrets};
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub type SystemPlan = Plan<SystemStep>;
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct SystemStep {
     /// A component, or a part such as `fabric-manager` or `memlock`.
     pub component: String,
-    /// Of a packaged driver, its branch until the package manager was asked. None for a setting, and where the
-    /// distribution decides.
+    /// A packaged driver has only its branch here until the package manager has been asked. Null for a setting, and
+    /// where the distribution decides the release.
     pub version: Option<Version>,
     /// `host` where the node has it already.
     pub source: Source,
@@ -46,50 +48,38 @@ pub struct SystemStep {
     pub files: Vec<SystemFile>,
     /// Run as root, in this order. Here and in the files, `***` stands for the credentials or the query of a URL.
     pub commands: Vec<Vec<String>>,
-    /// It takes effect at the next boot.
+    /// The step takes effect at the next boot.
     pub reboot: bool,
-    /// It cannot run until the node has been rebooted.
+    /// The step cannot run until the node has been rebooted.
     pub after_reboot: bool,
     /// How far gpuenv's makers have run it: with the real packages, with stand-ins, or never.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ran: Option<Proof>,
+    pub ran: Option<TestLevel>,
     pub never_run_on_hardware: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cite: Option<String>,
     #[serde(skip)]
-    pub part: Option<Part>,
+    pub part: Option<SystemPart>,
     #[serde(skip)]
-    pub deeds: Vec<Deed>,
+    pub operations: Vec<Operation>,
+    /// The packages that the step installs, and whose they are. A runfile and a setting have none.
+    #[serde(skip)]
+    pub packages: Vec<String>,
+    #[serde(skip)]
+    pub repository: Option<Repository>,
+    /// The one of `commands` that installs `packages`.
+    #[serde(skip)]
+    pub install_command: Option<Vec<String>>,
+}
+
+impl PlanStep for SystemStep {
+    type Name = String;
+    const IS_SYSTEM: bool = true;
 }
 
 impl SystemStep {
-    fn bare(component: &str, version: Option<Version>, source: Source) -> Self {
-        Self {
-            component: component.to_owned(),
-            version,
-            source,
-            needs: Vec::new(),
-            system: true,
-            build: None,
-            modules: None,
-            built_for: None,
-            prefix: None,
-            downloads: Vec::new(),
-            files: Vec::new(),
-            commands: Vec::new(),
-            reboot: false,
-            after_reboot: false,
-            ran: None,
-            never_run_on_hardware: false,
-            note: None,
-            cite: None,
-            part: None,
-            deeds: Vec::new(),
-        }
-    }
-
     pub fn title(&self) -> String {
         let of_component = || self.component.parse().map_or(self.component.as_str(), |one: Component| one.title());
         let name = self.part.map_or_else(of_component, |part| part.title());
@@ -98,96 +88,111 @@ impl SystemStep {
 }
 
 impl SystemPlanner<'_> {
-    pub(super) fn steps(&self, chosen: &Chosen) -> Result<Vec<SystemStep>> {
-        let mut scribe = Scribe::new(*self, chosen);
-        let mut steps = Vec::new();
-        let mut after_reboot = false;
-        for offer in chosen.offers.values() {
-            after_reboot |= offer.way.is_some_and(|way| way.without_nouveau) && self.is_nouveau_loaded();
-            let step = self.step(offer, scribe.write(offer)?, chosen);
-            steps.push(SystemStep { after_reboot: after_reboot && offer.way.is_some(), ..step });
-        }
-        Ok(steps)
-    }
-
-    fn step(&self, offer: &Offer, script: Script, chosen: &Chosen) -> SystemStep {
-        let needs = offer.part.needs().iter().filter(|part| chosen.offers.contains_key(part));
-        let on_host = self.system_copies(offer.part).find(|install| Some(&install.version) == offer.version.as_ref());
-        let source = offer.way.map_or(Source::Host, |way| way.from);
+    pub(super) fn steps(&self, selection: &Selection) -> Result<Vec<SystemStep>> {
+        let (mut builder, mut steps, mut after_reboot) = (ScriptBuilder::new(*self, selection), Vec::new(), false);
         let shown_file = |file: &SystemFile| SystemFile { content: hide_secrets(&file.content), ..file.clone() };
         let shown_command = |command: &Vec<String>| command.iter().map(|word| hide_secrets(word)).collect();
-        SystemStep {
-            needs: needs.map(ToString::to_string).collect(),
-            build: offer.way.map(|way| way.name.clone()),
-            modules: offer.flavour,
-            built_for: offer.built_for.clone(),
-            prefix: script.prefix.map(PathBuf::from).or(on_host.map(|install| install.prefix.clone())),
-            downloads: script.downloads,
-            files: script.deeds.iter().filter_map(Deed::file).map(shown_file).collect(),
-            commands: script.deeds.iter().filter_map(Deed::command).map(shown_command).collect(),
-            reboot: offer.way.is_some_and(|way| way.reboot || offer.part == Part::Driver),
-            ran: offer.way.map(|way| way.ran.unwrap_or(Proof::Never)),
-            never_run_on_hardware: offer.way.is_some_and(|way| !way.ran_on_hardware),
-            note: offer.way.and_then(|way| way.note.clone()),
-            cite: offer.way.and_then(|way| way.cite.clone()),
-            part: Some(offer.part),
-            deeds: script.deeds,
-            ..SystemStep::bare(offer.part.into_str(), self.release_of(offer, chosen).cloned(), source)
+        for pick in selection.picks.values() {
+            let (part, method, script) = (pick.part, pick.method, builder.build(pick)?);
+            after_reboot |= method.is_some_and(|method| method.without_nouveau) && self.is_nouveau_loaded();
+            let on_host = self.system_copies(part).find(|install| Some(&install.version) == pick.version.as_ref());
+            steps.push(SystemStep {
+                component: part.to_string(),
+                version: self.release_of(pick, selection).cloned(),
+                source: method.map_or(Source::Host, |method| method.from),
+                needs: part.needs().iter().filter(|need| selection.has(**need)).map(SystemPart::to_string).collect(),
+                system: true,
+                build: method.map(|method| method.name.clone()),
+                modules: pick.flavour,
+                built_for: pick.built_for.clone(),
+                prefix: script.prefix.or(on_host.map(|install| install.prefix.clone())),
+                downloads: script.downloads,
+                files: script.operations.iter().filter_map(Operation::file).map(shown_file).collect(),
+                commands: script.operations.iter().filter_map(Operation::command).map(shown_command).collect(),
+                reboot: method.is_some_and(|method| method.reboot || part == SystemPart::Driver),
+                after_reboot: after_reboot && method.is_some(),
+                ran: method.map(|method| method.ran.unwrap_or(TestLevel::Never)),
+                never_run_on_hardware: method.is_some_and(|method| !method.ran_on_hardware),
+                note: method.and_then(|method| method.note.clone()),
+                cite: method.and_then(|method| method.cite.clone()),
+                part: Some(part),
+                operations: script.operations,
+                packages: script.packages,
+                repository: method.and_then(|method| method.repository),
+                install_command: script.install_command.as_ref().map(shown_command),
+            });
         }
+        Ok(steps)
     }
 }
 
 impl SystemPlan {
-    /// The machine once these steps have run and it has been rebooted, for planning what goes into the store.
-    pub fn target_afterwards(&self, mut target: Target) -> Target {
+    pub fn part(&self, part: SystemPart) -> Option<&SystemStep> {
+        self.steps.iter().find(|step| step.part == Some(part))
+    }
+
+    /// The steps that have something to do before the next reboot.
+    pub fn due(&self) -> impl Iterator<Item = &SystemStep> {
+        self.steps.iter().filter(|step| !step.operations.is_empty() && !step.after_reboot)
+    }
+
+    /// Prepares the plan for the store: `target` becomes the machine after these steps and a reboot, and `request`
+    /// takes the system's CUDA and NCCL as host copies.
+    pub fn apply_to(&self, target: &mut Target, request: &mut Request) {
         for step in &self.steps {
-            let (Some(component), Some(version)) = (step.part.and_then(Part::component), &step.version) else {
+            let Some((component, version)) = step.part.and_then(SystemPart::component).zip(step.version.as_ref())
+            else {
                 continue;
             };
-            match (component, &step.prefix) {
-                (Component::DRIVER, _) => {
+            match component {
+                Component::DRIVER => {
                     target.set_driver(version);
                     target.machine.set_word(Key::Module, step.modules.map_or("", Into::into));
                 }
-                (Component::OFED | Component::DOCA_OFED, _) => target.machine.set(component, version.clone()),
-                (Component::CUDA | Component::NCCL, Some(prefix)) => {
+                Component::OFED | Component::DOCA_OFED => target.machine.set(component, version.clone()),
+                Component::CUDA | Component::NCCL => {
+                    request.versions.insert(component, Requirement::default());
+                    request.from.restrict(component, Source::Host);
+                    let Some(prefix) = &step.prefix else { continue };
                     let is_this = |install: &Install| install.prefix == *prefix && install.version.agrees_with(version);
                     target.installs.retain(|install| install.component != component || is_this(install));
                     if target.installs.iter().all(|install| install.component != component) {
-                        target.installs.push(foreseen(component, version, prefix, step));
+                        target.installs.push(predicted(component, version, prefix, step));
                     }
                 }
                 _ => {}
             }
         }
-        target
     }
 
-    /// Appends the steps of a plan for the store, less those that are this plan's own.
-    pub fn add_store_steps(&mut self, steps: &[Step]) {
+    /// Replaces the steps that go into the store with those of `store`, except for components that the system has.
+    pub fn set_store_plan(&mut self, store: Plan) {
+        self.steps.retain(|step| step.system);
         let after_reboot = self.steps.iter().any(|step| step.after_reboot);
-        for step in steps {
-            if self.steps.iter().any(|own| own.component == step.component.name()) {
+        for Step { component, version, source, needs, build, downloads, ran, .. } in store.steps {
+            if self.steps.iter().any(|own| own.part.and_then(SystemPart::component) == Some(component)) {
                 continue;
             }
-            let download =
-                |fetch: &crate::plan::Fetch| SystemDownload { fetch: fetch.clone(), path: None, is_key: false };
-            self.stack.insert(step.component.to_string(), step.version.clone());
+            let download = |fetch: Fetch| SystemDownload { fetch, path: None, is_key: false };
+            self.stack.insert(component.to_string(), version.clone());
             self.steps.push(SystemStep {
-                needs: step.needs.iter().map(ToString::to_string).collect(),
-                system: false,
-                build: step.build.clone(),
-                downloads: step.downloads.iter().map(download).collect(),
+                component: component.to_string(),
+                version: Some(version),
+                needs: needs.iter().map(ToString::to_string).collect(),
+                downloads: downloads.into_iter().map(download).collect(),
+                source,
+                build,
                 after_reboot,
-                ran: step.ran,
-                ..SystemStep::bare(step.component.name(), Some(step.version.clone()), step.source)
+                ran,
+                ..SystemStep::default()
             });
         }
+        self.add_findings(store.findings);
     }
 }
 
-/// Only a plan reads it. An install looks at the node again first.
-fn foreseen(component: Component, version: &Version, prefix: &std::path::Path, step: &SystemStep) -> Install {
+/// The copy that a step will leave on the host. Only `plan` relies on this; `install` inspects the node again.
+fn predicted(component: Component, version: &Version, prefix: &std::path::Path, step: &SystemStep) -> Install {
     Install {
         component,
         version: version.clone(),

@@ -1,33 +1,45 @@
-//! One entry of a way's or a piece's `do`.
+//! An action is one entry in the `do` list of a method or a snippet. Its texts are templates.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "Written")]
-#[schemars(with = "Written")]
+#[serde(try_from = "RawAction")]
+#[schemars(with = "RawAction")]
 pub struct Action {
-    pub verb: Verb,
-    /// Placeholders that must be set, and must not be.
+    pub kind: ActionKind,
+    /// The action runs only if `only_if` names a placeholder that is set, and `unless` names one that is not.
     pub only_if: Option<String>,
     pub unless: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Verb {
+pub enum ActionKind {
     Use(String),
-    Run { words: Vec<String>, undo: Vec<String>, may_fail: bool, may_be_absent: bool },
+    Run { command: Vec<String>, undo: Vec<String>, may_fail: bool, may_be_absent: bool },
     Write { path: String, text: String },
     Keep { path: String, copy: bool },
     Settle(Vec<String>),
     Commit,
 }
 
+impl Action {
+    pub fn templates(&self) -> Vec<&String> {
+        match &self.kind {
+            ActionKind::Run { command, undo, .. } => command.iter().chain(undo).collect(),
+            ActionKind::Write { path, text } => vec![path, text],
+            ActionKind::Keep { path, .. } => vec![path],
+            ActionKind::Settle(command) => command.iter().collect(),
+            ActionKind::Use(_) | ActionKind::Commit => Vec::new(),
+        }
+    }
+}
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
-struct Written {
+struct RawAction {
     #[serde(rename = "use")]
-    piece: Option<String>,
+    snippet: Option<String>,
     run: Option<Vec<String>>,
     undo: Vec<String>,
     may_fail: bool,
@@ -43,28 +55,28 @@ struct Written {
     unless: Option<String>,
 }
 
-impl TryFrom<Written> for Action {
+impl TryFrom<RawAction> for Action {
     type Error = &'static str;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
-        let Written { undo, may_fail, may_be_absent, copy, .. } = written;
-        if written.write.is_some() != written.text.is_some() {
+    fn try_from(raw: RawAction) -> Result<Self, Self::Error> {
+        let RawAction { undo, may_fail, may_be_absent, copy, .. } = raw;
+        if raw.write.is_some() != raw.text.is_some() {
             return Err("`write` and `text` go together");
         }
-        if written.run.iter().chain(&written.settle).any(Vec::is_empty) {
+        if raw.run.iter().chain(&raw.settle).any(Vec::is_empty) {
             return Err("a command needs at least a program");
         }
-        let verbs = [
-            written.piece.map(Verb::Use),
-            written.run.map(|words| Verb::Run { words, undo, may_fail, may_be_absent }),
-            written.write.zip(written.text).map(|(path, text)| Verb::Write { path, text }),
-            written.keep.map(|path| Verb::Keep { path, copy }),
-            written.settle.map(Verb::Settle),
-            written.commit.then_some(Verb::Commit),
+        let kinds = [
+            raw.snippet.map(ActionKind::Use),
+            raw.run.map(|command| ActionKind::Run { command, undo, may_fail, may_be_absent }),
+            raw.write.zip(raw.text).map(|(path, text)| ActionKind::Write { path, text }),
+            raw.keep.map(|path| ActionKind::Keep { path, copy }),
+            raw.settle.map(ActionKind::Settle),
+            raw.commit.then_some(ActionKind::Commit),
         ];
-        let mut verbs = verbs.into_iter().flatten();
-        match (verbs.next(), verbs.next()) {
-            (Some(verb), None) => Ok(Self { verb, only_if: written.only_if, unless: written.unless }),
+        let mut kinds = kinds.into_iter().flatten();
+        match (kinds.next(), kinds.next()) {
+            (Some(kind), None) => Ok(Self { kind, only_if: raw.only_if, unless: raw.unless }),
             _ => Err("an action has exactly one of use, run, write, keep, settle and commit"),
         }
     }

@@ -4,7 +4,9 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::recipe::Placeholders;
+use crate::recipe::{Placeholders, template};
+use crate::stack::Result;
+use crate::stack::document::Document;
 
 /// Kernels whose headers are not in the usual package.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -25,21 +27,17 @@ impl Headers {
         Regex::new(&format!("^(?:{})$", self.kernel)).ok()
     }
 
-    /// The error is the text that is wrong, and why.
-    pub(super) fn check(&self) -> Result<(), (String, &'static str)> {
-        let pattern = self.pattern().ok_or((self.kernel.clone(), "is not a regular expression"))?;
+    pub(super) fn check(&self, document: &Document) -> Result<()> {
+        let error = |cause| document.error_about(&self.kernel, &format!("`{}` {cause}", self.kernel));
+        let pattern = self.pattern().ok_or_else(|| error("is not a regular expression"))?;
         if self.install.is_empty() {
-            return Err((self.kernel.clone(), "has no package in `install`"));
+            return Err(error("has no package in `install`"));
         }
-        let mut known = Placeholders::default();
-        pattern.capture_names().flatten().chain(["kernel"]).for_each(|name| known.set(name, ""));
-        match self.install.iter().find(|word| known.fill(word).is_none()) {
-            Some(word) => Err((word.clone(), "has a placeholder that is neither `kernel` nor a named group")),
-            None => Ok(()),
-        }
+        let is_known = |name: &str| name == "kernel" || pattern.capture_names().any(|group| group == Some(name));
+        template::check(document, &self.install, is_known)
     }
 
-    fn words_for(&self, kernel: &str) -> Option<Vec<String>> {
+    fn arguments(&self, kernel: &str) -> Option<Vec<String>> {
         let pattern = self.pattern()?;
         let groups = pattern.captures(kernel)?;
         let mut values = Placeholders::default();
@@ -51,7 +49,7 @@ impl Headers {
     }
 }
 
-/// In the order in which they are tried.
+/// The kernel variants, in the order in which they are tried.
 #[derive(Default)]
 pub struct HeaderNames(pub(super) Vec<Headers>);
 
@@ -59,6 +57,6 @@ impl HeaderNames {
     /// The arguments that install a kernel's headers, where the usual package's name starts with `usual`.
     pub fn arguments(&self, usual: &str, kernel: &str) -> Vec<String> {
         let mut variants = self.0.iter().filter(|headers| headers.instead_of == usual);
-        variants.find_map(|headers| headers.words_for(kernel)).unwrap_or_else(|| vec![format!("{usual}{kernel}")])
+        variants.find_map(|headers| headers.arguments(kernel)).unwrap_or_else(|| vec![format!("{usual}{kernel}")])
     }
 }

@@ -119,7 +119,7 @@ fn a_site_names_its_own_headers_and_is_told_of_its_mistakes() {
     assert_installs(&tree, "--install-driver 580", "driver", "site-5.15.0");
     for (kernel, install, error) in [
         ("(open", "'a'", "site.toml:4: `(open` is not a regular expression"),
-        (".+", "'a-{series}'", "site.toml:5: `a-{series}` has a placeholder"),
+        (".+", "'a-{series}'", "site.toml:5: `{series}` is no placeholder"),
         (".+", "", "site.toml:4: `.+` has no package"),
     ] {
         variant(kernel, install);

@@ -1,37 +1,37 @@
-//! Reads what the package manager has on offer.
+//! Finds the release to install in the package manager's list of available versions.
 
 use std::collections::BTreeSet;
 
 use glob::Pattern;
 
-use crate::plan::system::Offers;
+use crate::plan::system::VersionQuery;
 use crate::stack::{Error, ErrorCode, Result, Version};
 
 const SHOWN: usize = 4;
 
 /// The newest release that every package has. Each line of `answer` starts with a name and a version.
-pub fn newest_shared(question: &Offers, answer: &str) -> Result<Version> {
-    let pattern = Pattern::new(&question.glob)
-        .map_err(|cause| Error::new(ErrorCode::BadFile, format!("`{}`: {cause}", question.glob)))?;
+pub fn newest_shared(query: &VersionQuery, answer: &str) -> Result<Version> {
+    let pattern = Pattern::new(&query.glob)
+        .map_err(|cause| Error::new(ErrorCode::BadFile, format!("`{}`: {cause}", query.glob)))?;
     let matching = |package: &String| -> BTreeSet<Version> {
         versions_of(package, answer).filter(|version| pattern.matches(version)).filter_map(Version::leading).collect()
     };
-    let shared = question.packages.iter().map(matching).reduce(|shared, own| &shared & &own);
+    let shared = query.packages.iter().map(matching).reduce(|shared, own| &shared & &own);
     shared.and_then(|mut shared| shared.pop_last()).ok_or_else(|| {
-        let lines: String = question
+        let lines: String = query
             .packages
             .iter()
-            .map(|package| format!("\n    {package}: {}", on_offer(package, answer, &question.glob)))
+            .map(|package| format!("\n    {package}: {}", on_offer(package, answer, &query.glob)))
             .collect();
         Error::new(
             ErrorCode::NotOffered,
-            format!("the package manager has no release {} of all of these:{lines}", question.glob),
+            format!("the package manager has no release {} of all of these:{lines}", query.glob),
         )
-        .hint(question.hint.as_deref().unwrap_or("ask for a release that is on offer"))
+        .hint(query.hint.as_deref().unwrap_or("ask for a release that is on offer"))
     })
 }
 
-/// Without their epochs.
+/// The versions of one package, without their epochs.
 fn versions_of<'a>(package: &'a str, answer: &'a str) -> impl Iterator<Item = &'a str> {
     answer.lines().filter_map(move |line| {
         let mut words = line.split_whitespace().filter(|word| *word != "|");
@@ -40,7 +40,7 @@ fn versions_of<'a>(package: &'a str, answer: &'a str) -> impl Iterator<Item = &'
     })
 }
 
-/// Those most like the wanted one: NCCL has hundreds, of which only one toolkit's are of use.
+/// The few versions most like the wanted one. NCCL has hundreds, and only those for one toolkit are useful.
 fn on_offer(package: &str, answer: &str, wanted: &str) -> String {
     let mut versions: Vec<&str> = versions_of(package, answer).collect();
     let is_alike = |version: &str| match wanted.split_once('+') {
@@ -62,7 +62,7 @@ mod tests {
 
     fn settle(packages: &[&str], glob: &str) -> Result<Version> {
         let packages = packages.iter().map(|name| (*name).to_owned()).collect();
-        newest_shared(&Offers { command: Vec::new(), packages, glob: glob.to_owned(), hint: None }, ANSWER)
+        newest_shared(&VersionQuery { command: Vec::new(), packages, glob: glob.to_owned(), hint: None }, ANSWER)
     }
 
     #[test]

@@ -1,10 +1,10 @@
-//! The matrix's rules, cut so that each can be judged as soon as the choices that it names are made.
+//! Splits the matrix's rules into constraints, each of which can be judged as soon as the keys that it names are set.
 
 use super::cost::{Cost, Penalty};
 use crate::matrix::{Rule, Strength, Verdict};
 use crate::stack::{Key, Requirement, Stack, Version};
 
-/// A rule with one key of its `need`, or whole where it has no `need`.
+/// A rule limited to one key of its `need`, or the whole rule if it has no `need`.
 #[derive(Clone, Copy)]
 pub struct Constraint<'a> {
     pub rule: &'a Rule,
@@ -23,7 +23,7 @@ impl<'a> Constraint<'a> {
         self.rule.when.keys().chain(self.rule.unless.keys()).chain(self.key)
     }
 
-    /// False once no further choice can make it apply.
+    /// Whether the rule applies, or further choices can still make it apply.
     pub fn may_apply(&self, stacks: &[Stack]) -> bool {
         stacks.iter().any(|stack| self.rule.when.missed(stack).next().is_none())
     }
@@ -35,8 +35,8 @@ impl<'a> Constraint<'a> {
         stacks.iter().any(|stack| misses(stack) && self.rule.verdict(stack) == Verdict::Broken)
     }
 
-    /// How the values of `keys` stand to each of the rule's conditions.
-    pub fn standing(&self, keys: &[Key], stacks: &[Stack]) -> Vec<usize> {
+    /// Encodes how the values of `keys` fare under each of the rule's conditions.
+    pub fn signature(&self, keys: &[Key], stacks: &[Stack]) -> Vec<usize> {
         let of = |key: &Key| {
             let value = stacks.first().and_then(|stack| stack.get(*key));
             let allowed = [&self.rule.unless, &self.rule.need]

@@ -1,16 +1,16 @@
-//! What a step that failed has left of the driver or of OFED, from reading the node again.
+//! Describes the state in which a failed step has left the driver or OFED, by comparing the node before and after.
 
 use crate::host::node::Flavour;
 use crate::plan::system::SystemPlanner;
-use crate::recipe::system::Part;
+use crate::recipe::system::SystemPart;
 use crate::stack::{Error, Version};
 
 type Driver<'a> = Option<(&'a Version, Option<Flavour>)>;
 
 /// Adds the node's state to the error of a step that builds kernel modules.
-pub fn describe(mut error: Error, part: Part, before: &SystemPlanner, now: &SystemPlanner) -> Error {
+pub fn describe(mut error: Error, part: SystemPart, before: &SystemPlanner, now: &SystemPlanner) -> Error {
     let state = match part {
-        Part::Driver | Part::Peermem | Part::Gdrdrv => of_driver(
+        SystemPart::Driver | SystemPart::Peermem | SystemPart::Gdrdrv => of_driver(
             before.driver_on_disk(),
             now.driver_on_disk(),
             now.facts.node.driver.as_ref(),
@@ -38,7 +38,7 @@ fn of_driver(before: Driver, now: Driver, loaded: Option<&Version>, flags: &str)
     }
 }
 
-fn of_ofed(part: Part, before: Option<&Version>, now: Option<&Version>) -> String {
+fn of_ofed(part: SystemPart, before: Option<&Version>, now: Option<&Version>) -> String {
     let title = part.title();
     match (before, now) {
         (_, Some(kept)) if before == now => format!("The node still has {title} {kept}."),
