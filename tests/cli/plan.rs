@@ -185,3 +185,32 @@ fn gdrcopys_library_is_held_to_no_kernel_and_its_2_5_comes_before_2_5_1() {
         assert_eq!((picked(&ran.json(), "gdrcopy"), ran.ids("warn").len()), (version.to_owned(), 0), "{wanted}");
     }
 }
+
+#[test]
+fn the_log_names_each_pick_and_the_rule_that_rejected_a_candidate() {
+    let tree = Tree::with_gpus(H100, 1, "535.104.05");
+    for flags in [&["--cuda"][..], &["--cuda", "--system"]] {
+        let mut command = tree.sandbox.command(&[&["plan", "--root", "root"], flags].concat());
+        let ran = Ran::of(command.env("GPUENV_LOG", "debug")).exits(0).stderr_has("picked CUDA 12.2.2");
+        ran.stderr_has("rejected (Violation of rule cuda-13-driver-floor): CUDA 13.");
+    }
+}
+
+#[test]
+fn steps_follow_the_recipes_needs_and_not_the_order_of_the_components() {
+    let sandbox = Sandbox::new();
+    sandbox.write("site/matrix/site.toml", "format = 1\n[[component]]\nname = 'plugin'\n");
+    let build = "build = [{ name = 'a', from = 'vendor', versions = ['1'], download = [{ url = 'file:///a.tar' }] }]";
+    let recipe = |component: &str, keys: &str| {
+        let text = format!("format = 1\n[recipe]\ncomponent = '{component}'\n{keys}\n");
+        sandbox.write(&format!("site/recipes/{component}.toml"), text);
+    };
+    recipe("gdrcopy", "needs = ['plugin']");
+    recipe("plugin", build);
+    let plan = || sandbox.run(&["plan", "--gdrcopy", "--fresh", "--json"]);
+    assert_eq!(steps(&plan().exits(0).json(), "component"), ["plugin", "gdrcopy"]);
+    recipe("plugin", &format!("uses = [\"gdrcopy\"]\n{build}"));
+    plan()
+        .exits(2)
+        .stdout_has("plugin.toml:4: the recipes depend on each other in a cycle: gdrcopy -> plugin -> gdrcopy");
+}

@@ -100,3 +100,32 @@ impl SystemPlanner<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::{Root, Scope, inspect};
+    use crate::recipe::Recipes;
+
+    #[test]
+    fn one_parts_plan_has_its_packages_and_the_command_that_installs_them() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, text) in [("etc/os-release", "ID=debian\nVERSION_ID=12\n"), ("proc/sys/kernel/osrelease", "6.1.0")] {
+            let path = root.path().join(file);
+            fs_err::create_dir_all(path.parent().unwrap()).unwrap();
+            fs_err::write(path, text).unwrap();
+        }
+        let (facts, matrix) = (inspect(&Root::at(root.path()), &Scope::default()), Matrix::load(&[]).unwrap());
+        let recipes = SystemRecipes::load(&[], &Recipes::load(&[]).unwrap()).unwrap();
+        let step = |part| {
+            let plan = plan_part(&facts, &matrix, &recipes, part, Requirement::default()).unwrap();
+            plan.part(part).unwrap().clone()
+        };
+        let driver = step(SystemPart::Driver);
+        assert_eq!(driver.packages, ["nvidia-kernel-dkms", "libcuda1", "libnvidia-nvvm4", "nvidia-smi"]);
+        let command = driver.install_command.unwrap().join(" ");
+        assert!(command.contains("--allow-change-held-packages nvidia-kernel-dkms=535.* "), "{command}");
+        assert!(!command.contains("--download-only"), "{command}");
+        assert_eq!(step(SystemPart::Memlock).install_command, None);
+    }
+}

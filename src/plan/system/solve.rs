@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::planner::SystemPlanner;
 use super::selection::{Selection, SystemCandidate};
-use crate::matrix::{Rule, Strength};
+use crate::matrix::{Rule, Strength, Verdict};
 use crate::plan::solver::{Candidate, Cost, Penalty, SolverTask};
 use crate::plan::{Request, Sources};
 use crate::recipe::system::SystemPart;
@@ -170,11 +170,12 @@ impl<'a> SystemPlanner<'a> {
 
     /// The matrix only warns about an installed driver that predates the GPU, but installing one would lose the GPU.
     fn strands_gpu(&self, candidate: &SystemCandidate, stack: &Stack) -> bool {
-        let is_caution = |rule: &Rule| rule.finding == FindingId::DriverGpu && rule.strength == Strength::Caution;
-        let violations = || self.matrix.violations(&candidate.applied(stack), &self.target.gpus);
-        candidate.part == SystemPart::Driver
-            && candidate.method.is_some()
-            && violations().iter().any(|one| is_caution(one.rule))
+        let mut rules = self.matrix.rules().iter().filter(|rule| rule.finding == FindingId::DriverGpu);
+        let is_broken = |rule: &Rule| {
+            let stacks = GpuKind::each_in(&self.target.gpus, &candidate.applied(stack));
+            rule.strength == Strength::Caution && stacks.iter().any(|stack| rule.verdict(stack) == Verdict::Broken)
+        };
+        candidate.part == SystemPart::Driver && candidate.method.is_some() && rules.any(is_broken)
     }
 
     /// The changes to the request with which a stack would fit, found by relaxing one input at a time.

@@ -271,7 +271,8 @@ fn a_site_changes_values_and_is_told_of_its_mistakes() {
     for (piece, error) in [
         ("{ use = \"blaklist\" }", "site.toml:4: there is no piece `blaklist`"),
         ("{ use = \"blacklist\" }", "uses itself"),
-        ("{ run = [\"rm\", \"{kernl}\"] }", "{kernl}"),
+        ("{ run = [\"rm\", \"{kernl}\"] }", "site.toml:4: `{kernl}` is no placeholder"),
+        ("{ run = [\"rm\", \"{built-for}\"] }", "`{built-for}`, with a placeholder that is not set here"),
         ("{ run = [] }", "site.toml:4: a command needs"),
         ("{ write = \"etc/a\", text = \"\" }", "write it in full"),
     ] {
@@ -280,6 +281,45 @@ fn a_site_changes_values_and_is_told_of_its_mistakes() {
     }
     site("format = 2");
     plan(&tree, "--install-driver 535").exits(2).stdout_has("newer-format");
+}
+
+#[test]
+fn an_unknown_placeholder_is_refused_even_where_no_step_uses_it() {
+    let tree = bare(H100);
+    let site = |name: &str, text: &str| tree.sandbox.write(&format!("site/recipes/system/{name}"), text);
+    site("a.toml", "format = 1\n[[values]]\nname = 'unused'\nset.url = '{mirror}/cuda'\n");
+    plan(&tree, "--with memlock").exits(2).stdout_has("a.toml:4: `{mirror}` is no placeholder");
+    site("b.toml", "format = 1\n[[values]]\nname = 'sites'\nset.mirror = 'https://mirror.example'\n");
+    plan(&tree, "--with memlock").exits(0);
+}
+
+#[test]
+fn a_sites_way_can_depend_on_the_pick_for_an_earlier_part() {
+    let tree = bare(H100);
+    let way =
+        "name = 'site'\npart = 'cuda'\nfrom = 'distro'\nwhen = [{ driver = '570' }]\nversions = ['12.7.0']\ndo = []";
+    tree.sandbox.write("site/recipes/system/site.toml", format!("format = 1\n[[way]]\n{way}\n"));
+    let ran = plan(&tree, "--install-driver --cuda 12.7").exits(0);
+    assert_eq!(ran.json()["stack"], serde_json::json!({ "driver": "570", "cuda": "12.7.0" }));
+    plan(&tree, "--install-driver 580 --cuda 12.7").exits(2).stdout_has("no system recipe for CUDA 12.7");
+}
+
+#[test]
+fn an_installed_toolkit_is_kept_despite_a_warning_and_replaced_after_a_failure() {
+    let tree = Tree::with_gpus(H100, 1, "535.104.05");
+    for (installed, source, picked) in [("12.8.1", "host", "12.8.1"), ("13.0.2", "distro", "12.2.2")] {
+        let mut facts = tree.run(&["snapshot"]).exits(0).json();
+        facts["software"]["installs"] = serde_json::json!([{
+            "component": "cuda", "version": installed, "prefix": "/usr/local/cuda", "shared": false, "bin": [],
+            "include": [], "lib": [], "complete": true, "active": true, "in_store": false,
+        }]);
+        tree.sandbox.write("node.json", facts.to_string());
+        let flags = ["plan", "--system", "--json", "--snapshot", "node.json", "--install-driver", "--cuda"];
+        let ran = tree.sandbox.run(&flags).exits(0);
+        assert_eq!(order(&ran), format!("driver=host cuda={source}"));
+        assert_eq!(step(&ran, "cuda")["version"], picked);
+        assert_eq!(ran.ids("warn").is_empty(), source == "distro");
+    }
 }
 
 #[test]
