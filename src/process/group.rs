@@ -10,12 +10,12 @@ use rustix::process::{Pid, Signal, kill_process_group, setpgid};
 /// by `kill -9`. Then it kills the group. SIGTERM comes first, so that launchers can stop the ranks that they started.
 const WATCHDOG: &str = "trap '' TERM; read _; kill -s TERM 0; sleep 2; kill -s KILL 0";
 
-pub struct Group {
+pub struct ProcessGroup {
     watchdog: Option<Child>,
     id: Pid,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn spawn(command: &mut Command) -> io::Result<(Self, Child)> {
         let watchdog = Command::new("/bin/sh")
             .args(["-c", WATCHDOG])
@@ -43,7 +43,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
         if let Some(watchdog) = &mut self.watchdog {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::background::Background;
-use super::group::Group;
+use super::group::ProcessGroup;
 use super::quoting::spell;
 
 /// At most this many bytes are kept of each stream, from its end.
@@ -61,7 +61,7 @@ pub fn run(command: &mut Command, deadline: Duration) -> io::Result<Output> {
 /// A running child, whose standard input is `/dev/null`. Dropping this kills the child's whole process group.
 pub struct Running {
     pid: u32,
-    group: Group,
+    group: ProcessGroup,
     exit: Background<io::Result<ExitStatus>>,
     streams: [Option<Capture>; 2],
 }
@@ -79,7 +79,7 @@ impl Running {
     fn spawn(command: &mut Command) -> io::Result<Self> {
         // The child may be gpuenv itself, as a probe or under a launcher, and its output is parsed. It must not log.
         command.env_remove("GPUENV_LOG").stdin(Stdio::null());
-        let (group, mut child) = Group::spawn(command).map_err(|cause| {
+        let (group, mut child) = ProcessGroup::spawn(command).map_err(|cause| {
             tracing::debug!("could not start {}: {cause}", spell(command));
             io::Error::new(cause.kind(), format!("could not start {}: {cause}", command.get_program().display()))
         })?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::conda_cause::Cause;
+use super::conda_cause::CondaCause;
 use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT};
 use super::trust;
 use crate::install::checksum::{Fetched, pinned_hash};
@@ -227,7 +227,7 @@ impl Fetcher<'_> {
         if output.end.success() {
             return Ok(output);
         }
-        let Cause { message, is_unsolvable } = Cause::of(&output);
+        let CondaCause { message, is_unsolvable } = CondaCause::of(&output);
         Err(CondaError { error: self.client_failure("conda", command, &output, &message), is_unsolvable })
     }
 

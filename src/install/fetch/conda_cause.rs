@@ -7,13 +7,13 @@ use super::trust;
 use crate::process::Output;
 use crate::stack::hide_secrets_in_output;
 
-pub struct Cause {
+pub struct CondaCause {
     /// One line.
     pub message: String,
     pub is_unsolvable: bool,
 }
 
-impl Cause {
+impl CondaCause {
     /// micromamba and conda put the cause in their JSON answer, mamba 2.5 prints it on standard error, and mamba 1 may
     /// print it before its answer.
     pub fn of(output: &Output) -> Self {

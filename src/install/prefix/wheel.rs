@@ -18,9 +18,9 @@ use crate::stack::Result;
 
 const BLOCK: usize = 256 << 10;
 
-type Wheel = ZipArchive<BufReader<fs_err::File>>;
+type WheelArchive = ZipArchive<BufReader<fs_err::File>>;
 
-struct Entry {
+struct WheelEntry {
     wheel: usize,
     index: usize,
     size: u64,
@@ -33,7 +33,7 @@ pub fn unpack(wheels: &[Fetched], take: &[String], prefix: &Path, task: &dyn Tas
     for (wheel, file) in wheels.iter().enumerate() {
         entries.extend(list(wheel, file, take).map_err(|cause| damaged(&file.artifact.file, cause))?);
     }
-    let size = entries.values().fold(0_u64, |sum, entry: &Entry| sum.saturating_add(entry.size));
+    let size = entries.values().fold(0_u64, |sum, entry: &WheelEntry| sum.saturating_add(entry.size));
     if size > SIZE_LIMIT {
         return Err(damaged(
             "the wheels",
@@ -44,9 +44,9 @@ pub fn unpack(wheels: &[Fetched], take: &[String], prefix: &Path, task: &dyn Tas
     let mut dirs: Vec<&Path> = entries.keys().filter_map(|path: &PathBuf| path.parent()).collect();
     dirs.dedup();
     dirs.iter().try_for_each(|dir| fs_err::create_dir_all(prefix.join(dir)))?;
-    let mut entries: Vec<(PathBuf, Entry)> = entries.into_iter().collect();
+    let mut entries: Vec<(PathBuf, WheelEntry)> = entries.into_iter().collect();
     entries.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.size));
-    entries.into_iter().par_bridge().try_for_each_init(BTreeMap::<usize, Wheel>::new, |opened, (path, entry)| {
+    entries.into_iter().par_bridge().try_for_each_init(BTreeMap::<usize, WheelArchive>::new, |opened, (path, entry)| {
         let file = &wheels[entry.wheel];
         let mut write = || {
             let wheel = match opened.entry(entry.wheel) {
@@ -59,12 +59,12 @@ pub fn unpack(wheels: &[Fetched], take: &[String], prefix: &Path, task: &dyn Tas
     })
 }
 
-fn open(file: &Fetched) -> io::Result<Wheel> {
+fn open(file: &Fetched) -> io::Result<WheelArchive> {
     Ok(ZipArchive::new(BufReader::new(fs_err::File::open(&file.path)?))?)
 }
 
 /// Lists the wanted files of a wheel, each with its path in the prefix.
-fn list(wheel: usize, file: &Fetched, take: &[String]) -> io::Result<Vec<(PathBuf, Entry)>> {
+fn list(wheel: usize, file: &Fetched, take: &[String]) -> io::Result<Vec<(PathBuf, WheelEntry)>> {
     let dirs =
         take.iter().map(|dir| Ok((Pattern::new(dir).map_err(io::Error::other)?, Path::new(dir).components().count())));
     let dirs: Vec<(Pattern, usize)> = dirs.collect::<io::Result<_>>()?;
@@ -82,14 +82,14 @@ fn list(wheel: usize, file: &Fetched, take: &[String]) -> io::Result<Vec<(PathBu
             let executable = member.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
             wanted.push((
                 path.components().skip(depth).collect(),
-                Entry { wheel, index, size: member.size(), executable },
+                WheelEntry { wheel, index, size: member.size(), executable },
             ));
         }
     }
     Ok(wanted)
 }
 
-fn extract(wheel: &mut Wheel, entry: &Entry, path: &Path, task: &dyn Task) -> io::Result<()> {
+fn extract(wheel: &mut WheelArchive, entry: &WheelEntry, path: &Path, task: &dyn Task) -> io::Result<()> {
     let file = fs_err::File::options()
         .write(true)
         .create_new(true)

@@ -2,7 +2,7 @@ whatis("gpuenv environment " .. name)
 family("gpuenv")
 
 -- The command prints the variables of the environment's present generation, so a job keeps its stack.
--- The record says what a load has set, so that an unload takes back the same after an upgrade.
+-- The record variable lists what the load set, so that an unload undoes exactly that, even after an upgrade.
 if mode() == "unload" then
     for change in (os.getenv(record) or ""):gmatch("[^:]+") do
         local variable, directory = change:match("^([%w_]+)=(.*)$")

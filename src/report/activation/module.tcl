@@ -3,7 +3,7 @@ module-whatis "gpuenv environment $name"
 if {[llength [info commands family]]} { family gpuenv }
 
 # The command prints the variables of the environment's present generation, so a job keeps its stack.
-# The record says what a load has set, so that an unload takes back the same after an upgrade.
+# The record variable lists what the load set, so that an unload undoes exactly that, even after an upgrade.
 if {[module-info mode remove]} {
     if {[info exists env($record)]} {
         foreach change [split $env($record) :] {
