@@ -5,7 +5,7 @@ use super::change::ChangeArgs;
 use super::fetching::FetchArgs;
 use super::output::{Output, exit_code};
 use crate::ops::{self, Context};
-use crate::report::store::{self, Written};
+use crate::report::store::{self, LockResult};
 use crate::stack::Result;
 
 /// Copy every file of gpuenv.lock into a directory, for `install --locked --offline --mirror`
@@ -28,7 +28,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let dry_run = args.change.dry_run;
     let (plan, changed) = ops::bundle(args.lock_file, &args.dir, &args.fetch.options(), dry_run, context)?;
-    let written = Written { plan, path: args.dir, changed, dry_run };
+    let written = LockResult { plan, path: args.dir, changed, dry_run };
     args.output.show(&written, store::written)?;
     Ok(exit_code(written.plan.status, false))
 }

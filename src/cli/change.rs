@@ -1,7 +1,6 @@
 //! The flags of every command that changes something.
 
 use crate::ops::ChangeOptions;
-use crate::stack::Result;
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct ChangeArgs {
@@ -10,15 +9,11 @@ pub struct ChangeArgs {
     pub dry_run: bool,
     /// Do not ask
     #[arg(long, short)]
-    pub yes: bool,
+    yes: bool,
 }
 
 impl ChangeArgs {
     pub fn options(self) -> ChangeOptions {
         ChangeOptions { dry_run: self.dry_run, yes: self.yes }
-    }
-
-    pub fn confirm(self, question: &str) -> Result<()> {
-        self.options().confirm(question)
     }
 }

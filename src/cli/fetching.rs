@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use crate::install::fetch::{Mirror, Settings};
+use crate::install::fetch::{FetchSettings, Mirror};
 use crate::ops::FetchOptions;
 use crate::report::progress::Bars;
 use crate::stack::is_sha256;
@@ -31,7 +31,7 @@ impl FetchArgs {
     pub fn options(self) -> FetchOptions {
         let Self { mirror, offline, sha256, trust_unverified, jobs } = self;
         let checksums = sha256.into_iter().collect();
-        let settings = Settings { mirror, offline, checksums, trust_unverified, micromamba: None };
+        let settings = FetchSettings { mirror, offline, checksums, trust_unverified, micromamba: None };
         FetchOptions { settings, jobs, progress: Box::new(Bars::default()) }
     }
 }

@@ -10,12 +10,10 @@ use glob::Pattern;
 
 use super::destination::Destination;
 use super::output::{Output, OutputFormat, exit_code, json};
-use super::request::RequestArgs;
-use super::setting::read_lock;
-use crate::fleet::{self, Request, Rules, hostlist};
-use crate::ops::Context;
+use crate::fleet::{Request, Rules, hostlist};
+use crate::ops::{self, Context};
 use crate::report;
-use crate::stack::{Error, ErrorCode, Result, Timestamp, Version};
+use crate::stack::{Error, ErrorCode, Result, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum FleetFormat {
@@ -84,28 +82,22 @@ pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
             Error::new(ErrorCode::Usage, "no reports were given").hint("name a directory of reports, or pipe them in")
         );
     }
-    let locked =
-        if args.locked || args.lock_file.is_some() { locked_versions(args.lock_file)? } else { BTreeMap::new() };
-    let rules = Rules { locked, tolerance: f64::from(args.tolerance) / 100.0, ignored: args.ignore };
-    let fleet = fleet::survey(&Request {
+    let rules = Rules { locked: BTreeMap::new(), tolerance: f64::from(args.tolerance) / 100.0, ignored: args.ignore };
+    let request = Request {
         paths: &args.paths,
         skip: args.destination.file(),
         expected: expected(&args.expect)?,
         max_age: args.max_age,
         baseline: args.baseline.as_deref(),
         rules,
-    })?;
+    };
+    let fleet = ops::fleet(request, args.locked, args.lock_file)?;
     match args.output.format() {
         FleetFormat::Text => args.destination.send_styled(&report::fleet::text(&fleet))?,
         FleetFormat::Json => args.destination.send(&json(&fleet)?)?,
         FleetFormat::Html => args.destination.send(&report::fleet::page(&fleet, Timestamp::now())?)?,
     }
     Ok(exit_code(fleet.status, args.strict))
-}
-
-fn locked_versions(lock_file: Option<PathBuf>) -> Result<BTreeMap<String, Version>> {
-    let lock = read_lock(&RequestArgs::lock_to_follow(lock_file)?)?;
-    Ok(lock.versions().into_iter().map(|(component, version)| (component.to_string(), version)).collect())
 }
 
 fn expected(lists: &[String]) -> Result<Vec<String>> {

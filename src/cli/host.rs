@@ -3,31 +3,21 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::host::Facts;
-use crate::ops::{Context, ExamineOptions, HostSource};
-use crate::stack::Result;
+use crate::ops::{ExamineOptions, HostSource};
 
 #[derive(Default, clap::Args)]
 pub struct HostArgs {
     /// Read the system in this directory (an image or a chroot) instead of this one
     #[arg(long, value_name = "DIR", conflicts_with = "snapshot")]
-    pub root: Option<PathBuf>,
+    root: Option<PathBuf>,
     /// Read a file from `gpuenv snapshot` instead of this system
     #[arg(long, value_name = "FILE")]
-    pub snapshot: Option<PathBuf>,
+    snapshot: Option<PathBuf>,
 }
 
 impl HostArgs {
     pub fn source(&self) -> HostSource {
         self.snapshot.clone().map_or_else(|| HostSource::at(self.root.clone()), HostSource::Snapshot)
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.source().is_live()
-    }
-
-    pub fn facts(&self, context: &Context) -> Result<Facts> {
-        self.source().facts(context)
     }
 }
 

@@ -5,7 +5,7 @@ use super::fetching::FetchArgs;
 use super::output::{Output, exit_code};
 use super::request::RequestArgs;
 use crate::ops::{self, Context};
-use crate::report::store::{self, Written};
+use crate::report::store::{self, LockResult};
 use crate::stack::Result;
 
 /// Pick versions and pin the hash of every file in gpuenv.lock
@@ -25,7 +25,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let dry_run = args.change.dry_run;
     let (plan, path, changed) = ops::lock(&args.request.options(), &args.fetch.options(), dry_run, context)?;
-    let written = Written { plan, path, changed, dry_run };
+    let written = LockResult { plan, path, changed, dry_run };
     args.output.show(&written, store::written)?;
     Ok(exit_code(written.plan.status, false))
 }

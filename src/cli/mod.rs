@@ -29,7 +29,6 @@ mod remove;
 mod request;
 mod rollback;
 mod run;
-mod setting;
 mod snapshot;
 mod switch;
 mod system;

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use crate::ops::is_failure;
-pub use crate::ops::note;
 use crate::stack::{Error, ErrorCode, Result, Status};
 
 /// The values of a command's `--format`. Every command has at least `text` and `json`.

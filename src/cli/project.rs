@@ -1,7 +1,6 @@
 //! The `--ignore-manifest` flag of `run` and `env`.
 
 use crate::ops::EnvSelector;
-pub use crate::ops::{Project, nearest_file};
 use crate::store::EnvName;
 
 #[derive(Clone, Copy, clap::Args)]

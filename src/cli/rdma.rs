@@ -119,7 +119,7 @@ fn run_bench(args: BenchArgs, context: &Context) -> Result<ExitCode> {
     let announce = |command: &str| {
         let line = report::rdma::command(command);
         if args.output.is_json() || output::print(&format!("{line}\n")).is_err() {
-            output::note(&line);
+            ops::note(&line);
         }
     };
     let bench = ops::rdma_bench(context, args.env.as_ref(), &args.request()?, &announce)?;

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use super::host::HostArgs;
 use super::versions::{MachineArgs, VersionArgs};
-use crate::ops::{PlanOptions, locate_lock};
-use crate::stack::Result;
+use crate::ops::PlanOptions;
 
 const MACHINE: &str = "The machine to plan for (by default this one)";
 
@@ -47,10 +46,6 @@ struct TargetArgs {
 }
 
 impl RequestArgs {
-    pub fn lock_to_follow(lock_file: Option<PathBuf>) -> Result<PathBuf> {
-        locate_lock(lock_file)
-    }
-
     pub fn options(self) -> PlanOptions {
         let Self { from, with, without, fresh, upgrade, manifest, lock_file, versions, target } = self;
         let (MachineArgs { driver, ofed, gpu, gcc }, host) = (target.machine, target.host.source());

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::monitoring::MonitoredOutput;
-pub use crate::ops::run_probes as probed;
 use crate::ops::{self, Context};
 use crate::report;
 use crate::stack::{Demand, Error, ErrorCode, Result};

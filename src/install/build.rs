@@ -55,7 +55,7 @@ impl Installer<'_> {
             let message = format!(
                 "building {} failed: {failure}{}\nIts log is {}",
                 context.step.title(),
-                process::telling_lines(&log_path, step_start)?,
+                process::failure_excerpt(&log_path, step_start)?,
                 log_path.display()
             );
             let cite =

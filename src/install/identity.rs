@@ -50,7 +50,7 @@ impl Installer<'_> {
         reuse: Reuse,
     ) -> Result<Option<Package>> {
         let needs: Vec<&Package> = step.needs.iter().filter_map(|need| ready.get(need)).collect();
-        self.stock.find(key, &needs, reuse)
+        self.packages.find(key, &needs, reuse)
     }
 
     /// The components whose paths end up in the step's files. A prebuilt binary has none, so environments with

@@ -14,7 +14,7 @@ use crate::store::{HostCompiler, Package, Store};
 
 pub struct Installer<'a> {
     pub store: &'a Store,
-    pub stock: InstalledPackages<'a>,
+    pub packages: InstalledPackages<'a>,
     pub recipes: &'a Recipes,
     pub fetcher: &'a Fetcher<'a>,
     pub progress: &'a dyn Progress,

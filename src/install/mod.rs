@@ -25,5 +25,5 @@ pub mod system;
 pub use adopt::adopt;
 pub use installer::Installer;
 pub use progress::{Progress, Task};
-pub use resolve::{Pins, ResolveMode as Purpose};
-pub use reuse::InstalledPackages as Stock;
+pub use resolve::{Pins, ResolveMode};
+pub use reuse::InstalledPackages;

@@ -25,7 +25,7 @@ impl Installer<'_> {
     ) -> Result<Package> {
         let recipe = self.recipes.existing(step.component)?;
         if let Some(install) = &step.host {
-            return adopt(&self.stock, recipe, install);
+            return adopt(&self.packages, recipe, install);
         }
         let (Some(build), Some(key)) = (self.build_of(step), self.key(step, plan, ready)?) else {
             return Err(Error::new(ErrorCode::Plan, format!("{} has no files", step.title())));
@@ -50,7 +50,7 @@ impl Installer<'_> {
         edits::apply(prefix, &recipe.edits, &step.version, &values)?;
         layout::add_links(prefix, recipe.links.iter().chain(&build.links))?;
         let provides = layout::check_provides(prefix, recipe.provides.iter().chain(&build.provides), &step.title())?;
-        self.stock.publish(draft, Receipt { provides, ..self.receipt(step, (recipe, build), plan, ready, &values) })
+        self.packages.publish(draft, Receipt { provides, ..self.receipt(step, (recipe, build), plan, ready, &values) })
     }
 
     fn unpack_and_build(&self, context: &BuildContext) -> Result<()> {

@@ -30,7 +30,7 @@ pub enum ResolveMode {
 
 impl Installer<'_> {
     /// Returns a plan whose files are all available, or a plan that says that no versions fit.
-    pub fn settle(&self, planner: &Planner, pins: Pins, mode: ResolveMode) -> Result<Plan> {
+    pub fn resolve(&self, planner: &Planner, pins: Pins, mode: ResolveMode) -> Result<Plan> {
         let mut history = History {
             closed: self.fetcher.closed_sources(),
             missing_tools: self.missing_tools(),

@@ -10,7 +10,7 @@ use super::context::{Context, note};
 use super::plan::{FetchOptions, PlanInputs};
 use super::plan_options::PlanOptions;
 use super::verify::{is_failure, run_probes};
-use crate::install::{Installer, Purpose};
+use crate::install::{Installer, ResolveMode};
 use crate::plan::Plan;
 use crate::stack::lookup::exists;
 use crate::stack::{Component, Demand, Finding, FindingId, Report, Result, Status, Version};
@@ -113,16 +113,16 @@ pub(super) fn install_environment(
     let name = inputs.add_store(&options.plan, options.change.dry_run, context)?;
     inputs.with_installer(&options.fetch, context, |installer| {
         let (store, dry_run) = (installer.store, options.change.dry_run);
-        let settle = |purpose| installer.settle(&inputs.planner(), inputs.pins(), purpose);
+        let resolve = |mode| installer.resolve(&inputs.planner(), inputs.pins(), mode);
         let before = store.intact(&name)?;
         let is_up_to_date = |plan: &Plan| match installer.ready(plan)? {
             Some(contents) => has_already(before.as_ref(), &contents),
             None => Ok(false),
         };
-        let mut plan = settle(if dry_run { Purpose::Preview } else { Purpose::Install })?;
+        let mut plan = resolve(if dry_run { ResolveMode::Preview } else { ResolveMode::Install })?;
         // A real upgrade skips releases that cannot be fetched, so its preview must ask the sources too.
         if dry_run && options.plan.upgrade && before.is_some() && plan.fits() && !is_up_to_date(&plan)? {
-            plan = settle(Purpose::Install).unwrap_or(plan);
+            plan = resolve(ResolveMode::Install).unwrap_or(plan);
         }
         let versions = before.as_ref().map(|before| before.contents.versions()).unwrap_or_default();
         let mut installed = Installed::new(plan, name, versions, dry_run);
@@ -150,7 +150,7 @@ fn carry_out(
 ) -> Result<()> {
     let (store, name) = (installer.store, installed.name.clone());
     let contents = Contents { manifest: inputs.manifest_settings.clone(), ..installer.install(&mut installed.plan)? };
-    installed.repaired = installer.stock.repaired();
+    installed.repaired = installer.packages.repaired();
     installed.changed = !installed.repaired.is_empty();
     let lock = inputs.lock_path.display();
     if options.plan.upgrade && exists(&inputs.lock_path)? {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::context::Context;
 use super::plan::{FetchOptions, PlanInputs};
 use super::plan_options::{PlanOptions, locate_lock, read_lock};
-use crate::install::Purpose;
+use crate::install::ResolveMode;
 use crate::plan::{Lock, Plan, Target};
 use crate::recipe::Source;
 use crate::stack::lookup::exists;
@@ -33,9 +33,9 @@ pub fn lock(
         inputs.history.kept = earlier.picks();
         inputs.lock = Some(earlier.clone());
     }
-    let purpose = if dry_run { Purpose::Preview } else { Purpose::Lock };
+    let mode = if dry_run { ResolveMode::Preview } else { ResolveMode::Lock };
     let (plan, lock) = inputs.with_installer(fetch, context, |installer| {
-        let mut plan = installer.settle(&inputs.planner(), inputs.pins(), purpose)?;
+        let mut plan = installer.resolve(&inputs.planner(), inputs.pins(), mode)?;
         let micromamba = earlier.as_ref().and_then(|lock| lock.micromamba.clone());
         let lock = match dry_run || !plan.fits() {
             true => Lock { micromamba, ..Lock::of(&inputs.request, &plan, &inputs.recipes) },

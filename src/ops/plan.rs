@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use super::context::Context;
 use super::plan_options::{PlanOptions, read_lock};
 use crate::host::Facts;
-use crate::install::fetch::{Fetcher, Settings, with_encoded_credentials};
-use crate::install::{Installer, Pins, Progress, Purpose, Stock};
+use crate::install::fetch::{FetchSettings, Fetcher, with_encoded_credentials};
+use crate::install::{InstalledPackages, Installer, Pins, Progress, ResolveMode};
 use crate::matrix::Matrix;
 use crate::plan::{History, Lock, MANIFEST_FILE, Manifest, Pick, Plan, Planner, Request, Target};
 use crate::recipe::Recipes;
@@ -25,13 +25,13 @@ pub fn plan(options: &PlanOptions, fetch: &FetchOptions, context: &Context) -> R
         return inputs.planner().plan();
     }
     inputs.with_installer(fetch, context, |installer| {
-        installer.settle(&inputs.planner(), inputs.pins(), Purpose::Preview)
+        installer.resolve(&inputs.planner(), inputs.pins(), ResolveMode::Preview)
     })
 }
 
 /// How files are fetched and built, and where the progress is shown.
 pub struct FetchOptions {
-    pub settings: Settings,
+    pub settings: FetchSettings,
     pub jobs: Option<NonZeroUsize>,
     pub progress: Box<dyn Progress>,
 }
@@ -155,9 +155,9 @@ impl PlanInputs {
     ) -> Result<T> {
         let (store, variables) = (&context.store()?, &with_encoded_credentials(context.plain_variables()));
         let micromamba = self.lock.as_ref().and_then(|lock| lock.micromamba.clone());
-        let settings = Settings { micromamba, ..options.settings.clone() };
+        let settings = FetchSettings { micromamba, ..options.settings.clone() };
         let (fetcher, progress) = (&Fetcher::new(store, settings, variables, self.target.spec())?, &*options.progress);
-        let stock = Stock::new(store, self.name.as_ref(), progress).fresh(self.fresh);
-        work(&Installer { store, stock, recipes: &self.recipes, fetcher, progress, variables, jobs: options.jobs() })
+        let packages = InstalledPackages::new(store, self.name.as_ref(), progress).fresh(self.fresh);
+        work(&Installer { store, packages, recipes: &self.recipes, fetcher, progress, variables, jobs: options.jobs() })
     }
 }

@@ -131,7 +131,7 @@ pub(super) fn usable_environment(
 ///
 /// Under `sudo -u`, the working directory may be inside a home that this user can't search. That is only a warning,
 /// unless the file is known to be there.
-pub fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
+pub(super) fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
     let mut has_warned = false;
     for dir in unless_absent(std::env::current_dir())?.iter().flat_map(|dir| dir.ancestors()) {
         let path = dir.join(name);

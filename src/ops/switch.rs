@@ -11,7 +11,7 @@ use super::host::HostSource;
 use super::project::{Project, choose_environment};
 use crate::host::software::Install;
 use crate::host::{Problem, Topic};
-use crate::install::{self, Progress, Stock};
+use crate::install::{self, InstalledPackages, Progress};
 use crate::plan::Target;
 use crate::stack::{Component, Error, ErrorCode, Finding, Requirement, Result};
 use crate::store::{Contents, EnvName, Generation, Member, Package, Reuse, Store};
@@ -98,7 +98,7 @@ impl UserSwitch<'_> {
     }
 
     fn package_of(&self, toolkit: Toolkit, progress: &dyn Progress) -> Result<Package> {
-        let packages = Stock::new(self.store, None, progress);
+        let packages = InstalledPackages::new(self.store, None, progress);
         match toolkit {
             Toolkit::Stored(package) => packages.find(&package.key(), &[], Reuse::Claim)?.ok_or_else(|| {
                 Error::new(ErrorCode::NoToolkit, format!("the store's {} cannot be used", package.receipt.title()))

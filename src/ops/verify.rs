@@ -29,7 +29,7 @@ pub fn verify(context: &Context, environment: Option<&EnvName>, options: &Option
 }
 
 /// Runs the probes in the given generation of an environment, or else with this process's variables.
-pub fn run_probes(
+pub(super) fn run_probes(
     context: &Context,
     environment: Option<(&EnvName, &Generation)>,
     options: &Options,

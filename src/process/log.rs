@@ -31,7 +31,7 @@ pub fn hide_secrets_in_log(log: &Path, start: u64) -> io::Result<()> {
 
 /// Returns an excerpt of the log from byte `start` on, with a line break before each line. It has the last lines, and
 /// also the lines around the first error, because apt and a parallel make print much more after the cause.
-pub fn telling_lines(log: &Path, start: u64) -> io::Result<String> {
+pub fn failure_excerpt(log: &Path, start: u64) -> io::Result<String> {
     let (mut file, mut tail) = (fs_err::File::open(log)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES).max(start)))?;
     file.read_to_end(&mut tail)?;

@@ -8,6 +8,6 @@ mod quoting;
 mod running;
 
 pub use background::Background;
-pub use log::{hide_secrets_in_log, telling_lines};
+pub use log::{failure_excerpt, hide_secrets_in_log};
 pub use quoting::{quote, quote_all, show_all, spell};
 pub use running::{End, Output, Running, run};

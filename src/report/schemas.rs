@@ -26,7 +26,7 @@ pub fn all() -> Vec<(&'static str, Schema)> {
         ("report", printed::<stack::Report>()),
         ("plan", printed::<crate::plan::Plan>()),
         ("install", printed::<crate::ops::Installed>()),
-        ("lock-result", printed::<store::Written>()),
+        ("lock-result", printed::<store::LockResult>()),
         ("switch", printed::<switch::SwitchResult>()),
         ("list", printed::<switch::Listing>()),
         ("gc", printed::<crate::ops::GcResult>()),

@@ -14,12 +14,11 @@ use crate::plan::Plan;
 use crate::process::quote_all;
 use crate::stack::Status;
 use crate::store::Collection;
-pub use crate::switch::describe_versions as versions;
 use crate::switch::{ListedEnvironment, ListedToolkit, Listing, SwitchResult, describe_versions};
 
 /// What `lock` and `bundle` print.
 #[derive(Serialize, JsonSchema)]
-pub struct Written {
+pub struct LockResult {
     #[serde(flatten)]
     pub plan: Plan,
     /// The lock file, or the bundle's directory.
@@ -104,7 +103,7 @@ pub fn switched(switched: &SwitchResult) -> String {
     format!("{line}\n{commands}{}", plan::notes(&switched.findings))
 }
 
-pub fn written(written: &Written) -> String {
+pub fn written(written: &LockResult) -> String {
     let outcome = match (written.changed, written.dry_run) {
         _ if written.plan.steps.is_empty() => return plan::text(&written.plan),
         (false, _) => "is up to date",

@@ -121,8 +121,8 @@ impl Fetcher<'_> {
 
     pub(super) fn unavailable_conda_packages(&self, step: &Step) -> Result<MissingFiles> {
         let absent = self.missing_locally(&step.artifacts)?;
-        if !step.artifacts.is_empty() && (absent.is_empty() || self.options.offline) {
-            let client = if self.conda_on_path().is_none() { self.options.micromamba.as_slice() } else { &[] };
+        if !step.artifacts.is_empty() && (absent.is_empty() || self.settings.offline) {
+            let client = if self.conda_on_path().is_none() { self.settings.micromamba.as_slice() } else { &[] };
             let files = absent.into_iter().chain(self.missing_locally(client)?);
             return Ok(MissingFiles::new(files.map(|one| self.describe_not_local(one)), false));
         }
@@ -193,14 +193,14 @@ impl Fetcher<'_> {
 
     /// Fetches the package of micromamba itself: the lock's, or else the channel's newest.
     pub fn micromamba(&self, task: &dyn Task) -> Result<Fetched> {
-        let fetched = self.conda_packages(&["micromamba".to_owned()], self.options.micromamba.as_slice(), task)?;
+        let fetched = self.conda_packages(&["micromamba".to_owned()], self.settings.micromamba.as_slice(), task)?;
         let package = fetched.into_iter().find(|one| one.artifact.file.starts_with("micromamba-"));
         package.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client did not fetch micromamba"))
     }
 
     /// A command that may use the network. Packages go to a scratch directory; only the channel's index is kept between runs.
     fn online_command(&self, scratch: &Path) -> Result<Command> {
-        if self.options.offline {
+        if self.settings.offline {
             return Err(Error::new(
                 ErrorCode::Unreachable,
                 "--offline is set, and conda packages come from a mirror only as a lock names them",

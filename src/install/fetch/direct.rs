@@ -24,7 +24,7 @@ impl Fetcher<'_> {
     fn hash_of<'x>(&'x self, fetch: &'x Fetch, pinned: &'x [Artifact]) -> Option<&'x str> {
         // `--sha256 HASH` with no file name applies to the file whose recipe has no hash.
         let given =
-            self.options.checksums.get(&fetch.file).or(fetch.sha256.as_ref()).or(self.options.checksums.get(""));
+            self.settings.checksums.get(&fetch.file).or(fetch.sha256.as_ref()).or(self.settings.checksums.get(""));
         pinned_hash(pinned, &fetch.file).or(given.map(String::as_str))
     }
 
@@ -32,7 +32,7 @@ impl Fetcher<'_> {
     pub fn require_checksums<'x>(&self, files: impl IntoIterator<Item = (&'x Fetch, &'x [Artifact])>) -> Result<()> {
         let unknown = files.into_iter().filter(|(fetch, pinned)| self.hash_of(fetch, pinned).is_none());
         let unknown: Vec<&str> = unknown.map(|(fetch, _)| fetch.file.as_str()).collect();
-        let Some(first) = unknown.first().filter(|_| !self.options.trust_unverified) else { return Ok(()) };
+        let Some(first) = unknown.first().filter(|_| !self.settings.trust_unverified) else { return Ok(()) };
         let hint = format!(
             "give it as --sha256 {first}=HASH, or accept it unchecked with --trust-unverified; `gpuenv lock` then pins it"
         );
@@ -78,14 +78,14 @@ impl Fetcher<'_> {
         let Err(cause) = self.url_of(fetch, sha256).and_then(|url| self.http.probe(&url)) else { return Ok(None) };
         let page = fetch.page.as_ref().map(|page| format!("\n    page: {page}")).unwrap_or_default();
         let has_more_to_say =
-            matches!(self.options.mirror, Some(Mirror::Url(_))) || self.cache_entry(&fetch.file, sha256).is_err();
-        let more = (has_more_to_say && !self.options.offline).then(|| self.why_not_local(&fetch.file, sha256));
+            matches!(self.settings.mirror, Some(Mirror::Url(_))) || self.cache_entry(&fetch.file, sha256).is_err();
+        let more = (has_more_to_say && !self.settings.offline).then(|| self.why_not_local(&fetch.file, sha256));
         let more = more.map(|why| format!(", and {why}")).unwrap_or_default();
         Ok(Some(format!("{}: {cause}{more}\n    from: {}{page}", fetch.file, fetch.url)))
     }
 
     fn url_of(&self, fetch: &Fetch, sha256: Option<&str>) -> Result<Url, String> {
-        if self.options.offline {
+        if self.settings.offline {
             return Err(format!("{}, and --offline is set", self.why_not_local(&fetch.file, sha256)));
         }
         fetch.url.expose().map_err(|cause| format!("its address is not a URL ({cause})"))

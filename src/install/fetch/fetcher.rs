@@ -24,7 +24,7 @@ pub const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How a user wants files fetched.
 #[derive(Clone, Debug, Default)]
-pub struct FetchOptions {
+pub struct FetchSettings {
     pub mirror: Option<Mirror>,
     /// Use only the cache and the mirror.
     pub offline: bool,
@@ -38,7 +38,7 @@ pub struct FetchOptions {
 
 pub struct Fetcher<'a> {
     pub(super) store: &'a Store,
-    pub(super) options: FetchOptions,
+    pub(super) settings: FetchSettings,
     pub(super) variables: &'a Variables,
     pub(super) target: TargetSpec,
     pub(super) http: Http,
@@ -58,10 +58,15 @@ pub struct Fetcher<'a> {
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(store: &'a Store, options: FetchOptions, variables: &'a Variables, target: TargetSpec) -> Result<Self> {
+    pub fn new(
+        store: &'a Store,
+        settings: FetchSettings,
+        variables: &'a Variables,
+        target: TargetSpec,
+    ) -> Result<Self> {
         Ok(Self {
             store,
-            options,
+            settings,
             variables,
             target,
             http: Http::new(variables)?,

@@ -17,7 +17,7 @@ use crate::store::Artifact;
 impl Fetcher<'_> {
     /// Where a file that was fetched by hand should go.
     pub fn drop_dir(&self) -> PathBuf {
-        match &self.options.mirror {
+        match &self.settings.mirror {
             Some(Mirror::Dir(dir)) => dir.clone(),
             _ => self.store.drop_dir(),
         }
@@ -33,7 +33,7 @@ impl Fetcher<'_> {
 
     /// The file's name is joined to the mirror's path, and the mirror's query is kept.
     fn mirror_url(&self, file: &str) -> Option<Url> {
-        let Some(Mirror::Url(base)) = &self.options.mirror else { return None };
+        let Some(Mirror::Url(base)) = &self.settings.mirror else { return None };
         let mut url = base.expose().ok()?;
         url.path_segments_mut().ok()?.pop_if_empty().push(file);
         Some(url)

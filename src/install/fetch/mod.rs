@@ -19,7 +19,7 @@ mod sources;
 mod trust;
 mod wheels;
 
-pub use fetcher::{FetchOptions as Settings, Fetcher};
+pub use fetcher::{FetchSettings, Fetcher};
 pub use mirror::Mirror;
 pub use proxy::with_encoded_credentials;
 pub use sources::Unavailable;

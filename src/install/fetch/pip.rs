@@ -23,7 +23,7 @@ impl Fetcher<'_> {
             return Ok(fetched);
         }
         let hash_of =
-            |file: &str| pinned_hash(&step.artifacts, file).or(self.options.checksums.get(file).map(String::as_str));
+            |file: &str| pinned_hash(&step.artifacts, file).or(self.settings.checksums.get(file).map(String::as_str));
         if let Some(files) = self.wheels_in_mirror(step)? {
             task.stage("checking");
             let fetched = try_in_parallel(&files, |file| self.find_local(file, hash_of(file), task))?;
@@ -68,7 +68,7 @@ impl Fetcher<'_> {
         if absent.is_empty() && (!step.artifacts.is_empty() || self.wheels_in_mirror(step)?.is_some()) {
             return Ok(MissingFiles::default());
         }
-        if self.options.offline && !absent.is_empty() {
+        if self.settings.offline && !absent.is_empty() {
             let reasons = absent.iter().map(|one| format!("{}, and --offline is set", self.describe_not_local(one)));
             return Ok(MissingFiles::new(reasons, false));
         }

@@ -56,18 +56,18 @@ impl Fetcher<'_> {
 
     /// Returns a pip command, or the reason why pip can't be used. Adds only flags that pip 9 already had.
     pub(super) fn pip_command(&self, arguments: &[&str]) -> Result<Command, String> {
-        let server = match &self.options.mirror {
+        let server = match &self.settings.mirror {
             Some(Mirror::Url(url)) => Some(url),
             _ => None,
         };
-        if self.options.offline && server.is_none() {
+        if self.settings.offline && server.is_none() {
             return Err("it is in no mirror, and --offline is set".to_owned());
         }
         let (program, first) =
             self.pip().and_then(<[_]>::split_first).ok_or("it is in no mirror, and pip cannot be found")?;
         let mut command = self.client(program);
         command.args(first).args(arguments).args(["--only-binary=:all:", "--disable-pip-version-check", "--no-input"]);
-        command.args(self.options.offline.then_some("--no-index"));
+        command.args(self.settings.offline.then_some("--no-index"));
         match server {
             // Pass a URL with a secret in a variable, because every user can read a command line. Otherwise prefer the
             // flag, which adds to the links in `pip.conf`, whereas the variable replaces them.

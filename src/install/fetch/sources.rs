@@ -52,9 +52,9 @@ impl Fetcher<'_> {
     /// The sources that the planner should skip, because there is neither a client nor a mirror for them.
     pub fn closed_sources(&self) -> Vec<Source> {
         // An unreadable drop directory counts as a mirror, so that looking in it later reports the real error.
-        let has_mirror = self.options.mirror.is_some() || lookup::is_dir(&self.store.drop_dir()).unwrap_or(true);
+        let has_mirror = self.settings.mirror.is_some() || lookup::is_dir(&self.store.drop_dir()).unwrap_or(true);
         let no_pip = !has_mirror && !self.may_have_pip();
-        let no_conda = self.conda_on_path().is_none() && self.options.micromamba.is_none();
+        let no_conda = self.conda_on_path().is_none() && self.settings.micromamba.is_none();
         [(Source::Pip, no_pip), (Source::Conda, no_conda)]
             .into_iter()
             .filter(|(_, closed)| *closed)

@@ -69,7 +69,7 @@ fn conclude(words: &[String], end: std::io::Result<process::End>, start: u64, jo
     if end.is_ok_and(process::End::success) {
         return Ok(());
     }
-    let message = format!("`{}` {outcome}{}", show_all(words), process::telling_lines(&journal.log_path(), start)?);
+    let message = format!("`{}` {outcome}{}", show_all(words), process::failure_excerpt(&journal.log_path(), start)?);
     let hint = format!(
         "the log is {}; fix the cause and run the same command, which goes on from this step",
         journal.log_path().display()

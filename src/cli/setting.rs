@@ -1,3 +1,0 @@
-//! Reads a lock for `fleet --lock`.
-
-pub use crate::ops::read_lock;
