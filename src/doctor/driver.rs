@@ -65,6 +65,22 @@ pub fn flavour_violation(flavour: Flavour, node: &Node, matrix: &Matrix) -> Opti
     Some(violations.iter().find(|violation| violation.rule.finding == FindingId::DriverFlavour)?.finding())
 }
 
+/// The flavour of kernel modules that the node's GPUs need, unless they work with both.
+pub fn required_flavour(node: &Node, matrix: &Matrix) -> Option<Flavour> {
+    let rules_out = |flavour, other| flavour_violation(flavour, node, matrix).map(|_| other);
+    rules_out(Flavour::Open, Flavour::Proprietary).or_else(|| rules_out(Flavour::Proprietary, Flavour::Open))
+}
+
+/// Says which driver to install, as far as the GPUs decide that. The rest is the planner's choice.
+pub fn install_driver(node: &Node, matrix: &Matrix) -> String {
+    let kind = match required_flavour(node, matrix) {
+        Some(Flavour::Open) => " with the open kernel modules",
+        Some(Flavour::Proprietary) => " with the proprietary kernel modules, in a branch that still supports this GPU",
+        None => "",
+    };
+    format!("install NVIDIA's driver{kind}, then reboot")
+}
+
 /// The directory where Kubernetes keeps the driver for its pods, on a host that has no driver libraries of its own.
 pub fn only_for_pods(facts: &Facts) -> Option<&Path> {
     let is_for_pods = !facts.node.os.container && !facts.software.libraries.contains_key(LIBCUDA);

@@ -1,20 +1,20 @@
 //! Judges the [`Facts`] of a host, and does no I/O.
 //!
 //! [`diagnose`] runs the registry of `checks` and the matrix's `rules`. Then `causes` leaves one failure for each
-//! cause, and `unread` withholds the verdicts that rest on a path that could not be read.
+//! cause, and `unread` withholds the verdicts that rest on a path that could not be read. A finding names
+//! no driver package and no `install --system` command: it carries a `Remedy`, from which `ops::remedy` plans both.
 
 mod causes;
 mod checks;
-mod commands;
 mod context;
 mod driver;
 mod found;
 mod inventory;
+mod kernel_module;
 mod libraries;
 mod ports;
 mod rules;
 mod settings;
-mod system;
 #[cfg(test)]
 mod tests;
 mod unread;
@@ -26,6 +26,7 @@ use checks::Check;
 use context::CheckContext;
 
 pub use causes::uphold_gpu_count;
+pub use driver::required_flavour;
 
 pub fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
     let cx = CheckContext::new(facts, matrix, demands);
@@ -57,7 +58,6 @@ fn judge<'a>(cx: &CheckContext, checks: impl IntoIterator<Item = &'a Check>) -> 
     unread::link_broken_files(&mut findings);
     causes::mark_consequences(&mut findings, |id| Pages::built_in().causes_of(id));
     unread::withhold(&mut findings, cx.facts);
-    system::offer(&mut findings, cx.facts);
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
     findings
 }

@@ -1,8 +1,7 @@
 //! Judges the node's stack by the matrix's rules, and merges the result with the findings of the checks.
 
-use super::commands::install_driver;
 use super::context::CheckContext;
-use super::driver::driver_after_reboot;
+use super::driver::{driver_after_reboot, install_driver};
 use super::unread::pass_rests_on;
 use crate::host::Topic;
 use crate::host::node::Platform;

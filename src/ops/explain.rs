@@ -52,7 +52,7 @@ pub fn explain_logs(context: &Context, logs: &[PathBuf], host: Option<&HostSourc
     }
     let (mut findings, mut hostname) = (scan.findings(), None);
     if let Some(host) = host {
-        let diagnosis = diagnose(&host.facts(context)?, &context.matrix()?, &[]);
+        let diagnosis = diagnose(&host.facts(context)?, &context.matrix()?, &[], context);
         check_here(&mut findings, &diagnosis.findings, &finding_pages(context)?);
         hostname = diagnosis.host;
     }

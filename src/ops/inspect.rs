@@ -5,6 +5,7 @@ use std::thread;
 
 use super::context::Context;
 use super::host::{ExamineOptions, HostSource, open_root};
+use super::remedy::add_commands;
 use crate::doctor;
 use crate::host::software::{self, Explanation};
 use crate::host::{self, Facts};
@@ -25,14 +26,15 @@ pub fn doctor(
         let matrix = context.matrix();
         (facts.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), matrix)
     });
-    let mut report = diagnose(&facts?, &matrix?, demands);
+    let mut report = diagnose(&facts?, &matrix?, demands, context);
     doctor::uphold_gpu_count(&mut report.findings, |id| Finding::is_listed(id, ignored));
     Ok(report)
 }
 
-/// Runs doctor's checks. `doctor`, `explain --here` and `verify` all get their diagnosis here, so that they agree.
-pub(super) fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
-    let report = doctor::diagnose(facts, matrix, demands);
+/// Runs doctor's checks and plans their remedies. `doctor` and `explain --here` share this, so that they agree.
+pub(super) fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand], context: &Context) -> Report {
+    let mut report = doctor::diagnose(facts, matrix, demands);
+    add_commands(&mut report.findings, facts, matrix, context);
     tracing::debug!("the diagnosis is {}, from {} findings", report.status, report.findings.len());
     report
 }

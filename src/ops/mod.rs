@@ -16,6 +16,7 @@ mod plan;
 mod plan_options;
 mod project;
 mod rc_file;
+mod remedy;
 mod switch;
 mod system;
 mod verify;

@@ -3,8 +3,9 @@
 use std::cell::OnceCell;
 
 use super::context::{Context, note};
-use super::inspect::diagnose;
 use super::project::usable_environment;
+use super::remedy::add_commands;
+use crate::doctor::diagnose;
 use crate::explain::Signatures;
 use crate::host::{self, Root};
 use crate::stack::{Report, Result, Status};
@@ -58,7 +59,8 @@ pub(super) fn run_probes(
         cache,
         explain: &explain,
     };
-    let findings = verify::run(&session);
+    let mut findings = verify::run(&session);
+    add_commands(&mut findings, &facts, &matrix, context);
     if let Some(Err(error)) = signatures.get() {
         note(&format!("warning: failures are not explained: {error}"));
     }
@@ -79,7 +81,10 @@ pub fn rdma_bench(
         None => context.variables(),
     };
     let facts = context.facts_with(&variables);
-    bench::run(request, &Here { facts: &facts, matrix: &context.matrix()?, variables: &variables, announce })
+    let matrix = context.matrix()?;
+    let mut bench = bench::run(request, &Here { facts: &facts, matrix: &matrix, variables: &variables, announce })?;
+    add_commands(&mut bench.findings, &facts, &matrix, context);
+    Ok(bench)
 }
 
 /// Whether a report with this status fails its command. Under `--strict`, so do a warning and a lack of any check.

@@ -90,7 +90,7 @@ fn diagnose(session: &Session, finding: &mut Finding) {
     match diagnosis.into_iter().find(|cause| cause.status == Status::Fail && concerns_gpus(cause.id)) {
         Some(cause) => {
             finding.evidence.push(format!("doctor finds: {} ({})", cause.summary, cause.id));
-            finding.fix = cause.fix;
+            (finding.fix, finding.remedy) = (cause.fix, cause.remedy);
         }
         None if finding.fix.is_empty() => finding.fix.push("sudo dmesg | grep -i -e NVRM -e Xid".to_owned()),
         None => {}

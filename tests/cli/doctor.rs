@@ -7,6 +7,7 @@ mod gpu;
 mod live;
 mod pcie;
 mod platforms;
+mod remedies;
 
 use crate::support::tree::{H100, LIB, Tree};
 

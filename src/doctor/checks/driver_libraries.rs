@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use crate::doctor::commands::install_driver;
 use crate::doctor::context::CheckContext;
-use crate::doctor::driver::{LIBCUDA, NVML, missing_dependency, only_for_pods};
+use crate::doctor::driver::{LIBCUDA, NVML, install_driver, missing_dependency, only_for_pods};
 use crate::doctor::libraries::put_first;
 use crate::doctor::unread::rests_on;
 use crate::host::Facts;

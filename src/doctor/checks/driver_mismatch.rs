@@ -1,12 +1,11 @@
 //! Whether the driver's libraries match the loaded module and, if not, whether a reboot will make them match.
 
-use crate::doctor::commands::finish_upgrade;
 use crate::doctor::context::CheckContext;
 use crate::doctor::driver::{LIBCUDA, driver_after_reboot, missing_dependency, modules, releases};
 use crate::doctor::unread::rests_on;
 use crate::host::Facts;
-use crate::host::node::driver_libraries;
 use crate::host::node::nvml::Outcome;
+use crate::host::node::{Family, Os, driver_libraries};
 use crate::stack::{Finding, FindingId, Remedy, Status};
 
 pub fn check(cx: &CheckContext) -> Option<Finding> {
@@ -87,4 +86,13 @@ fn with_fixes(mut finding: Finding, facts: &Facts) -> Finding {
         .fix(finish_upgrade(&node.os))
         .fix("if a runfile installed either part, install one release again from one source")
         .remedy(Remedy::driver())
+}
+
+fn finish_upgrade(os: &Os) -> String {
+    let command = match os.family {
+        Family::Debian => ": sudo apt-get install --fix-broken && sudo dkms autoinstall".to_owned(),
+        Family::Rhel => format!(": sudo {} distro-sync '*nvidia*'", os.rpm_tool()),
+        Family::Suse | Family::Other => String::new(),
+    };
+    format!("bring all of the driver's packages to one release{command}")
 }

@@ -1,8 +1,8 @@
 //! Whether NVIDIA's kernel module has the GPUs and, if the module is not loaded, why not.
 
-use crate::doctor::commands::{install_driver, with_build_steps};
 use crate::doctor::context::CheckContext;
-use crate::doctor::driver::{LIBCUDA, NVML, unsupported_display_card};
+use crate::doctor::driver::{LIBCUDA, NVML, install_driver, unsupported_display_card};
+use crate::doctor::kernel_module::{prebuilt_module, with_build_steps};
 use crate::doctor::unread::rests_on;
 use crate::host::node::{PciDevice, Platform, driver_libraries};
 use crate::host::{Facts, Topic};
@@ -80,8 +80,9 @@ fn not_loaded(facts: &Facts, matrix: &Matrix, some_are_taken: bool) -> Finding {
         let running = node.os.kernel.as_deref().unwrap_or("$(uname -r)");
         let finding = fail(FindingId::DriverNoModule, format!("the running kernel, {running}, has no NVIDIA module"));
         let mut finding = with_build_steps(finding, node, running, node.running_kernel());
-        // A stale DKMS directory would stop an installation too.
-        finding.remedy = node.nvidia.stale_dkms.is_empty().then(Remedy::driver);
+        // A stale DKMS directory would stop an installation too, and a node with prebuilt modules should keep to them.
+        let is_installable = node.nvidia.stale_dkms.is_empty() && prebuilt_module(node, running).is_none();
+        finding.remedy = is_installable.then(Remedy::driver);
         rests_on(finding, facts.unread(&[Topic::Driver]).or(facts.unread(&[Topic::Kernels])))
     } else if let Some(enforced) = &node.os.signatures_enforced {
         fail(

@@ -1,8 +1,8 @@
 //! Whether the next boot will bring up a working driver.
 
-use crate::doctor::commands::{install_driver, with_build_steps};
 use crate::doctor::context::CheckContext;
-use crate::doctor::driver::flavour_violation;
+use crate::doctor::driver::{flavour_violation, install_driver};
+use crate::doctor::kernel_module::with_build_steps;
 use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::node::Node;

@@ -1,6 +1,5 @@
 //! Whether Fabric Manager is running. Without it, CUDA does not start on a board with NVSwitch.
 
-use crate::doctor::commands;
 use crate::doctor::context::CheckContext;
 use crate::doctor::driver::driver_after_reboot;
 use crate::doctor::unread::{pass_rests_on, rests_on};
@@ -36,7 +35,7 @@ fn judge(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
     let mismatch = mismatch(facts).filter(|_| !node.os.container);
     Some(match (mismatch, running) {
         (Some(mismatch), _) => mismatch,
-        _ if !node.os.container && !fabric.manager_installed && running != Some(true) => not_installed(node, bridged),
+        _ if !node.os.container && !fabric.manager_installed && running != Some(true) => not_installed(facts, bridged),
         (_, Some(false)) => not_running(node, bridged),
         _ if fabric.switches == 0 && is_own_manager(node) && lacking(node, bridged).next().is_some() => {
             cannot_route(node)
@@ -76,14 +75,13 @@ fn mismatch(facts: &Facts) -> Option<Finding> {
     .evidence(format!("Fabric Manager: {manager}"))
     .evidence(format!("/proc/driver/nvidia/version: {loaded}"));
     if manager != wanted {
-        let install = commands::install_fabric_manager(node, Some(wanted));
         // A manager that matches the loaded module works until the reboot, so that is only a warning.
         let status = if manager == loaded { Status::Warn } else { Status::Fail };
         return Some(
             Finding { status, ..finding }
-                .fix(install)
-                .fix("hold that package together with the driver's, then reboot")
-                .remedy(Remedy::FabricManager),
+                .fix(format!("install Fabric Manager {wanted}"))
+                .fix("hold its package together with the driver's, then reboot")
+                .remedy(Remedy::FabricManager(wanted.clone())),
         );
     }
     let summary = format!("Fabric Manager {manager} waits for its driver to be loaded");
@@ -101,11 +99,13 @@ fn missing(node: &Node, fault: &str) -> Finding {
     })
 }
 
-fn not_installed(node: &Node, bridged: bool) -> Finding {
+fn not_installed(facts: &Facts, bridged: bool) -> Finding {
+    let (node, wanted) = (&facts.node, driver_after_reboot(facts).or(facts.node.driver.as_ref()));
+    let release = wanted.map(|release| format!(", {release}")).unwrap_or_default();
     let mut finding = missing(node, "Fabric Manager is not installed")
-        .fix(commands::install_fabric_manager(node, node.driver.as_ref()));
-    finding.fix.extend(lacking(node, bridged).map(|(_, fix)| fix));
-    finding.fix(START).remedy(Remedy::FabricManager)
+        .fix(format!("install the Fabric Manager of exactly the driver's release{release}"));
+    finding.fix.extend(lacking(node, bridged).map(|(_, fix)| fix.to_owned()));
+    Finding { remedy: wanted.cloned().map(Remedy::FabricManager), ..finding.fix(START) }
 }
 
 fn not_running(node: &Node, bridged: bool) -> Finding {
@@ -131,9 +131,9 @@ fn cannot_route(node: &Node) -> Finding {
 }
 
 /// The evidence and the fix for each missing prerequisite of a board that is managed through an adapter.
-fn lacking(node: &Node, bridged: bool) -> impl Iterator<Item = (&'static str, String)> {
-    let nvlsm = ("/opt/nvidia/nvlsm/sbin/nvlsm is missing", node.os.install_command("nvlsm", "nvlsm"));
-    let load = "sudo modprobe ib_umad && echo ib_umad | sudo tee /etc/modules-load.d/ib_umad.conf".to_owned();
+fn lacking(node: &Node, bridged: bool) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let nvlsm = ("/opt/nvidia/nvlsm/sbin/nvlsm is missing", "install nvlsm, the NVLink subnet manager");
+    let load = "sudo modprobe ib_umad && echo ib_umad | sudo tee /etc/modules-load.d/ib_umad.conf";
     let umad = ("/sys/class/infiniband_mad/abi_version is missing: ib_umad is not loaded", load);
     [(node.fabric.nvlsm, nvlsm), (node.fabric.umad, umad)]
         .into_iter()

@@ -7,7 +7,7 @@ use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::loader::LoadError;
 use crate::process::quote;
-use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version};
+use crate::stack::{Component, Demand, Finding, FindingId, Remedy, Requirement, Status, Version};
 
 const ID: FindingId = FindingId::SoftwareRequired;
 
@@ -30,14 +30,14 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
     let version = if component == Component::DRIVER { cx.node.driver.as_ref() } else { cx.stack.version(component) };
     let unversioned = cx.software.unversioned.iter().find(|(one, _)| *one == component);
     let launcher = cx.software.mpi.launcher.as_ref().filter(|_| *demand == Demand::Mpi);
-    let is_open = |version: &Version| {
+    let is_too_vague = |version: &Version| {
         wanted.bounds().any(|bound| {
             bound.starts_with(version) && bound.fields().iter().skip(version.fields().len()).any(|field| *field > 0)
         })
     };
     let place = unversioned.map(|(_, prefix)| prefix).or(launcher.map(|launcher| &launcher.path));
     let is_met = match version {
-        Some(version) => !is_open(version) && wanted.matches(version),
+        Some(version) => !is_too_vague(version) && wanted.matches(version),
         None => is_any && place.is_some(),
     };
     // The launcher's own library must load too, even if another MPI is in use.
@@ -47,17 +47,11 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
         let unread = cx.facts.unread_cause(&error);
         let is_lost = matches!(error, LoadError::NotFound { needed_by: None, .. } | LoadError::Lost { .. });
         let unread = unread.or(cx.facts.unread_copy(component).filter(|_| is_lost));
-        return Some(rests_on(
-            Finding {
-                fix: repair(&error, component, &wanted),
-                broken_file: broken_file(&error).map(Into::into),
-                ..failure
-            },
-            unread,
-        ));
+        let failure = Finding { broken_file: broken_file(&error).map(Into::into), ..failure };
+        return Some(rests_on(with_repair(failure, &error, component, &wanted), unread));
     }
     let state = match (version, place) {
-        (Some(version), _) if is_open(version) => format!("and {title} is known here only as {version}"),
+        (Some(version), _) if is_too_vague(version) => format!("and {title} is known here only as {version}"),
         (Some(version), _) if wanted.matches(version) => {
             return Some(match version_in_torch(cx, component).filter(|own| !wanted.matches(own)) {
                 Some(own) => finding(Status::Warn, format!("and {title} {version} is in use, but PyTorch loads {own}")),
@@ -75,20 +69,22 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
     failure.evidence = installed
         .map(|one| format!("installed: {} {} in {}", component.title(), one.version, one.prefix.display()))
         .collect();
-    failure.fix = install_command(component, &wanted).into_iter().collect();
     let unread = match component {
         Component::DRIVER => cx.facts.unread(&[Topic::Driver]),
         Component::OFED | Component::DOCA_OFED => cx.facts.unread(&[Topic::Setup, Topic::Packages]),
         Component::CMAKE => None,
         _ => cx.facts.unread_copy(component),
     };
-    Some(rests_on(failure, unread.filter(|_| version.is_none_or(is_open))))
+    Some(rests_on(with_install(failure, component, &wanted), unread.filter(|_| version.is_none_or(is_too_vague))))
 }
 
-fn repair(error: &LoadError, component: Component, wanted: &Requirement) -> Vec<String> {
+fn with_repair(failure: Finding, error: &LoadError, component: Component, wanted: &Requirement) -> Finding {
     let first = match error {
         LoadError::NotSearched { path } => {
-            return Vec::from_iter(path.parent().map(|lib| put_first("LD_LIBRARY_PATH", lib)));
+            return Finding {
+                fix: Vec::from_iter(path.parent().map(|lib| put_first("LD_LIBRARY_PATH", lib))),
+                ..failure
+            };
         }
         LoadError::NotFound { name, needed_by: Some(_) } => {
             format!(
@@ -96,25 +92,30 @@ fn repair(error: &LoadError, component: Component, wanted: &Requirement) -> Vec<
                 quote(name)
             )
         }
-        LoadError::Stub { .. } => return vec!["take the stub's directory off the library path".to_owned()],
+        LoadError::Stub { .. } => return failure.fix("take the stub's directory off the library path"),
         _ => "reinstall the package that owns that library".to_owned(),
     };
-    [first].into_iter().chain(install_command(component, wanted).map(|command| format!("or: {command}"))).collect()
+    with_install(failure.fix(first), component, wanted)
 }
 
 fn version_in_torch<'a>(cx: &'a CheckContext, component: Component) -> Option<&'a Version> {
     cx.software.python.torch.as_ref().filter(|_| component == Component::NCCL)?.nccl.as_ref()?.version.as_ref()
 }
 
-fn install_command(component: Component, wanted: &Requirement) -> Option<String> {
-    let versions = if wanted.bounds().next().is_none() { "latest".into() } else { quote(&wanted.to_string()) };
+/// Says how to get a version that fits: from gpuenv's store where the component can go there, or else on the system.
+fn with_install(mut failure: Finding, component: Component, wanted: &Requirement) -> Finding {
+    let is_any = wanted.bounds().next().is_none();
+    let or = if failure.fix.is_empty() { "" } else { "or: " };
     match component {
-        Component::DRIVER => Some(format!("sudo gpuenv install --system --install-driver {versions}")),
-        Component::OFED | Component::DOCA_OFED => {
-            Some(format!("sudo gpuenv install --system --install-ofed {versions}"))
+        Component::DRIVER | Component::OFED | Component::DOCA_OFED => {
+            let versions = if is_any { String::new() } else { format!(" {wanted}") };
+            failure.fix.push(format!("{or}install NVIDIA's {}{versions}", component.title()));
+            failure.remedy(Remedy::Install(component, wanted.clone()))
         }
-        _ => Component::installable()
-            .any(|installable| installable == component)
-            .then(|| format!("gpuenv install --{component} {versions}")),
+        _ if Component::installable().any(|installable| installable == component) => {
+            let versions = if is_any { "latest".into() } else { quote(&wanted.to_string()) };
+            failure.fix(format!("{or}gpuenv install --{component} {versions}"))
+        }
+        _ => failure,
     }
 }

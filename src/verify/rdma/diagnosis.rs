@@ -68,6 +68,7 @@ impl<'a> Diagnosis<'a> {
             failure::retract(&mut finding, cause.id);
             finding.evidence.push(format!("{} ({})", cause.summary, cause.id));
             finding.fix.extend(cause.fix.iter().cloned());
+            finding.remedy.clone_from(&cause.remedy);
         }
         finding
     }

@@ -14,11 +14,11 @@ fn unloaded() -> Tree {
 }
 
 #[test]
-fn a_missing_driver_gets_the_package_that_fits_the_gpu_and_distribution() {
+fn a_missing_driver_gets_the_flavour_that_the_gpu_needs() {
     let tree = Tree::new();
     assert_eq!(tree.gpus(H100, 1).kernel(KERNEL, None).raised(), ["driver.missing=fail"]);
-    assert!(field(&tree, "driver.missing", "fix").contains("apt-get install nvidia-open"));
-    assert!(field(tree.gpus(V100, 1).os("rocky", "9.4"), "driver.missing", "fix").contains("dnf install cuda-drivers"));
+    assert!(field(&tree, "driver.missing", "fix").contains("install NVIDIA's driver, then reboot"));
+    assert!(field(tree.gpus(V100, 1), "driver.missing", "fix").contains("with the proprietary kernel modules"));
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn the_wrong_flavour_is_the_one_cause_whether_loaded_or_on_disk() {
     let blackwell = Tree::with_gpus(("0x2b85", "NVIDIA GeForce RTX 5090"), 1, "570.144");
     assert_eq!(blackwell.raised(), NOTHING);
     assert_eq!(blackwell.proprietary("570.144").remove("/proc/driver/nvidia/gpus").raised(), ["driver.flavour=fail"]);
-    assert!(field(&blackwell, "driver.flavour", "fix").contains("nvidia-open"));
+    assert!(field(&blackwell, "driver.flavour", "fix").contains("with the open kernel modules"));
     let volta = Tree::new();
     assert_eq!(volta.gpus(V100, 1).driver_files(DRIVER).raised(), ["driver.flavour=fail"]);
     assert_eq!(volta.load_driver(V100, DRIVER).proprietary(DRIVER).raised(), NOTHING);

@@ -19,7 +19,9 @@ fn switches_need_a_running_manager_and_other_boards_do_not() {
     assert_eq!(healthy(8).raised(), NOTHING);
     let tree = with_switches();
     assert_eq!(tree.raised(), ["fabric.missing=fail"]);
-    assert!(field(&tree, "fabric.missing", "fix").contains("nvidia-fabricmanager-550=550.90.07-"));
+    assert!(
+        field(&tree, "fabric.missing", "fix").contains("install nvidia-fabricmanager-550 (Fabric Manager 550.90.07")
+    );
     tree.package("nvidia-fabricmanager-550", "1:550.90.07-0ubuntu1");
     assert!(field(&tree, "fabric.missing", "summary").contains("not running"));
     assert_eq!(start_manager(&tree).raised(), NOTHING);
@@ -110,13 +112,4 @@ fn an_earlier_branchs_empty_package_is_not_the_manager() {
     let tree = with_switches();
     tree.package("nvidia-fabricmanager-535", "535.183.01-1").package("nvidia-fabricmanager-550", "550.90.07-1");
     assert_eq!(start_manager(&tree).raised(), NOTHING);
-}
-
-#[test]
-fn ubuntus_own_manager_keeps_the_branch_in_its_name() {
-    let tree = Tree::with_gpus(crate::support::tree::H100, 8, "580.95.05");
-    tree.pci("0000:05:00.0", "0x10de", "0x22a3", "0x068000");
-    assert!(field(&tree, "fabric.missing", "fix").contains("nvidia-fabricmanager=580.95.05-"));
-    tree.package("libnvidia-compute-580-server", "580.95.05-0ubuntu0.22.04.2");
-    assert!(field(&tree, "fabric.missing", "fix").contains("nvidia-fabricmanager-580=580.95.05-"));
 }
