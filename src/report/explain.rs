@@ -38,7 +38,7 @@ pub fn text(report: &Report) -> String {
 }
 
 fn finding(finding: &Finding) -> String {
-    if [UNKNOWN, UNREADABLE].contains(&&finding.id) {
+    if [UNKNOWN, UNREADABLE].contains(&finding.id) {
         let evidence = finding.evidence.iter().map(|line| format!("{INDENT}{}\n", printable(line)));
         let steps = finding.fix.iter().map(|step| format!("{INDENT}{BOLD}next:{BOLD:#} {}\n", printable(step)));
         return findings::finding(finding) + &evidence.chain(steps).collect::<String>();
