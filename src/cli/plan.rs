@@ -30,11 +30,8 @@ pub struct Args {
 impl Args {
     /// `install` takes the same flags, so that `plan` shows what it would do.
     pub fn parts(self) -> (PlanOptions, Option<SystemFlags>, Output) {
-        (
-            PlanOptions { name: self.name, locked: self.locked, ..self.request.options() },
-            self.system.flags(),
-            self.output,
-        )
+        let Self { name, locked, output, request, system } = self;
+        (PlanOptions { name, locked, ..request.options() }, system.flags(), output)
     }
 }
 

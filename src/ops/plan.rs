@@ -104,7 +104,7 @@ impl PlanInputs {
             return Err(Error::new(ErrorCode::Usage, "nothing is asked for")
                 .hint(format!("name what you want, as in `--cuda 12.4 --nccl`, or write it in a {MANIFEST_FILE}, as in cuda = \"12.4\"")));
         }
-        let on_host = self.target.whole_components(&self.recipes);
+        let on_host = self.target.host_components(&self.recipes);
         if on_host.is_empty() {
             return Err(Error::new(ErrorCode::NoRecipe, "this host has no CUDA, NCCL, MPI or NVSHMEM to build with")
                 .hint("`gpuenv doctor` shows what was found"));

@@ -7,6 +7,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::context::Context;
+use super::host::HostSource;
 use super::install::{InstallOptions, install_environment};
 use super::plan::{FetchOptions, PlanInputs};
 use super::plan_options::PlanOptions;
@@ -123,11 +124,10 @@ impl SystemInputs {
         store.request.system = SystemOptions { patches, jobs: fetch.jobs(), ..flags.options };
         let mut inputs = Self { request: store.request.split_off_system(&recipes)?, store, recipes };
         // Finding the processes that hold the driver is slow, so it is done only if the driver may be replaced.
-        let may_unload =
-            inputs.request.versions.contains_key(&Component::DRIVER) && inputs.store.facts.node.is_driver_loaded();
-        if let Some(root) =
-            options.host.root().map(Root::at).or(options.host.is_live().then(Root::live)).filter(|_| may_unload)
+        let may_unload = inputs.request.versions.contains_key(&Component::DRIVER);
+        if may_unload && inputs.store.facts.node.is_driver_loaded() && !matches!(options.host, HostSource::Snapshot(_))
         {
+            let root = options.host.root().map_or_else(Root::live, Root::at);
             let holders = setup::holders(&root, &inputs.planner().daemons());
             let setup = &mut inputs.store.facts.node.setup;
             (setup.holders, setup.unread_process) = (Some(holders), root.problems().into_iter().next());

@@ -85,7 +85,7 @@ impl<'a> StoreCandidate<'a> {
     }
 }
 
-impl Candidate for StoreCandidate<'_> {
+impl<'a> Candidate for StoreCandidate<'a> {
     const CONFLICT: Penalty = Penalty::Violation;
 
     fn cost(&self) -> Cost {
@@ -95,25 +95,20 @@ impl Candidate for StoreCandidate<'_> {
     fn keys(&self) -> Vec<Key> {
         let Some(component) = self.component() else { return vec![Key::Gcc, Key::Clang] };
         let header = (component == Component::CUDA).then_some(Key::CudaHeader);
-        [Some(component.into()), Key::built_for(component), component.is_mpi().then_some(Key::Mpi), header]
-            .into_iter()
-            .flatten()
-            .collect()
+        let mpi = component.is_mpi().then_some(Key::Mpi);
+        [Some(component.into()), Key::built_for(component), mpi, header].into_iter().flatten().collect()
     }
 
     fn apply(&self, stack: &mut Stack) {
-        match self.origin {
-            Origin::Compiler(compiler) => compiler.describe(stack),
-            Origin::Host(recipe, _) | Origin::Build(recipe, _) => {
-                stack.set(recipe.component, self.version.clone());
-                if let Some(key) = Key::built_for(recipe.component) {
-                    stack.set(key, self.built_for().cloned());
-                }
-                if recipe.component == Component::CUDA {
-                    // The recipe patches the header of a toolkit that gpuenv installs, so only a host copy's counts.
-                    stack.set_cuda_header(self.host_copy().and_then(|install| install.maths_header));
-                }
-            }
+        let component = match self.origin {
+            Origin::Compiler(compiler) => return compiler.describe(stack),
+            Origin::Host(recipe, _) | Origin::Build(recipe, _) => recipe.component,
+        };
+        stack.set(component, self.version.clone());
+        Key::built_for(component).into_iter().for_each(|key| stack.set(key, self.built_for().cloned()));
+        if component == Component::CUDA {
+            // The recipe patches the header of a toolkit that gpuenv installs, so only a host copy's header counts.
+            stack.set_cuda_header(self.host_copy().and_then(|install| install.maths_header));
         }
     }
 
@@ -138,11 +133,8 @@ impl Candidate for StoreCandidate<'_> {
     }
 
     fn demanded_keys(&self) -> impl Iterator<Item = Key> {
-        let of_build = self
-            .build()
-            .into_iter()
-            .flat_map(|build| build.need.keys().chain(build.need_provided.keys().map(|one| Key::from(*one))));
-        of_build.chain(matches!(self.origin, Origin::Host(..)).then_some(Key::CUDA))
+        let keys = |build: &'a Build| build.need.keys().chain(build.need_provided.keys().map(|one| Key::from(*one)));
+        self.build().into_iter().flat_map(keys).chain(self.host_copy().map(|_| Key::CUDA))
     }
 }
 
@@ -155,6 +147,11 @@ impl fmt::Display for StoreCandidate<'_> {
             }
         }
     }
+}
+
+/// The candidates' distinct releases, oldest first.
+pub fn releases<'a>(candidates: &[StoreCandidate<'a>]) -> Vec<&'a Version> {
+    Vec::from_iter(candidates.iter().map(|candidate| candidate.version).collect::<BTreeSet<_>>())
 }
 
 impl<'a> Planner<'a> {
@@ -211,10 +208,8 @@ impl<'a> Planner<'a> {
         }
         candidates.retain(|candidate| self.is_available(candidate));
         if candidates.is_empty() {
-            return Err(Error::new(
-                ErrorCode::Unavailable,
-                format!("{name} cannot be had from any source within reach"),
-            ));
+            let message = format!("{name} cannot be had from any source within reach");
+            return Err(Error::new(ErrorCode::Unavailable, message));
         }
         self.price(recipe, &mut candidates, with_cuda);
         Ok(candidates)
@@ -226,10 +221,8 @@ impl<'a> Planner<'a> {
             self.target.installs.iter().filter(|install| install.component == recipe.component).collect();
         installs.sort_by_key(|install| !install.active);
         let on_host = installs.into_iter().map(|install| (Origin::Host(recipe, install), &install.version));
-        let built = recipe
-            .builds
-            .iter()
-            .flat_map(|build| build.versions.iter().map(move |version| (Origin::Build(recipe, build), version)));
+        let of_build = |build: &'a Build| build.versions.iter().map(move |one| (Origin::Build(recipe, build), one));
+        let built = recipe.builds.iter().flat_map(of_build);
         on_host.chain(built).map(|(origin, version)| StoreCandidate { origin, version, cost: Cost::ZERO }).collect()
     }
 
@@ -238,8 +231,7 @@ impl<'a> Planner<'a> {
         if !self.matrix.releases(component).any(|release| wanted.matches_release(&release.version)) {
             return self.matrix.unknown_version(component, wanted);
         }
-        let offered: Vec<&Version> =
-            self.all_candidates(recipe).iter().map(|one| one.version).collect::<BTreeSet<_>>().into_iter().collect();
+        let offered = releases(&self.all_candidates(recipe));
         Error::new(ErrorCode::NoRecipe, format!("there is no recipe for {} {wanted}", component.title()))
             .hint(format!("the nearest with a recipe are {}", wanted.nearest_of(&offered)))
     }
@@ -264,8 +256,7 @@ impl<'a> Planner<'a> {
 
     pub(super) fn price(&self, recipe: &Recipe, candidates: &mut [StoreCandidate<'a>], with_cuda: bool) {
         let (component, wanted) = (recipe.component, self.request.versions.get(&recipe.component));
-        let versions: Vec<&Version> =
-            candidates.iter().map(|candidate| candidate.version).collect::<BTreeSet<_>>().into_iter().collect();
+        let versions = releases(candidates);
         let order =
             if self.request.from.named(component).is_some() { Penalty::AskedOrder } else { Penalty::DefaultOrder };
         for (position, candidate) in candidates.iter_mut().enumerate() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::candidate::{StoreCandidate, StoreTask};
+use super::candidate::{StoreCandidate, StoreTask, releases};
 use super::planner::{History, Planner};
 use super::request::{Request, Sources};
 use super::solver::Candidate;
@@ -16,12 +16,12 @@ impl Planner<'_> {
         task.log(&nearest);
         let mut findings = self.matrix.judge(&self.stack_of(&nearest), &self.target.gpus);
         findings.retain(|finding| finding.status == Status::Fail);
-        let unmet = task.unmet_needs(&nearest);
-        findings
-            .extend(unmet.into_iter().map(|sentence| Finding::new(Status::Fail, FindingId::PlanNoBuild, "", sentence)));
+        let no_build = |summary| Finding::new(Status::Fail, FindingId::PlanNoBuild, "", summary);
+        findings.extend(task.unmet_needs(&nearest).into_iter().map(no_build));
         if let Some(first) = findings.first_mut() {
-            let fixes = [self.other_versions(), self.other_driver(), self.other_gcc(), self.other_sources()];
-            first.fix.splice(0..0, fixes.into_iter().flatten());
+            let versions = self.request.versions.keys().filter_map(|component| self.other_version(*component));
+            let others = [self.other_driver(), self.other_gcc(), self.other_sources()];
+            first.fix.splice(0..0, versions.chain(others.into_iter().flatten()));
         }
         findings
     }
@@ -43,63 +43,50 @@ impl Planner<'_> {
 
     /// The release nearest to the one asked for with which a stack fits.
     pub fn nearest_fit(&self, component: Component) -> Option<Version> {
-        let offered: BTreeSet<&Version> =
-            self.all_candidates(self.recipes.get(component)?).iter().map(|one| one.version).collect();
+        let offered = releases(&self.all_candidates(self.recipes.get(component)?));
         let asked = self.request.versions.get(&component)?.bounds().next()?;
         self.best_with(component, Requirement::default())?;
-        by_distance(offered.into_iter().collect(), asked)
-            .find_map(|version| self.best_with(component, Requirement::series(version.clone())))
+        by_distance(offered, asked).find_map(|version| self.best_with(component, Requirement::series(version.clone())))
     }
 
-    fn other_versions(&self) -> Vec<String> {
-        let fix = |component: &Component| {
-            let nearest = self.nearest_fit(*component)?;
-            let (version, series) =
-                match self.request.versions.get(component)?.bounds().any(|asked| asked.major() == nearest.major()) {
-                    true => (nearest.truncated(2), String::new()),
-                    false => {
-                        let best = self.best_with(*component, Requirement::series(nearest.truncated(1)))?;
-                        (best.truncated(2), format!("{}.x, such as ", best.major()))
-                    }
-                };
-            Some(format!("Use {} {series}{version}: --{component} {version}", component.title()))
-        };
-        self.request.versions.keys().filter(|_| !self.history.frozen).filter_map(fix).collect()
+    fn other_version(&self, component: Component) -> Option<String> {
+        let wanted = self.request.versions.get(&component).filter(|_| !self.history.frozen)?;
+        let (mut best, mut series) = (self.nearest_fit(component)?, String::new());
+        if wanted.bounds().all(|asked| asked.major() != best.major()) {
+            best = self.best_with(component, Requirement::series(best.truncated(1)))?;
+            series = format!("{}.x, such as ", best.major());
+        }
+        Some(format!(
+            "Use {} {series}{version}: --{component} {version}",
+            component.title(),
+            version = best.truncated(2)
+        ))
     }
 
-    fn other_driver(&self) -> Vec<String> {
+    fn other_driver(&self) -> Option<String> {
         // With no driver known, every rule about the driver is skipped. So one solve shows whether any driver can help.
         let can_help = |_: &&Version| self.fits_target(|target| target.machine.set(Key::DRIVER, None));
-        let Some(driver) = self.target.machine.version(Key::DRIVER).filter(can_help) else { return Vec::new() };
+        let driver = self.target.machine.version(Key::DRIVER).filter(can_help)?;
         let branches = self.matrix.releases(Component::DRIVER).map(|release| &release.version).collect();
-        let fitting = by_distance(branches, driver).find(|branch| self.fits_target(|target| target.set_driver(branch)));
-        let fix =
-            |branch: &Version| format!("{} to driver {branch}", if branch > driver { "Upgrade" } else { "Go back" });
-        fitting.map(fix).into_iter().collect()
+        let branch =
+            by_distance(branches, driver).find(|branch| self.fits_target(|target| target.set_driver(branch)))?;
+        Some(format!("{} to driver {branch}", if branch > driver { "Upgrade" } else { "Go back" }))
     }
 
-    fn other_gcc(&self) -> Vec<String> {
-        let Some(compiler) = self.target.default_compiler.as_ref().or(self.target.compilers.first()) else {
-            return Vec::new();
-        };
-        if !self.fits_target(|target| target.compilers.clear()) {
-            return Vec::new();
-        }
-        let named =
-            self.matrix.rules().iter().flat_map(|rule| rule.need.requirements(Key::Gcc)).flat_map(Requirement::bounds);
-        let majors: BTreeSet<Version> = named.map(|version| version.truncated(1)).collect();
-        let fitting = by_distance(majors.iter().collect(), &compiler.version)
-            .find(|major| self.fits_target(|target| target.set_gcc(major)));
-        fitting
-            .map(|major| format!("Install GCC {major} (gcc and g++) beside the present one; gpuenv will use it"))
-            .into_iter()
-            .collect()
+    fn other_gcc(&self) -> Option<String> {
+        let can_help = |_: &_| self.fits_target(|target| target.compilers.clear());
+        let compiler = self.target.default_compiler.as_ref().or(self.target.compilers.first()).filter(can_help)?;
+        let required = self.matrix.rules().iter().flat_map(|rule| rule.need.requirements(Key::Gcc));
+        let majors: BTreeSet<Version> = required.flat_map(Requirement::bounds).map(|one| one.truncated(1)).collect();
+        let mut nearest = by_distance(majors.iter().collect(), &compiler.version);
+        let major = nearest.find(|major| self.fits_target(|target| target.set_gcc(major)))?;
+        Some(format!("Install GCC {major} (gcc and g++) beside the present one; gpuenv will use it"))
     }
 
-    fn other_sources(&self) -> Vec<String> {
+    fn other_sources(&self) -> Option<String> {
         let request = Request { from: Sources::default(), ..self.request.clone() };
         let helps = !self.request.from.is_default() && Planner { request: &request, ..*self }.solve().is_some();
-        helps.then(|| "Allow other sources: leave out --from".to_owned()).into_iter().collect()
+        helps.then(|| "Allow other sources: leave out --from".to_owned())
     }
 
     /// Whether a stack would fit if every source and file could be had.

@@ -7,15 +7,14 @@ use crate::recipe::{Download, Placeholders};
 use crate::stack::{Result, SafeUrl, Version};
 
 /// A file to get by HTTP.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Fetch {
     /// With `***` in place of its credentials and its query.
     pub url: SafeUrl,
     pub file: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
     /// Where a person can get it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub page: Option<SafeUrl>,
     #[serde(skip)]
     pub unpack: bool,

@@ -17,17 +17,16 @@ use crate::store::Artifact;
 pub const LOCK_FILE: &str = "gpuenv.lock";
 const REPAIR_HINT: &str = "restore the file, or write it anew with `gpuenv lock --upgrade`";
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lock {
     pub format: Format,
     /// The major release of the GCC that its source builds are made with.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gcc: Option<Version>,
     pub request: Request,
     pub target: TargetSpec,
     /// The client that `bundle` carries for the conda packages.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub micromamba: Option<Artifact>,
     /// In build order.
     #[serde(default, rename = "package")]
@@ -37,15 +36,14 @@ pub struct Lock {
     pub tools: Vec<Locked>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Locked {
     pub component: Component,
     pub version: Version,
     pub source: Source,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<u32>,
     #[serde(default)]
     pub options: Vec<String>,
@@ -196,11 +194,8 @@ impl Lock {
     }
 
     pub fn refusal(differences: &[String]) -> Error {
-        Error::new(
-            ErrorCode::LockMismatch,
-            format!("the lock cannot be followed exactly:\n  {}", differences.join("\n  ")),
-        )
-        .hint("`gpuenv lock` brings it up to date")
+        let message = format!("the lock cannot be followed exactly:\n  {}", differences.join("\n  "));
+        Error::new(ErrorCode::LockMismatch, message).hint("`gpuenv lock` brings it up to date")
     }
 
     fn request_differences(&self, asked: &Request) -> Vec<String> {

@@ -134,6 +134,7 @@ pub struct Pick {
     pub build: Option<String>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Step {
     pub component: Component,
@@ -144,16 +145,13 @@ pub struct Step {
     /// Why this version was chosen.
     pub why: String,
     /// The recipe's build; none for a copy on the host.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub build: Option<String>,
     /// How far gpuenv's makers have tested that build.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ran: Option<TestLevel>,
     pub options: Vec<String>,
     /// The GPU architectures that it is compiled for, as nvcc numbers them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cuda_archs: Vec<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cuda_aware: Option<bool>,
     /// What pip or conda is asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]

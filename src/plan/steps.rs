@@ -135,9 +135,7 @@ impl Planner<'_> {
     /// A step for each component that a build names in `build-with`, unless the plan already has that component.
     fn tools(&self, solution: &[StoreCandidate]) -> Result<Vec<Step>> {
         let mut wanted: BTreeMap<Component, Vec<&Requirement>> = BTreeMap::new();
-        for (component, requirement) in
-            solution.iter().filter_map(StoreCandidate::build).flat_map(|build| &build.build_with)
-        {
+        for (component, requirement) in solution.iter().filter_map(|one| one.build()).flat_map(|one| &one.build_with) {
             wanted.entry(*component).or_default().push(requirement);
         }
         wanted.retain(|component, _| solution.iter().all(|candidate| candidate.component() != Some(*component)));
@@ -155,10 +153,8 @@ impl Planner<'_> {
             let best = best.ok_or_else(|| {
                 Error::new(ErrorCode::NoRecipe, format!("no recipe gives the {} that a build needs", component.title()))
             })?;
-            Ok(Step {
-                why: "fetched only where the host's is missing or too old".to_owned(),
-                ..planner.step(recipe, best, machine)
-            })
+            let why = "fetched only where the host's is missing or too old".to_owned();
+            Ok(Step { why, ..planner.step(recipe, best, machine) })
         };
         wanted.into_iter().map(tool).collect()
     }

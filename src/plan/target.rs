@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::host::software::{Install, may_hide};
+use crate::host::software::{Compiler, Install, may_hide};
 use crate::host::{Facts, Problem};
 use crate::matrix::Matrix;
 use crate::recipe::Recipes;
@@ -13,14 +13,8 @@ use crate::stack::{Component, GpuKind, Key, Stack, Version};
 use crate::store::HostCompiler;
 
 /// Tools and low-level libraries, which `--from host` takes only when the request names them.
-const ONLY_BY_NAME: [Component; 6] = [
-    Component::CMAKE,
-    Component::RDMA_CORE,
-    Component::GDRCOPY,
-    Component::UCX,
-    Component::PERFTEST,
-    Component::NCCL_TESTS,
-];
+const ONLY_BY_NAME: [Component; 5] =
+    [Component::RDMA_CORE, Component::GDRCOPY, Component::UCX, Component::PERFTEST, Component::NCCL_TESTS];
 
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -37,14 +31,12 @@ pub struct Target {
 }
 
 /// A target as plans and lock files record it.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TargetSpec {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub arch: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub glibc: Option<Version>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub driver: Option<Version>,
     /// Compute capabilities.
     pub gpus: BTreeSet<Version>,
@@ -55,20 +47,17 @@ impl Target {
         let mut machine = facts.machine();
         machine.set(Key::Gcc, None);
         machine.set(Key::Clang, None);
-        let usable = |compiler: &crate::host::software::Compiler| {
+        let usable = |compiler: &Compiler| {
             let (family, version, cc) = (compiler.family, compiler.version.clone(), compiler.cc.clone());
             Some(HostCompiler { family, version, cc, cxx: compiler.cxx.clone()? })
         };
+        // Clang counts only if the user has made it nvcc's compiler.
+        let is_for_nvcc = |compiler: &&Compiler| compiler.family == Key::Gcc || compiler.default;
         let compilers = &facts.software.compilers;
         Self {
             machine,
             gpus: matrix.gpu_kinds(&facts.node.gpu_ids()),
-            // Clang counts only if the user has made it nvcc's compiler.
-            compilers: compilers
-                .iter()
-                .filter(|one| one.family == Key::Gcc || one.default)
-                .filter_map(usable)
-                .collect(),
+            compilers: compilers.iter().filter(is_for_nvcc).filter_map(usable).collect(),
             default_compiler: compilers.iter().find(|one| one.default).and_then(usable),
             installs: facts.software.installs.iter().filter(|one| one.complete && !one.in_store).cloned().collect(),
             unread_toolkits: facts.problems.iter().filter(|one| may_hide(one, Component::CUDA)).cloned().collect(),
@@ -93,21 +82,20 @@ impl Target {
     }
 
     /// The components that `--from host` alone asks for: each host copy whose needs the host also has, with one MPI.
-    pub fn whole_components(&self, recipes: &Recipes) -> BTreeSet<Component> {
-        let mpi =
-            self.installs.iter().filter(|install| install.component.is_mpi()).max_by_key(|install| install.active);
-        let mut whole = BTreeSet::new();
-        for recipe in recipes
-            .iter()
-            .filter(|recipe| !recipe.component.is_mpi() || mpi.is_some_and(|mpi| mpi.component == recipe.component))
-        {
-            let has_needs = recipe.needs.iter().all(|role| whole.iter().any(|component| role.is_filled_by(*component)));
-            let is_on_host = self.installs.iter().any(|install| install.component == recipe.component);
-            if is_on_host && has_needs && !ONLY_BY_NAME.contains(&recipe.component) {
-                whole.insert(recipe.component);
+    pub fn host_components(&self, recipes: &Recipes) -> BTreeSet<Component> {
+        let mpi = self.installs.iter().filter(|one| one.component.is_mpi()).max_by_key(|install| install.active);
+        let is_on_host = |component: Component| match mpi {
+            Some(mpi) if component.is_mpi() => mpi.component == component,
+            _ => self.installs.iter().any(|install| install.component == component),
+        };
+        let (mut found, mut wanted) = (BTreeSet::new(), BTreeSet::from_iter(Component::installable()));
+        wanted.retain(|component| is_on_host(*component) && !ONLY_BY_NAME.contains(component));
+        for recipe in recipes.iter().filter(|recipe| wanted.contains(&recipe.component)) {
+            if recipe.needs.iter().all(|role| found.iter().any(|component| role.is_filled_by(*component))) {
+                found.insert(recipe.component);
             }
         }
-        whole
+        found
     }
 
     /// The machine that a lock was made for.

@@ -147,11 +147,8 @@ impl Recipe {
         if let Some((name, version)) = unset_var(build) {
             return about(&format!("{{{name}}}"), &format!("has no value in vars.\"{version}\""));
         }
-        let mut options = build
-            .options
-            .iter()
-            .chain(build.packages_with.keys())
-            .chain(build.downloads.iter().flat_map(|one| &one.option));
+        let of_downloads = build.downloads.iter().flat_map(|download| &download.option);
+        let mut options = build.options.iter().chain(build.packages_with.keys()).chain(of_downloads);
         if let Some(option) = options.find(|option| !self.options.contains_key(*option)) {
             let known = self.options.iter().map(|(name, option)| format!("\n  {name}: {}", option.summary));
             return about(option, &format!("is not among the recipe's options{}", known.collect::<String>()));
@@ -171,18 +168,13 @@ impl Recipe {
             name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
                 && name.starts_with(|c: char| !c.is_ascii_digit())
         };
-        if let Some(name) =
-            self.env.keys().chain(build.env.keys()).chain(build.build_env.keys()).find(|name| !is_name(name))
-        {
+        let mut variables = self.env.keys().chain(build.env.keys()).chain(build.build_env.keys());
+        if let Some(name) = variables.find(|name| !is_name(name)) {
             return about(name, "is not a variable's name");
         }
         let exposed = build.expose.iter().flat_map(|expose| [&expose.from, &expose.to]);
-        let mut paths = self
-            .links
-            .keys()
-            .chain(build.links.keys())
-            .chain(exposed)
-            .chain(self.edits.iter().chain(&build.edits).map(|edit| &edit.file));
+        let edited = self.edits.iter().chain(&build.edits).map(|edit| &edit.file);
+        let mut paths = self.links.keys().chain(build.links.keys()).chain(exposed).chain(edited);
         about(paths.find(|path| !stays_inside(path))?, "leads out of the package")
     }
 }

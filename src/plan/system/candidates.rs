@@ -9,7 +9,8 @@ use super::selection::{Selection, SystemCandidate};
 use crate::host::node::Flavour;
 use crate::plan::request::describe;
 use crate::recipe::Source;
-use crate::recipe::system::{Method, Repository, Signing, SystemPart};
+use crate::recipe::system::SystemPart::{self, *};
+use crate::recipe::system::{Method, Repository, Signing};
 use crate::stack::{Component, Error, ErrorCode, Key, Requirement, Stack, Version};
 
 impl<'a> SystemPlanner<'a> {
@@ -22,9 +23,7 @@ impl<'a> SystemPlanner<'a> {
     ) -> Vec<SystemCandidate<'a>> {
         let mut candidates: Vec<SystemCandidate> =
             self.methods(part).into_iter().flat_map(|method| self.releases(method, wanted, &before.stack)).collect();
-        candidates.retain(|candidate| {
-            candidate.method.is_some_and(|method| method.when.holds(&candidate.applied(&before.stack)))
-        });
+        candidates.retain(|one| one.method.is_some_and(|method| method.when.holds(&one.applied(&before.stack))));
         self.rank(&mut candidates, wanted, &before.stack);
         let newest = candidates.first().and_then(|candidate| candidate.version.clone());
         let serves = |version: &Version| match &newest {
@@ -43,24 +42,18 @@ impl<'a> SystemPlanner<'a> {
         if !asked.is_empty() {
             methods.retain(|method| asked.contains(&method.from));
             methods.sort_by_key(|method| asked.iter().position(|source| *source == method.from));
-        } else if let Some(origin) = self.driver_origin().filter(|_| part == SystemPart::Driver) {
+        } else if let Some(origin) = self.driver_origin().filter(|_| part == Driver) {
             methods.sort_by_key(|method| (method.from != origin, method.repository != self.driver_repository()));
         }
-        match self
-            .request
-            .system
-            .repository
-            .filter(|asked| methods.iter().any(|method| method.repository == Some(*asked)))
-        {
+        let options = &self.request.system;
+        match options.repository.filter(|asked| methods.iter().any(|method| method.repository == Some(*asked))) {
             Some(asked) => methods.retain(|method| method.repository == Some(asked)),
             None => methods.retain(|method| method.repository != Some(Repository::Local)),
         }
-        if part == SystemPart::Driver {
-            methods.retain(|method| (method.modules == Some(Signing::Signed)) == self.request.system.signed);
-            methods.retain(|method| self.request.system.patches.is_empty() || method.from == Source::Tarball);
-            methods.retain(|method| {
-                !self.wants_fabric_manager() || self.fabric_manager_method(method.repository).is_some()
-            });
+        if part == Driver {
+            methods.retain(|method| (method.modules == Some(Signing::Signed)) == options.signed);
+            methods.retain(|method| options.patches.is_empty() || method.from == Source::Tarball);
+            methods.retain(|one| !self.wants_fabric_manager() || self.fabric_manager_method(one.repository).is_some());
         }
         methods
     }
@@ -78,19 +71,15 @@ impl<'a> SystemPlanner<'a> {
             _ if method.versions.is_empty() => {
                 vec![SystemCandidate::new(method.part, Some(method), wanted.as_series().cloned())]
             }
-            SystemPart::Driver => {
+            Driver => {
                 let flavoured = |version| move |one| SystemCandidate { flavour: Some(one), ..candidate(version) };
                 versions.iter().flat_map(|one| self.flavours(one, stack).into_iter().map(flavoured(one))).collect()
             }
-            SystemPart::Nccl => {
+            Nccl => {
                 let cuda = stack.version(Key::CUDA).map(|cuda| cuda.truncated(2));
-                let built = |version| {
-                    Some(SystemCandidate {
-                        built_for: Some(toolkit_for(method, version, cuda.as_ref()?)?),
-                        ..candidate(version)
-                    })
-                };
-                versions.iter().filter_map(built).collect()
+                let built = |version| Some((version, Some(toolkit_for(method, version, cuda.as_ref()?)?)));
+                let packaged = versions.iter().filter_map(built);
+                packaged.map(|(version, built_for)| SystemCandidate { built_for, ..candidate(version) }).collect()
             }
             _ => versions.iter().map(candidate).collect(),
         }
@@ -110,11 +99,8 @@ impl<'a> SystemPlanner<'a> {
         }
         let known = method.part.released_with().and_then(|component| self.matrix.newest_taken(component, wanted).ok());
         // Some driver releases have two fields; any other release has as many as the listed ones.
-        let fields = if method.part == SystemPart::Driver {
-            2
-        } else {
-            method.versions.first().map_or(0, |one| one.fields().len())
-        };
+        let listed_fields = method.versions.first().map_or(0, |one| one.fields().len());
+        let fields = if method.part == Driver { 2 } else { listed_fields };
         known.filter(|version| version.fields().len() >= fields).into_iter().collect()
     }
 
@@ -134,7 +120,7 @@ impl<'a> SystemPlanner<'a> {
         let cuda = stack.version(Key::CUDA).map_or(0, Version::minor);
         let origin = self.driver_origin();
         candidates.sort_by_cached_key(|candidate| {
-            let is_driver = candidate.part == SystemPart::Driver;
+            let is_driver = candidate.part == Driver;
             let is_other = |origin| candidate.method.is_some_and(|method| method.from != origin);
             let leaves_origin = is_driver && origin.is_some_and(is_other);
             let toolkit =
@@ -143,13 +129,8 @@ impl<'a> SystemPlanner<'a> {
             let release = candidate.version.as_ref().map(|one| if is_driver { one.truncated(1) } else { one.clone() });
             let newest = Reverse(release.filter(|_| wanted.is_latest()));
             let leaves_branch = is_driver && candidate.version.as_ref().map(Version::major) != branch;
-            (
-                leaves_origin,
-                toolkit,
-                newest,
-                leaves_branch,
-                is_exact && candidate.method.is_some_and(|method| method.newest_only),
-            )
+            let may_be_dropped = is_exact && candidate.method.is_some_and(|method| method.newest_only);
+            (leaves_origin, toolkit, newest, leaves_branch, may_be_dropped)
         });
     }
 
@@ -159,17 +140,16 @@ impl<'a> SystemPlanner<'a> {
         let installed = self.installed(part).into_iter();
         match part {
             _ if self.is_unfinished(part) => Vec::new(),
-            SystemPart::Driver if !self.may_keep_driver(before) => Vec::new(),
-            SystemPart::Driver => {
+            Driver if !self.may_keep_driver(before) => Vec::new(),
+            Driver => {
                 installed.map(|version| SystemCandidate { flavour: self.current_flavour(), ..found(version) }).collect()
             }
-            SystemPart::RdmaCore => {
+            RdmaCore => {
                 let values = self.machine_placeholders(&before.stack);
-                let is_complete =
-                    values.list("rdma-packages").iter().all(|name| self.facts.node.package(name).is_some());
+                let is_complete = values.list("rdma-packages").iter().all(|one| self.facts.node.package(one).is_some());
                 installed.filter(|_| is_complete).map(found).collect()
             }
-            SystemPart::Nccl => {
+            Nccl => {
                 let major = before.stack.version(Key::CUDA).map(Version::major);
                 let copies = self.system_copies(part).filter(|one| one.built_for.as_ref().map(Version::major) == major);
                 copies
@@ -181,8 +161,7 @@ impl<'a> SystemPlanner<'a> {
     }
 
     fn may_keep_driver(&self, before: &Selection) -> bool {
-        let (options, sources, has_dkms) =
-            (&self.request.system, self.sources(SystemPart::Driver), self.dkms_build().is_some());
+        let (options, sources, has_dkms) = (&self.request.system, self.sources(Driver), self.dkms_build().is_some());
         let origin = self.driver_origin();
         let is_patched_alike =
             || self.source_mark().is_some_and(|mark| mark.ends_with(&format!(": {}", self.patch_digests())));

@@ -1,19 +1,22 @@
 //! Adds the parts that follow from the solver's picks or from `--with`: Fabric Manager, small modules and settings.
 
+use std::collections::BTreeSet;
+
 use super::planner::SystemPlanner;
-use super::script::{Operation, ScriptBuilder};
+use super::script::Operation;
 use super::selection::{Selection, SystemCandidate};
 use crate::matrix::{Strength, Violation};
-use crate::recipe::system::SystemPart;
+use crate::recipe::system::SystemPart::{self, *};
+
 use crate::stack::{Error, ErrorCode, Finding, Key, Requirement, Result, Version};
 
 impl<'a> SystemPlanner<'a> {
     pub(super) fn add_extras(&self, selection: &mut Selection<'a>) -> Result<()> {
-        for part in [SystemPart::Nouveau].into_iter().chain(SystemPart::OPTIONAL) {
+        for part in [Nouveau].into_iter().chain(SystemPart::OPTIONAL) {
             if !self.request.wants(part).unwrap_or_else(|| self.is_implied(part, selection)) {
                 continue;
             }
-            if part.needs().contains(&SystemPart::Driver) && selection.stack.get(Key::DRIVER).is_none() {
+            if part.needs().contains(&Driver) && selection.stack.get(Key::DRIVER).is_none() {
                 return Err(Error::new(ErrorCode::Usage, format!("{part} needs the driver, and this node has none"))
                     .hint("add --install-driver"));
             }
@@ -30,20 +33,18 @@ impl<'a> SystemPlanner<'a> {
     /// Whether the part is added although the request does not name it.
     fn is_implied(&self, part: SystemPart, selection: &Selection) -> bool {
         let has = |key: Key| selection.stack.get(key).is_some();
-        let has_ofed = selection.has(SystemPart::Ofed) || selection.has(SystemPart::DocaOfed);
+        let has_ofed = selection.has(Ofed) || selection.has(DocaOfed);
         match part {
-            SystemPart::Nouveau => {
+            Nouveau => {
                 let needs_own_step =
                     |driver: &SystemCandidate| driver.method.is_none_or(|method| method.without_nouveau);
-                self.is_nouveau_loaded() && selection.picks.get(&SystemPart::Driver).is_some_and(needs_own_step)
+                self.is_nouveau_loaded() && selection.picks.get(&Driver).is_some_and(needs_own_step)
             }
-            SystemPart::FabricManager => selection.has(SystemPart::Driver) && self.wants_fabric_manager(),
-            SystemPart::Peermem => {
-                (has_ofed || selection.has(SystemPart::Driver))
-                    && has(Key::DRIVER)
-                    && (has(Key::OFED) || has(Key::DOCA_OFED))
+            FabricManager => selection.has(Driver) && self.wants_fabric_manager(),
+            Peermem => {
+                (has_ofed || selection.has(Driver)) && has(Key::DRIVER) && (has(Key::OFED) || has(Key::DOCA_OFED))
             }
-            SystemPart::Memlock => has_ofed || selection.has(SystemPart::RdmaCore),
+            Memlock => has_ofed || selection.has(RdmaCore),
             _ => false,
         }
     }
@@ -51,14 +52,13 @@ impl<'a> SystemPlanner<'a> {
     fn extra(&self, part: SystemPart, selection: &Selection<'a>) -> Result<SystemCandidate<'a>> {
         let wanted = self.request.requirement(part);
         let pick = match part {
-            SystemPart::FabricManager => {
-                let of_new_driver = selection.method(SystemPart::Driver).map(|method| method.repository);
+            FabricManager => {
+                let of_new_driver = selection.method(Driver).map(|method| method.repository);
                 let method = self.fabric_manager_method(of_new_driver.unwrap_or_else(|| self.driver_repository()));
-                method.map(|method| {
-                    SystemCandidate::new(part, Some(method), selection.stack.version(Key::DRIVER).cloned())
-                })
+                let version = selection.stack.version(Key::DRIVER).cloned();
+                method.map(|method| SystemCandidate::new(part, Some(method), version))
             }
-            SystemPart::Gdrdrv => self.gdrdrv(&wanted, selection)?,
+            Gdrdrv => self.gdrdrv(&wanted, selection)?,
             _ => self.candidates(part, &wanted, selection).into_iter().next(),
         };
         pick.ok_or_else(|| self.no_recipe(part, &wanted, selection))
@@ -67,21 +67,21 @@ impl<'a> SystemPlanner<'a> {
     /// Whether the node already has everything that this candidate would install.
     fn is_in_place(&self, pick: &SystemCandidate, selection: &Selection) -> Result<bool> {
         let node = &self.facts.node;
-        let script = ScriptBuilder::new(*self, selection).build(pick)?;
+        let script = self.script(pick, selection, &mut BTreeSet::new())?;
         let mut files = script.operations.iter().filter_map(Operation::file).filter(|file| file.is_own());
         let has_files =
             files.all(|file| node.setup.own_files.get(&file.path).is_some_and(|text| text == file.content.trim()));
         Ok(match pick.part {
-            SystemPart::FabricManager => {
+            FabricManager => {
                 let has_subnet_manager = !self.has_bridged_switches() || node.fabric.nvlsm;
-                !selection.changes_driver() && node.fabric.manager_version == pick.version && has_subnet_manager
+                !selection.changes(Driver) && node.fabric.manager_version == pick.version && has_subnet_manager
             }
-            SystemPart::Peermem => has_files && !selection.changes_ofed(),
+            Peermem => has_files && !selection.changes_ofed(),
             // If this kernel cannot build the module, the files are only the remains of an install under another kernel.
-            SystemPart::Gdrdrv => {
+            Gdrdrv => {
                 let can_be_there = node.has_module("gdrdrv") == Some(true)
                     || self.worst_violation(pick, selection) < Some(Strength::Required);
-                has_files && !selection.changes_driver() && can_be_there
+                has_files && !selection.changes(Driver) && can_be_there
             }
             _ => has_files,
         })
@@ -89,7 +89,7 @@ impl<'a> SystemPlanner<'a> {
 
     /// The release of GDRCopy's module that is installed, or else the newest of those that break the weakest rules.
     fn gdrdrv(&self, wanted: &Requirement, selection: &Selection) -> Result<Option<SystemCandidate<'a>>> {
-        let candidates = self.candidates(SystemPart::Gdrdrv, wanted, selection);
+        let candidates = self.candidates(Gdrdrv, wanted, selection);
         for pick in candidates.iter().filter(|_| !wanted.is_latest()) {
             if self.is_in_place(pick, selection)? {
                 return Ok(Some(pick.clone()));
@@ -100,10 +100,8 @@ impl<'a> SystemPlanner<'a> {
 
     /// The findings about GDRCopy's module, if the plan builds it.
     pub(super) fn judge_gdrdrv(&self, selection: &Selection) -> Vec<Finding> {
-        let Some(pick) = selection.picks.get(&SystemPart::Gdrdrv).filter(|pick| pick.method.is_some()) else {
-            return Vec::new();
-        };
-        let others = self.candidates(SystemPart::Gdrdrv, &Requirement::default(), selection);
+        let Some(pick) = selection.method(Gdrdrv).and(selection.picks.get(&Gdrdrv)) else { return Vec::new() };
+        let others = self.candidates(Gdrdrv, &Requirement::default(), selection);
         let best = others.iter().min_by_key(|other| self.worst_violation(other, selection));
         let better = best.filter(|best| self.worst_violation(best, selection) < self.worst_violation(pick, selection));
         let advice =

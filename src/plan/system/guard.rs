@@ -1,13 +1,14 @@
 //! Refuses or warns about changes that would leave a node without its GPUs or its network, and says what to do instead.
 
 use super::planner::SystemPlanner;
-use super::selection::{Selection, SystemCandidate};
+use super::selection::Selection;
 use super::step::SystemStep;
 use crate::host::Topic;
 use crate::host::node::Platform;
 use crate::process::quote_all;
 use crate::recipe::Source;
-use crate::recipe::system::{Signing, SystemPart};
+use crate::recipe::system::Signing;
+use crate::recipe::system::SystemPart::{self, *};
 use crate::stack::{Finding, FindingId, Status};
 
 fn refusal(id: FindingId, part: SystemPart, summary: impl Into<String>) -> Finding {
@@ -22,10 +23,7 @@ impl SystemPlanner<'_> {
     /// Refuses, or warns about, kernel modules on a system whose kernel is managed elsewhere.
     pub(super) fn wrong_machine(&self) -> Option<Finding> {
         let os = &self.facts.node.os;
-        let is_of_kernel = |part: &SystemPart| {
-            !matches!(part, SystemPart::RdmaCore | SystemPart::Cuda | SystemPart::Nccl | SystemPart::Memlock)
-        };
-        let part = self.request.parts().find(is_of_kernel)?;
+        let part = self.request.parts().find(|part| !matches!(part, RdmaCore | Cuda | Nccl | Memlock))?;
         let (status, machine, fix) = match os.platform {
             Platform::Wsl2 => (Status::Fail, "is WSL2", "Install NVIDIA's driver in Windows"),
             Platform::Jetson => (Status::Fail, "is a Jetson", "Use JetPack, which brings the driver"),
@@ -46,34 +44,34 @@ impl SystemPlanner<'_> {
 
     /// A runfile and packages overwrite each other's files, so the next upgrade would leave mismatched releases.
     fn mixed_driver(&self, selection: &Selection) -> Option<Finding> {
-        let method = selection.method(SystemPart::Driver)?;
-        let mixed = |summary| refusal(FindingId::SystemMixedDriver, SystemPart::Driver, summary);
+        let method = selection.method(Driver)?;
+        let mixed = |present, new| {
+            let summary = format!("the present driver came from {present}, and {new} must not be installed over it");
+            refusal(FindingId::SystemMixedDriver, Driver, summary)
+        };
         if method.from == Source::Distro {
-            let runfile = self.facts.node.setup.runfile.as_ref()?;
-            return Some(
-                mixed("the present driver came from a runfile, and packages must not be installed over it")
-                    .evidence(format!("{} exists", runfile.display()))
-                    .fix("Remove it with `sudo nvidia-uninstall`, then run this again")
-                    .fix("Or stay with the runfile: --from driver=vendor"),
-            );
+            let evidence = format!("{} exists", self.facts.node.setup.runfile.as_ref()?.display());
+            let fix = "Remove it with `sudo nvidia-uninstall`, then run this again";
+            let finding = mixed("a runfile", "packages").evidence(evidence).fix(fix);
+            return Some(finding.fix("Or stay with the runfile: --from driver=vendor"));
         }
-        let packages = self.driver_packages();
-        let names: Vec<&str> = packages.iter().map(|package| package.name.as_str()).collect();
-        let (first, values) = (packages.first()?, self.machine_placeholders(&selection.stack));
-        let (remove, names) = (values.get("remove")?, quote_all(names));
+        let (packages, values) = (self.driver_packages(), self.machine_placeholders(&selection.stack));
+        let evidence = packages.first().map(|one| format!("the package {} {} is installed", one.name, one.version))?;
+        let names = quote_all(packages.iter().map(|package| package.name.as_str()));
+        let fix = format!("Remove it with `sudo {} {names}`, then run this again", values.get("remove")?);
         Some(
-            mixed("the present driver came from packages, and a runfile must not be installed over it")
-                .evidence(format!("the package {} {} is installed", first.name, first.version))
-                .fix(format!("Remove it with `sudo {remove} {names}`, then run this again"))
+            mixed("packages", "a runfile")
+                .evidence(evidence)
+                .fix(fix)
                 .fix("Or stay with packages: --from driver=distro"),
         )
     }
 
     fn mixed_rdma(&self, selection: &Selection) -> Option<Finding> {
-        let stacks = [SystemPart::Ofed, SystemPart::DocaOfed, SystemPart::RdmaCore];
+        let stacks = [Ofed, DocaOfed, RdmaCore];
         let new = stacks.into_iter().find(|part| selection.changes(*part))?;
         let ofed = self.facts.rdma.ofed.as_ref().filter(|ofed| ofed.version.is_some())?;
-        let present = if ofed.is_doca { SystemPart::DocaOfed } else { SystemPart::Ofed };
+        let present = if ofed.is_doca { DocaOfed } else { Ofed };
         let summary = format!("{} is installed, and {} would replace a part of it", present.title(), new.title());
         let finding = refusal(FindingId::SystemMixedRdma, new, summary).evidence("/usr/bin/ofed_info exists");
         (present != new).then(|| {
@@ -85,33 +83,25 @@ impl SystemPlanner<'_> {
         let (evidence, setup) = (self.facts.node.os.signatures_enforced.as_ref()?, &self.facts.node.setup);
         let is_rejected =
             |signing| signing == Signing::Unsigned || (signing == Signing::Dkms && !setup.dkms_certificate_enrolled);
-        let method = selection
-            .picks
-            .values()
-            .filter_map(|pick| pick.method)
-            .find(|method| method.modules.is_some_and(is_rejected))?;
-        if let Some(problem) =
-            self.facts.unread(&[Topic::SigningKeys]).filter(|_| method.modules == Some(Signing::Dkms))
-        {
+        let mut methods = selection.picks.values().filter_map(|pick| pick.method);
+        let method = methods.find(|method| method.modules.is_some_and(is_rejected))?;
+        let by_dkms = method.modules == Some(Signing::Dkms);
+        let refuse = |summary| refusal(FindingId::DriverSecureBoot, method.part, summary).evidence(evidence);
+        if let Some(problem) = self.facts.unread(&[Topic::SigningKeys]).filter(|_| by_dkms) {
             let summary = format!("not checked: whether Secure Boot accepts DKMS's key: {problem}");
-            return Some(
-                refusal(FindingId::DriverSecureBoot, method.part, summary).evidence(evidence).fix(problem.advice()),
-            );
+            return Some(refuse(summary).fix(problem.advice()));
         }
-        let why = match method.modules {
-            Some(Signing::Dkms) => "DKMS's key is not enrolled",
-            _ => "this way leaves them unsigned",
-        };
-        let summary = format!("Secure Boot would reject the kernel modules of {}: {why}", method.part.title());
-        let mut finding = refusal(FindingId::DriverSecureBoot, method.part, summary).evidence(evidence);
+        let why = if by_dkms { "DKMS's key is not enrolled" } else { "this way leaves them unsigned" };
+        let mut finding =
+            refuse(format!("Secure Boot would reject the kernel modules of {}: {why}", method.part.title()));
         let mut signed = self.recipes.methods(method.part).filter(|other| other.modules == Some(Signing::Signed));
         if signed.any(|other| other.when.holds(&selection.stack)) {
             finding = finding.fix("Take the modules that the distribution signs: --signed");
         }
-        if method.from != Source::Distro && method.part == SystemPart::Driver {
+        if method.from != Source::Distro && method.part == Driver {
             finding = finding.fix("Take packages, whose modules DKMS signs: --from driver=distro");
         }
-        if let Some(certificate) = setup.dkms_certificate.as_ref().filter(|_| method.modules == Some(Signing::Dkms)) {
+        if let Some(certificate) = setup.dkms_certificate.as_ref().filter(|_| by_dkms) {
             let make = self.machine_placeholders(&selection.stack).fill("{make-key}").unwrap_or_default();
             finding = finding.fix(format!(
                 "Enrol DKMS's key: install dkms and mokutil, make a key if there is none (`sudo {make}`), run \
@@ -125,7 +115,7 @@ impl SystemPlanner<'_> {
     /// Refuses to unload a driver that a job is using. NVIDIA's own daemons do not count, because the step stops them.
     pub(super) fn in_use(&self, selection: &Selection) -> Option<Finding> {
         let (setup, daemons) = (&self.facts.node.setup, self.daemons());
-        if !selection.changes_driver() || !self.facts.node.is_driver_loaded() {
+        if !selection.changes(Driver) || !self.facts.node.is_driver_loaded() {
             return None;
         }
         let (services, jobs): (Vec<_>, Vec<_>) =
@@ -143,7 +133,7 @@ impl SystemPlanner<'_> {
                 (Status::Warn, "the loaded driver may be in use: a snapshot does not tell by whom".to_owned())
             }
         };
-        let mut finding = Finding::new(status, FindingId::SystemDriverInUse, SystemPart::Driver.into_str(), summary);
+        let mut finding = Finding::new(status, FindingId::SystemDriverInUse, Driver.into_str(), summary);
         let processes = jobs.iter().take(8).map(|job| format!("process {} ({}) has a GPU open", job.pid, job.name));
         let modules = busy.iter().map(|module| format!("/proc/modules: {} has {} users", module.name, module.users));
         finding.evidence.extend(processes.chain(modules));
@@ -154,87 +144,59 @@ impl SystemPlanner<'_> {
     }
 
     pub(super) fn cautions(&self, selection: &Selection, steps: &[SystemStep]) -> Vec<Finding> {
-        let driver = selection.picks.get(&SystemPart::Driver);
-        let skips_next_kernel =
-            |driver: &SystemCandidate| driver.method.is_none_or(|method| method.from == Source::Tarball);
-        let found = [
-            self.no_gpu(selection),
-            self.no_driver(selection),
-            driver.and_then(|driver| self.not_loaded(driver, selection)),
-            self.unserved_kernel().filter(|_| driver.is_some_and(skips_next_kernel)),
-            self.stale_peermem(selection),
-            self.no_fabric_manager(selection),
-            unverified(steps),
-        ];
-        found.into_iter().flatten().collect()
-    }
-
-    fn no_gpu(&self, selection: &Selection) -> Option<Finding> {
-        let summary = "no NVIDIA GPU was found, so the modules get the default flavour";
-        let finding = Finding::new(Status::Warn, FindingId::GpuNone, "", summary);
-        (selection.changes_driver() && self.target.gpus.is_empty())
-            .then(|| finding.fix("Name the GPU, as in --gpu H100"))
-    }
-
-    fn no_driver(&self, selection: &Selection) -> Option<Finding> {
-        let node = &self.facts.node;
-        let has_one = selection.has(SystemPart::Driver) || node.is_driver_loaded() || self.complete_driver().is_some();
-        let finding = warning(
-            FindingId::DriverMissing,
-            SystemPart::Driver,
-            "this node has GPUs and no driver, and the plan adds none",
-        );
-        (selection.has(SystemPart::Cuda) && !node.gpus.is_empty() && !has_one)
-            .then(|| finding.fix("Add --install-driver"))
+        let (node, new_driver) = (&self.facts.node, selection.changes(Driver));
+        let mut found = Vec::new();
+        if new_driver && self.target.gpus.is_empty() {
+            let summary = "no NVIDIA GPU was found, so the modules get the default flavour";
+            found.push(
+                Finding::new(Status::Warn, FindingId::GpuNone, "", summary).fix("Name the GPU, as in --gpu H100"),
+            );
+        }
+        let has_driver = selection.has(Driver) || node.is_driver_loaded() || self.complete_driver().is_some();
+        if selection.has(Cuda) && !node.gpus.is_empty() && !has_driver {
+            let summary = "this node has GPUs and no driver, and the plan adds none";
+            found.push(warning(FindingId::DriverMissing, Driver, summary).fix("Add --install-driver"));
+        }
+        if selection.has(Driver) {
+            // DKMS builds a new driver for every kernel, but a kept driver and a build from source may miss one.
+            let may_miss_kernel = selection.method(Driver).is_none_or(|method| method.from == Source::Tarball);
+            found.extend(
+                self.not_loaded(selection).into_iter().chain(self.unserved_kernel().filter(|_| may_miss_kernel)),
+            );
+        }
+        if selection.changes_ofed() && selection.changes(Peermem) && !new_driver && self.dkms_build().is_none() {
+            let summary = "DKMS did not build the driver, so its nvidia-peermem cannot be rebuilt for the new OFED";
+            let fix = "Add --install-driver, or use DMA-BUF and add --without peermem";
+            found.push(warning(FindingId::RdmaGpudirect, Peermem, summary).fix(fix));
+        }
+        if new_driver && self.has_switches() && !selection.has(FabricManager) {
+            let summary = "this node has NVSwitch, so CUDA needs a Fabric Manager of the new driver's release to start";
+            let fix = "Leave out --without fabric-manager, unless something else runs it";
+            found.push(warning(FindingId::FabricMissing, FabricManager, summary).fix(fix));
+        }
+        found.into_iter().chain(unverified(steps)).collect()
     }
 
     /// Warns if the driver is still not loaded although no reboot is pending.
-    fn not_loaded(&self, driver: &SystemCandidate, selection: &Selection) -> Option<Finding> {
+    fn not_loaded(&self, selection: &Selection) -> Option<Finding> {
         let node = &self.facts.node;
-        if node.gpus.is_empty()
-            || node.is_driver_loaded()
-            || node.setup.reboot_due
-            || selection.changes(SystemPart::Nouveau)
-        {
+        if node.gpus.is_empty() || node.is_driver_loaded() || node.setup.reboot_due || selection.changes(Nouveau) {
             return None;
         }
-        match selection.has(SystemPart::Nouveau) {
-            true => Some(
-                warning(FindingId::DriverNouveau, SystemPart::Driver, "nouveau is blacklisted and still loaded")
-                    .fix("Add modprobe.blacklist=nouveau to the kernel's command line, and reboot"),
-            ),
-            false => driver.method.is_none().then(|| {
-                warning(FindingId::DriverNotLoaded, SystemPart::Driver, "the driver is installed and not loaded")
-                    .fix("`gpuenv doctor` says why")
-            }),
+        if selection.has(Nouveau) {
+            let fix = "Add modprobe.blacklist=nouveau to the kernel's command line, and reboot";
+            return Some(warning(FindingId::DriverNouveau, Driver, "nouveau is blacklisted and still loaded").fix(fix));
         }
+        let finding = warning(FindingId::DriverNotLoaded, Driver, "the driver is installed and not loaded");
+        (!selection.changes(Driver)).then(|| finding.fix("`gpuenv doctor` says why"))
     }
 
     /// Warns if the next boot starts a newer kernel that has no NVIDIA module.
     pub fn unserved_kernel(&self) -> Option<Finding> {
         let next = self.facts.node.next_kernel().filter(|kernel| kernel.nvidia.is_none())?;
         let summary = format!("kernel {} is installed, and will start without the driver", next.release);
-        let finding = Finding::new(Status::Warn, FindingId::DriverNextBoot, &next.release, summary);
-        Some(
-            finding.fix("Run this again once that kernel is running, or build its modules now as `gpuenv doctor` says"),
-        )
-    }
-
-    fn no_fabric_manager(&self, selection: &Selection) -> Option<Finding> {
-        let summary =
-            "this node has NVSwitch, and CUDA will not start without a Fabric Manager of the new driver's release";
-        let finding = warning(FindingId::FabricMissing, SystemPart::FabricManager, summary);
-        (selection.changes_driver() && self.has_switches() && !selection.has(SystemPart::FabricManager))
-            .then(|| finding.fix("Leave out --without fabric-manager, unless something else runs it"))
-    }
-
-    fn stale_peermem(&self, selection: &Selection) -> Option<Finding> {
-        let is_stale =
-            selection.changes_ofed() && selection.changes(SystemPart::Peermem) && !selection.changes_driver();
-        let summary = "the driver was not built by DKMS, so its nvidia-peermem cannot be built again for the new OFED";
-        let finding = warning(FindingId::RdmaGpudirect, SystemPart::Peermem, summary);
-        (is_stale && self.dkms_build().is_none())
-            .then(|| finding.fix("Add --install-driver, or use DMA-BUF and add --without peermem"))
+        let fix = "Run this again once that kernel is running, or build its modules now as `gpuenv doctor` says";
+        Some(Finding::new(Status::Warn, FindingId::DriverNextBoot, &next.release, summary).fix(fix))
     }
 }
 

@@ -9,7 +9,8 @@ use crate::host::node::{Flavour, Gpu, Package, driver_libraries};
 use crate::host::software::Install;
 use crate::matrix::Matrix;
 use crate::plan::{Request, Target};
-use crate::recipe::system::{Method, Repository, SystemPart, SystemRecipes};
+use crate::recipe::system::SystemPart::{self, *};
+use crate::recipe::system::{Method, Repository, SystemRecipes};
 use crate::recipe::{Placeholders, Source};
 use crate::stack::{Component, Key, Stack, Version};
 
@@ -32,13 +33,11 @@ impl<'a> SystemPlanner<'a> {
         let node = &self.facts.node;
         let of_component = || self.facts.machine().version(part.component()?).cloned();
         match part {
-            SystemPart::Ofed | SystemPart::DocaOfed => of_component().into_iter().collect(),
-            SystemPart::RdmaCore => node.package("rdma-core").and_then(Package::release).into_iter().collect(),
-            SystemPart::Driver => self.complete_driver().into_iter().cloned().collect(),
-            SystemPart::FabricManager => node.fabric.manager_version.iter().cloned().collect(),
-            SystemPart::Cuda | SystemPart::Nccl => {
-                self.system_copies(part).map(|install| install.version.clone()).collect()
-            }
+            Ofed | DocaOfed => of_component().into_iter().collect(),
+            RdmaCore => node.package("rdma-core").and_then(Package::release).into_iter().collect(),
+            Driver => self.complete_driver().into_iter().cloned().collect(),
+            FabricManager => node.fabric.manager_version.iter().cloned().collect(),
+            Cuda | Nccl => self.system_copies(part).map(|install| install.version.clone()).collect(),
             _ => Vec::new(),
         }
     }
@@ -47,7 +46,7 @@ impl<'a> SystemPlanner<'a> {
     pub(super) fn has_modules_of(&self, part: SystemPart) -> bool {
         let node = &self.facts.node;
         match part {
-            SystemPart::Driver => {
+            Driver => {
                 let is_on_disk = node.kernels.iter().any(|kernel| kernel.nvidia.is_some());
                 is_on_disk || node.is_driver_loaded() || self.complete_driver().is_some()
             }
@@ -73,9 +72,9 @@ impl<'a> SystemPlanner<'a> {
             Component::CUDA => install.prefix.starts_with("/usr/local"),
             _ => install.prefix == Path::new("/usr"),
         };
-        let is_wanted = |install: &&Install| Some(install.component) == part.component() && install.complete;
-        let mut copies: Vec<&Install> = self.facts.software.installs.iter().filter(is_wanted).collect();
-        copies.retain(|install| is_in_place(install));
+        let mut copies: Vec<&Install> = self.facts.software.installs.iter().collect();
+        copies
+            .retain(|install| Some(install.component) == part.component() && install.complete && is_in_place(install));
         copies.sort_by_key(|install| !install.active);
         copies.into_iter()
     }
@@ -168,11 +167,9 @@ impl<'a> SystemPlanner<'a> {
     /// The machine with the software that is active on it before any step.
     pub(super) fn base_stack(&self) -> Stack {
         let (mut stack, active) = (self.target.machine.clone(), self.facts.stack());
-        for key in
-            [Key::CUDA, Key::NCCL, Key::BuiltFor(Component::NCCL), Key::NVSHMEM, Key::BuiltFor(Component::NVSHMEM)]
-        {
-            stack.set(key, active.version(key).cloned());
-        }
+        let libraries =
+            [Component::NCCL, Component::NVSHMEM].into_iter().flat_map(|one| [one.into(), Key::BuiltFor(one)]);
+        libraries.chain([Key::CUDA]).for_each(|key| stack.set(key, active.version(key).cloned()));
         stack.set(Key::DRIVER, self.current_driver().cloned());
         if let Some(compiler) = &self.target.default_compiler {
             compiler.describe(&mut stack);
@@ -219,7 +216,7 @@ impl<'a> SystemPlanner<'a> {
     }
 
     pub(super) fn wants_fabric_manager(&self) -> bool {
-        self.request.wants(SystemPart::FabricManager).unwrap_or_else(|| self.has_switches())
+        self.request.wants(FabricManager).unwrap_or_else(|| self.has_switches())
     }
 
     pub(super) fn has_switches(&self) -> bool {
@@ -237,9 +234,8 @@ impl<'a> SystemPlanner<'a> {
     /// A distribution's driver needs that distribution's Fabric Manager. Any other driver needs NVIDIA's.
     pub(super) fn fabric_manager_method(&self, of_driver: Option<Repository>) -> Option<&'a Method> {
         let repository = Some(of_driver.unwrap_or(Repository::Nvidia));
-        self.recipes
-            .methods(SystemPart::FabricManager)
-            .find(|method| method.repository == repository && method.when.holds(&self.target.machine))
+        let mut methods = self.recipes.methods(FabricManager);
+        methods.find(|method| method.repository == repository && method.when.holds(&self.target.machine))
     }
 }
 

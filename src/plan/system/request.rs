@@ -3,7 +3,8 @@
 use strum::VariantArray;
 
 use crate::plan::Request;
-use crate::recipe::system::{SystemPart, SystemRecipes};
+use crate::recipe::system::SystemPart::{self, *};
+use crate::recipe::system::SystemRecipes;
 use crate::stack::{Component, Error, ErrorCode, Requirement, Result};
 
 impl Request {
@@ -15,8 +16,8 @@ impl Request {
             sources.is_none_or(|sources| recipes.methods(part).any(|method| sources.contains(&method.from)))
         };
         let is_for_system = |part: &&SystemPart| match part {
-            SystemPart::RdmaCore | SystemPart::Cuda => has_method(**part),
-            SystemPart::Nccl => has_method(SystemPart::Cuda) && has_method(SystemPart::Nccl),
+            RdmaCore | Cuda => has_method(**part),
+            Nccl => has_method(Cuda) && has_method(Nccl),
             _ => true,
         };
         for component in SystemPart::VARIANTS.iter().filter(is_for_system).filter_map(|part| part.component()) {
@@ -27,7 +28,7 @@ impl Request {
         }
         for part in SystemPart::OPTIONAL {
             // NVSHMEM's recipe also has an option named ibgda.
-            let is_shared = part == SystemPart::Ibgda && self.versions.contains_key(&Component::NVSHMEM);
+            let is_shared = part == Ibgda && self.versions.contains_key(&Component::NVSHMEM);
             for (from, to) in [(&mut self.with, &mut system.with), (&mut self.without, &mut system.without)] {
                 to.extend(if is_shared { from.get(part.into_str()).cloned() } else { from.take(part.into_str()) });
             }
@@ -37,13 +38,11 @@ impl Request {
             system.versions.insert(Component::GDRCOPY, wanted.clone());
         }
         if let Some(unknown) = self.with.iter().chain(&self.without).next().filter(|_| self.versions.is_empty()) {
-            return Err(Error::new(
-                ErrorCode::UnknownOption,
-                format!("no step of this plan has the option `{unknown}`"),
-            )
-            .hint(format!("the options are {}", SystemPart::OPTIONAL.map(<&str>::from).join(", "))));
+            let hint = format!("the options are {}", SystemPart::OPTIONAL.map(<&str>::from).join(", "));
+            let message = format!("no step of this plan has the option `{unknown}`");
+            return Err(Error::new(ErrorCode::UnknownOption, message).hint(hint));
         }
-        if system.wants(SystemPart::RdmaCore) == Some(true) && system.parts().any(SystemPart::is_ofed) {
+        if system.wants(RdmaCore) == Some(true) && system.parts().any(SystemPart::is_ofed) {
             return Err(Error::new(ErrorCode::Usage, "OFED brings its own rdma-core")
                 .hint("leave out --rdma-core or --install-ofed"));
         }

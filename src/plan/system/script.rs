@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::placeholders::CACHE;
+use super::placeholders::{CACHE, StepContext};
 use super::planner::SystemPlanner;
 use super::selection::{Selection, SystemCandidate};
 use crate::host::node::setup::OWN_DIRS;
@@ -18,32 +18,20 @@ use crate::stack::{Error, ErrorCode, Result};
 /// How deeply snippets may nest. A snippet that uses itself reaches this limit.
 const MAX_DEPTH: usize = 16;
 
-/// An action with its placeholders filled in.
+/// An action with its placeholders filled in. `Keep` moves or copies a path into the run's record, and the operations
+/// before a `Commit` can no longer be undone.
 #[derive(Clone, Debug)]
 pub enum Operation {
-    Run {
-        command: Vec<String>,
-        undo: Vec<String>,
-        may_fail: bool,
-        may_be_absent: bool,
-    },
+    Run { command: Vec<String>, undo: Vec<String>, may_fail: bool, may_be_absent: bool },
     Write(SystemFile),
-    /// Moves or copies what is at a path into the run's record.
-    Keep {
-        path: PathBuf,
-        copy: bool,
-    },
+    Keep { path: PathBuf, copy: bool },
     Settle(VersionQuery),
-    /// The operations before this one can no longer be undone.
     Commit,
 }
 
 impl Operation {
     pub fn file(&self) -> Option<&SystemFile> {
-        match self {
-            Self::Write(file) => Some(file),
-            _ => None,
-        }
+        if let Self::Write(file) = self { Some(file) } else { None }
     }
 
     pub fn command(&self) -> Option<&Vec<String>> {
@@ -99,43 +87,39 @@ pub struct Script {
     pub install_command: Option<Vec<String>>,
 }
 
-/// Builds the scripts of one plan, and remembers which of the snippets that run only once it has used.
-pub struct ScriptBuilder<'a> {
-    planner: SystemPlanner<'a>,
-    selection: &'a Selection<'a>,
-    used: BTreeSet<&'a str>,
+impl SystemPlanner<'_> {
+    /// `used` holds the snippets that run only once and that the plan's earlier steps have used.
+    pub(super) fn script(
+        &self,
+        pick: &SystemCandidate,
+        selection: &Selection,
+        used: &mut BTreeSet<String>,
+    ) -> Result<Script> {
+        let Some(method) = pick.method else { return Ok(Script::default()) };
+        let step = StepContext { planner: *self, selection, pick, method };
+        let (mut builder, mut values) = (ScriptBuilder { step, used, script: Script::default() }, step.placeholders()?);
+        builder.add_downloads(&mut values, &method.downloads, false)?;
+        builder.add(&method.actions, &values, 0)?;
+        let (prefix, packages) = (values.get("prefix").map(PathBuf::from), values.list("packages").to_vec());
+        Ok(Script { prefix, packages, ..builder.script })
+    }
+}
+
+struct ScriptBuilder<'a> {
+    step: StepContext<'a>,
+    used: &'a mut BTreeSet<String>,
     script: Script,
 }
 
-impl<'a> ScriptBuilder<'a> {
-    pub fn new(planner: SystemPlanner<'a>, selection: &'a Selection<'a>) -> Self {
-        Self { planner, selection, used: BTreeSet::new(), script: Script::default() }
-    }
-
-    pub fn build(&mut self, pick: &SystemCandidate<'a>) -> Result<Script> {
-        let Some(method) = pick.method else { return Ok(Script::default()) };
-        let values = self.planner.step_placeholders(pick, method, self.selection)?;
-        self.script.prefix = values.get("prefix").map(PathBuf::from);
-        self.script.packages = values.list("packages").to_vec();
-        let values = self.add_downloads(pick, values, &method.downloads, false)?;
-        self.add(pick, &method.actions, &values, 0)?;
-        Ok(std::mem::take(&mut self.script))
-    }
-
-    fn add(
-        &mut self,
-        pick: &SystemCandidate,
-        actions: &'a [Action],
-        values: &Placeholders,
-        depth: usize,
-    ) -> Result<()> {
+impl ScriptBuilder<'_> {
+    fn add(&mut self, actions: &[Action], values: &Placeholders, depth: usize) -> Result<()> {
         let applies = |action: &&Action| {
             action.only_if.iter().all(|name| values.has(name)) && !action.unless.iter().any(|name| values.has(name))
         };
         for action in actions.iter().filter(applies) {
             let operations = &mut self.script.operations;
             match &action.kind {
-                ActionKind::Use(name) => self.add_snippet(pick, name, values, depth)?,
+                ActionKind::Use(name) => self.add_snippet(name, values, depth)?,
                 &ActionKind::Run { command: ref templates, ref undo, may_fail, may_be_absent } => {
                     let commands = values.commands(templates)?;
                     // Downloads and trial builds come earlier, so the last such command is the real install.
@@ -157,7 +141,7 @@ impl<'a> ScriptBuilder<'a> {
                     command: values.expand(command)?,
                     packages: [values.list("packages"), values.list("companions")].concat(),
                     glob: values.require("{match}")?,
-                    hint: pick.method.and_then(|method| method.hint.clone()),
+                    hint: self.step.method.hint.clone(),
                 })),
                 ActionKind::Commit => operations.push(Operation::Commit),
             }
@@ -165,48 +149,37 @@ impl<'a> ScriptBuilder<'a> {
         Ok(())
     }
 
-    fn add_snippet(
-        &mut self,
-        pick: &SystemCandidate,
-        name: &'a str,
-        values: &Placeholders,
-        depth: usize,
-    ) -> Result<()> {
+    fn add_snippet(&mut self, name: &str, values: &Placeholders, depth: usize) -> Result<()> {
         let error = |cause: &str| {
             Error::new(ErrorCode::BadFile, format!("the piece `{name}` of the system recipes {cause}"))
                 .hint("check the files in /etc/gpuenv/recipes/system")
         };
-        let snippet = self.planner.recipes.snippet(name, &self.selection.stack);
+        let snippet = self.step.planner.recipes.snippet(name, &self.step.selection.stack);
         let snippet = snippet.ok_or_else(|| error("has no entry for this system"))?;
         if depth > MAX_DEPTH {
             return Err(error("uses itself"));
         }
-        if snippet.once && !self.used.insert(name) {
+        if snippet.once && !self.used.insert(name.to_owned()) {
             return Ok(());
         }
-        let values = self.add_downloads(pick, values.clone(), &snippet.downloads, snippet.downloads_key)?;
-        self.add(pick, &snippet.actions, &values, depth + 1)
+        let mut values = values.clone();
+        self.add_downloads(&mut values, &snippet.downloads, snippet.downloads_key)?;
+        self.add(&snippet.actions, &values, depth + 1)
     }
 
-    /// Adds the files to the script, and returns `values` with the first file as `{download}`.
-    fn add_downloads(
-        &mut self,
-        pick: &SystemCandidate,
-        mut values: Placeholders,
-        downloads: &[Download],
-        is_key: bool,
-    ) -> Result<Placeholders> {
-        let version = pick.version.as_ref();
+    /// Adds the files to the script, and sets `{download}` to the first of them.
+    fn add_downloads(&mut self, values: &mut Placeholders, downloads: &[Download], is_key: bool) -> Result<()> {
+        let version = self.step.pick.version.as_ref();
         let wanted = downloads.iter().filter(|one| version.is_none_or(|version| one.versions.matches(version)));
         for (index, download) in wanted.enumerate() {
-            let fetch = Fetch::of(download, version, &values)?;
+            let fetch = Fetch::of(download, version, values)?;
             let path = Path::new(CACHE).join(&fetch.file);
             if index == 0 {
                 values.set("download", path.display());
             }
             self.script.downloads.push(SystemDownload { fetch, path: Some(path), is_key });
         }
-        Ok(values)
+        Ok(())
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::host::node::Flavour;
-use crate::recipe::system::{Method, SystemPart};
+use crate::recipe::system::Method;
+use crate::recipe::system::SystemPart::{self, *};
 use crate::stack::{Component, CudaHeader, Key, Stack, Version};
 
 #[derive(Clone, Debug)]
@@ -26,9 +27,9 @@ impl<'a> SystemCandidate<'a> {
     /// The keys that [`Self::apply`] sets.
     pub fn keys(&self) -> impl Iterator<Item = Key> {
         let detail = match self.part {
-            SystemPart::Driver => Some(Key::Module),
-            SystemPart::Cuda => Some(Key::CudaHeader),
-            SystemPart::Nccl => Some(Key::BuiltFor(Component::NCCL)),
+            Driver => Some(Key::Module),
+            Cuda => Some(Key::CudaHeader),
+            Nccl => Some(Key::BuiltFor(Component::NCCL)),
             _ => None,
         };
         self.part.component().map(Key::from).into_iter().chain(detail)
@@ -88,11 +89,7 @@ impl<'a> Selection<'a> {
         self.method(part).is_some()
     }
 
-    pub fn changes_driver(&self) -> bool {
-        self.changes(SystemPart::Driver)
-    }
-
     pub fn changes_ofed(&self) -> bool {
-        self.changes(SystemPart::Ofed) || self.changes(SystemPart::DocaOfed)
+        self.changes(Ofed) || self.changes(DocaOfed)
     }
 }

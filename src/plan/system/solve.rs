@@ -9,7 +9,8 @@ use super::selection::{Selection, SystemCandidate};
 use crate::matrix::{Rule, Strength, Verdict};
 use crate::plan::solver::{Candidate, Cost, Penalty, SolverTask};
 use crate::plan::{Request, Sources};
-use crate::recipe::system::SystemPart;
+use crate::recipe::system::SystemPart::{self, *};
+
 use crate::stack::{Error, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status};
 
 /// A candidate as the solver sees it.
@@ -51,6 +52,9 @@ impl fmt::Display for Entry<'_> {
     }
 }
 
+/// A solver's task with its solution.
+type Solved<'e, 'a> = (SolverTask<'a, &'e Entry<'a>>, Vec<&'e Entry<'a>>);
+
 /// Whether the rule names a part that is picked. Other rules are left to doctor.
 fn is_about<'k>(rule: &Rule, picked: impl Iterator<Item = &'k SystemCandidate<'k>>) -> bool {
     picked.flat_map(SystemCandidate::keys).any(|key| rule.keys().any(|named| named == key))
@@ -64,7 +68,7 @@ impl<'a> SystemPlanner<'a> {
         let is_relevant = |rule| is_about(rule, selection.picks.values());
         findings.retain(|finding| finding.status != Status::Ok && self.matrix.rule_of(finding).is_none_or(is_relevant));
         for finding in &mut findings {
-            if finding.id == FindingId::DriverGpu && finding.status == Status::Warn && selection.changes_driver() {
+            if finding.id == FindingId::DriverGpu && finding.status == Status::Warn && selection.changes(Driver) {
                 finding.status = Status::Fail;
             } else if fits && finding.status == Status::Fail {
                 // The findings are for the default compiler, and the solver has found a fit with another.
@@ -86,7 +90,7 @@ impl<'a> SystemPlanner<'a> {
             entries.push(self.level(part, &entries, &base)?);
         }
         let mut levels: Vec<Vec<&Entry>> = entries.iter().map(Vec::from_iter).collect();
-        let solve = |levels: &[_]| self.cheapest(&base.stack, levels, SolverTask::best_fit);
+        let solve = |levels: &[_]| self.cheapest(&base.stack, levels, true);
         let mut best = solve(&levels);
         // Keep an installed copy even if a rule warns about it; only a failed rule justifies a reinstall.
         for level in 0..levels.len() {
@@ -104,22 +108,14 @@ impl<'a> SystemPlanner<'a> {
             }
         }
         let fits = best.is_some();
-        let (task, picks) =
-            best.or_else(|| self.cheapest(&base.stack, &levels, SolverTask::nearest_miss)).ok_or_else(|| {
-                Error::new(ErrorCode::NoRecipe, "the system recipes cannot install these parts together")
-                    .hint("ask for fewer")
-            })?;
+        let impossible = || Error::new(ErrorCode::NoRecipe, "the system recipes cannot install these parts together");
+        let (task, picks) = best.or_else(|| self.cheapest(&base.stack, &levels, false)).ok_or_else(impossible)?;
         task.log(&picks);
         Ok((picks.iter().fold(base.clone(), |selection, pick| selection.with(&pick.candidate)), fits))
     }
 
-    /// Runs `search` with each of the host's compilers, since the user can give any of them to nvcc.
-    fn cheapest<'e>(
-        &self,
-        machine: &Stack,
-        levels: &[Vec<&'e Entry<'a>>],
-        search: fn(&SolverTask<'a, &'e Entry<'a>>) -> Option<Vec<&'e Entry<'a>>>,
-    ) -> Option<(SolverTask<'a, &'e Entry<'a>>, Vec<&'e Entry<'a>>)> {
+    /// Solves with each of the host's compilers, since the user can give any of them to nvcc.
+    fn cheapest<'e>(&self, machine: &Stack, levels: &[Vec<&'e Entry<'a>>], must_fit: bool) -> Option<Solved<'e, 'a>> {
         let picked = || levels.iter().filter_map(|level| Some(&level.first()?.candidate));
         let is_relevant = |rule: &&Rule| rule.strength != Strength::Suggested && is_about(rule, picked());
         let others = self.target.compilers.iter().filter(|one| Some(*one) != self.target.default_compiler.as_ref());
@@ -128,7 +124,8 @@ impl<'a> SystemPlanner<'a> {
             compiler.into_iter().for_each(|compiler| compiler.describe(&mut machine));
             let machines = GpuKind::each_in(&self.target.gpus, &machine);
             let task = SolverTask::new(self.matrix.rules().iter().filter(is_relevant), machines, levels.to_vec());
-            search(&task).map(|picks| (task, picks))
+            let picks = if must_fit { task.best_fit() } else { task.nearest_miss() };
+            Some((task, picks?))
         });
         solutions.min_by_key(|(task, picks)| task.cost(picks))
     }
@@ -137,13 +134,13 @@ impl<'a> SystemPlanner<'a> {
     /// grouped by what this part reads of them, and the candidates are listed once for each combination of groups.
     fn level(&self, part: SystemPart, earlier: &[Vec<Entry<'a>>], base: &Selection<'a>) -> Result<Vec<Entry<'a>>> {
         let conditions = self.recipes.methods(part).flat_map(|method| method.when.keys());
-        let read: BTreeSet<Key> = conditions.chain((part == SystemPart::Nccl).then_some(Key::CUDA)).collect();
+        let read: BTreeSet<Key> = conditions.chain((part == Nccl).then_some(Key::CUDA)).collect();
         let mut contexts = vec![(base.clone(), BTreeSet::new())];
         for level in earlier {
             let view = |Entry { candidate, .. }: &Entry| {
                 let stack = candidate.applied(&Stack::default());
                 let values = Vec::from_iter(read.iter().map(|key| stack.get(*key).cloned()));
-                (values, part == SystemPart::Driver && candidate.part.is_ofed() && candidate.method.is_some())
+                (values, part == Driver && candidate.part.is_ofed() && candidate.method.is_some())
             };
             let views: Vec<_> = level.iter().map(view).collect();
             let groups = (0..level.len()).filter(|index| !views[..*index].contains(&views[*index])).map(|first| {
@@ -175,7 +172,7 @@ impl<'a> SystemPlanner<'a> {
             let stacks = GpuKind::each_in(&self.target.gpus, &candidate.applied(stack));
             rule.strength == Strength::Caution && stacks.iter().any(|stack| rule.verdict(stack) == Verdict::Broken)
         };
-        candidate.part == SystemPart::Driver && candidate.method.is_some() && rules.any(is_broken)
+        candidate.part == Driver && candidate.method.is_some() && rules.any(is_broken)
     }
 
     /// The changes to the request with which a stack would fit, found by relaxing one input at a time.
@@ -188,17 +185,13 @@ impl<'a> SystemPlanner<'a> {
             let component = part.component().filter(|component| selection.stack.version(*component).is_some())?;
             let mut request = self.request.clone();
             request.versions.insert(component, Requirement::default());
-            let version =
-                fitting(&request)?.version(component)?.truncated(if part == SystemPart::Driver { 1 } else { 2 });
+            let version = fitting(&request)?.version(component)?.truncated(if part == Driver { 1 } else { 2 });
             Some(format!("Use {} {version}: {} {version}", part.title(), part.flag()))
         };
         let mut plain = self.request.clone();
         (plain.from, plain.system.flavour, plain.system.patches) = (Sources::default(), None, Vec::new());
         let other_flavour =
             fitting(&plain).map(|_| "Let gpuenv pick the modules: leave out --modules, --patch and --from".to_owned());
-        other_flavour
-            .into_iter()
-            .chain([SystemPart::Driver, SystemPart::Cuda, SystemPart::Nccl].into_iter().filter_map(other_release))
-            .collect()
+        other_flavour.into_iter().chain([Driver, Cuda, Nccl].into_iter().filter_map(other_release)).collect()
     }
 }

@@ -1,12 +1,13 @@
 //! The steps of a system plan, as they are shown and carried out, and their effect on the plan for the store.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::planner::SystemPlanner;
-use super::script::{Operation, ScriptBuilder, SystemDownload, SystemFile};
+use super::script::{Operation, SystemDownload, SystemFile};
 use super::selection::Selection;
 use crate::host::node::Flavour;
 use crate::host::software::Install;
@@ -18,12 +19,14 @@ use crate::stack::{Component, Key, Requirement, Result, Version, hide_secrets};
 
 pub type SystemPlan = Plan<SystemStep>;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct SystemStep {
     /// A component, or a part such as `fabric-manager` or `memlock`.
     pub component: String,
     /// A packaged driver has only its branch here until the package manager has been asked. Null for a setting, and
     /// where the distribution decides the release.
+    #[serialize_always]
     pub version: Option<Version>,
     /// `host` where the node has it already.
     pub source: Source,
@@ -32,15 +35,11 @@ pub struct SystemStep {
     /// False for a step that goes into the store, as without `--system`.
     pub system: bool,
     /// The name of the recipe's way or build.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub build: Option<String>,
     /// The flavour of the driver's kernel modules.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub modules: Option<Flavour>,
     /// The CUDA that its packages were built for.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub built_for: Option<Version>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub prefix: Option<PathBuf>,
     /// Fetched before any command.
     pub downloads: Vec<SystemDownload>,
@@ -53,12 +52,9 @@ pub struct SystemStep {
     /// The step cannot run until the node has been rebooted.
     pub after_reboot: bool,
     /// How far gpuenv's makers have run it: with the real packages, with stand-ins, or never.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ran: Option<TestLevel>,
     pub never_run_on_hardware: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cite: Option<String>,
     #[serde(skip)]
     pub part: Option<SystemPart>,
@@ -89,11 +85,11 @@ impl SystemStep {
 
 impl SystemPlanner<'_> {
     pub(super) fn steps(&self, selection: &Selection) -> Result<Vec<SystemStep>> {
-        let (mut builder, mut steps, mut after_reboot) = (ScriptBuilder::new(*self, selection), Vec::new(), false);
+        let (mut used, mut steps, mut after_reboot) = (BTreeSet::new(), Vec::new(), false);
         let shown_file = |file: &SystemFile| SystemFile { content: hide_secrets(&file.content), ..file.clone() };
         let shown_command = |command: &Vec<String>| command.iter().map(|word| hide_secrets(word)).collect();
         for pick in selection.picks.values() {
-            let (part, method, script) = (pick.part, pick.method, builder.build(pick)?);
+            let (part, method, script) = (pick.part, pick.method, self.script(pick, selection, &mut used)?);
             after_reboot |= method.is_some_and(|method| method.without_nouveau) && self.is_nouveau_loaded();
             let on_host = self.system_copies(part).find(|install| Some(&install.version) == pick.version.as_ref());
             steps.push(SystemStep {
@@ -140,8 +136,7 @@ impl SystemPlan {
     /// takes the system's CUDA and NCCL as host copies.
     pub fn apply_to(&self, target: &mut Target, request: &mut Request) {
         for step in &self.steps {
-            let Some((component, version)) = step.part.and_then(SystemPart::component).zip(step.version.as_ref())
-            else {
+            let (Some(component), Some(version)) = (step.part.and_then(SystemPart::component), &step.version) else {
                 continue;
             };
             match component {

@@ -52,9 +52,10 @@ impl SystemPart {
     /// The parts that `--with` and `--without` name.
     pub const OPTIONAL: [Self; 5] = [Self::FabricManager, Self::Peermem, Self::Ibgda, Self::Gdrdrv, Self::Memlock];
 
-    /// The component of the same name, if there is one.
+    /// The built-in component of the same name, if there is one.
     pub fn component(self) -> Option<Component> {
-        Component::all().find(|component| component.name() == self.into_str())
+        let is_component = self != Self::Nouveau && !Self::OPTIONAL.contains(&self);
+        Component::all().find(|component| is_component && component.name() == self.into_str())
     }
 
     /// The component whose release numbers this part uses.
