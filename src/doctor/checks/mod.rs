@@ -4,6 +4,9 @@
 //! or a `Vec`. A check never sees another check's findings, so the order of this list decides only the order in which
 //! findings of equal status are reported. To add a check, write its file, add its name below, and describe each new
 //! finding id on a page in `matrix/findings/`.
+//!
+//! `cargo fmt` does not follow modules that a macro declares, so format the checks with
+//! `rustfmt --edition 2024 src/doctor/checks/*.rs`.
 
 use super::context::CheckContext;
 use super::driver::only_for_pods;
