@@ -38,7 +38,7 @@ fn nodes(node: &Node) -> Finding {
     };
     let (fault, fix) = match (access, node.os.container) {
         (Access::Denied, _) => {
-            ("closed to this user", "join the group that owns them (ls -l /dev/nvidia*), then log in again")
+            ("not accessible to this user", "join the group that owns them (ls -l /dev/nvidia*), then log in again")
         }
         (Access::Blocked, true) => (
             "blocked by the device cgroup, as happens after `systemctl daemon-reload` on the host",

@@ -31,7 +31,7 @@ fn trouble(access: Access) -> &'static str {
     match access {
         Access::Missing => "is missing",
         Access::Blocked => "is barred by the device cgroup",
-        _ => "is closed to this user",
+        _ => "is not accessible to this user",
     }
 }
 

@@ -45,6 +45,6 @@ fn of_problem(problem: &Problem) -> Finding {
 /// One finding for all closed directories. A shared `/opt` may have many, and no job of this user depends on them.
 fn not_searched(dirs: &[&Problem]) -> Option<Finding> {
     let paths: Vec<String> = dirs.iter().map(|problem| problem.path.display().to_string()).collect();
-    let summary = format!("not checked for further copies, as closed to this user: {}", paths.join(", "));
+    let summary = format!("not checked for further copies, since this user may not read them: {}", paths.join(", "));
     Some(Finding { summary, ..dirs.first()?.finding() })
 }
