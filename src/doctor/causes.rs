@@ -28,7 +28,7 @@ pub fn mark_consequences<'a>(findings: &mut [Finding], on_page: impl Fn(FindingI
     for at in 0..findings.len() {
         let Some(parent) = parents[at] else { continue };
         let (id, cause) = (findings[at].id, findings[root(&parents, at)].id);
-        tracing::debug!("{id} is a consequence of {cause}, since it can follow from {}", findings[parent].id);
+        tracing::debug!("{id} becomes a consequence of {cause}: its possible cause {} was raised", findings[parent].id);
         findings[at] = findings[at].clone().follows_from(cause);
     }
 }

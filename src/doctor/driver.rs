@@ -105,7 +105,7 @@ pub fn unsupported_display_card(facts: &Facts, matrix: &Matrix, gpu: &Gpu) -> Op
     let kind = matrix.gpu_kind(&gpu.id());
     let violations = matrix.violations(&facts.machine(), std::slice::from_ref(&kind));
     let refuses_it = |rule: &Finding| {
-        rule.status == Status::Fail && [FindingId::DriverGpu, FindingId::DriverFlavour].contains(&&rule.id)
+        rule.status == Status::Fail && [FindingId::DriverGpu, FindingId::DriverFlavour].contains(&rule.id)
     };
     let rule = violations.iter().map(|violation| violation.finding()).find(refuses_it)?;
     let summary = format!("the driver leaves out the {} at {slot}, so programs see only the other GPUs", kind.name);

@@ -70,7 +70,7 @@ fn verdicts(cx: &CheckContext, method: &str) -> Vec<Finding> {
 }
 
 fn by_peer_memory(cx: &CheckContext) -> Option<Finding> {
-    let module = cx.rdma.peer_memory(&cx.node)?;
+    let module = cx.rdma.peer_memory(cx.node)?;
     if let Some(verdict) = verdicts(cx, "peermem").into_iter().find(|verdict| verdict.status >= Status::Warn) {
         return Some(Finding { subject: String::new(), ..verdict });
     }

@@ -37,7 +37,7 @@ fn agreed_packages(tree: &Tree, finding: &Value) -> Vec<String> {
     let is_hold = |command: &&Vec<String>| {
         command[1] == "hold" || command[1..].starts_with(&["versionlock", "add"].map(String::from))
     };
-    let held = commands.iter().filter(is_hold).next_back().unwrap();
+    let held = commands.iter().rfind(is_hold).unwrap();
     assert_eq!(held[if held[0] == "dnf" { 3 } else { 2 }..], named, "{fixes:#?}");
     named
 }
