@@ -9,7 +9,7 @@ use super::Variables;
 use super::software::ccbin_in;
 use crate::process::quote_all;
 use crate::stack::document::Document;
-use crate::stack::hide_secrets;
+use crate::stack::{Component, hide_secrets};
 
 /// Replaces the part of a setting that is not recorded.
 pub const LEFT_OUT: &str = "...";
@@ -31,7 +31,9 @@ pub struct CheckedSettings {
 
 impl CheckedSettings {
     pub fn has_variable(&self, name: &str) -> bool {
+        let mut homes = Component::all().flat_map(|component| component.definition().homes());
         self.variables.iter().chain(&self.device_lists).chain(&self.nvcc_flags).any(|known| known == name)
+            || homes.any(|home| home == name)
     }
 
     /// The part of a variable's value that may be recorded.

@@ -59,6 +59,7 @@ impl Probe {
             Demand::Mpi | Demand::Version(Component::OPENMPI | Component::MPICH | Component::UCX, _) => Self::Mpi,
             Demand::Version(Component::NCCL | Component::NCCL_TESTS, _) => Self::Nccl,
             Demand::Version(Component::NVSHMEM, _) => Self::Nvshmem,
+            // No probe uses the other components. They must have the right version and load, beside a working compiler.
             Demand::Version(_, _) => Self::Compile,
         }
     }
