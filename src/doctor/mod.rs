@@ -20,7 +20,7 @@ mod tests;
 mod unread;
 
 use crate::host::Facts;
-use crate::matrix::{Matrix, Pages};
+use crate::matrix::Matrix;
 use crate::stack::{Demand, Finding, Report};
 use checks::Check;
 use context::CheckContext;
@@ -56,7 +56,7 @@ fn judge<'a>(cx: &CheckContext, checks: impl IntoIterator<Item = &'a Check>) -> 
         rules::add(&mut findings, cx);
     }
     unread::link_broken_files(&mut findings);
-    causes::mark_consequences(&mut findings, |id| Pages::built_in().causes_of(id));
+    causes::mark_consequences(&mut findings, |id| cx.matrix.causes_of(id));
     unread::withhold(&mut findings, cx.facts);
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
     findings

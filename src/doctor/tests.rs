@@ -1,6 +1,7 @@
 use super::*;
 use crate::host::node::Access;
 use crate::host::{Problem, Topic, Trouble};
+use crate::matrix::Pages;
 use crate::stack::{FindingId, Status};
 
 /// Each of these gives a healthy node one fault.
@@ -72,7 +73,7 @@ fn pages_that_name_each_other_still_leave_a_failure() {
 
 #[test]
 fn every_cause_on_a_page_has_a_page() {
-    let pages = Pages::built_in();
+    let pages = Pages::load(&[]).unwrap();
     for cause in pages.ids().flat_map(|id| pages.causes_of(id.into())) {
         assert!(pages.get(cause.as_str()).is_some(), "{cause}");
     }

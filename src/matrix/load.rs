@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::pages::LazyPages;
 use super::{GpuModel, Matrix, Release, Rule, components};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Definition, Requirement, Result, Version};
@@ -46,7 +47,7 @@ struct Releases {
 
 impl Matrix {
     pub fn load(overlays: &[PathBuf]) -> Result<Self> {
-        Self::from_documents(&Document::layers(&BUILT_IN, overlays)?)
+        Ok(Self { pages: LazyPages::new(overlays), ..Self::from_documents(&Document::layers(&BUILT_IN, overlays)?)? })
     }
 
     pub fn from_documents(documents: &[Document]) -> Result<Self> {

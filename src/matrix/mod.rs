@@ -18,7 +18,7 @@ mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::stack::{Component, Key, Version};
+use crate::stack::{Component, FindingId, Key, Version};
 
 pub use chart::{Chart, Row, Span};
 pub use components::define_components;
@@ -34,6 +34,7 @@ pub struct Matrix {
     releases: BTreeMap<Component, BTreeMap<Version, Release>>,
     rules: Vec<Rule>,
     gpus: Vec<GpuModel>,
+    pages: pages::LazyPages,
 }
 
 impl Matrix {
@@ -45,6 +46,11 @@ impl Matrix {
     /// The rule that raised a finding.
     pub fn rule_of(&self, finding: &crate::stack::Finding) -> Option<&Rule> {
         self.rules.iter().find(|rule| Some(&rule.name) == finding.rule.as_ref())
+    }
+
+    /// The ids that a finding can follow from, by its page.
+    pub fn causes_of(&self, id: FindingId) -> &[FindingId] {
+        self.pages.get().causes_of(id)
     }
 
     pub fn rules(&self) -> &[Rule] {

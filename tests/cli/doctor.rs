@@ -131,3 +131,18 @@ fn without_a_gpu_no_driver_is_asked_for_and_its_rules_are_one_skip() {
     assert!(skipped.contains(&"gpu.rules".to_owned()), "{skipped:?}");
     assert!(!skipped.iter().any(|id| id.starts_with("driver.") || id == "cuda.arch"), "{skipped:?}");
 }
+
+#[test]
+fn a_sites_page_keeps_the_built_in_causes_unless_it_lists_its_own() {
+    let tree = healthy(1);
+    add_toolkit(&tree, "13.0", 13000);
+    tree.library(&format!("{LIB}/libnccl.so.2.28.3"), "libnccl.so.2", "NCCL version 2.28.3+cuda13.0");
+    let raised_with = |line: &str| {
+        let page = "format = 1\n[[finding]]\nid = 'nccl.cuda'\ntitle = 'a'\nmeaning = 'b'\ndetected = 'c'\nfix = 'd'\n";
+        tree.sandbox.write("site/matrix/findings/site.toml", format!("{page}{line}"));
+        tree.raised()
+    };
+    assert_eq!(raised_with(""), ["cuda.driver-too-old=fail"]);
+    assert_eq!(raised_with("follows-from = []"), ["cuda.driver-too-old=fail", "nccl.cuda=fail"]);
+    assert_eq!(raised_with("follows-from = "), ["cuda.driver-too-old=fail"]);
+}
