@@ -76,10 +76,10 @@ pub fn log(text: &str) -> bool {
 
 /// A file of reports, which a launcher may have interleaved and labelled.
 pub fn reports(file: &Path) -> bool {
-    let rules = fleet::Rules { locked: BTreeMap::new(), tolerance: 0.2, ignored: Vec::new() };
+    let rules = fleet::CompareOptions { locked: BTreeMap::new(), tolerance: 0.2, ignored: Vec::new() };
     let (paths, max_age) = (&[file.to_owned()], Some(Duration::from_secs(3600)));
     let request = fleet::FleetOptions { paths, skip: None, expected: Vec::new(), max_age, baseline: None, rules };
-    fleet::survey(&request).is_ok_and(|fleet| {
+    fleet::merge(&request).is_ok_and(|fleet| {
         !report::fleet::text(&fleet).is_empty() && report::fleet::page(&fleet, Timestamp::now()).is_ok()
     })
 }

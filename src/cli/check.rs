@@ -6,7 +6,7 @@ use super::output::{Output, exit_code};
 use super::versions::{MachineArgs, VersionArgs};
 use crate::ops::{self, Context, TypedStack};
 use crate::report;
-use crate::stack::{Component, Error, ErrorCode, Key, Result, Value, Version};
+use crate::stack::{Component, ErrorCode, Key, Result, Value, Version};
 
 const EXAMPLE: &str = "gpuenv check --driver 535.54.03 --cuda 12.2 --nccl 2.19 --nvshmem 2.9 --gpu H100";
 
@@ -35,7 +35,8 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let versions = args.versions.0.into_iter().chain(driver.map(|driver| (Component::DRIVER, driver))).collect();
     let typed = TypedStack { versions, ofed, gcc, gpus, given: args.given };
     if typed == TypedStack::default() {
-        return Err(Error::new(ErrorCode::Usage, "there is nothing to check")
+        return Err(ErrorCode::Usage
+            .error("there is nothing to check")
             .hint(format!("name the versions, as in `{EXAMPLE}`; `gpuenv doctor` judges this host")));
     }
     let report = ops::check(context, &typed)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::output::{print, print_raw};
 use crate::stack::lookup::unless_absent;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::write_whole;
 
 #[derive(clap::Args)]
@@ -24,7 +24,8 @@ impl Destination {
     pub fn send(&self, text: &str) -> Result<()> {
         let Some(file) = self.file() else { return print_raw(text) };
         replace(file, text).map_err(|cause| {
-            Error::new(ErrorCode::Io, format!("could not write {}: {}", file.display(), cause.message))
+            ErrorCode::Io
+                .error(format!("could not write {}: {}", file.display(), cause.message))
                 .hint("--output needs a file in a directory that exists and that you may write to")
         })
     }

@@ -10,7 +10,7 @@ use super::output::{Output, json, print_raw};
 use super::project::ProjectArgs;
 use crate::ops::{self, Consumer, Context};
 use crate::report::activation::{self, Activation, EnvOutput, Modulefile};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::EnvName;
 
 /// Print the shell code or the modulefile that activates an environment
@@ -78,7 +78,8 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         Shell::Bash | Shell::Zsh => activation::posix(&changes),
         Shell::Fish => activation::fish(&changes),
         _ if args.deactivate => {
-            return Err(Error::new(ErrorCode::Usage, "--deactivate is for bash, zsh and fish")
+            return Err(ErrorCode::Usage
+                .error("--deactivate is for bash, zsh and fish")
                 .hint("to deactivate a module, run `module unload`"));
         }
         Shell::Dotenv => activation::dotenv(&changes.values()),
@@ -99,11 +100,13 @@ fn add_line(args: &Args, file: &Path) -> Result<ExitCode> {
     let is_of_csh = file.file_name().is_some_and(|name| name.to_string_lossy().contains("csh") || name == ".login");
     let for_fish = match args.shell {
         None if is_of_csh => {
-            return Err(Error::new(ErrorCode::Usage, "--add-to is for bash, zsh and fish, and this is a file of csh")
+            return Err(ErrorCode::Usage
+                .error("--add-to is for bash, zsh and fish, and this is a file of csh")
                 .hint("under csh, use `gpuenv run`, or a modulefile from `gpuenv env ENV --shell tcl`"));
         }
         Some(Shell::Lmod | Shell::Tcl | Shell::Dotenv) => {
-            return Err(Error::new(ErrorCode::Usage, "--add-to is for bash, zsh and fish")
+            return Err(ErrorCode::Usage
+                .error("--add-to is for bash, zsh and fish")
                 .hint("send the output of `gpuenv env ENV` to a file instead"));
         }
         Some(shell) => shell == Shell::Fish,

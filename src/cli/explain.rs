@@ -10,7 +10,7 @@ use crate::explain::Page;
 use crate::ops::{self, Context};
 use crate::report;
 use crate::report::explain::PageList;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// Name the cause behind a job's log, or say what a finding id means
 #[derive(clap::Args)]
@@ -62,7 +62,8 @@ fn list_pages(args: &Args, context: &Context) -> Result<()> {
 
 fn show_page(args: &Args, page: &Page) -> Result<()> {
     if args.here {
-        return Err(Error::new(ErrorCode::Usage, "--here checks a log, not a finding id")
+        return Err(ErrorCode::Usage
+            .error("--here checks a log, not a finding id")
             .hint("`gpuenv doctor` checks this host"));
     }
     args.output.show(&PageList::of([page]), |_| report::explain::page(page))
@@ -71,7 +72,8 @@ fn show_page(args: &Args, page: &Page) -> Result<()> {
 fn explain_logs(mut args: Args, context: &Context) -> Result<ExitCode> {
     if args.inputs.is_empty() {
         if io::stdin().is_terminal() {
-            return Err(Error::new(ErrorCode::Usage, "there is no log to read")
+            return Err(ErrorCode::Usage
+                .error("there is no log to read")
                 .hint("name a file or a finding id, pipe a log in, or give `-` to paste one"));
         }
         args.inputs.push(ops::STDIN.into());

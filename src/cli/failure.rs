@@ -40,7 +40,7 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     if matches!(requested_format().as_deref(), Some("json" | "nagios")) {
         let text = without_typed_secrets(usage.render().to_string());
         let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        return report(&Error::new(ErrorCode::Usage, cause).hint("--help lists the command's flags"));
+        return report(&ErrorCode::Usage.error(cause).hint("--help lists the command's flags"));
     }
     note(without_typed_secrets(usage.render().ansi().to_string()).trim_end());
     exit_code(ErrorCode::Usage)

@@ -10,10 +10,10 @@ use glob::Pattern;
 
 use super::destination::Destination;
 use super::output::{Output, OutputFormat, exit_code, json};
-use crate::fleet::{Request, Rules, hostlist};
+use crate::fleet::{CompareOptions, FleetOptions, hostlist};
 use crate::ops::{self, Context};
 use crate::report;
-use crate::stack::{Error, ErrorCode, Result, Timestamp};
+use crate::stack::{ErrorCode, Result, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum FleetFormat {
@@ -78,12 +78,13 @@ fn max_age(text: &str) -> Result<MaxAge, String> {
 
 pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
     if args.paths == [PathBuf::from("-")] && io::stdin().is_terminal() {
-        return Err(
-            Error::new(ErrorCode::Usage, "no reports were given").hint("name a directory of reports, or pipe them in")
-        );
+        return Err(ErrorCode::Usage
+            .error("no reports were given")
+            .hint("name a directory of reports, or pipe them in"));
     }
-    let rules = Rules { locked: BTreeMap::new(), tolerance: f64::from(args.tolerance) / 100.0, ignored: args.ignore };
-    let request = Request {
+    let rules =
+        CompareOptions { locked: BTreeMap::new(), tolerance: f64::from(args.tolerance) / 100.0, ignored: args.ignore };
+    let request = FleetOptions {
         paths: &args.paths,
         skip: args.destination.file(),
         expected: expected(&args.expect)?,
@@ -102,8 +103,7 @@ pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
 
 fn expected(lists: &[String]) -> Result<Vec<String>> {
     let refusal = |cause: String| {
-        Error::new(ErrorCode::Usage, format!("--expect: {cause}"))
-            .hint("write the nodes as in 'gpu[001-064,070],login1'")
+        ErrorCode::Usage.error(format!("--expect: {cause}")).hint("write the nodes as in 'gpu[001-064,070],login1'")
     };
     // An empty list is most likely a `$(sinfo ...)` that failed.
     match hostlist::expand(&lists.join(",")).map_err(|fault| refusal(fault.to_string()))? {

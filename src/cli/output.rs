@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use crate::ops::is_failure;
-use crate::stack::{Error, ErrorCode, Result, Status};
+use crate::stack::{ErrorCode, Result, Status};
 
 /// The values of a command's `--format`. Every command has at least `text` and `json`.
 pub trait OutputFormat: clap::ValueEnum + Copy + PartialEq + Send + Sync + 'static {
@@ -67,7 +67,7 @@ pub fn print_raw(text: &str) -> Result<()> {
 fn write_to(mut stream: impl Write, text: &str) -> Result<()> {
     match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorCode::Io, format!("could not write the output: {error}")))
+            Err(ErrorCode::Io.error(format!("could not write the output: {error}")))
         }
         _ => Ok(()),
     }

@@ -9,9 +9,9 @@ use super::host::HostArgs;
 use super::output::{self, Output};
 use crate::ops::{self, Context};
 use crate::report;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::EnvName;
-use crate::verify::rdma::bench::{Gpu, Measure, Operation, Request, Role, Test};
+use crate::verify::rdma::bench::{BenchOptions, BenchRole, GpuChoice, Measure, Operation, Test};
 use crate::verify::rdma::map::Map;
 
 /// perftest's own limit.
@@ -128,15 +128,15 @@ fn run_bench(args: BenchArgs, context: &Context) -> Result<ExitCode> {
 }
 
 impl BenchArgs {
-    fn request(&self) -> Result<Request> {
+    fn request(&self) -> Result<BenchOptions> {
         let role = match &self.to {
             Some(_) if self.peer_device.is_some() && !self.ssh => {
-                let error = Error::new(ErrorCode::Usage, "--peer-device needs --ssh or --loopback");
+                let error = ErrorCode::Usage.error("--peer-device needs --ssh or --loopback");
                 return Err(error.hint("give --device to the server instead"));
             }
-            Some(host) => Role::Client { host: host.trim().to_owned(), ssh: self.ssh },
-            None if self.server => Role::Server,
-            None => Role::Loopback,
+            Some(host) => BenchRole::Client { host: host.trim().to_owned(), ssh: self.ssh },
+            None if self.server => BenchRole::Server,
+            None => BenchRole::Loopback,
         };
         let test = Test {
             operation: self.op,
@@ -146,11 +146,11 @@ impl BenchArgs {
             iterations: self.iterations,
             seconds: self.duration,
             rdma_cm: self.rdma_cm,
-            gpu: self.gpu.map(|index| index.map_or(Gpu::Nearest, Gpu::Index)),
+            gpu: self.gpu.map(|index| index.map_or(GpuChoice::Nearest, GpuChoice::Index)),
             extra: self.extra.clone(),
         };
         let (device, peer_device) = (self.device.clone(), self.peer_device.clone());
-        Ok(Request {
+        Ok(BenchOptions {
             role,
             test,
             device,

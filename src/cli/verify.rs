@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::monitoring::MonitoredOutput;
 use crate::ops::{self, Context};
 use crate::report;
-use crate::stack::{Demand, Error, ErrorCode, Result};
+use crate::stack::{Demand, ErrorCode, Result};
 use crate::store::EnvName;
 use crate::verify::{Launch, Launcher, Options, Probe};
 
@@ -73,14 +73,12 @@ impl Args {
             hosts.extend((!hosts.contains(host)).then(|| host.clone()));
         }
         if hosts.is_empty() && !self.hosts.is_empty() {
-            return Err(Error::new(ErrorCode::Usage, "--hosts names no host").hint("leave it out to test this node"));
+            return Err(ErrorCode::Usage.error("--hosts names no host").hint("leave it out to test this node"));
         }
         if let Some(np) = self.np.filter(|np| usize::from(*np) < hosts.len()) {
-            return Err(Error::new(
-                ErrorCode::Usage,
-                format!("--np {np} would leave some of the {} hosts untested", hosts.len()),
-            )
-            .hint("--np counts the ranks on all nodes together"));
+            return Err(ErrorCode::Usage
+                .error(format!("--np {np} would leave some of the {} hosts untested", hosts.len()))
+                .hint("--np counts the ranks on all nodes together"));
         }
         let asked = Options::requiring(self.probes.clone(), &self.require);
         let options = Options {
@@ -93,7 +91,8 @@ impl Args {
         let launches = self.np.is_some() || !self.hosts.is_empty() || self.launcher.is_some();
         let has_ranks = [Probe::Mpi, Probe::Nccl, Probe::Nvshmem].iter().any(|probe| options.asks(*probe));
         let no_effect = |flag: &str, probes: &str| {
-            Err(Error::new(ErrorCode::Usage, format!("{flag} would do nothing for these probes"))
+            Err(ErrorCode::Usage
+                .error(format!("{flag} would do nothing for these probes"))
                 .hint(format!("add {probes}")))
         };
         match options {

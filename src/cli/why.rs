@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::output::Output;
 use crate::ops::{self, Context};
 use crate::report;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// List every copy of a library, and show which one loads and why
 #[derive(clap::Args)]
@@ -27,7 +27,8 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let library = args.library.trim().to_owned();
     if library.is_empty() || library.contains('/') {
-        return Err(Error::new(ErrorCode::Usage, format!("`{library}` is not the name of a library"))
+        return Err(ErrorCode::Usage
+            .error(format!("`{library}` is not the name of a library"))
             .hint("give it without a directory, as in `gpuenv why libnccl.so.2`; a program goes after --for"));
     }
     let explanation = ops::why(context, args.root.as_deref(), library, args.program)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::libraries::is_system_dir;
 use super::ports::PortUsage;
 use crate::host::Facts;
-use crate::host::loader::Rule;
+use crate::host::loader::SearchRule;
 use crate::host::node::Node;
 use crate::host::rdma::{Rdma, Setting};
 use crate::host::software::{Library, Software};
@@ -67,14 +67,14 @@ impl<'a> CheckContext<'a> {
     pub fn removal(&self, library: &Library) -> String {
         let dir = library.path.parent().unwrap_or(&library.path);
         match library.rule {
-            Some(Rule::LibraryPath) => self.without("LD_LIBRARY_PATH", &[':', ';'], dir),
-            Some(Rule::Preload) => self.without("LD_PRELOAD", &[':', ' '], &library.path),
-            Some(Rule::PreloadFile) => format!("take {} out of /etc/ld.so.preload", library.path.display()),
-            Some(Rule::Cache) if !is_system_dir(dir) => {
+            Some(SearchRule::LibraryPath) => self.without("LD_LIBRARY_PATH", &[':', ';'], dir),
+            Some(SearchRule::Preload) => self.without("LD_PRELOAD", &[':', ' '], &library.path),
+            Some(SearchRule::PreloadFile) => format!("take {} out of /etc/ld.so.preload", library.path.display()),
+            Some(SearchRule::Cache) if !is_system_dir(dir) => {
                 format!("take {} out of the files in /etc/ld.so.conf.d, then run: sudo ldconfig", dir.display())
             }
-            Some(Rule::Mapped) => format!("restart the job without {} on its library path", dir.display()),
-            Some(Rule::Rpath | Rule::Runpath) => format!("remove or replace {}", library.path.display()),
+            Some(SearchRule::Mapped) => format!("restart the job without {} on its library path", dir.display()),
+            Some(SearchRule::Rpath | SearchRule::Runpath) => format!("remove or replace {}", library.path.display()),
             _ => format!("remove {}, then run: sudo ldconfig", library.path.display()),
         }
     }

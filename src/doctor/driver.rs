@@ -84,7 +84,7 @@ pub fn install_driver(node: &Node, matrix: &Matrix) -> String {
 /// The directory where Kubernetes keeps the driver for its pods, on a host that has no driver libraries of its own.
 pub fn only_for_pods(facts: &Facts) -> Option<&Path> {
     let is_for_pods = !facts.node.os.container && !facts.software.libraries.contains_key(LIBCUDA);
-    facts.node.nvidia.kept_for_pods().filter(|_| is_for_pods)
+    facts.node.nvidia.pod_driver_dir().filter(|_| is_for_pods)
 }
 
 /// A library that libcuda itself needs and the loader does not find.
@@ -109,7 +109,7 @@ pub fn unsupported_display_card(facts: &Facts, matrix: &Matrix, gpu: &Gpu) -> Op
     };
     let rule = violations.iter().map(|violation| violation.finding()).find(refuses_it)?;
     let summary = format!("the driver leaves out the {} at {slot}, so programs see only the other GPUs", kind.name);
-    let finding = Finding::new(Status::Warn, FindingId::DriverGpu, slot, summary).evidence(rule.summary);
+    let finding = Finding::warn(FindingId::DriverGpu, slot, summary).evidence(rule.summary);
     let fix = "if programs need that card, use a driver that supports all the GPUs; if not, pass --ignore driver.gpu";
     Some(Finding { rule: rule.rule, cite: rule.cite, ..finding.fix(fix) })
 }

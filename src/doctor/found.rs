@@ -58,8 +58,7 @@ fn as_far_as_read(finding: Finding, unread: Option<&Problem>) -> Finding {
 /// The first line is the summary, and the others are evidence.
 fn found(subject: &str, lines: Vec<String>, items: impl Serialize) -> Finding {
     let mut lines = lines.into_iter();
-    let mut finding =
-        Finding::new(Status::Ok, FindingId::HostFound, subject, lines.next().unwrap_or_else(|| NONE.to_owned()));
+    let mut finding = Finding::ok(FindingId::HostFound, subject, lines.next().unwrap_or_else(|| NONE.to_owned()));
     finding.evidence.extend(lines);
     finding.details.insert("items".to_owned(), serde_json::to_value(items).unwrap_or_default());
     finding

@@ -82,7 +82,7 @@ fn without_driver(findings: &mut Vec<Finding>, cx: &CheckContext) -> Option<Find
         finding.details.get(NEEDS).is_some_and(|needs| keys.iter().any(|key| needs == key.name()))
     };
     let ids: Vec<_> = findings.extract_if(.., needs_driver).map(|finding| finding.id.as_str()).collect();
-    let skip = Finding::new(Status::Skip, GpuRules, "", "not checked: the rules about the GPU and its driver");
+    let skip = Finding::skip(GpuRules, "", "not checked: the rules about the GPU and its driver");
     let causes = [GpuNone, DriverMissing, DriverNoModule, DriverSecureBoot, DriverNotLoaded];
     (!ids.is_empty()).then(|| skip.evidence(ids.join(", ")).may_follow_from(causes))
 }

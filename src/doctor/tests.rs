@@ -1,6 +1,6 @@
 use super::*;
 use crate::host::node::Access;
-use crate::host::{Problem, Topic, Trouble};
+use crate::host::{Problem, ProblemKind, Topic};
 use crate::matrix::Pages;
 use crate::stack::{FindingId, Status};
 
@@ -17,7 +17,7 @@ const FAULTS: [fn(&mut Facts); 10] = [
     |facts| _ = facts.variables.insert("CUDA_VISIBLE_DEVICES".to_owned(), String::new()),
     |facts| {
         let hides = [Topic::Adapters, Topic::Driver].into();
-        facts.problems.push(Problem { path: "/sys".into(), trouble: Trouble::Denied, hides });
+        facts.problems.push(Problem { path: "/sys".into(), trouble: ProblemKind::Denied, hides });
     },
 ];
 

@@ -6,7 +6,7 @@
 
 use std::path::Path;
 
-use crate::host::{Facts, Problem, Trouble};
+use crate::host::{Facts, Problem, ProblemKind};
 use crate::stack::{Finding, FindingId, Status};
 
 const ID: FindingId = FindingId::OsUnreadable;
@@ -55,14 +55,14 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
             true => format!("what is required was not checked: {problem}"),
             false => format!("this was not checked: {problem}"),
         };
-        let mut replaced = rests_on(Finding::new(Status::Fail, finding.id, &finding.subject, summary), Some(problem));
+        let mut replaced = rests_on(Finding::fail(finding.id, &finding.subject, summary), Some(problem));
         // A requirement that could not be checked is not met, whatever becomes of the finding about the path.
         if finding.is_required {
             replaced = replaced.evidence(problem.to_string()).fix(problem.advice());
             replaced.fix.extend(finding.fix.first().map(|fix| format!("if that is not the cause: {fix}")));
         } else {
             withheld.push((finding.id, finding.status, problem));
-            replaced = replaced.follows_from(if problem.trouble == Trouble::Hung { FindingId::OsHang } else { ID });
+            replaced = replaced.follows_from(if problem.trouble == ProblemKind::Hung { FindingId::OsHang } else { ID });
         }
         *finding = replaced;
     }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::prefilter::{self, Prefilter};
 use super::signature::{Signature, SignatureRole};
 use crate::stack::document::{Document, Format};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix/signatures");
 
@@ -46,8 +46,9 @@ impl Signatures {
             if let Some(validation_error) =
                 all.iter().find(|one| one.name == name).and_then(|one| validation_error(one, &all))
             {
-                return Err(Error::new(ErrorCode::BadFile, format!("{file}: signature `{name}` {validation_error}"))
-                    .hint("fix the signature; docs/explain.md describes the format"));
+                return Err(ErrorCode::BadFile
+                    .error(format!("{file}: signature `{name}` {validation_error}"))
+                    .hint("fix the signature; docs/signature-format.md describes the format"));
             }
         }
         let prefilter = Prefilter::new(all.iter().map(|signature| signature.anchors.as_slice()))?;

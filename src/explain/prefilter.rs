@@ -6,7 +6,7 @@
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 pub const MIN_ANCHOR: usize = 4;
 const NGRAM: usize = 5;
@@ -100,9 +100,7 @@ impl Prefilter {
         let any_short = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostFirst)
             .build(short.iter().map(|anchor| &anchor.key))
-            .map_err(|cause| {
-                Error::new(ErrorCode::BadFile, format!("the signatures' anchors can't be used: {cause}"))
-            })?;
+            .map_err(|cause| ErrorCode::BadFile.error(format!("the signatures' anchors can't be used: {cause}")))?;
         Ok(Self { long, slots, buckets, short, any_short })
     }
 

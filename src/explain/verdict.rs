@@ -103,16 +103,16 @@ impl Scan<'_> {
         if findings.is_empty() || (causes.is_empty() && unexplained.is_some()) {
             findings.push(self.unknown(&confirmed, unexplained));
         }
-        let skip = |file: &Unread| Finding::new(Status::Skip, UNREADABLE, &file.name, &file.reason).fix(file.next_step);
+        let skip = |file: &Unread| Finding::skip(UNREADABLE, &file.name, &file.reason).fix(file.next_step);
         findings.extend(self.unread.iter().map(skip));
         findings
     }
 
     /// The error to report instead of findings, if no part of the input could be read as a log.
-    pub fn refusal(&self) -> Option<Error> {
+    pub fn input_error(&self) -> Option<Error> {
         let has_cause = || self.findings().iter().any(|finding| finding.status >= Status::Warn);
         let unread = self.unread.first().filter(|_| !self.has_text && !has_cause())?;
-        Some(Error::new(ErrorCode::UnreadableFile, &unread.reason).hint(unread.next_step))
+        Some(ErrorCode::UnreadableFile.error(&unread.reason).hint(unread.next_step))
     }
 
     /// The confirmed matches in log order. On one line, the signature with more conditions wins, then the later one.
@@ -204,7 +204,7 @@ impl Scan<'_> {
             None => "No known cause: the log is empty",
         };
         let file = self.files.get(error.map_or(0, |location| location.file)).map_or("", String::as_str);
-        let mut finding = Finding::new(Status::Skip, UNKNOWN, file, summary);
+        let mut finding = Finding::skip(UNKNOWN, file, summary);
         finding.evidence.extend(error.map(|location| self.cite(location)));
         finding.details.extend(error.map(|location| ("line".to_owned(), json!(location.line))));
         let note =

@@ -27,7 +27,7 @@ impl Age {
 
 pub fn stale(kind: ReportKind, made: Timestamp, status: Status) -> Finding {
     let summary = format!("its {kind} report is {} old, so it was not counted", roughly(Timestamp::now().since(made)));
-    Finding::new(Status::Fail, FindingId::FleetStale, kind.to_string(), summary)
+    Finding::fail(FindingId::FleetStale, kind.to_string(), summary)
         .evidence(format!("it dates from {made}, and its status was {status}"))
         .fix(format!("check that the node is up and that its clock is right, and run `gpuenv {kind}` there again"))
         .fix("to judge old reports on purpose, raise --max-age or give `--max-age none`")
@@ -35,15 +35,14 @@ pub fn stale(kind: ReportKind, made: Timestamp, status: Status) -> Finding {
 
 fn ahead(claimed: Timestamp, now: Timestamp) -> Finding {
     let summary = format!("its report is dated {} ahead, so its age is not known", roughly(claimed.since(now)));
-    Finding::new(Status::Warn, FindingId::FleetClock, "", summary)
+    Finding::warn(FindingId::FleetClock, "", summary)
         .evidence(format!("it is dated {claimed}"))
         .fix("set the clocks of that node and of this host, and make the report again")
 }
 
 fn undated() -> Finding {
     let summary = "its report has no time and came through a pipe, so its age was not checked";
-    Finding::new(Status::Skip, FindingId::FleetStale, "", summary)
-        .fix("upgrade gpuenv on that node, or name the report's file")
+    Finding::skip(FindingId::FleetStale, "", summary).fix("upgrade gpuenv on that node, or name the report's file")
 }
 
 /// Formats a duration in the largest unit of which it has at least two.

@@ -152,10 +152,9 @@ impl Collector {
     fn mark_duplicate(&mut self, at: usize, location: Option<&str>) {
         let node = &mut self.nodes[at];
         if node.findings.iter().all(|finding| finding.id != FindingId::FleetDuplicate) {
-            let finding =
-                Finding::new(Status::Warn, FindingId::FleetDuplicate, "", "several reports carry this host name")
-                    .evidence(location.unwrap_or(&node.location))
-                    .fix("run one task a node, leave old reports out, and give each node a name of its own");
+            let finding = Finding::warn(FindingId::FleetDuplicate, "", "several reports carry this host name")
+                .evidence(location.unwrap_or(&node.location))
+                .fix("run one task a node, leave old reports out, and give each node a name of its own");
             node.findings.push(finding);
         }
     }

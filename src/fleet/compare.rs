@@ -14,7 +14,7 @@ use crate::stack::{Finding, FindingId, Status, Version};
 /// The drift key for a node that sent only one of the two kinds of report.
 const REPORTS: &str = "reports";
 
-pub struct Rules {
+pub struct CompareOptions {
     /// The versions of a lock file, by component.
     pub locked: BTreeMap<String, Version>,
     /// How much worse than its reference a measurement may be, as a fraction.
@@ -23,7 +23,7 @@ pub struct Rules {
     pub ignored: Vec<Pattern>,
 }
 
-impl Rules {
+impl CompareOptions {
     fn ignores(&self, name: &str) -> bool {
         let any_case = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
         self.ignored.iter().any(|pattern| pattern.matches_with(name, any_case))
@@ -54,7 +54,7 @@ impl Difference {
 }
 
 /// Adds each node's differences to its findings, and returns them as a table.
-pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &Rules) -> Vec<Drift> {
+pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &CompareOptions) -> Vec<Drift> {
     let coverage = Coverage::of(nodes.iter().chain(baseline.iter().flat_map(|baseline| &baseline.nodes)));
     let (typical, usual_reports) = (typical(nodes), usual_reports(nodes));
     let mut table: BTreeMap<Difference, Vec<(usize, Option<String>)>> = BTreeMap::new();
@@ -100,7 +100,7 @@ fn value_differences(node: &FleetNode, reference: &FleetNode, coverage: &Coverag
     .collect()
 }
 
-fn lock_differences(node: &FleetNode, rules: &Rules) -> impl Iterator<Item = Difference> {
+fn lock_differences(node: &FleetNode, rules: &CompareOptions) -> impl Iterator<Item = Difference> {
     rules.locked.iter().filter_map(|(key, locked)| {
         let found = node.profile.values.get(key);
         // A toolkit may report only `12.4` when it is 12.4.1.
@@ -111,7 +111,11 @@ fn lock_differences(node: &FleetNode, rules: &Rules) -> impl Iterator<Item = Dif
 }
 
 /// `references` are tried in order, so a measurement that the baseline lacks is compared with the other nodes' median.
-fn slow_measurements(node: &FleetNode, references: [&FleetNode; 2], rules: &Rules) -> impl Iterator<Item = Difference> {
+fn slow_measurements(
+    node: &FleetNode,
+    references: [&FleetNode; 2],
+    rules: &CompareOptions,
+) -> impl Iterator<Item = Difference> {
     let tolerance = rules.tolerance;
     node.measured.iter().filter_map(move |(key, found)| {
         let expected = references.iter().find_map(|reference| reference.measured.get(key))?;
@@ -141,10 +145,10 @@ fn absent_reports(node: &FleetNode, usual: &BTreeSet<ReportKind>) -> Option<Diff
 fn uncompared_reports(node: &FleetNode, baseline: &FleetNode) -> Option<Finding> {
     let kind = baseline.profile.kinds.difference(&node.profile.kinds).next()?;
     let summary = format!("the baseline's {kind} report was not compared, as the node sent none");
-    Some(Finding::new(Status::Skip, FindingId::FleetDrift, REPORTS, summary))
+    Some(Finding::skip(FindingId::FleetDrift, REPORTS, summary))
 }
 
-fn ignore_findings(node: &mut FleetNode, rules: &Rules) {
+fn ignore_findings(node: &mut FleetNode, rules: &CompareOptions) {
     let is_ignored = |id: FindingId| rules.ignores(id.as_str()) && !LOST_REPORT_IDS.contains(&id);
     let raised = node.findings.iter_mut().filter(|finding| finding.status >= Status::Warn);
     raised.filter(|finding| is_ignored(finding.id)).for_each(Finding::ignore);

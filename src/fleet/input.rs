@@ -10,14 +10,15 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::message::Sink;
 use super::source::InputReader;
-use crate::stack::{Error, ErrorCode, Result, lookup};
+use crate::stack::{ErrorCode, Result, lookup};
 
 /// Suffixes of a file name that describe the content and are not part of the node's name.
 const ENDINGS: [&str; 10] = ["json", "jsonl", "ndjson", "txt", "out", "log", "stdout", "report", "doctor", "verify"];
 
 pub fn read(paths: &[PathBuf], skip: Option<&Path>, sink: Sink) -> Result<()> {
     let to_error = |cause: io::Error| {
-        Error::new(ErrorCode::UnreadableFile, cause.to_string())
+        ErrorCode::UnreadableFile
+            .error(cause.to_string())
             .hint("give a directory or files of reports that you may read, or - for a pipe")
     };
     for path in paths {

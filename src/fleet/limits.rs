@@ -15,5 +15,5 @@ pub const BYTES_PER_LABEL: usize = 128 << 10;
 pub const SUMMARY_BYTES: usize = 1 << 30;
 
 pub fn exceeded(message: String) -> Error {
-    Error::new(ErrorCode::TooLarge, message).hint("check that the input holds the reports of one run, and nothing else")
+    ErrorCode::TooLarge.error(message).hint("check that the input holds the reports of one run, and nothing else")
 }

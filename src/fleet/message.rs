@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::model::{Fleet, ReportKind};
 use crate::stack::document::Format;
-use crate::stack::{Error, Finding, FindingId, Report, Result, Status, Timestamp};
+use crate::stack::{Error, Finding, FindingId, Report, Result, Timestamp};
 
 /// The end of a launcher's message when gpuenv ran and found a failure, or under `--strict` anything but a pass.
 pub const FAILED_EXIT: &str = "exit code 1";
@@ -110,21 +110,21 @@ impl Message {
     }
 
     fn foreign(summary: &str) -> Self {
-        let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary));
+        let finding = Finding::fail(FindingId::FleetUnreadable, "", shortened(summary));
         let fix = format!("if no node sent it, leave it out of the input; otherwise {TRY_BY_HAND}");
         Self::Foreign(Box::new(finding.fix(fix)))
     }
 
     /// The message is not shortened, because it names a path.
     pub fn of_error(error: &Error) -> Self {
-        let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", &error.message);
+        let finding = Finding::fail(FindingId::FleetUnreadable, "", &error.message);
         Self::Failure(Box::new(Finding { fix: Vec::from_iter(error.hint.clone()), ..finding }))
     }
 
     /// For an expected node that sent nothing, when part of the input could not be read.
     pub fn maybe_unread(path: &str) -> Self {
         let summary = format!("its report may be in {path}, which was not read");
-        let finding = Finding::new(Status::Fail, FindingId::FleetUnreadable, "", summary);
+        let finding = Finding::fail(FindingId::FleetUnreadable, "", summary);
         Self::Failure(Box::new(finding.fix("make that path readable or leave it out, and run `gpuenv fleet` again")))
     }
 
@@ -149,19 +149,18 @@ impl Message {
     }
 
     pub fn unreadable(summary: &str, fix: &str) -> Self {
-        Self::Failure(Box::new(Finding::new(Status::Fail, FindingId::FleetUnreadable, "", shortened(summary)).fix(fix)))
+        Self::Failure(Box::new(Finding::fail(FindingId::FleetUnreadable, "", shortened(summary)).fix(fix)))
     }
 
     /// For a node that sent a report, but whose command then crashed or hung.
     pub fn cut_short(note: &str) -> Self {
         let summary = shortened(&format!("a further report may be lost, as the launcher says: {note}"));
-        let finding = Finding::new(Status::Fail, FindingId::FleetNoReport, "", summary);
+        let finding = Finding::fail(FindingId::FleetNoReport, "", summary);
         Self::Failure(Box::new(finding.fix("run the same command on that node and see how it ends")))
     }
 
     pub fn no_report_sent(reason: &str) -> Self {
-        let finding =
-            Finding::new(Status::Fail, FindingId::FleetNoReport, "", shortened(&format!("sent no report: {reason}")));
+        let finding = Finding::fail(FindingId::FleetNoReport, "", shortened(&format!("sent no report: {reason}")));
         Self::Failure(Box::new(finding.fix("check that the node is up and can be reached, and that it has gpuenv")))
     }
 }

@@ -22,10 +22,9 @@ mod summary;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::stack::{Error, ErrorCode, Result};
-pub use FleetOptions as Request;
+use crate::stack::{ErrorCode, Result};
 use collector::Collector;
-pub use compare::Rules;
+pub use compare::CompareOptions;
 pub use model::{Cause, Drift, Fleet, Group, NodeReport};
 use reference::Baseline;
 
@@ -40,15 +39,16 @@ pub struct FleetOptions<'a> {
     pub max_age: Option<Duration>,
     /// A node's name, or the path of earlier reports.
     pub baseline: Option<&'a str>,
-    pub rules: Rules,
+    pub rules: CompareOptions,
 }
 
-pub fn survey(options: &FleetOptions) -> Result<Fleet> {
+pub fn merge(options: &FleetOptions) -> Result<Fleet> {
     let mut collector = Collector::new(options.max_age);
     input::read(options.paths, options.skip, &mut |envelope| collector.take(envelope))?;
     collector.add_stale_reports();
     if collector.is_empty() && options.expected.is_empty() {
-        return Err(Error::new(ErrorCode::NoReports, "the input holds no reports")
+        return Err(ErrorCode::NoReports
+            .error("the input holds no reports")
             .hint("save each node's `gpuenv doctor --json` in a directory, or pipe them in"));
     }
     let baseline = options.baseline.map(|baseline| Baseline::find(baseline, &collector)).transpose()?;

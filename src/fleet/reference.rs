@@ -127,13 +127,14 @@ impl Baseline {
 }
 
 fn bad_baseline(message: String) -> Error {
-    Error::new(ErrorCode::BadBaseline, message).hint(
+    ErrorCode::BadBaseline.error(message).hint(
         "--baseline takes a node's name, its report, a directory of earlier reports, or an earlier `fleet --json`",
     )
 }
 
 fn unreadable(cause: &str) -> Error {
-    Error::new(ErrorCode::BadBaseline, format!("the baseline could not be read completely: {cause}"))
+    ErrorCode::BadBaseline
+        .error(format!("the baseline could not be read completely: {cause}"))
         .hint("check the path and its permissions, and keep only reports there")
 }
 

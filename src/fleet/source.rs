@@ -216,7 +216,7 @@ impl InputReader {
 
     fn fail(self, cause: &io::Error, sink: Sink) -> Result<()> {
         let message = format!("{} cannot be read: {cause}", self.name);
-        self.give_up(Error::new(ErrorCode::UnreadableFile, message).hint("check the path and its permissions"), sink)
+        self.give_up(ErrorCode::UnreadableFile.error(message).hint("check the path and its permissions"), sink)
     }
 
     fn refuse(self, reason: &str, sink: Sink) -> Result<()> {

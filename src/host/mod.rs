@@ -24,7 +24,6 @@ use node::nvml::Query;
 
 pub use facts::Facts;
 pub use inspection::Inspection;
-pub use problem::ProblemKind as Trouble;
 pub use problem::{Problem, ProblemKind, Topic};
 pub use redact::redact;
 pub use root::Root;
@@ -42,7 +41,7 @@ pub fn inspect(root: &Root, scope: &Scope) -> Facts {
 }
 
 /// Also queries NVML, in parallel, for what only it knows: GPU memory, MIG and the state of the fabric.
-pub fn examine(root: &Root, scope: &Scope, deadline: Duration) -> Facts {
+pub fn inspect_with_nvml(root: &Root, scope: &Scope, deadline: Duration) -> Facts {
     gather(root, scope, deadline, true)
 }
 

@@ -106,7 +106,7 @@ impl Problem {
 
     /// The error for a command that cannot continue without this path. `consequence` follows the word "so".
     pub fn error(&self, consequence: &str) -> Error {
-        Error::new(ErrorCode::UnreadableFile, format!("{self}, so {consequence}")).hint(self.advice())
+        ErrorCode::UnreadableFile.error(format!("{self}, so {consequence}")).hint(self.advice())
     }
 
     pub fn advice(&self) -> String {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Facts;
 use super::settings::CHECKED;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use addresses::Scrambler;
 use devices::DeviceNames;
 use names::Placeholders;
@@ -57,7 +57,7 @@ impl TextKind {
 }
 
 pub fn redact(facts: &Facts) -> Result<Facts> {
-    let failed = |cause: serde_json::Error| Error::new(ErrorCode::Redact, format!("could not redact: {cause}"));
+    let failed = |cause: serde_json::Error| ErrorCode::Redact.error(format!("could not redact: {cause}"));
     let (schema, mut tree) = (schemars::schema_for!(Facts).to_value(), serde_json::to_value(facts).map_err(failed)?);
     let mut redactor = Redactor::new(facts, &schema["$defs"]);
     redactor.walk(&mut tree, &schema, "Facts", "");

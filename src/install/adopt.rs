@@ -5,7 +5,7 @@ use super::prefix::{host, layout};
 use super::reuse::InstalledPackages;
 use crate::host::software::Install;
 use crate::recipe::{Placeholders, Recipe, Source};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::{Package, Receipt, Reuse};
 
 pub fn adopt(packages: &InstalledPackages, recipe: &Recipe, install: &Install) -> Result<Package> {
@@ -18,16 +18,15 @@ pub fn adopt(packages: &InstalledPackages, recipe: &Recipe, install: &Install) -
         let Ok(Some(earlier)) = store.package(&id) else { continue };
         if let Some(file) = earlier.receipt.cut_short_on_host(&earlier.prefix)? {
             let message = format!("the host's {} has a damaged file, {}", earlier.receipt.title(), file.display());
-            return Err(Error::new(ErrorCode::Incomplete, message)
+            return Err(ErrorCode::Incomplete
+                .error(message)
                 .hint("reinstall it on the host, or add --fresh to do without it"));
         }
     }
     if let Some(character) = recipe.refused_in(store.path()) {
         let message =
             format!("{} does not work under a path with `{character}`, as the store's is", recipe.component.title());
-        return Err(
-            Error::new(ErrorCode::StorePath, message).hint("GPUENV_HOME chooses another directory for the store")
-        );
+        return Err(ErrorCode::StorePath.error(message).hint("GPUENV_HOME chooses another directory for the store"));
     }
     tracing::debug!("linking {key} to the host's copy in {}", install.prefix.display());
     let draft = store.draft(&key)?;

@@ -13,7 +13,7 @@ use crate::host::Variables;
 use crate::plan::{Plan, Step};
 use crate::process::{self, End, Running};
 use crate::recipe::{Build, Placeholders};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::SearchPaths;
 
 /// The inputs from which one package is being made.
@@ -60,7 +60,8 @@ impl Installer<'_> {
             );
             let cite =
                 context.build.cite.as_ref().map(|cite| format!("\nthe recipe follows {cite}")).unwrap_or_default();
-            return Err(Error::new(ErrorCode::BuildFailed, message)
+            return Err(ErrorCode::BuildFailed
+                .error(message)
                 .hint(format!("no environment was changed; `gpuenv explain` with that log may name the cause{cite}")));
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::stack::{Error, ErrorCode, Result, lookup};
+use crate::stack::{ErrorCode, Result, lookup};
 use crate::store::Artifact;
 
 /// A file on disk whose hash has been computed, and compared with the expected hash if one was known.
@@ -32,18 +32,14 @@ pub fn pinned_hash<'x>(artifacts: &'x [Artifact], file: &str) -> Option<&'x str>
 pub fn verify_file(path: &Path, file: &str, expected: Option<&str>) -> Result<Fetched> {
     let sha256 = sha256_of(path)?;
     if expected != Some(&sha256) && is_web_page(path)? {
-        return Err(Error::new(
-            ErrorCode::NotAnArchive,
-            format!("{file} is an HTML page, perhaps one that asks for a login"),
-        )
-        .hint("fetch the file with a browser, and give its directory to --mirror"));
+        return Err(ErrorCode::NotAnArchive
+            .error(format!("{file} is an HTML page, perhaps one that asks for a login"))
+            .hint("fetch the file with a browser, and give its directory to --mirror"));
     }
     match expected.filter(|expected| *expected != sha256) {
-        Some(expected) => Err(Error::new(
-            ErrorCode::Checksum,
-            format!("{file} has the wrong checksum: its sha256 is {sha256}, and should be {expected}"),
-        )
-        .hint("the file was damaged on its way or has been replaced at its source; nothing of it was used")),
+        Some(expected) => Err(ErrorCode::Checksum
+            .error(format!("{file} has the wrong checksum: its sha256 is {sha256}, and should be {expected}"))
+            .hint("the file was damaged on its way or has been replaced at its source; nothing of it was used")),
         None => Ok(Fetched { path: path.to_owned(), artifact: Artifact { file: file.to_owned(), sha256 } }),
     }
 }

@@ -8,7 +8,7 @@ use super::installer::{Installer, PackageMap, all_steps, switched_compiler};
 use super::parallel::in_parallel;
 use crate::plan::{Plan, Step};
 use crate::recipe::Source;
-use crate::stack::{Component, Error, ErrorCode, Result};
+use crate::stack::{Component, ErrorCode, Result};
 use crate::store::{Contents, Member, Reuse};
 
 impl Installer<'_> {
@@ -35,7 +35,7 @@ impl Installer<'_> {
             let packages = in_parallel(batch, make).into_iter().collect::<Result<Vec<_>>>()?;
             ready.extend(packages.into_iter().map(|package| (package.receipt.component, package)));
         }
-        contents(plan, &ready).ok_or_else(|| Error::new(ErrorCode::Plan, "the plan's steps wait for each other"))
+        contents(plan, &ready).ok_or_else(|| ErrorCode::Plan.error("the plan's steps wait for each other"))
     }
 
     /// Returns what the environment would hold, if the store has every package already. Changes nothing, and fails

@@ -10,7 +10,7 @@ use super::installer::{Installer, PackageMap};
 use super::prefix::{archive, conda, edits, layout, wheel};
 use crate::plan::{Plan, Step};
 use crate::recipe::{Placeholders, Source};
-use crate::stack::{Component, Error, ErrorCode, GpuKind, Result};
+use crate::stack::{Component, ErrorCode, GpuKind, Result};
 use crate::store::{Package, Receipt, Reuse};
 
 impl Installer<'_> {
@@ -28,7 +28,7 @@ impl Installer<'_> {
             return adopt(&self.packages, recipe, install);
         }
         let (Some(build), Some(key)) = (self.build_of(step), self.key(step, plan, ready)?) else {
-            return Err(Error::new(ErrorCode::Plan, format!("{} has no files", step.title())));
+            return Err(ErrorCode::Plan.error(format!("{} has no files", step.title())));
         };
         if let Some(package) = self.find_package(step, &key, ready, Reuse::Claim)? {
             return Ok(package);

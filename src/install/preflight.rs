@@ -10,7 +10,7 @@ use super::installer::{Installer, PackageMap, all_steps};
 use crate::plan::{Plan, Step};
 use crate::process;
 use crate::recipe::{Build, Source};
-use crate::stack::{Component, Error, ErrorCode, Result, Version};
+use crate::stack::{Component, ErrorCode, Result, Version};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -20,19 +20,17 @@ impl Installer<'_> {
         if let Some(arch) =
             plan.target.arch.as_ref().filter(|arch| *arch != std::env::consts::ARCH && !steps.is_empty())
         {
-            return Err(Error::new(
-                ErrorCode::OtherArch,
-                format!("the plan is for {arch}, and this machine is {}", std::env::consts::ARCH),
-            )
-            .hint("run `gpuenv lock` and `gpuenv bundle` here, and install on a machine of that kind"));
+            return Err(ErrorCode::OtherArch
+                .error(format!("the plan is for {arch}, and this machine is {}", std::env::consts::ARCH))
+                .hint("run `gpuenv lock` and `gpuenv bundle` here, and install on a machine of that kind"));
         }
         let (paths, programs, space) =
             (self.unusable_paths(&steps), self.missing_programs(&steps, plan), self.missing_space(&steps)?);
         let error = match (paths.is_empty(), programs.is_empty(), &space) {
             (true, true, None) => return Ok(()),
-            (true, true, Some(_)) => |message| Error::new(ErrorCode::DiskFull, message),
-            (true, false, _) => |message| Error::new(ErrorCode::MissingTools, message),
-            (false, ..) => |message| Error::new(ErrorCode::StorePath, message),
+            (true, true, Some(_)) => |message| ErrorCode::DiskFull.error(message),
+            (true, false, _) => |message| ErrorCode::MissingTools.error(message),
+            (false, ..) => |message| ErrorCode::StorePath.error(message),
         };
         let hints = [
             (!programs.is_empty()).then_some(

@@ -136,11 +136,9 @@ impl Installer<'_> {
         if failures.is_empty() {
             let names: Vec<&str> = clients.iter().map(|(name, _)| *name).collect();
             let remedies: Vec<&str> = clients.iter().map(|(_, how)| *how).collect();
-            return Error::new(
-                ErrorCode::MissingClient,
-                format!("this stack needs {}, which cannot be found", names.join(" or ")),
-            )
-            .hint(remedies.join("\n"));
+            return ErrorCode::MissingClient
+                .error(format!("this stack needs {}, which cannot be found", names.join(" or ")))
+                .hint(remedies.join("\n"));
         }
         let lines: String =
             failures.iter().flat_map(|failure| &failure.reasons).map(|reason| format!("\n  {reason}")).collect();
@@ -155,7 +153,7 @@ impl Installer<'_> {
         hints.extend(
             clients.iter().map(|(name, how)| format!("{name} was not found, and might be able to fetch it: {how}")),
         );
-        Error::new(ErrorCode::Unreachable, format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
+        ErrorCode::Unreachable.error(format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
     }
 }
 

@@ -18,7 +18,7 @@ impl Matrix {
         findings.extend(not_known);
         findings.extend(self.unbroken(stack, gpus, is_about));
         if all_known && stack.iter().any(|(key, _)| key.component().is_some()) {
-            findings.push(Finding::new(Status::Ok, RELEASE, "", "every release is known to the matrix"));
+            findings.push(Finding::ok(RELEASE, "", "every release is known to the matrix"));
         }
         let mut report = Report::new("check", findings);
         if !all_known && report.status == Status::Ok {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
 use super::Matrix;
-use crate::stack::{Error, ErrorCode, GpuClass, GpuId, GpuKind, Result, Version, nearest, parse_keyword};
+use crate::stack::{ErrorCode, GpuClass, GpuId, GpuKind, Result, Version, nearest, parse_keyword};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,22 +23,8 @@ pub struct GpuModel {
 }
 
 /// A use of NVLink that changes what a healthy node looks like.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, DeserializeFromStr, JsonSchema, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Nvlink {
@@ -134,7 +120,8 @@ impl Matrix {
         let kind = self.gpu_kind(&GpuId { name: Some(text.trim().to_uppercase()), ..GpuId::default() });
         let mut by_word = text.split([' ', '/', '+', ';']).filter_map(|word| Some(&self.gpu_named(word)?.capability));
         if by_word.next().is_some_and(|first| by_word.any(|other| other != first)) {
-            return Err(Error::new(ErrorCode::UnknownGpu, format!("`{text}` names more than one GPU"))
+            return Err(ErrorCode::UnknownGpu
+                .error(format!("`{text}` names more than one GPU"))
                 .hint("put a comma between them"));
         }
         if kind.capability.is_some() {
@@ -142,7 +129,8 @@ impl Matrix {
         }
         let near = nearest(text, self.gpus.iter().flat_map(|model| &model.names).map(String::as_str));
         let guess = near.map(|name| format!("did you mean {name}? Otherwise ")).unwrap_or_default();
-        Err(Error::new(ErrorCode::UnknownGpu, format!("`{text}` is not a known GPU"))
+        Err(ErrorCode::UnknownGpu
+            .error(format!("`{text}` is not a known GPU"))
             .hint(format!("{guess}give its compute capability, such as sm_90")))
     }
 

@@ -29,7 +29,8 @@ impl Matrix {
     /// The error for a request that matches no release, with the nearest known ones.
     pub fn unknown_version(&self, component: Component, wanted: &Requirement) -> Error {
         let known: Vec<&Version> = self.releases(component).map(|release| &release.version).collect();
-        Error::new(ErrorCode::UnknownVersion, format!("{} {wanted} is not a known release", component.title()))
+        ErrorCode::UnknownVersion
+            .error(format!("{} {wanted} is not a known release", component.title()))
             .hint(format!("the nearest are {}; `gpuenv matrix {component}` lists them all", wanted.nearest_of(&known)))
     }
 }

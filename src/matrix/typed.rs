@@ -1,7 +1,7 @@
 //! Resolves a typed version or range to one release, and reports versions that the matrix does not list.
 
 use super::Matrix;
-use crate::stack::{Component, Error, ErrorCode, Finding, FindingId, Key, Requirement, Result, Stack, Status, Version};
+use crate::stack::{Component, ErrorCode, Finding, FindingId, Key, Requirement, Result, Stack, Version};
 
 /// The id of the finding that says whether a version is in the matrix.
 pub const RELEASE: FindingId = FindingId::StackRelease;
@@ -34,7 +34,7 @@ impl Matrix {
             .iter()
             .fold(lower.as_str(), |rest, word| rest.trim_start_matches(word).trim_start_matches(['-', '_', ' ']));
         let wanted = Requirement::typed(Component::OFED, number).map_err(|cause| {
-            Error::new(ErrorCode::Usage, format!("--ofed: {cause}")).hint("`ofed_info -s` prints the installed one")
+            ErrorCode::Usage.error(format!("--ofed: {cause}")).hint("`ofed_info -s` prints the installed one")
         })?;
         let oldest = self.releases(Component::OFED).next().map(|release| release.version.truncated(2));
         let is_doca_number = |bound: &Version| !bound.as_str().contains('-') && Some(bound) < oldest.as_ref();
@@ -72,9 +72,7 @@ impl Matrix {
             None => format!("the newest that it lists is {}", known.last()?),
         };
         let summary = format!("{} {version} is not known to the matrix, so rules may be missing: {place}", key.title());
-        Some(
-            Finding::new(Status::Skip, RELEASE, key.name(), summary).fix("Use a newer gpuenv, or add it in an overlay"),
-        )
+        Some(Finding::skip(RELEASE, key.name(), summary).fix("Use a newer gpuenv, or add it in an overlay"))
     }
 
     fn is_beyond(&self, component: Component, version: &Version) -> bool {

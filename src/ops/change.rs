@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use super::context::note;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 #[derive(Clone, Copy, Default)]
 pub struct ChangeOptions {
@@ -18,7 +18,8 @@ impl ChangeOptions {
             return Ok(());
         }
         if !std::io::stdin().is_terminal() {
-            return Err(Error::new(ErrorCode::NeedsYes, "this changes the system, and there is no terminal to ask on")
+            return Err(ErrorCode::NeedsYes
+                .error("this changes the system, and there is no terminal to ask on")
                 .hint("review it with --dry-run, then add --yes"));
         }
         note(&format!("{question} [y/N]"));
@@ -26,7 +27,7 @@ impl ChangeOptions {
         std::io::stdin().read_line(&mut answer)?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
-            _ => Err(Error::new(ErrorCode::Declined, "nothing was changed")),
+            _ => Err(ErrorCode::Declined.error("nothing was changed")),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::matrix::Matrix;
 use crate::plan::MANIFEST_FILE;
 use crate::recipe::Recipes;
 use crate::stack::document::is_toml;
-use crate::stack::{Error, ErrorCode, Finding, Result};
+use crate::stack::{ErrorCode, Finding, Result};
 use crate::store::{EnvName, Generation, SearchPaths, Store};
 use crate::switch;
 
@@ -60,7 +60,8 @@ impl Context {
 
     pub fn store(&self) -> Result<Store> {
         let missing = || {
-            Error::new(ErrorCode::NoHome, "there is no place for the store: neither HOME nor GPUENV_HOME is set")
+            ErrorCode::NoHome
+                .error("there is no place for the store: neither HOME nor GPUENV_HOME is set")
                 .hint("set GPUENV_HOME to a directory")
         };
         Store::open(self.store.clone().ok_or_else(missing)?)
@@ -105,7 +106,8 @@ impl Context {
     pub fn activated(&self, name: &str, paths: &SearchPaths) -> Result<Variables> {
         let is_not_text = |name: &&&str| matches!(env::var(name), Err(env::VarError::NotUnicode(_)));
         match paths.prepend.keys().find(is_not_text) {
-            Some(variable) => Err(Error::new(ErrorCode::NotUtf8, format!("{variable} is not UTF-8 text"))
+            Some(variable) => Err(ErrorCode::NotUtf8
+                .error(format!("{variable} is not UTF-8 text"))
                 .hint("take the odd entry out of it")),
             None => Ok(switch::activate(&own_variables(), name, paths)),
         }

@@ -10,7 +10,7 @@ use super::host::HostSource;
 use super::inspect::diagnose;
 use super::project::unreadable;
 use crate::explain::{Page, Pages, Scan, Signatures, check_here};
-use crate::stack::{Error, ErrorCode, Report, Result, Status, lookup, nearest};
+use crate::stack::{ErrorCode, Report, Result, Status, lookup, nearest};
 
 /// The input that stands for standard input.
 pub const STDIN: &str = "-";
@@ -38,7 +38,8 @@ pub fn finding_page(context: &Context, input: &Path) -> Result<Option<Page>> {
     }
     exists.map_err(unreadable)?;
     let guess = nearest(&id, pages.ids()).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
-    Err(Error::new(ErrorCode::UnreadableFile, format!("{id} is neither a file that can be read nor a finding id"))
+    Err(ErrorCode::UnreadableFile
+        .error(format!("{id} is neither a file that can be read nor a finding id"))
         .hint(format!("{guess}`gpuenv explain --list` shows the ids")))
 }
 
@@ -47,7 +48,7 @@ pub fn explain_logs(context: &Context, logs: &[PathBuf], host: Option<&HostSourc
     let signatures = Signatures::load(&context.overlays("matrix/signatures"))?;
     let mut scan = Scan::new(&signatures);
     logs.iter().try_for_each(|path| read_log(&mut scan, path))?;
-    if let Some(refusal) = scan.refusal() {
+    if let Some(refusal) = scan.input_error() {
         return Err(refusal);
     }
     let (mut findings, mut hostname) = (scan.findings(), None);
@@ -65,7 +66,8 @@ fn read_log(scan: &mut Scan, path: &Path) -> Result<()> {
     if path == Path::new(STDIN) {
         scan.read_file("stdin", &File::from(io::stdin().as_fd().try_clone_to_owned()?));
     } else if lookup::is_dir(path).map_err(unreadable)? {
-        return Err(Error::new(ErrorCode::UnreadableFile, format!("{} is a directory", path.display()))
+        return Err(ErrorCode::UnreadableFile
+            .error(format!("{} is a directory", path.display()))
             .hint(format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display())));
     } else {
         scan.read_file(&path.to_string_lossy(), fs_err::File::open(path).map_err(unreadable)?.file());

@@ -55,7 +55,7 @@ impl HostSource {
 
     /// The full inspection of `doctor` and `snapshot`.
     pub(super) fn examine(&self, options: ExamineOptions, context: &Context) -> Result<Facts> {
-        self.load(options.pid, context, |root, scope| host::examine(root, scope, options.timeout))
+        self.load(options.pid, context, |root, scope| host::inspect_with_nvml(root, scope, options.timeout))
     }
 
     fn load(&self, pid: Option<u32>, context: &Context, read: impl FnOnce(&Root, &Scope) -> Facts) -> Result<Facts> {
@@ -94,7 +94,7 @@ pub(super) fn open_root(dir: Option<&Path>, pid: Option<u32>, context: &Context)
 
 fn open_image(dir: &Path) -> Result<Root> {
     let root = Root::at(dir);
-    let unreadable = |cause: String| Error::new(ErrorCode::BadRoot, cause).hint("check the path's permissions");
+    let unreadable = |cause: String| ErrorCode::BadRoot.error(cause).hint("check the path's permissions");
     let (is_dir, probe) = (lookup::is_dir(dir).map_err(|cause| unreadable(cause.to_string()))?, root.unrecorded());
     if is_dir && host::is_system(&probe) {
         return Ok(root);
@@ -106,18 +106,18 @@ fn open_image(dir: &Path) -> Result<Root> {
         true => "holds no system: it has no etc/os-release, usr, proc or sys",
         false => "is not a directory",
     };
-    Err(Error::new(ErrorCode::BadRoot, format!("{} {fault}", dir.display()))
+    Err(ErrorCode::BadRoot
+        .error(format!("{} {fault}", dir.display()))
         .hint("--root takes the top directory of an image or a chroot"))
 }
 
 fn bad_pid(pid: u32, cause: io::ErrorKind) -> Error {
     match cause {
-        io::ErrorKind::PermissionDenied => Error::new(
-            ErrorCode::BadPid,
-            format!("this user may not inspect process {pid}: /proc/{pid} cannot be read"),
-        )
-        .hint("run gpuenv as the user who owns it, or as root"),
-        _ => Error::new(ErrorCode::BadPid, format!("there is no running process {pid}"))
+        io::ErrorKind::PermissionDenied => ErrorCode::BadPid
+            .error(format!("this user may not inspect process {pid}: /proc/{pid} cannot be read"))
+            .hint("run gpuenv as the user who owns it, or as root"),
+        _ => ErrorCode::BadPid
+            .error(format!("there is no running process {pid}"))
             .hint("`ps -e` lists the processes; from outside a container, use the PID that the host sees"),
     }
 }

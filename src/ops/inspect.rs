@@ -11,7 +11,7 @@ use crate::host::software::{self, Explanation};
 use crate::host::{self, Facts};
 use crate::matrix::Matrix;
 use crate::process::Background;
-use crate::stack::{Demand, Error, ErrorCode, Finding, Report, Result, Timestamp};
+use crate::stack::{Demand, ErrorCode, Finding, Report, Result, Timestamp};
 
 /// `ignored` are the finding ids that the user gave to `--ignore`.
 pub fn doctor(
@@ -51,7 +51,8 @@ pub fn why(context: &Context, root: Option<&Path>, library: String, program: Opt
     // A dead network mount on the search path would block the search for ever.
     let search = Background::start(move || software::explain(&root, &scope, &library, program.as_deref()));
     search.wait(host::DEADLINE).ok_or_else(|| {
-        Error::new(ErrorCode::Hung, "a directory on the search path does not answer")
+        ErrorCode::Hung
+            .error("a directory on the search path does not answer")
             .hint("`gpuenv doctor` names the directory")
     })?
 }

@@ -81,7 +81,7 @@ impl Installed {
 
     fn reject(&mut self) {
         let summary = format!("the new stack did not pass, so {} keeps {}", self.name, describe_versions(&self.before));
-        let finding = Finding::new(Status::Info, FindingId::InstallRejected, self.name.as_str(), summary)
+        let finding = Finding::info(FindingId::InstallRejected, self.name.as_str(), summary)
             .fix("To look into the new stack, install it with another --name; its packages are kept")
             .fix("To replace the environment all the same, add --force");
         self.plan.findings.push(finding);

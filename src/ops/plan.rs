@@ -13,7 +13,7 @@ use crate::matrix::Matrix;
 use crate::plan::{History, Lock, MANIFEST_FILE, Manifest, Pick, Plan, Planner, Request, Target};
 use crate::recipe::Recipes;
 use crate::stack::lookup::exists;
-use crate::stack::{Error, ErrorCode, Requirement, Result};
+use crate::stack::{ErrorCode, Requirement, Result};
 use crate::store::{EnvName, Receipt};
 
 /// The plan that `install` would carry out. It changes nothing and uses no network.
@@ -101,12 +101,13 @@ impl PlanInputs {
             return Ok(());
         }
         if !self.request.from.is_only_host() {
-            return Err(Error::new(ErrorCode::Usage, "nothing is asked for")
+            return Err(ErrorCode::Usage.error("nothing is asked for")
                 .hint(format!("name what you want, as in `--cuda 12.4 --nccl`, or write it in a {MANIFEST_FILE}, as in cuda = \"12.4\"")));
         }
         let on_host = self.target.host_components(&self.recipes);
         if on_host.is_empty() {
-            return Err(Error::new(ErrorCode::NoRecipe, "this host has no CUDA, NCCL, MPI or NVSHMEM to build with")
+            return Err(ErrorCode::NoRecipe
+                .error("this host has no CUDA, NCCL, MPI or NVSHMEM to build with")
                 .hint("`gpuenv doctor` shows what was found"));
         }
         self.request.versions.extend(on_host.into_iter().map(|component| (component, Requirement::default())));

@@ -9,7 +9,7 @@ use crate::host::Facts;
 use crate::matrix::Matrix;
 use crate::plan::{LOCK_FILE, Lock, MANIFEST_FILE, Manifest, Request, Sources, Target};
 use crate::stack::lookup::exists;
-use crate::stack::{Component, Error, ErrorCode, Requirement, Result, Version};
+use crate::stack::{Component, ErrorCode, Requirement, Result, Version};
 use crate::store::EnvName;
 
 /// Each field is the flag of the same name.
@@ -57,11 +57,12 @@ impl PlanOptions {
         request.versions.extend(self.versions.clone());
         if !self.from.is_empty() {
             request.from = Sources::try_from(self.from.clone())
-                .map_err(|cause| Error::new(ErrorCode::Usage, format!("--from: {cause}")))?;
+                .map_err(|cause| ErrorCode::Usage.error(format!("--from: {cause}")))?;
         }
         let with = Request::option_names(&self.with);
         if let Some(both) = with.intersection(&Request::option_names(&self.without)).next() {
-            return Err(Error::new(ErrorCode::Usage, format!("`{both}` is given to both --with and --without"))
+            return Err(ErrorCode::Usage
+                .error(format!("`{both}` is given to both --with and --without"))
                 .hint("leave one out"));
         }
         request.without.retain(|name| !with.contains(name));
@@ -72,7 +73,7 @@ impl PlanOptions {
 
     /// The machine to plan for. The flags override the manifest, which overrides the facts.
     pub(super) fn target(&self, facts: &Facts, manifest: &Manifest, matrix: &Matrix) -> Result<Target> {
-        let in_manifest = |cause| Error::new(ErrorCode::BadFile, format!("{MANIFEST_FILE}: {cause}"));
+        let in_manifest = |cause| ErrorCode::BadFile.error(format!("{MANIFEST_FILE}: {cause}"));
         let driver = manifest.driver.as_deref().map(|text| Requirement::typed(Component::DRIVER, text));
         let driver = self.driver.clone().or(driver.transpose().map_err(in_manifest)?);
         let gcc = self.gcc.clone().or(manifest.gcc.as_deref().map(parse_gcc).transpose().map_err(in_manifest)?);
@@ -107,9 +108,7 @@ pub fn locate_lock(lock_file: Option<PathBuf>) -> Result<PathBuf> {
 
 pub fn read_lock(path: &Path) -> Result<Lock> {
     if !exists(path)? {
-        return Err(
-            Error::new(ErrorCode::NoLock, format!("there is no {}", path.display())).hint("`gpuenv lock` writes it")
-        );
+        return Err(ErrorCode::NoLock.error(format!("there is no {}", path.display())).hint("`gpuenv lock` writes it"));
     }
     Lock::read(path)
 }

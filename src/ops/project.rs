@@ -72,7 +72,7 @@ impl Project {
             .then(|| format!(" under the name {}, which commands use if no name is given", self.environment));
         let hint =
             format!("{fix}{}; to use {name} unchanged, name it and add `--ignore-manifest`", own.unwrap_or_default());
-        Err(Error::new(ErrorCode::OutdatedEnvironment, message).hint(hint))
+        Err(ErrorCode::OutdatedEnvironment.error(message).hint(hint))
     }
 
     fn differences(&self, contents: &Contents, context: &Context) -> Result<Vec<String>> {
@@ -98,7 +98,7 @@ impl Project {
         }
         let locked = if exists(&self.path.with_file_name(LOCK_FILE))? { " --locked" } else { "" };
         let message = format!("the environment `{}` of {} is not installed", self.environment, self.path.display());
-        Err(Error::new(ErrorCode::UnknownEnvironment, message).hint(format!("`gpuenv install{locked}` makes it")))
+        Err(ErrorCode::UnknownEnvironment.error(message).hint(format!("`gpuenv install{locked}` makes it")))
     }
 }
 
@@ -155,5 +155,5 @@ pub(super) fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
 }
 
 pub(super) fn unreadable(cause: std::io::Error) -> Error {
-    Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
+    ErrorCode::UnreadableFile.error(cause.to_string()).hint("check the path and its permissions")
 }

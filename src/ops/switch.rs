@@ -47,7 +47,7 @@ pub fn use_for_user(
         Selection::Cuda(wanted) => user.to_toolkit(wanted, progress)?,
         Selection::Previous => user.to_environment(store.previous()?.ok_or_else(no_previous)?)?,
         Selection::Environment(name) => {
-            user.to_environment(name.parse().map_err(|cause: String| Error::new(ErrorCode::Usage, cause))?)?
+            user.to_environment(name.parse().map_err(|cause: String| ErrorCode::Usage.error(cause))?)?
         }
     };
     if result.should_apply() {
@@ -101,7 +101,8 @@ impl UserSwitch<'_> {
         let packages = InstalledPackages::new(self.store, None, progress);
         match toolkit {
             Toolkit::Stored(package) => packages.find(&package.key(), &[], Reuse::Claim)?.ok_or_else(|| {
-                Error::new(ErrorCode::NoToolkit, format!("the store's {} cannot be used", package.receipt.title()))
+                ErrorCode::NoToolkit
+                    .error(format!("the store's {} cannot be used", package.receipt.title()))
                     .hint(format!("`gpuenv install --cuda {} --name NAME` installs it", package.receipt.version))
             }),
             Toolkit::Host(copy) => install::adopt(&packages, self.context.recipes()?.existing(Component::CUDA)?, copy),
@@ -172,15 +173,15 @@ fn system_toolkit<'a>(
                 unread.first().map_or_else(no_previous, |problem| problem.error("the previous toolkit was not found"))
             })
         }
-        Selection::Environment(_) => {
-            Err(Error::new(ErrorCode::Usage, "--system switches a CUDA toolkit, not an environment")
-                .hint("give --cuda X.Y, or - to go back"))
-        }
+        Selection::Environment(_) => Err(ErrorCode::Usage
+            .error("--system switches a CUDA toolkit, not an environment")
+            .hint("give --cuda X.Y, or - to go back")),
     }
 }
 
 fn no_previous() -> Error {
-    Error::new(ErrorCode::NoPrevious, "there is no previous choice to go back to")
+    ErrorCode::NoPrevious
+        .error("there is no previous choice to go back to")
         .hint("`gpuenv list` shows what there is to use")
 }
 
@@ -190,7 +191,8 @@ pub fn rollback(context: &Context, name: Option<&EnvName>, options: SwitchOption
     let name = choose_environment(project.as_ref(), name, &store)?;
     let latest = store.existing(&name)?;
     let earlier = store.earlier_generation(&latest, !dry_run)?.ok_or_else(|| {
-        Error::new(ErrorCode::NoPrevious, format!("the environment {name} has no earlier state"))
+        ErrorCode::NoPrevious
+            .error(format!("the environment {name} has no earlier state"))
             .hint("run `gpuenv install` with the versions that you want")
     })?;
     let matrix = context.matrix()?;

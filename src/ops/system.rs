@@ -17,7 +17,7 @@ use crate::install::system::SystemInstaller;
 use crate::plan::system::{SystemPlan, SystemPlanner};
 use crate::plan::{Planner, Request, SystemOptions};
 use crate::recipe::system::SystemRecipes;
-use crate::stack::{Component, Error, ErrorCode, FindingId, Requirement, Result};
+use crate::stack::{Component, ErrorCode, FindingId, Requirement, Result};
 use crate::store::EnvName;
 
 /// The flags that only `--system` takes.
@@ -63,12 +63,11 @@ pub fn install_system(
     let dry_run = options.change.dry_run;
     if !options.plan.host.is_live() {
         let message = "install --system changes this machine, so it takes neither --root nor --snapshot";
-        return Err(
-            Error::new(ErrorCode::Usage, message).hint("`gpuenv plan --system` takes them, and shows the commands")
-        );
+        return Err(ErrorCode::Usage.error(message).hint("`gpuenv plan --system` takes them, and shows the commands"));
     }
     if !dry_run && !rustix::process::geteuid().is_root() {
-        return Err(Error::new(ErrorCode::NeedsRoot, "install --system needs root; nothing was changed")
+        return Err(ErrorCode::NeedsRoot
+            .error("install --system needs root; nothing was changed")
             .hint("run it with sudo; `gpuenv plan --system` shows the commands without"));
     }
     let inputs = SystemInputs::read(&options.plan, flags, &options.fetch, context)?;
@@ -113,7 +112,8 @@ struct SystemInputs {
 impl SystemInputs {
     fn read(options: &PlanOptions, flags: SystemFlags, fetch: &FetchOptions, context: &Context) -> Result<Self> {
         if options.locked {
-            return Err(Error::new(ErrorCode::Usage, "a lock covers the store, not the system")
+            return Err(ErrorCode::Usage
+                .error("a lock covers the store, not the system")
                 .hint("run --system first, then `gpuenv install --locked`"));
         }
         let mut store = PlanInputs::read(options, context)?;
@@ -155,6 +155,6 @@ impl SystemInputs {
 fn with_digest(patch: &Path) -> Result<(PathBuf, String)> {
     let read = || Ok((fs_err::canonicalize(patch)?, hex::encode(Sha256::digest(fs_err::read(patch)?))));
     read().map_err(|cause: std::io::Error| {
-        Error::new(ErrorCode::UnreadableFile, format!("--patch: {cause}")).hint("check the path")
+        ErrorCode::UnreadableFile.error(format!("--patch: {cause}")).hint("check the path")
     })
 }

@@ -11,7 +11,7 @@ use crate::host::{self, Root};
 use crate::stack::{Report, Result, Status};
 use crate::store::{Depth, EnvName, Generation};
 use crate::switch;
-use crate::verify::rdma::bench::{self, Bench, Here};
+use crate::verify::rdma::bench::{self, Bench, LocalHost};
 use crate::verify::{self, Limits, Options, Session};
 
 /// Verifies the named environment, or else the software that is active in this process.
@@ -73,7 +73,7 @@ pub(super) fn run_probes(
 pub fn rdma_bench(
     context: &Context,
     environment: Option<&EnvName>,
-    request: &bench::Request,
+    request: &bench::BenchOptions,
     announce: &(dyn Fn(&str) + Sync),
 ) -> Result<Bench> {
     let variables = match environment {
@@ -82,7 +82,8 @@ pub fn rdma_bench(
     };
     let facts = context.facts_with(&variables);
     let matrix = context.matrix()?;
-    let mut bench = bench::run(request, &Here { facts: &facts, matrix: &matrix, variables: &variables, announce })?;
+    let mut bench =
+        bench::run(request, &LocalHost { facts: &facts, matrix: &matrix, variables: &variables, announce })?;
     add_commands(&mut bench.findings, &facts, &matrix, context);
     Ok(bench)
 }

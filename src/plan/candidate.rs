@@ -197,19 +197,21 @@ impl<'a> Planner<'a> {
         candidates.retain(|candidate| sources.contains(&candidate.source()));
         if candidates.is_empty() {
             let asked: Vec<&str> = sources.iter().map(|source| source.into_str()).collect();
-            return Err(Error::new(ErrorCode::NoRecipe, format!("{name} cannot be had from {}", asked.join(" or ")))
+            return Err(ErrorCode::NoRecipe
+                .error(format!("{name} cannot be had from {}", asked.join(" or ")))
                 .hint(format!("it can come from {}; see --from", Vec::from_iter(offered).join(" or "))));
         }
         candidates.retain(|candidate| self.has_asked_options(recipe, candidate));
         if candidates.is_empty() {
             let message = format!("no build of {name} from these sources has the options that were asked for");
-            return Err(Error::new(ErrorCode::NoRecipe, message)
+            return Err(ErrorCode::NoRecipe
+                .error(message)
                 .hint("allow more sources with --from, or leave the option out"));
         }
         candidates.retain(|candidate| self.is_available(candidate));
         if candidates.is_empty() {
             let message = format!("{name} cannot be had from any source within reach");
-            return Err(Error::new(ErrorCode::Unavailable, message));
+            return Err(ErrorCode::Unavailable.error(message));
         }
         self.price(recipe, &mut candidates, with_cuda);
         Ok(candidates)
@@ -232,7 +234,8 @@ impl<'a> Planner<'a> {
             return self.matrix.unknown_version(component, wanted);
         }
         let offered = releases(&self.all_candidates(recipe));
-        Error::new(ErrorCode::NoRecipe, format!("there is no recipe for {} {wanted}", component.title()))
+        ErrorCode::NoRecipe
+            .error(format!("there is no recipe for {} {wanted}", component.title()))
             .hint(format!("the nearest with a recipe are {}", wanted.nearest_of(&offered)))
     }
 

@@ -16,7 +16,7 @@ impl Planner<'_> {
         task.log(&nearest);
         let mut findings = self.matrix.judge(&self.stack_of(&nearest), &self.target.gpus);
         findings.retain(|finding| finding.status == Status::Fail);
-        let no_build = |summary| Finding::new(Status::Fail, FindingId::PlanNoBuild, "", summary);
+        let no_build = |summary| Finding::fail(FindingId::PlanNoBuild, "", summary);
         findings.extend(task.unmet_needs(&nearest).into_iter().map(no_build));
         if let Some(first) = findings.first_mut() {
             let versions = self.request.versions.keys().filter_map(|component| self.other_version(*component));

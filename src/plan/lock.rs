@@ -142,7 +142,7 @@ impl Lock {
     }
 
     pub fn text(&self) -> Result<String> {
-        let body = toml::to_string(self).map_err(|cause| Error::new(ErrorCode::Io, cause.to_string()))?;
+        let body = toml::to_string(self).map_err(|cause| ErrorCode::Io.error(cause.to_string()))?;
         Ok(format!("# Written by `gpuenv lock`. To change it, edit gpuenv.toml and run that again.\n{body}"))
     }
 
@@ -195,7 +195,7 @@ impl Lock {
 
     pub fn refusal(differences: &[String]) -> Error {
         let message = format!("the lock cannot be followed exactly:\n  {}", differences.join("\n  "));
-        Error::new(ErrorCode::LockMismatch, message).hint("`gpuenv lock` brings it up to date")
+        ErrorCode::LockMismatch.error(message).hint("`gpuenv lock` brings it up to date")
     }
 
     fn request_differences(&self, asked: &Request) -> Vec<String> {

@@ -7,7 +7,7 @@ use super::fetch::Fetch;
 use super::lock::{Lock, Locked};
 use super::model::{Plan, Step};
 use crate::recipe::{Build, Recipes, Source};
-use crate::stack::{Finding, FindingId, Result, Status, wheel_name};
+use crate::stack::{Finding, FindingId, Result, wheel_name};
 use crate::store::Artifact;
 
 /// How closely a plan keeps to a lock.
@@ -107,7 +107,7 @@ impl Locked {
             if changes.is_empty() { "" } else { ": " },
             changes.join("; ")
         );
-        Finding::new(Status::Info, FindingId::LockRevised, step.component.name(), summary)
+        Finding::info(FindingId::LockRevised, step.component.name(), summary)
             .fix("`gpuenv lock` records the new revision")
     }
 }

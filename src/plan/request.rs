@@ -10,7 +10,7 @@ use strum::VariantArray;
 use crate::host::node::Flavour;
 use crate::recipe::system::Repository;
 use crate::recipe::{Recipe, Recipes, Role, Source};
-use crate::stack::{Component, Error, ErrorCode, Requirement, Result, Version, nearest};
+use crate::stack::{Component, ErrorCode, Requirement, Result, Version, nearest};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -145,7 +145,7 @@ impl Request {
         let mut pending: Vec<Component> = self.versions.keys().copied().collect();
         if pending.iter().filter(|component| component.is_mpi()).count() > 1 {
             let message = "an environment holds one MPI, and more than one was asked for";
-            return Err(Error::new(ErrorCode::Usage, message).hint("make two environments, each with its own --name"));
+            return Err(ErrorCode::Usage.error(message).hint("make two environments, each with its own --name"));
         }
         let mpi = pending.iter().copied().find(|component| component.is_mpi()).unwrap_or(Component::OPENMPI);
         let mut needed = BTreeSet::new();
@@ -176,8 +176,7 @@ impl Request {
             None if full.is_empty() => "none of these components has options".to_owned(),
             None => format!("the options are {}", full.join(", ")),
         };
-        Err(Error::new(ErrorCode::UnknownOption, format!("no component of this plan has the option `{unknown}`"))
-            .hint(hint))
+        Err(ErrorCode::UnknownOption.error(format!("no component of this plan has the option `{unknown}`")).hint(hint))
     }
 }
 

@@ -13,7 +13,7 @@ use super::solver::{Candidate, Cost};
 use crate::matrix::Strength;
 use crate::recipe::{Build, Placeholders, Recipe};
 use crate::stack::{
-    Component, Error, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status, Version,
+    Component, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status, Version,
 };
 
 impl Planner<'_> {
@@ -151,7 +151,7 @@ impl Planner<'_> {
             planner.price(recipe, &mut candidates, false);
             let best = candidates.iter().min_by_key(|one| (!self.is_available(one), one.cost));
             let best = best.ok_or_else(|| {
-                Error::new(ErrorCode::NoRecipe, format!("no recipe gives the {} that a build needs", component.title()))
+                ErrorCode::NoRecipe.error(format!("no recipe gives the {} that a build needs", component.title()))
             })?;
             let why = "fetched only where the host's is missing or too old".to_owned();
             Ok(Step { why, ..planner.step(recipe, best, machine) })
@@ -162,6 +162,6 @@ impl Planner<'_> {
 
 fn not_cuda_aware(step: &Step) -> Finding {
     let summary = format!("{} from {} is not CUDA-aware: it cannot send from GPU memory", step.title(), step.source);
-    Finding::new(Status::Info, FindingId::MpiNoCuda, step.component.name(), summary)
+    Finding::info(FindingId::MpiNoCuda, step.component.name(), summary)
         .fix(format!("--from {}=conda,source", step.component))
 }

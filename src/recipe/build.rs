@@ -15,20 +15,8 @@ use crate::stack::{Component, Condition, Requirement, Version, parse_keyword};
 pub(super) const MACHINE_PLACEHOLDERS: [&str; 4] = ["cc", "cxx", "gencode", "cuda-archs"];
 
 /// Where a component comes from, in the default order of preference.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    Display,
-    IntoStaticStr,
-    VariantArray,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Serialize, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Source {
@@ -52,9 +40,8 @@ impl FromStr for Source {
 }
 
 /// How far a build has been tested: never, against stand-ins, or with its real files.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Serialize, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum TestLevel {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::build::{Build, Edit};
 use super::template::Placeholders;
-use crate::stack::{Component, Error, ErrorCode, Result, Version};
+use crate::stack::{Component, ErrorCode, Result, Version};
 
 /// Every component's recipe, in build order.
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl Recipes {
     }
 
     pub fn existing(&self, component: Component) -> Result<&Recipe> {
-        let missing = || Error::new(ErrorCode::NoRecipe, format!("there is no recipe for {component}"));
+        let missing = || ErrorCode::NoRecipe.error(format!("there is no recipe for {component}"));
         self.get(component).ok_or_else(|| missing().hint("a site can add one under /etc/gpuenv/recipes"))
     }
 

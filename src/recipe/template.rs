@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::stack::document::Document;
-use crate::stack::{Component, Error, ErrorCode, Result, Version, hide_secrets};
+use crate::stack::{Component, ErrorCode, Result, Version, hide_secrets};
 
 /// One string or a list of strings.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -118,11 +118,9 @@ impl Placeholders {
     /// Like [`Self::fill`], for a template that cannot be dropped.
     pub fn require(&self, template: &str) -> Result<String> {
         self.fill(template).ok_or_else(|| {
-            Error::new(
-                ErrorCode::BadFile,
-                format!("a recipe has `{template}`, with a placeholder that is not set here"),
-            )
-            .hint("docs/system.md lists the placeholders, and the steps that have them")
+            ErrorCode::BadFile
+                .error(format!("a recipe has `{template}`, with a placeholder that is not set here"))
+                .hint("docs/system-format.md lists the placeholders, and the steps that have them")
         })
     }
 

@@ -3,7 +3,7 @@
 use super::findings;
 use super::text::{BOLD, DIM, count, printable, table};
 use crate::verify::rdma::bench::{self, BANDWIDTH, Bench, LATENCY, Measure};
-use crate::verify::rdma::map::{Map, Row};
+use crate::verify::rdma::map::{Map, PortRow};
 
 const CHART_WIDTH: f64 = 30.0;
 
@@ -31,7 +31,7 @@ fn ports(map: &Map) -> String {
     format!("{}\n{advice}\n{}", table(&heading, &rows), settings.collect::<String>())
 }
 
-fn port(port: &Row) -> Vec<String> {
+fn port(port: &PortRow) -> Vec<String> {
     let state = match (&port.state, &port.physical_state) {
         (Some(state), Some(physical)) if state == "DOWN" => Some(format!("{state} ({physical})")),
         (state, _) => state.clone(),
@@ -85,7 +85,7 @@ fn results(bench: &Bench) -> String {
         columns.iter().filter(|(_, name)| bench.results.iter().any(|row| row.figure(name).is_some())).collect();
     let line_rate = bench.line_rate_gbit_s.filter(|_| bench.measure == Measure::Bandwidth);
     let top = bench.results.iter().filter_map(|row| row.figure(main)).fold(line_rate.unwrap_or(0.0), f64::max);
-    let cells = |row: &bench::Row| {
+    let cells = |row: &bench::ResultRow| {
         let value = row.figure(main).unwrap_or(0.0);
         let mut cells = vec![size(row.bytes), row.iterations.to_string()];
         cells.extend(columns.iter().map(|(_, name)| or_dash(row.figure(name).map(number))));

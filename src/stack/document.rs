@@ -77,11 +77,10 @@ impl Document {
             .map_err(unreadable)?;
         if bytes.len() as u64 > SIZE_LIMIT {
             let message = format!("{name} is larger than the limit of {} MiB", SIZE_LIMIT >> 20);
-            return Err(Error::new(ErrorCode::FileTooLarge, message).hint("check that this is the file you meant"));
+            return Err(ErrorCode::FileTooLarge.error(message).hint("check that this is the file you meant"));
         }
-        let text = String::from_utf8(bytes).map_err(|_| {
-            Error::new(ErrorCode::NotUtf8, format!("{name} is not UTF-8 text")).hint("save it as UTF-8")
-        })?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| ErrorCode::NotUtf8.error(format!("{name} is not UTF-8 text")).hint("save it as UTF-8"))?;
         Ok(Self::new(name, text))
     }
 
@@ -122,7 +121,8 @@ impl Document {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         self.refuse_newer(serde_json::from_str::<Header>(self.body()).ok().and_then(|header| header.format))?;
         serde_json::from_str(self.body()).map_err(|cause| {
-            Error::new(ErrorCode::BadFile, format!("{}: {cause}", self.name))
+            ErrorCode::BadFile
+                .error(format!("{}: {cause}", self.name))
                 .hint("check that gpuenv wrote this file, and that it is whole")
         })
     }
@@ -131,7 +131,8 @@ impl Document {
     pub fn error_at(&self, span: Option<Range<usize>>, cause: &str) -> Error {
         let before = span.and_then(|span| self.body().get(..span.start));
         let line = before.map(|text| format!(":{}", text.matches('\n').count() + 1)).unwrap_or_default();
-        Error::new(ErrorCode::BadFile, format!("{}{line}: {cause}", self.name))
+        ErrorCode::BadFile
+            .error(format!("{}{line}: {cause}", self.name))
             .hint("fix that line and run the command again")
     }
 
@@ -148,7 +149,7 @@ impl Document {
         match format {
             Some(newer) if newer > FORMAT => {
                 let message = format!("{} has format {newer}; this gpuenv reads format {FORMAT}", self.name);
-                Err(Error::new(ErrorCode::NewerFormat, message).hint("use a newer gpuenv; the file was left as it is"))
+                Err(ErrorCode::NewerFormat.error(message).hint("use a newer gpuenv; the file was left as it is"))
             }
             _ => Ok(()),
         }
@@ -191,7 +192,7 @@ impl Document {
 }
 
 fn unreadable(cause: std::io::Error) -> Error {
-    Error::new(ErrorCode::UnreadableFile, cause.to_string()).hint("check the path and its permissions")
+    ErrorCode::UnreadableFile.error(cause.to_string()).hint("check the path and its permissions")
 }
 
 /// Sorted by name. A missing directory has no files, and an unreadable one is an error.

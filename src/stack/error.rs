@@ -19,11 +19,13 @@ pub struct Error {
     pub hint: Option<String>,
 }
 
-impl Error {
-    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: hide_secrets(&message.into()), hint: None }
+impl ErrorCode {
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: hide_secrets(&message.into()), hint: None }
     }
+}
 
+impl Error {
     /// Whether a file could not be read or written, as opposed to one that is absent or has bad content.
     pub fn is_unreadable(&self) -> bool {
         matches!(self.code, ErrorCode::Io | ErrorCode::UnreadableFile)
@@ -38,13 +40,14 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::*;
         match error.kind() {
-            StorageFull | QuotaExceeded => Self::new(ErrorCode::DiskFull, error.to_string()).hint(
+            StorageFull | QuotaExceeded => ErrorCode::DiskFull.error(error.to_string()).hint(
                 "`gpuenv remove ENV` and then `gpuenv gc --older-than 0s` free the space of an environment that no job \
                  uses; GPUENV_HOME chooses a directory on a larger disk",
             ),
-            PermissionDenied | ReadOnlyFilesystem => Self::new(ErrorCode::Io, error.to_string())
+            PermissionDenied | ReadOnlyFilesystem => ErrorCode::Io
+                .error(error.to_string())
                 .hint("check the path's permissions; GPUENV_HOME chooses where gpuenv keeps its own files"),
-            _ => Self::new(ErrorCode::Io, error.to_string()),
+            _ => ErrorCode::Io.error(error.to_string()),
         }
     }
 }
@@ -52,6 +55,6 @@ impl From<io::Error> for Error {
 /// For errors in writing JSON. Reading goes through a `Document`, which names the file.
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Self::new(ErrorCode::Json, error.to_string())
+        ErrorCode::Json.error(error.to_string())
     }
 }

@@ -11,22 +11,8 @@ use serde_with::DeserializeFromStr;
 use super::{FindingId, Remedy, parse_keyword};
 
 /// From least to most pressing.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, DeserializeFromStr, JsonSchema, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Status {
@@ -109,6 +95,26 @@ impl Finding {
             broken_file: None,
             is_required: false,
         }
+    }
+
+    pub fn ok(id: FindingId, subject: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self::new(Status::Ok, id, subject, summary)
+    }
+
+    pub fn skip(id: FindingId, subject: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self::new(Status::Skip, id, subject, summary)
+    }
+
+    pub fn info(id: FindingId, subject: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self::new(Status::Info, id, subject, summary)
+    }
+
+    pub fn warn(id: FindingId, subject: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self::new(Status::Warn, id, subject, summary)
+    }
+
+    pub fn fail(id: FindingId, subject: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self::new(Status::Fail, id, subject, summary)
     }
 
     pub fn evidence(mut self, line: impl Into<String>) -> Self {

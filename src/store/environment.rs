@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::disk::{entries, file_name, link_target, relink, sync_directory, unlink};
 use super::{Generation, Store};
-use crate::stack::{Error, ErrorCode, Result, nearest};
+use crate::stack::{ErrorCode, Result, nearest};
 
 const NAME_LIMIT: usize = 100;
 
@@ -100,22 +100,20 @@ impl Store {
             return Ok(generation);
         }
         if self.has(name)? {
-            return Err(Error::new(
-                ErrorCode::BadFile,
-                format!("the record of the environment `{name}` is damaged or gone"),
-            )
-            .hint(format!("`gpuenv install --name {name}` installs it again, and `gpuenv remove {name}` removes it")));
+            return Err(ErrorCode::BadFile
+                .error(format!("the record of the environment `{name}` is damaged or gone"))
+                .hint(format!(
+                    "`gpuenv install --name {name}` installs it again, and `gpuenv remove {name}` removes it"
+                )));
         }
         let names = self.names()?;
         let hint = match nearest(name.as_str(), names.iter().map(EnvName::as_str)) {
             Some(near) => format!("did you mean `{near}`? `gpuenv list` shows them all"),
             None => format!("`gpuenv list` shows the environments, and `gpuenv install --name {name}` makes this one"),
         };
-        Err(Error::new(
-            ErrorCode::UnknownEnvironment,
-            format!("there is no environment `{name}` in {}", self.dir.display()),
-        )
-        .hint(hint))
+        Err(ErrorCode::UnknownEnvironment
+            .error(format!("there is no environment `{name}` in {}", self.dir.display()))
+            .hint(hint))
     }
 
     /// Like [`Self::existing`], but claims the generation, for a command that reuses its packages.
@@ -157,7 +155,8 @@ impl Store {
 
     pub fn existing_current(&self) -> Result<EnvName> {
         self.current()?.ok_or_else(|| {
-            Error::new(ErrorCode::UnknownEnvironment, "no environment is current")
+            ErrorCode::UnknownEnvironment
+                .error("no environment is current")
                 .hint("`gpuenv install` makes one, and `gpuenv use ENV` chooses among them")
         })
     }

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::stack::document::{Document, Format};
 use crate::stack::lookup::{exists, unless_absent};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 pub use collect::{Collection, Policy};
 pub use damage::Depth;
@@ -56,11 +56,9 @@ impl Store {
     /// Creates nothing. A store of a newer format is refused.
     pub fn open(dir: PathBuf) -> Result<Self> {
         if dir.to_str().is_none_or(|path| path.contains([':', '\n'])) {
-            return Err(Error::new(
-                ErrorCode::StorePath,
-                format!("the store's path {dir:?} cannot be used in a search path such as PATH"),
-            )
-            .hint("set GPUENV_HOME to a directory whose path is UTF-8 and has no colon"));
+            return Err(ErrorCode::StorePath
+                .error(format!("the store's path {dir:?} cannot be used in a search path such as PATH"))
+                .hint("set GPUENV_HOME to a directory whose path is UTF-8 and has no colon"));
         }
         let store = Self { dir, claims: Default::default() };
         if store.is_made()? {

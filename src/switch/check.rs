@@ -131,7 +131,7 @@ fn built_for_other_cuda(member: &InstalledComponent, cuda: &Version) -> Option<F
     );
     let fix = format!("gpuenv install --name NAME --cuda {} --{}", cuda.truncated(2), member.component);
     let id = FindingId::from(format!("{}.cuda", member.component).as_str());
-    Some(Finding::new(Status::Fail, id, member.component.name(), summary).fix(fix))
+    Some(Finding::fail(id, member.component.name(), summary).fix(fix))
 }
 
 #[cfg(test)]

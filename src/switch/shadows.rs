@@ -26,7 +26,7 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
     if !entries("PATH", variables).any(|entry| entry.starts_with(link)) {
         let summary = "this shell does not follow the current environment";
         findings.push(
-            Finding::new(Status::Warn, FindingId::UseInactive, "", summary)
+            Finding::warn(FindingId::UseInactive, "", summary)
                 .fix(REFRESH)
                 .fix("For every new shell: gpuenv env --add-to ~/.bashrc"),
         );
@@ -47,7 +47,7 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
     if !stale.is_empty() {
         let summary =
             format!("open shells get the new search paths, but these variables are out of date: {}", stale.join(", "));
-        findings.push(Finding::new(Status::Warn, FindingId::UseInactive, "", summary).fix(REFRESH));
+        findings.push(Finding::warn(FindingId::UseInactive, "", summary).fix(REFRESH));
     }
     findings
 }

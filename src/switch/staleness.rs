@@ -1,16 +1,15 @@
 //! Detects stale environments: those whose files, in the store or on the host, no longer match their receipts.
 
 use crate::host::{self, Root, Scope, Variables};
-use crate::stack::{Error, ErrorCode, Finding, FindingId, Result, Status};
+use crate::stack::{ErrorCode, Finding, FindingId, Result};
 use crate::store::{Depth, EnvName, Generation, Receipt};
 
 const REPAIR: &str = "the environment's `gpuenv install` again";
 
 /// Returns a failing finding for each member whose package, or whose copy on the host, is missing or has changed.
 pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
-    let finding = |subject: &str, summary| {
-        Finding::new(Status::Fail, FindingId::UseStale, subject, summary).fix(format!("Run {REPAIR}"))
-    };
+    let finding =
+        |subject: &str, summary| Finding::fail(FindingId::UseStale, subject, summary).fix(format!("Run {REPAIR}"));
     let mut findings = Vec::new();
     for receipt in generation.contents.receipts() {
         let fault = fault(generation, receipt, depth)?;
@@ -30,7 +29,8 @@ pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
     if faults.is_empty() {
         return Ok(());
     }
-    Err(Error::new(ErrorCode::StaleEnvironment, format!("in the environment `{name}`, {}", faults.join("; ")))
+    Err(ErrorCode::StaleEnvironment
+        .error(format!("in the environment `{name}`, {}", faults.join("; ")))
         .hint(format!("run {REPAIR}, which reinstalls that component")))
 }
 
@@ -39,7 +39,7 @@ pub fn unlisted(generation: &Generation) -> impl Iterator<Item = Finding> {
     generation.contents.receipts().filter(|receipt| !receipt.has_file_list && receipt.origin.is_none()).map(|receipt| {
         let summary =
             format!("{} was installed with no list of its files, so only the main ones were checked", receipt.title());
-        Finding::new(Status::Skip, FindingId::UseStale, receipt.component.name(), summary)
+        Finding::skip(FindingId::UseStale, receipt.component.name(), summary)
             .fix("To reinstall it with a file list, `gpuenv remove` the environment and install it with --fresh")
     })
 }

@@ -6,9 +6,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::host::software::DEFAULT_LINK as LINK;
-use crate::host::{Root, Trouble};
+use crate::host::{ProblemKind, Root};
 use crate::process;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::relink;
 
 const ALTERNATIVE: &str = "/etc/alternatives/cuda";
@@ -30,11 +30,14 @@ impl SystemLink {
         let link = Self { root: image.as_ref().map_or_else(Root::live, Root::at), image };
         link.check_readable()?;
         if link.root.exists(LINK) && link.root.read_link(LINK).is_none() {
-            return Err(Error::new(
-                ErrorCode::NotALink,
-                format!("{} is a real directory, and is never replaced", link.path_from_outside(LINK)?.display()),
-            )
-            .hint("rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again"));
+            return Err(ErrorCode::NotALink
+                .error(format!(
+                    "{} is a real directory, and is never replaced",
+                    link.path_from_outside(LINK)?.display()
+                ))
+                .hint(
+                    "rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again",
+                ));
         }
         Ok(link)
     }
@@ -46,7 +49,7 @@ impl SystemLink {
         let record_problems = self.root.problems();
         let _ = (self.target(), self.previous());
         // A link loop is no reason to stop, because the switch repairs it.
-        let link_problems = self.root.problems().into_iter().filter(|problem| problem.trouble != Trouble::LinkLoop);
+        let link_problems = self.root.problems().into_iter().filter(|problem| problem.trouble != ProblemKind::LinkLoop);
         match record_problems.into_iter().chain(link_problems).next() {
             Some(problem) => Err(problem.error(&format!("{LINK} is left as it is"))),
             None => Ok(()),
@@ -88,7 +91,8 @@ impl SystemLink {
     pub fn check_access(&self) -> Result<()> {
         let dir = self.path_from_outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
         rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).map_err(|_| {
-            Error::new(ErrorCode::NeedsRoot, format!("--system must write to {}, and this user may not", dir.display()))
+            ErrorCode::NeedsRoot
+                .error(format!("--system must write to {}, and this user may not", dir.display()))
                 .hint("run it with sudo, or leave out --system to switch for this user alone")
         })
     }
@@ -124,7 +128,7 @@ impl SystemLink {
         let inside = self
             .root
             .resolve(dir)
-            .ok_or_else(|| Error::new(ErrorCode::BadRoot, format!("there is no {dir} in this system")))?
+            .ok_or_else(|| ErrorCode::BadRoot.error(format!("there is no {dir} in this system")))?
             .join(name);
         Ok(self
             .image
@@ -142,9 +146,7 @@ fn run(words: &[String]) -> Result<()> {
     if output.end.success() {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorCode::CommandFailed,
-        format!("`{}` {}: {}", process::quote_all(words), output.end, output.stderr.trim()),
-    )
-    .hint("fix the cause and run this again; `gpuenv doctor` shows the state"))
+    Err(ErrorCode::CommandFailed
+        .error(format!("`{}` {}: {}", process::quote_all(words), output.end, output.stderr.trim()))
+        .hint("fix the cause and run this again; `gpuenv doctor` shows the state"))
 }

@@ -3,7 +3,7 @@
 use super::check::InstalledComponent;
 use crate::host::Problem;
 use crate::host::software::Install;
-use crate::stack::{Component, Error, ErrorCode, Requirement, Result, Version};
+use crate::stack::{Component, ErrorCode, Requirement, Result, Version};
 use crate::store::{Contents, EnvName, Member, Package, Store};
 
 /// Joins an environment's name and the toolkit that replaces its own: `dev+cuda-12.2`.
@@ -52,7 +52,7 @@ impl<'a> Toolkit<'a> {
         } else {
             format!("those found are {}", versions.join(", "))
         };
-        Err(Error::new(ErrorCode::NoToolkit, format!("no CUDA {wanted} toolkit is installed; {found}")).hint(format!(
+        Err(ErrorCode::NoToolkit.error(format!("no CUDA {wanted} toolkit is installed; {found}")).hint(format!(
             "`gpuenv install --cuda {} --name NAME` installs it",
             crate::process::quote(&wanted.to_string())
         )))
@@ -107,7 +107,7 @@ impl ToolkitEnvironment {
             }
         }
         let version = toolkit.installed().version.truncated(2);
-        let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| Error::new(ErrorCode::Usage, cause));
+        let parsed = |name: String| name.parse::<EnvName>().map_err(|cause| ErrorCode::Usage.error(cause));
         let alone = parsed(format!("cuda-{version}"))?;
         if rest.is_empty() && !store.has(&alone)? {
             return Ok(Self::New(alone));

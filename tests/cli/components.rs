@@ -67,7 +67,7 @@ fn a_sites_component_is_checked_locked_installed_and_found() {
 
     let home = site.run(&["run", "--", "printenv", "ACME_HOME"]).exits(0).stdout;
     assert!(fs::exists(format!("{}/lib/libacme.so.1", home.trim())).unwrap(), "{home}");
-    let doctor = |args: &[&str]| site.run(&[&["doctor", "--env", "lab"], args].concat());
+    let doctor = |args: &[&str]| site.run(&[&["run", "--", crate::support::GPUENV, "doctor"], args].concat());
     assert_eq!(doctor(&["--json"]).json()["stack"]["acme"], "1.2.0");
     doctor(&[]).stdout_has("Acme Solver");
     let requires = |demand| doctor(&["--json", "--require", demand]).ids("fail").contains(&"software.required".into());

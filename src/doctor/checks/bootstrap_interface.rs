@@ -30,9 +30,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
                 }
                 finding => finding,
             },
-            None => {
-                Finding::new(Status::Skip, id, names, format!("{names} not checked: no list of interfaces can be read"))
-            }
+            None => Finding::skip(id, names, format!("{names} not checked: no list of interfaces can be read")),
         })
     };
     let marked = |finding: Finding| {
@@ -104,8 +102,7 @@ fn ignored_lines(cx: &CheckContext) -> Option<Finding> {
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let ignored: Vec<_> = cx.rdma.nccl_conf.iter().filter(|(name, _)| !is_name(name)).collect();
     let file = ignored.first()?.1.file.display();
-    let mut finding =
-        Finding::new(Status::Warn, FindingId::NcclConf, file.to_string(), format!("NCCL ignores a line of {file}"));
+    let mut finding = Finding::warn(FindingId::NcclConf, file.to_string(), format!("NCCL ignores a line of {file}"));
     finding
         .evidence
         .extend(ignored.iter().map(|(name, line)| format!("{}: {name:?} is no variable's name", line.file.display())));

@@ -5,8 +5,8 @@ use std::path::Path;
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, quoted, series};
 use crate::doctor::unread::{near, rests_on};
-use crate::host::Trouble;
-use crate::host::loader::Rule;
+use crate::host::ProblemKind;
+use crate::host::loader::SearchRule;
 use crate::host::software::{Install, Library, Pointer};
 use crate::stack::{Component, Finding, FindingId, Status, Version};
 
@@ -66,7 +66,7 @@ fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
     let finding = Finding::new(status, LINK, subject, format!("{name} {state}")).evidence(evidence).fix(fix);
     // A link loop is broken for every user, so the finding stands although the path could not be read.
     Some(match near(cx.facts, &pointer.steps) {
-        Some(problem) if problem.trouble == Trouble::LinkLoop => finding.broken_file(&problem.path),
+        Some(problem) if problem.trouble == ProblemKind::LinkLoop => finding.broken_file(&problem.path),
         unread => rests_on(finding, unread),
     })
 }
@@ -80,7 +80,7 @@ fn home_differs(cx: &CheckContext) -> Option<Finding> {
         Some((pointer.variable.as_ref()?, pointer.steps.first()?, other))
     })?;
     let summary = format!("nvcc is CUDA {version}, but {variable} is CUDA {other}");
-    let finding = Finding::new(Status::Warn, MIXED, variable, summary)
+    let finding = Finding::warn(MIXED, variable, summary)
         .evidence(format!("{} is CUDA {version}", nvcc.path.display()))
         .evidence(format!("{variable}={} is CUDA {other}", home.display()))
         .fix(format!("export {variable}={}", quoted(prefix)));
@@ -100,14 +100,14 @@ fn runtime_differs(cx: &CheckContext) -> Option<Finding> {
     let other_toolkits = || runtimes.iter().find(|(library, _)| is_chosen(library) && of_whole_toolkit(library));
     let (library, runtime) = match runtimes.iter().find(|(_, runtime)| runtime.major() == version.major()) {
         // A running job was not built by the nvcc that happens to be on its PATH.
-        Some((library, _)) if library.rule == Some(Rule::Mapped) => None,
+        Some((library, _)) if library.rule == Some(SearchRule::Mapped) => None,
         Some(one @ (library, runtime)) if is_chosen(library) => (*runtime != series(version)).then_some(one),
         Some(one @ (_, runtime)) => (*runtime < series(version)).then_some(one).or_else(other_toolkits),
         None => runtimes.iter().find(|(library, _)| is_chosen(library)),
     }?;
     let toolkit = cx.software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
     let summary = format!("nvcc is CUDA {version}, but the runtime that loads is CUDA {runtime}");
-    let finding = Finding::new(Status::Warn, MIXED, "libcudart", summary);
+    let finding = Finding::warn(MIXED, "libcudart", summary);
     let fix = match toolkit.lib.first() {
         Some(lib) if !is_chosen(library) => put_first("LD_LIBRARY_PATH", lib),
         _ => cx.removal(library),
@@ -126,21 +126,21 @@ fn default_is_newer(cx: &CheckContext) -> Option<Finding> {
         || (toolkit.shared && prefix != Path::new("/usr"))
         || cx.variable("CONDA_PREFIX").is_some_and(|conda| prefix == Path::new(conda));
     let is_meant = |(name, library): (&String, &Library)| {
-        name.starts_with("libcudart.so.") && (is_chosen(library) || library.rule == Some(Rule::Mapped))
+        name.starts_with("libcudart.so.") && (is_chosen(library) || library.rule == Some(SearchRule::Mapped))
     };
     if series(default) <= series(version) || is_of_environment || software.libraries.iter().any(is_meant) {
         return None;
     }
     let link = link.steps.first()?;
     let summary = format!("nvcc is CUDA {version}, but {} is the newer CUDA {default}", link.display());
-    let finding = Finding::new(Status::Warn, MIXED, "nvcc", summary)
+    let finding = Finding::warn(MIXED, "nvcc", summary)
         .evidence(format!("{} is CUDA {version}", nvcc.path.display()))
         .fix(put_first("PATH", &link.join("bin")));
     Some(finding.fix(format!("or, for CUDA {version}: export CUDA_HOME={}", quoted(prefix))))
 }
 
 fn is_chosen(library: &Library) -> bool {
-    matches!(library.rule, Some(Rule::LibraryPath | Rule::Preload | Rule::PreloadFile))
+    matches!(library.rule, Some(SearchRule::LibraryPath | SearchRule::Preload | SearchRule::PreloadFile))
 }
 
 fn toolkit_of<'a>(cx: &CheckContext<'a>, runtime: &Library) -> Option<&'a Install> {

@@ -4,7 +4,7 @@ use crate::doctor::context::CheckContext;
 use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::node::{Access, Node};
-use crate::stack::{Finding, FindingId, Status};
+use crate::stack::{Finding, FindingId};
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let unread = |topic| cx.facts.unread(&[topic]);
@@ -29,12 +29,7 @@ fn nodes(node: &Node) -> Finding {
         .filter(|(_, access)| *access != Access::Open && !(*access == Access::Missing && comes_on_demand(node)))
         .collect();
     let Some((_, access)) = shut.first() else {
-        return Finding::new(
-            Status::Ok,
-            FindingId::DriverDeviceNodes,
-            "nvidia",
-            "the GPUs' device nodes are open to this user",
-        );
+        return Finding::ok(FindingId::DriverDeviceNodes, "nvidia", "the GPUs' device nodes are open to this user");
     };
     let (fault, fix) = match (access, node.os.container) {
         (Access::Denied, _) => {
@@ -53,7 +48,7 @@ fn nodes(node: &Node) -> Finding {
         }
     };
     let paths: Vec<&str> = shut.iter().filter(|(_, other)| other == access).map(|(path, _)| path.as_str()).collect();
-    Finding::new(Status::Fail, FindingId::DriverDeviceNodes, "nvidia", format!("the driver's device nodes are {fault}"))
+    Finding::fail(FindingId::DriverDeviceNodes, "nvidia", format!("the driver's device nodes are {fault}"))
         .evidence(paths.join(" "))
         .fix(fix)
 }
@@ -64,7 +59,7 @@ fn uvm(node: &Node) -> Option<Finding> {
     if let Some(kernel) = node.running_kernel().filter(|kernel| unloaded && kernel.lacks_uvm) {
         let summary = "nvidia_uvm is not installed, so nvidia-smi works and CUDA does not";
         return Some(
-            Finding::new(Status::Fail, FindingId::DriverUvm, "nvidia", summary)
+            Finding::fail(FindingId::DriverUvm, "nvidia", summary)
                 .evidence(format!("/lib/modules/{} has the nvidia module and no nvidia-uvm", kernel.release))
                 .fix("install the driver again with all its modules; with a runfile, leave out --no-unified-memory"),
         );
@@ -77,11 +72,7 @@ fn uvm(node: &Node) -> Option<Finding> {
         true => "on the host, run `sudo nvidia-modprobe -u -c=0`; then restart the container",
         false => "sudo modprobe nvidia_uvm, and install nvidia-modprobe, which makes the device node when it is needed",
     };
-    let finding = Finding::new(
-        Status::Fail,
-        FindingId::DriverUvm,
-        "nvidia",
-        format!("{seen}, so nvidia-smi works and CUDA does not"),
-    );
+    let finding =
+        Finding::fail(FindingId::DriverUvm, "nvidia", format!("{seen}, so nvidia-smi works and CUDA does not"));
     Some(finding.evidence("there is no setuid /usr/bin/nvidia-modprobe that could load it on demand").fix(fix))
 }

@@ -30,7 +30,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
 }
 
 fn missing(summary: &str) -> Finding {
-    Finding::new(Status::Fail, FindingId::DriverMissing, "nvidia", summary)
+    Finding::fail(FindingId::DriverMissing, "nvidia", summary)
 }
 
 fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
@@ -55,7 +55,7 @@ fn no_library(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
             format!("if it is installed, run sudo ldconfig; if not, {}", install_driver(node, matrix))
         }
     };
-    let finding = if node.nvidia.is_kept_by_nixos() {
+    let finding = if node.nvidia.is_nixos_driver() {
         let summary = "only programs that Nix built find the driver's library, and wheels do not";
         Finding { status: Status::Warn, ..missing(summary) }
     } else {
@@ -99,8 +99,7 @@ fn no_nvml(facts: &Facts) -> Option<Finding> {
 fn linux_driver_in_wsl(facts: &Facts) -> Option<Finding> {
     let is_from_linux = |path: &Path| !path.starts_with("/usr/lib/wsl");
     let (library, version) = driver_libraries(&facts.software).find(|(library, _)| is_from_linux(&library.real))?;
-    let finding = Finding::new(
-        Status::Fail,
+    let finding = Finding::fail(
         FindingId::DriverLibraryMismatch,
         "nvidia",
         format!("a Linux driver's library ({version}) hides the one from Windows"),

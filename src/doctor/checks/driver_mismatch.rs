@@ -53,7 +53,7 @@ fn release_not_known(facts: &Facts) -> Option<Finding> {
     let library = facts.software.libraries.get(LIBCUDA).filter(|library| !library.stub && !library.compat)?;
     let summary = format!("not checked: {} does not tell its release", library.real.display());
     let is_unknown = !matches!(facts.node.nvml, Some(Outcome::Answered | Outcome::Mismatch));
-    is_unknown.then(|| Finding::new(Status::Skip, FindingId::DriverLibraryMismatch, "nvidia", summary))
+    is_unknown.then(|| Finding::skip(FindingId::DriverLibraryMismatch, "nvidia", summary))
 }
 
 fn with_fixes(mut finding: Finding, facts: &Facts) -> Finding {

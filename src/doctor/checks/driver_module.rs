@@ -20,7 +20,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
 }
 
 fn fail(id: FindingId, summary: impl Into<String>) -> Finding {
-    Finding::new(Status::Fail, id, "nvidia", summary)
+    Finding::fail(id, "nvidia", summary)
 }
 
 /// GPUs that another kernel driver owns.

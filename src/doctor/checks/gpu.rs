@@ -36,7 +36,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
 }
 
 fn none(node: &Node) -> Finding {
-    let finding = Finding::new(Status::Warn, FindingId::GpuNone, "", "no NVIDIA GPU was found");
+    let finding = Finding::warn(FindingId::GpuNone, "", "no NVIDIA GPU was found");
     match node.os.platform {
         Platform::Wsl2 => finding
             .evidence("/dev/dxg or /usr/lib/wsl/lib/libcuda.so.1 is missing")
@@ -54,8 +54,7 @@ fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
     let is_ours = device.is_some_and(|device| {
         !device.virtual_function && device.driver.as_deref().is_none_or(|driver| driver == "nvidia")
     });
-    let finding =
-        |fault: &str| Finding::new(Status::Fail, FindingId::GpuLost, slot, format!("the GPU at {slot} {fault}"));
+    let finding = |fault: &str| Finding::fail(FindingId::GpuLost, slot, format!("the GPU at {slot} {fault}"));
     let finding = if gpu.lost && !device.is_some_and(|device| device.is_passed_through()) {
         finding("has fallen off the bus").evidence(match device.filter(|device| device.off_the_bus) {
             Some(device) => format!("{}/config reads all ff", device.dir().display()),
@@ -79,8 +78,7 @@ fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
 fn hidden(facts: &Facts) -> Option<Finding> {
     let value = facts.variables.get(VISIBLE)?;
     let reason = why_hidden(value, &facts.node)?;
-    let finding =
-        Finding::new(Status::Warn, FindingId::GpuHidden, VISIBLE, format!("{VISIBLE} hides every GPU: {reason}"));
+    let finding = Finding::warn(FindingId::GpuHidden, VISIBLE, format!("{VISIBLE} hides every GPU: {reason}"));
     let finding = finding.evidence(format!("{VISIBLE}={value}"));
     Some(match facts.variables.contains_key("SLURM_JOB_ID") {
         true => finding.fix("ask Slurm for GPUs, as with --gpus-per-node=1, and let it set the variable"),
@@ -122,7 +120,7 @@ fn without_instances(node: &Node) -> Option<Finding> {
     let empty = node.gpus.iter().filter(|gpu| gpu.mig_instances == Some(0));
     let slots = empty.filter_map(|gpu| gpu.slot.as_deref()).collect::<Vec<_>>().join(",");
     (!slots.is_empty()).then(|| {
-        Finding::new(Status::Warn, FindingId::GpuMig, "", "MIG is on and has no instance, so CUDA cannot use the GPU")
+        Finding::warn(FindingId::GpuMig, "", "MIG is on and has no instance, so CUDA cannot use the GPU")
             .evidence(format!("NVML shows no instance on {slots}"))
             .fix(format!("create instances with `nvidia-smi mig`, or switch it off: sudo nvidia-smi -i {slots} -mig 0"))
     })
@@ -139,19 +137,14 @@ fn nvml(node: &Node) -> Option<Finding> {
             .evidence(error)
             .fix("see whether programs run: gpuenv verify gpu"),
         // If no process holds the GPUs open, they start anew for each program, which can take seconds apiece.
-        Outcome::Hung if node.gpus.iter().any(|gpu| gpu.slot.is_some() && gpu.vbios.is_none()) => Finding::new(
-            Status::Warn,
-            FindingId::GpuHang,
-            "",
-            "the driver did not answer in time; it may be starting idle GPUs",
-        )
-        .fix("keep them started: sudo systemctl enable --now nvidia-persistenced")
-        .fix("or wait longer: gpuenv doctor --timeout 60s"),
-        Outcome::Hung => {
-            Finding::new(Status::Fail, FindingId::GpuHang, "", "the driver hangs: NVML did not answer in time")
-                .fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'")
-                .fix("drain the node and reboot it")
+        Outcome::Hung if node.gpus.iter().any(|gpu| gpu.slot.is_some() && gpu.vbios.is_none()) => {
+            Finding::warn(FindingId::GpuHang, "", "the driver did not answer in time; it may be starting idle GPUs")
+                .fix("keep them started: sudo systemctl enable --now nvidia-persistenced")
+                .fix("or wait longer: gpuenv doctor --timeout 60s")
         }
+        Outcome::Hung => Finding::fail(FindingId::GpuHang, "", "the driver hangs: NVML did not answer in time")
+            .fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'")
+            .fix("drain the node and reboot it"),
     })
 }
 
@@ -162,9 +155,9 @@ fn count(facts: &Facts, required: usize) -> Finding {
     if usable >= required {
         // A GPU whose device node is not known counts as usable, unless the file that names the node was closed.
         let unread = facts.unread(&[Topic::Driver]).filter(|_| node.gpus.iter().any(|gpu| gpu.access.is_none()));
-        return rests_on(Finding::new(Status::Ok, FindingId::GpuCount, "", summary), unread);
+        return rests_on(Finding::ok(FindingId::GpuCount, "", summary), unread);
     }
-    rests_on(Finding::new(Status::Fail, FindingId::GpuCount, "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
+    rests_on(Finding::fail(FindingId::GpuCount, "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
         .evidence(format!("GPUs found: {}", node.gpus.len()))
         .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a healthy node")
 }

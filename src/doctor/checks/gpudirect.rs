@@ -20,7 +20,7 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     let required = cx.demands.contains(&Demand::Gpudirect);
     let finding = match why_impossible(cx) {
         Some(_) if !required => return None,
-        Some(why) => Finding::new(Status::Skip, ID, "", format!("no GPUDirect RDMA: {why}")),
+        Some(why) => Finding::skip(ID, "", format!("no GPUDirect RDMA: {why}")),
         None => match by_peer_memory(cx) {
             Some(finding) => unless_switched_off(cx, finding, &[NEVER]),
             None => unless_switched_off(cx, by_dma_buf(cx), &[NEVER, NO_DMA_BUF]),
@@ -46,7 +46,7 @@ fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[OffSwitc
     };
     let summary =
         format!("{} keeps NCCL from {}, so its traffic goes through host memory", setting.name, finding.summary);
-    Finding::new(Status::Warn, ID, setting.name, summary).evidence(assignment(setting)).fix(change(setting, None))
+    Finding::warn(ID, setting.name, summary).evidence(assignment(setting)).fix(change(setting, None))
 }
 
 fn why_impossible(cx: &CheckContext) -> Option<&'static str> {
@@ -75,7 +75,7 @@ fn by_peer_memory(cx: &CheckContext) -> Option<Finding> {
         return Some(Finding { subject: String::new(), ..verdict });
     }
     let Some(library) = cx.rdma.blind_to_peer_memory.first() else {
-        return Some(Finding::new(Status::Ok, ID, "", format!("GPUDirect RDMA by peer memory ({module})")));
+        return Some(Finding::ok(ID, "", format!("GPUDirect RDMA by peer memory ({module})")));
     };
     let has_dma_buf = verdicts(cx, "dmabuf").is_empty();
     let (status, result) = if has_dma_buf { (Status::Info, ", and needs DMA-BUF") } else { (Status::Warn, "") };
@@ -88,14 +88,14 @@ fn by_peer_memory(cx: &CheckContext) -> Option<Finding> {
 
 fn by_dma_buf(cx: &CheckContext) -> Finding {
     let verdicts = verdicts(cx, "dmabuf");
-    let unknown = |why: &str| Finding::new(Status::Skip, ID, "", format!("GPUDirect RDMA {why}"));
+    let unknown = |why: &str| Finding::skip(ID, "", format!("GPUDirect RDMA {why}"));
     let Some(first) = verdicts.first() else {
         let mut providers = cx.ports.rails.iter().filter_map(|rail| rail.device.provider());
         return match providers.find(|provider| !TAKE_DMA_BUF.contains(provider)) {
             Some(other) => {
                 unknown(&format!("not checked: {other} may lack DMA-BUF; `gpuenv verify gpudirect` tries it"))
             }
-            None => Finding::new(Status::Ok, ID, "", "GPUDirect RDMA by DMA-BUF"),
+            None => Finding::ok(ID, "", "GPUDirect RDMA by DMA-BUF"),
         };
     };
     if first.status == Status::Skip {
@@ -109,7 +109,7 @@ fn by_dma_buf(cx: &CheckContext) -> Finding {
     }
     let summary =
         "no GPUDirect RDMA: neither peer memory nor DMA-BUF is available, so traffic goes through host memory";
-    let mut finding = Finding::new(Status::Warn, ID, "", summary).evidence("nvidia_peermem is not in /proc/modules");
+    let mut finding = Finding::warn(ID, "", summary).evidence("nvidia_peermem is not in /proc/modules");
     finding
         .evidence
         .extend(verdicts.iter().map(|verdict| format!("{} ({})", verdict.summary, verdict.evidence.join("; "))));

@@ -3,7 +3,7 @@
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{is_system_dir, put_first, series};
 use crate::doctor::unread::{near, rests_on};
-use crate::host::loader::Rule;
+use crate::host::loader::SearchRule;
 use crate::host::software::{Install, MpiProgram};
 use crate::process::quote;
 use crate::stack::{Component, Finding, FindingId, Status};
@@ -39,7 +39,7 @@ fn mixed(cx: &CheckContext) -> Option<Finding> {
 fn library_in_use<'a>(cx: &'a CheckContext, launcher: &MpiProgram) -> Option<&'a MpiProgram> {
     let mpi = &cx.software.mpi;
     let rule = |name: &str| cx.software.libraries.get(name)?.rule;
-    let by = |is_rule: fn(Rule) -> bool| {
+    let by = |is_rule: fn(SearchRule) -> bool| {
         let found = mpi.libraries.iter().filter(move |(name, _)| rule(name).is_some_and(is_rule));
         found.map(|(_, library)| library).min_by_key(|library| library.family != launcher.family)
     };
@@ -47,8 +47,8 @@ fn library_in_use<'a>(cx: &'a CheckContext, launcher: &MpiProgram) -> Option<&'a
     let finds_own = mpi.libraries.iter().any(|(_, library)| library.family == launcher.family);
     let is_own_or_alone =
         |library: &&MpiProgram| library.family == launcher.family || mpi.compiler.is_none() || !finds_own;
-    by(|rule| rule == Rule::Mapped || rule.is_preload())
-        .or_else(|| by(|rule| rule == Rule::LibraryPath).filter(is_own_or_alone))
+    by(|rule| rule == SearchRule::Mapped || rule.is_preload())
+        .or_else(|| by(|rule| rule == SearchRule::LibraryPath).filter(is_own_or_alone))
         .or_else(|| by(|_| true).filter(|_| mpi.compiler.is_none()))
 }
 
@@ -73,11 +73,13 @@ fn mixed_fixes(cx: &CheckContext, launcher: &MpiProgram, other: &MpiProgram, is_
         bin => bin.map(|bin| put_first("PATH", bin)),
     };
     let library = cx.software.libraries.values().find(|library| !is_compiler && library.path == other.path);
-    let chosen = library.filter(|library| !matches!(library.rule, Some(Rule::Cache | Rule::Default)));
+    let chosen = library.filter(|library| !matches!(library.rule, Some(SearchRule::Cache | SearchRule::Default)));
     let own = cx.software.all(launcher.family).filter(|install| Some(&install.version) == launcher.version.as_ref());
     let own_lib = own.filter_map(|install| install.lib.first()).find(|lib| !is_system_dir(lib));
     let to_launcher = match (chosen, own_lib) {
-        (Some(library), Some(lib)) if library.rule == Some(Rule::LibraryPath) => put_first("LD_LIBRARY_PATH", lib),
+        (Some(library), Some(lib)) if library.rule == Some(SearchRule::LibraryPath) => {
+            put_first("LD_LIBRARY_PATH", lib)
+        }
         (Some(library), _) => cx.removal(library),
         (None, _) => "build with its own mpicc".to_owned(),
     };
@@ -94,7 +96,7 @@ fn mpi_without_cuda(cx: &CheckContext) -> Option<Finding> {
     let mpi = cx.software.active(Component::OPENMPI)?;
     let note = |state: &str| {
         let summary = format!("Open MPI {} {state}, so MPI calls must not be given GPU memory", mpi.version);
-        Finding::new(Status::Info, NO_CUDA, "openmpi", summary)
+        Finding::info(NO_CUDA, "openmpi", summary)
     };
     match (mpi.cuda_aware?, &cx.software.mpi.cuda_switched_off_by) {
         (false, _) => Some(
@@ -111,8 +113,7 @@ fn mpi_without_cuda(cx: &CheckContext) -> Option<Finding> {
 }
 
 fn ucx_without_cuda(cx: &CheckContext) -> Option<Finding> {
-    let note =
-        |state: &str| Finding::new(Status::Info, NO_CUDA, "ucx", format!("{state}, so it cannot send from GPU memory"));
+    let note = |state: &str| Finding::info(NO_CUDA, "ucx", format!("{state}, so it cannot send from GPU memory"));
     let lacking = match cx.software.active(Component::UCX) {
         Some(ucx) => ucx
             .lib

@@ -41,7 +41,7 @@ fn wheels(cx: &CheckContext) -> Option<Finding> {
             format!("{} uninstall {} && {}", pip(cx), quote_all(&names), reinstall(cx)),
         ),
     };
-    let mut finding = Finding::new(Status::Fail, WHEELS, "libnccl.so.2", summary).fix(fix);
+    let mut finding = Finding::fail(WHEELS, "libnccl.so.2", summary).fix(fix);
     finding.evidence = python.nccl_wheels.iter().map(|wheel| wheel.record.display().to_string()).collect();
     finding.evidence.extend(python.nccl_wheel_library.iter().map(loads));
     let lacking = python.torch.iter().filter(|torch| torch.lacks_nccl);
@@ -79,7 +79,7 @@ fn older_than_its_home(cx: &CheckContext) -> Option<Finding> {
     let version = library.version.as_ref().filter(|version| series(version) < series(&home.version))?;
     let variable = home.named_by.as_ref()?;
     let summary = format!("Programs built with {variable} (NCCL {}) would load the older {version}", home.version);
-    let finding = Finding::new(Status::Warn, SHADOWED, variable, summary).evidence(loads(library));
+    let finding = Finding::warn(SHADOWED, variable, summary).evidence(loads(library));
     let fix = match library.rule {
         Some(rule) if rule.is_preload() => cx.removal(library),
         _ => put_first("LD_LIBRARY_PATH", home.lib.first()?),

@@ -37,8 +37,7 @@ fn mismatch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
         (_, dir) if dir == nvshmem.host.real.parent() => "install NVSHMEM again, into an empty directory".into(),
         (_, dir) => put_first("LD_LIBRARY_PATH", dir?),
     };
-    let finding = Finding::new(Status::Fail, FindingId::NvshmemMismatch, "libnvshmem_host", summary)
-        .evidence(loads(&nvshmem.host));
+    let finding = Finding::fail(FindingId::NvshmemMismatch, "libnvshmem_host", summary).evidence(loads(&nvshmem.host));
     (!serves(host, device))
         .then(|| finding.evidence(format!("{} is {device}, by its headers", path.display())).fix(fix))
 }
@@ -51,7 +50,7 @@ fn mismatch_in_torch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     let summary = format!(
         "PyTorch loads the host library {host}, which does not serve extensions built with {variable} ({device})"
     );
-    let finding = Finding::new(Status::Warn, FindingId::NvshmemMismatch, "pytorch", summary)
+    let finding = Finding::warn(FindingId::NvshmemMismatch, "pytorch", summary)
         .evidence(loads(library))
         .evidence(format!("{} is {device}, by its headers", path.display()))
         .fix(format!(
@@ -74,8 +73,7 @@ fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     missing.retain(|name| lacks(name));
     let files: Vec<String> = missing.iter().map(|name| format!("nvshmem_{name}*.so")).collect();
     let dir = nvshmem.host.real.parent().filter(|_| !files.is_empty())?;
-    let finding = Finding::new(
-        Status::Fail,
+    let finding = Finding::fail(
         FindingId::NvshmemPlugins,
         "nvshmem",
         format!("NVSHMEM cannot start without {}", files.join(" and ")),

@@ -25,12 +25,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
         narrow.map(|finding| (finding.subject.clone(), finding)).collect::<BTreeMap<_, _>>().into_values(),
     );
     if findings.is_empty() && links().next().is_some() {
-        findings.push(Finding::new(
-            Status::Ok,
-            FindingId::PcieWidth,
-            "",
-            "every GPU and adapter link has its full width",
-        ));
+        findings.push(Finding::ok(FindingId::PcieWidth, "", "every GPU and adapter link has its full width"));
     }
     // A virtual machine needs both ACS and the IOMMU, and does not see the real PCIe tree.
     if !node.os.virtual_machine {
@@ -115,7 +110,7 @@ fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let speed = device.speed.filter(|speed| *speed < most)?;
     let summary = format!("the adapter at {} runs at {speed} of {most} GT/s", device.slot);
     Some(
-        Finding::new(Status::Warn, FindingId::PcieWidth, &device.slot, summary)
+        Finding::warn(FindingId::PcieWidth, &device.slot, summary)
             .evidence(format!("{}/current_link_speed: {speed} GT/s", device.dir().display()))
             .fix("reseat the card, and check the slot's PCIe generation in the firmware's setup"),
     )
@@ -158,8 +153,7 @@ fn iommu(node: &Node, gpus: &[Endpoint], has_adapters: bool) -> Option<Finding> 
     let mut groups = gpus.iter().filter_map(|gpu| Some((gpu.device, gpu.device.iommu.as_ref()?)));
     let (device, kind) = groups.find(|(_, kind)| kind.starts_with("DMA"))?;
     Some(
-        Finding::new(
-            Status::Warn,
+        Finding::warn(
             FindingId::PcieIommu,
             "",
             "the IOMMU translates the GPUs' traffic, which can hang peer-to-peer copies",

@@ -138,6 +138,6 @@ fn jit_link(cx: &CheckContext) -> Option<Finding> {
     let version = library.version.as_ref().filter(|version| series(version) < series(&wheel.version))?;
     let summary =
         format!("The CUDA wheels need nvJitLink {}, and would load {version} of another toolkit", wheel.version);
-    let finding = Finding::new(Status::Warn, FindingId::CudaMixed, "libnvJitLink", summary).evidence(loads(library));
+    let finding = Finding::warn(FindingId::CudaMixed, "libnvJitLink", summary).evidence(loads(library));
     Some(finding.evidence(wheel.record.display().to_string()).fix(cx.removal(library)))
 }

@@ -63,11 +63,11 @@ fn with_providers(cx: &CheckContext, verbs: &Verbs) -> Vec<Finding> {
     let checked = |name| verbs.providers.iter().any(|provider| Some(provider.name.as_str()) == name);
     if let Some(rail) = cx.ports.rails.iter().find(|rail| !checked(rail.device.provider())) {
         let summary = format!("not checked: which provider libibverbs needs for {} is not known", rail.device.name);
-        faults.push(Finding::new(Status::Skip, PROVIDER, &rail.device.name, summary));
+        faults.push(Finding::skip(PROVIDER, &rail.device.name, summary));
     }
     let release = verbs.version.as_ref().map(|version| format!(" of rdma-core {version}")).unwrap_or_default();
     let with = if working.is_empty() { String::new() } else { format!(", with its provider for {}", listed(working)) };
-    let found = Finding::new(Status::Ok, LIBRARY, "libibverbs.so.1", format!("libibverbs{release}{with}"));
+    let found = Finding::ok(LIBRARY, "libibverbs.so.1", format!("libibverbs{release}{with}"));
     let unread = |topic| cx.facts.unread(&[topic]);
     let found = rests_on(
         found.evidence(verbs.path.display().to_string()),
@@ -78,9 +78,9 @@ fn with_providers(cx: &CheckContext, verbs: &Verbs) -> Vec<Finding> {
 
 fn fault(os: &Os, verbs: &Verbs, provider: &Provider) -> Option<Finding> {
     let (name, library) = (&provider.name, verbs.path.display());
-    let fail = |summary: String| Finding::new(Status::Fail, PROVIDER, name, summary);
+    let fail = |summary: String| Finding::fail(PROVIDER, name, summary);
     let offered = verbs.interface.as_ref();
-    let finding = if let Some((file, needed)) = verbs.misfit_of(provider) {
+    let finding = if let Some((file, needed)) = verbs.mismatched_file(provider) {
         fail(format!("libibverbs and its {name} provider come from different releases"))
             .evidence(format!("{} needs {needed}", file.display()))
             .evidence(format!("{library} offers {}", offered?))

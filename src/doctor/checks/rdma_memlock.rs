@@ -49,7 +49,7 @@ fn of_process(node: &Node) -> Finding {
 fn of_slurmd(limit: Limit) -> Option<Finding> {
     is_low(limit.hard).then(|| {
         let summary = format!("slurmd's locked memory is limited to {}, and its jobs inherit that", size(limit.hard));
-        Finding::new(Status::Warn, ID, "slurmd", summary)
+        Finding::warn(ID, "slurmd", summary)
             .evidence(format!("Max locked memory of slurmd is {} (hard {})", size(limit.soft), size(limit.hard)))
             .fix("sudo systemctl edit slurmd   # add LimitMEMLOCK=infinity under [Service], then restart it")
     })

@@ -32,7 +32,7 @@ fn judge(cx: &CheckContext) -> Vec<Finding> {
     }
     if cx.node.modules.is_none() {
         let summary = "not checked: the list of loaded kernel modules can't be read";
-        return vec![Finding::new(Status::Skip, ID, "", summary)];
+        return vec![Finding::skip(ID, "", summary)];
     }
     let mut missing = missing_drivers(cx, &adapters);
     let any_device = !cx.rdma.devices.is_empty();
@@ -43,7 +43,7 @@ fn judge(cx: &CheckContext) -> Vec<Finding> {
         return unbound(cx, &adapters).into_iter().chain(connection_manager(cx)).collect();
     }
     let summary = format!("an RDMA adapter is present, but these kernel modules are not loaded: {}", listed(&missing));
-    let mut finding = Finding::new(Status::Fail, ID, listed(&missing), summary);
+    let mut finding = Finding::fail(ID, listed(&missing), summary);
     let driver = |device: &PciDevice| device.driver.clone().unwrap_or_else(|| "none".into());
     let describe = |one: &&PciDevice| format!("{} is {}:{}, driver {}", one.slot, one.vendor, one.device, driver(one));
     finding.evidence.extend(adapters.iter().take(4).map(describe));
@@ -97,7 +97,7 @@ fn connection_manager(cx: &CheckContext) -> Option<Finding> {
     let at_work = cx.rdma.connection_manager != Access::Missing;
     (uses_it && is_missing(cx, "rdma_cm", at_work)).then(|| {
         let summary = "rdma_cm is not loaded, so programs that connect by IP address (perftest -R, some MPIs) fail";
-        let finding = Finding::new(Status::Warn, ID, "rdma_cm", summary).evidence("/proc/modules does not list it");
+        let finding = Finding::warn(ID, "rdma_cm", summary).evidence("/proc/modules does not list it");
         with_fixes(cx, finding, &["rdma_cm", "rdma_ucm"])
     })
 }

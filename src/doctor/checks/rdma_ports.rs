@@ -30,17 +30,17 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
 fn states(cx: &CheckContext) -> Vec<Finding> {
     let ports = &cx.ports.present;
     if ports.is_empty() {
-        return vec![Finding::new(Status::Info, NONE, "", "no RDMA adapter").may_follow_from([FindingId::RdmaModules])];
+        return vec![Finding::info(NONE, "", "no RDMA adapter").may_follow_from([FindingId::RdmaModules])];
     }
     let (mut findings, active) = (Vec::new(), cx.rdma.active_ports());
     if !active.is_empty() {
-        findings.push(Finding::new(Status::Ok, DOWN, "", format!("active RDMA ports: {}", by_kind(&active))));
+        findings.push(Finding::ok(DOWN, "", format!("active RDMA ports: {}", by_kind(&active))));
     }
     let (unknown, idle): (Vec<PortRef>, Vec<PortRef>) =
         ports.iter().filter(|one| !one.port.is_active()).partition(|one| one.port.state.is_none());
     if !unknown.is_empty() {
         let summary = format!("not checked: the state of {} can't be read", listed(&unknown));
-        findings.push(Finding::new(Status::Skip, DOWN, listed(&unknown), summary));
+        findings.push(Finding::skip(DOWN, listed(&unknown), summary));
     }
     let (stuck, down): (Vec<PortRef>, Vec<PortRef>) = idle.iter().partition(|one| one.port.awaits_subnet_manager());
     findings.extend(without_subnet_manager(cx, &stuck));
@@ -56,7 +56,7 @@ fn on_one_lane(cx: &CheckContext, active: &[PortRef]) -> Option<Finding> {
     let is_used = |one: &PortRef| !cx.ports.has_nccl_list() || cx.ports.is_selected(one);
     let narrow: Vec<&PortRef> = infiniband().filter(|one| one.port.lanes == Some(1) && is_used(one)).collect();
     let summary = format!("the link of {} runs on one lane, and others on {widest}", listed(&narrow));
-    let mut finding = Finding::new(Status::Warn, FindingId::RdmaLanes, listed(&narrow), summary);
+    let mut finding = Finding::warn(FindingId::RdmaLanes, listed(&narrow), summary);
     finding.evidence.extend(narrow.iter().map(|one| format!("{} shows 1X", one.file("rate"))));
     (!narrow.is_empty()).then(|| finding.fix("reseat or replace the cable, and check the port at its other end"))
 }
@@ -117,16 +117,11 @@ fn not_active(os: &Os, ports: &[PortRef]) -> Finding {
     let mut finding = if ports.iter().all(|one| one.port.awaits_subnet_manager()) {
         let is_omni_path = ports.iter().all(|one| one.device.driver.as_deref() == Some("hfi1"));
         let (package, service) = if is_omni_path { ("opa-fm", "opafm") } else { ("opensm", "opensm") };
-        Finding::new(
-            Status::Fail,
-            SUBNET_MANAGER,
-            &names,
-            format!("{names}: the link is up, but no subnet manager answers"),
-        )
-        .fix("start the subnet manager on the switch, or run one on one host of the fabric:")
-        .fix(format!("{} && sudo systemctl enable --now {service}", os.install_command(package, package)))
+        Finding::fail(SUBNET_MANAGER, &names, format!("{names}: the link is up, but no subnet manager answers"))
+            .fix("start the subnet manager on the switch, or run one on one host of the fabric:")
+            .fix(format!("{} && sudo systemctl enable --now {service}", os.install_command(package, package)))
     } else {
-        let mut finding = Finding::new(Status::Fail, DOWN, &names, format!("no link on {names}"));
+        let mut finding = Finding::fail(DOWN, &names, format!("no link on {names}"));
         finding.fix = ports.iter().map(link_fix).collect();
         finding.fix.dedup();
         finding
@@ -155,11 +150,11 @@ fn too_few(cx: &CheckContext) -> Option<Finding> {
     let summary = format!("active RDMA ports: {working} of the {wanted} required");
     let down: Vec<PortRef> = present.iter().copied().filter(|one| !one.port.is_active()).collect();
     Some(if present.len() < wanted {
-        Finding::new(Status::Fail, NONE, "required", summary)
+        Finding::fail(NONE, "required", summary)
             .evidence(format!("ports under /sys/class/infiniband: {}", present.len()))
             .fix("compare `lspci` with a healthy node's, and look for the adapter's errors in `dmesg`")
     } else if down.is_empty() {
-        Finding::new(Status::Fail, FindingId::RdmaDeviceNodes, "required", summary)
+        Finding::fail(FindingId::RdmaDeviceNodes, "required", summary)
             .fix("pass the other adapters' files under /dev/infiniband into the container")
             .may_follow_from([FindingId::RdmaDeviceNodes])
     } else {

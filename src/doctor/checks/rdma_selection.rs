@@ -47,7 +47,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let mut findings: Vec<Finding> = cx.ports.selections.iter().filter_map(|one| judge(cx, one)).collect();
     if let Some(switch) = CommLibrary::Nccl.switched_off_by(cx.facts).filter(|_| !cx.ports.rails.is_empty()) {
         let summary = format!("{} keeps NCCL off the RDMA ports", assignment(switch));
-        findings.push(Finding::new(Status::Info, FindingId::NcclHca, switch.name, summary).fix(change(switch, None)));
+        findings.push(Finding::info(FindingId::NcclHca, switch.name, summary).fix(change(switch, None)));
     }
     let marked = |finding: Finding| {
         let unread = |topic| cx.facts.unread(&[topic]);

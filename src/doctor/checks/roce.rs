@@ -38,7 +38,7 @@ fn too_few_addresses(cx: &CheckContext) -> Option<Finding> {
     let wanted = cx.ports.required.filter(|wanted| working.len() >= *wanted)?;
     let (usable, bare): (Vec<&PortRef>, Vec<&PortRef>) = working.iter().partition(|one| one.is_addressable());
     let summary = format!("RDMA ports with an address: {} of the {wanted} required", usable.len());
-    let mut finding = Finding::new(Status::Fail, ID, "required", summary).required();
+    let mut finding = Finding::fail(ID, "required", summary).required();
     finding.fix.extend(bare.iter().map(|one| give_address(one)));
     (usable.len() < wanted).then(|| finding.evidence(format!("no routable RoCE v2 address on {}", listed(&bare))))
 }
@@ -83,7 +83,7 @@ fn index_zero(cx: &CheckContext, ports: &[PortRef]) -> Option<Finding> {
     let summary =
         format!("this NCCL takes GID index 0 unless told otherwise, which is not routable RoCE v2 on {wrong}");
     let fix = common_index(ports).map(|index| format!("export NCCL_IB_GID_INDEX={index}"));
-    let finding = Finding::new(Status::Warn, ID, "NCCL_IB_GID_INDEX", summary)
+    let finding = Finding::warn(ID, "NCCL_IB_GID_INDEX", summary)
         .evidence(entry(wrong, 0))
         .evidence(format!("{} does not know NCCL_IB_ROCE_VERSION_NUM", library.display()));
     Some(finding.fix(fix.unwrap_or_else(|| "use a newer NCCL, which finds each port's index itself".into())))
@@ -92,10 +92,10 @@ fn index_zero(cx: &CheckContext, ports: &[PortRef]) -> Option<Finding> {
 fn addresses(rails: &[PortRef]) -> Finding {
     let bare: Vec<&PortRef> = rails.iter().filter(|rail| !rail.is_addressable()).collect();
     if bare.is_empty() {
-        return Finding::new(Status::Ok, ID, "", right_indices(rails));
+        return Finding::ok(ID, "", right_indices(rails));
     }
     let summary = format!("no routable RoCE v2 address on {}", listed(&bare));
-    let mut finding = Finding::new(Status::Warn, ID, listed(&bare), summary);
+    let mut finding = Finding::warn(ID, listed(&bare), summary);
     finding.evidence.extend(bare.iter().map(|one| entry(one, one.port.best_gid().map_or(0, |gid| gid.index))));
     finding.fix.extend(bare.iter().map(|one| give_address(one)));
     finding.fix("or leave it out: `gpuenv rdma` prints the settings that select the usable ports")
@@ -135,16 +135,11 @@ fn mtu(rails: &[PortRef]) -> Option<Finding> {
     let (_, _, widest, largest) = known().max_by_key(|(_, _, _, rdma)| *rdma)?;
     let smaller = || known().filter(|(_, _, _, rdma)| *rdma < largest);
     if smaller().next().is_none() {
-        return Some(Finding::new(
-            Status::Ok,
-            FindingId::RdmaMtu,
-            "",
-            format!("the RDMA MTU is {largest} on every RoCE rail"),
-        ));
+        return Some(Finding::ok(FindingId::RdmaMtu, "", format!("the RDMA MTU is {largest} on every RoCE rail")));
     }
     let names = listed(smaller().map(|(one, ..)| one));
     let summary = format!("the RDMA MTU of {names} is smaller than the {largest} of the other rails");
-    let mut finding = Finding::new(Status::Warn, FindingId::RdmaMtu, names, summary);
+    let mut finding = Finding::warn(FindingId::RdmaMtu, names, summary);
     finding.evidence.extend(
         known()
             .map(|(one, netdev, mtu, rdma)| format!("/sys/class/net/{netdev}/mtu is {mtu}, which gives {one} {rdma}")),

@@ -2,12 +2,13 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::unread::rests_on;
-use crate::host::{Problem, Topic, Trouble};
+use crate::host::{Problem, ProblemKind, Topic};
 use crate::stack::{Finding, FindingId, Status};
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let facts = cx.facts;
-    let is_closed = |problem: &Problem, topic| problem.trouble == Trouble::Denied && problem.hides.iter().eq([&topic]);
+    let is_closed =
+        |problem: &Problem, topic| problem.trouble == ProblemKind::Denied && problem.hides.iter().eq([&topic]);
     // Only `install --system` needs to know which signing keys are enrolled, so doctor does not report that.
     let problems = facts.problems.iter().filter(|problem| !is_closed(problem, Topic::SigningKeys));
     let (private, others): (Vec<_>, Vec<_>) = problems.partition(|problem| is_closed(problem, Topic::OtherCopies));
@@ -17,12 +18,12 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
         later.possible_causes.push(FindingId::OsHang);
     }
     if !facts.node.inspected && findings.is_empty() {
-        let empty = Finding::new(Status::Fail, FindingId::OsUnreadable, "", "the snapshot holds no facts of a node");
+        let empty = Finding::fail(FindingId::OsUnreadable, "", "the snapshot holds no facts of a node");
         findings.push(empty.fix("take it again: gpuenv snapshot --output FILE"));
     }
     if facts.node.inspected && !facts.rdma.inspected {
         let summary = "RDMA was not checked: its files could not be read in time";
-        let mut unchecked = Finding::new(Status::Skip, FindingId::RdmaNone, "", summary);
+        let mut unchecked = Finding::skip(FindingId::RdmaNone, "", summary);
         if cx.ports.required.is_some() {
             unchecked = Finding { status: Status::Fail, ..unchecked }.required();
         }
@@ -32,11 +33,11 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
 }
 
 fn of_problem(problem: &Problem) -> Finding {
-    if problem.trouble != Trouble::Hung {
+    if problem.trouble != ProblemKind::Hung {
         return problem.finding();
     }
     let path = problem.path.display().to_string();
-    Finding::new(Status::Fail, FindingId::OsHang, &path, format!("reading {path} hangs, as on a dead mount"))
+    Finding::fail(FindingId::OsHang, &path, format!("reading {path} hangs, as on a dead mount"))
         .evidence("the inspection did not get past it, so parts of this report are missing")
         .fix("repair or unmount that file system, or take it off PATH and LD_LIBRARY_PATH")
         .fix("if it is only slow: gpuenv doctor --timeout 60s")

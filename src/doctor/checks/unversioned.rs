@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::doctor::context::CheckContext;
-use crate::stack::{Component, Finding, FindingId, Status};
+use crate::stack::{Component, Finding, FindingId};
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     // The benchmarks' files never hold a version, and no rule needs one.
@@ -11,7 +11,7 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let copies = cx.software.unversioned.iter().filter(|(component, _)| is_judged(*component));
     let finding = |(component, prefix): &(Component, PathBuf)| {
         let summary = format!("not checked: {} in {} does not tell its version", component.title(), prefix.display());
-        Finding::new(Status::Skip, FindingId::SoftwareVersion, prefix.to_string_lossy(), summary)
+        Finding::skip(FindingId::SoftwareVersion, prefix.to_string_lossy(), summary)
     };
     copies.map(finding).collect()
 }

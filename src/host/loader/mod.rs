@@ -15,5 +15,3 @@ pub use check::LoadError;
 pub use elf::{Dynamic, Elf, ElfError};
 pub use search::Loader;
 pub use system::System;
-
-pub use {ElfError as Refusal, LoadStatus as Fit, SearchRule as Rule};

@@ -28,19 +28,8 @@ const SEPARATE_DIRS: [&str; 6] = [
     "/home/kubernetes/bin/nvidia/lib64",
 ];
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    DeserializeFromStr,
-    JsonSchema,
-    strum::Display,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, DeserializeFromStr, JsonSchema, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Flavour {
@@ -77,16 +66,16 @@ pub struct Nvidia {
 
 impl Nvidia {
     /// The driver's directory, if this is a Kubernetes host that keeps the driver outside its own system for the pods.
-    pub fn kept_for_pods(&self) -> Option<&Path> {
-        self.kept_apart.as_deref().filter(|dir| !dir.starts_with("/usr") && !self.is_kept_by_nixos())
+    pub fn pod_driver_dir(&self) -> Option<&Path> {
+        self.kept_apart.as_deref().filter(|dir| !dir.starts_with("/usr") && !self.is_nixos_driver())
     }
 
-    pub fn is_kept_by_nixos(&self) -> bool {
+    pub fn is_nixos_driver(&self) -> bool {
         self.kept_apart.as_deref() == Some(Path::new(IN_NIXOS))
     }
 }
 
-pub fn kept_apart(root: &Root) -> Option<PathBuf> {
+pub fn separate_driver_dir(root: &Root) -> Option<PathBuf> {
     let root = root.about(Topic::OtherCopies);
     SEPARATE_DIRS.iter().map(Path::new).find(|dir| root.exists(dir.join("libcuda.so.1"))).map(Path::to_owned)
 }
@@ -105,7 +94,7 @@ pub fn inspect(root: &Root, process: &Process) -> (Option<Version>, Nvidia) {
         uvm: process.access(root, "/dev/nvidia-uvm"),
         on_demand: helper.is_some_and(|helper| helper.mode() & libc::S_ISUID != 0 || process.uid == Some(0)),
         stale_dkms: stale_dkms(&root.about(Topic::Setup)),
-        kept_apart: kept_apart(root),
+        kept_apart: separate_driver_dir(root),
     };
     (in_banner.or_else(|| root.text("/sys/module/nvidia/version")?.parse().ok()), nvidia)
 }

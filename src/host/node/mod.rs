@@ -15,7 +15,7 @@ pub mod setup;
 
 use super::{Root, Topic};
 
-pub use driver::{DRIVER_BANNER, Flavour, Nvidia, kept_apart};
+pub use driver::{DRIVER_BANNER, Flavour, Nvidia, separate_driver_dir};
 pub use fabric::Fabric;
 pub use facts::Node;
 pub use gpu::{FabricState, Gpu};
@@ -33,7 +33,7 @@ pub(super) fn inspect(root: &Root, pid: Option<u32>) -> Node {
     let (driver, nvidia) = driver::inspect(&root.about(Topic::Driver), &process);
     let mut gpus = gpu::inspect(&root.about(Topic::Driver), &os, &pci, &process);
     // On such a host the device nodes are kept with the driver, so they are not missing.
-    if nvidia.kept_for_pods().is_some() && !os.container {
+    if nvidia.pod_driver_dir().is_some() && !os.container {
         gpus.iter_mut().for_each(|gpu| gpu.access = gpu.access.filter(|access| *access != Access::Missing));
     }
     let packages = packages::inspect(&root.about(Topic::Packages));

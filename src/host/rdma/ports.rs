@@ -37,7 +37,7 @@ impl PortRef<'_> {
     }
 
     /// Why a job cannot use this port.
-    pub fn obstacle(&self) -> Option<&'static str> {
+    pub fn unusable_reason(&self) -> Option<&'static str> {
         let obstacles = [
             (self.device.manages_nvswitch, "manages NVSwitch"),
             (self.port.awaits_subnet_manager(), "no subnet manager"),
@@ -49,7 +49,7 @@ impl PortRef<'_> {
     }
 
     pub fn is_usable(&self) -> bool {
-        self.obstacle().is_none()
+        self.unusable_reason().is_none()
     }
 }
 

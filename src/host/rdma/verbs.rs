@@ -44,13 +44,13 @@ pub struct Provider {
 
 impl Verbs {
     /// A file of this provider that comes from another release, with the symbol version that it needs.
-    pub fn misfit_of<'a>(&self, provider: &'a Provider) -> Option<&'a (PathBuf, String)> {
+    pub fn mismatched_file<'a>(&self, provider: &'a Provider) -> Option<&'a (PathBuf, String)> {
         provider.needs.iter().find(|(_, needed)| self.interface.as_ref().is_some_and(|own| own != needed))
     }
 
     pub fn lacks_provider_for(&self, device: &Device) -> bool {
         let own = self.providers.iter().find(|provider| Some(provider.name.as_str()) == device.provider());
-        own.is_some_and(|own| own.found.is_none() || own.unlisted_in.is_some() || self.misfit_of(own).is_some())
+        own.is_some_and(|own| own.found.is_none() || own.unlisted_in.is_some() || self.mismatched_file(own).is_some())
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::model::{DEFAULT_LINK, Install, Library, Software};
 use super::mpi;
 use super::scanner::{Scanner, owner};
-use crate::host::loader::Rule;
+use crate::host::loader::SearchRule;
 use crate::stack::{Component, Definition};
 
 pub fn mark(scanner: &Scanner, software: &mut Software) {
@@ -30,16 +30,16 @@ struct Selector<'a> {
 impl<'a> Selector<'a> {
     fn cuda(&self) -> Option<&'a Install> {
         let cuda = Component::CUDA;
-        let runtime = |is_rule: fn(Rule) -> bool| {
+        let runtime = |is_rule: fn(SearchRule) -> bool| {
             let runtimes = self.software.libraries.iter().rev().filter(|(name, _)| name.starts_with("libcudart."));
             let mut runtimes = runtimes.filter(|(_, library)| library.rule.is_some_and(is_rule));
             runtimes.find_map(|(_, library)| self.owner(cuda, &library.path))
         };
         let default = || self.scanner.root.resolve(DEFAULT_LINK);
-        runtime(|rule| rule == Rule::Mapped)
+        runtime(|rule| rule == SearchRule::Mapped)
             .or_else(|| self.owner(cuda, &self.scanner.which("nvcc")?))
             .or_else(|| self.software.named(cuda))
-            .or_else(|| runtime(|rule| !matches!(rule, Rule::Cache | Rule::Default)))
+            .or_else(|| runtime(|rule| !matches!(rule, SearchRule::Cache | SearchRule::Default)))
             .or_else(|| default().and_then(|default| self.software.all(cuda).find(|install| install.prefix == default)))
             .or_else(|| self.in_wheel(cuda))
             .or_else(|| self.software.in_conda(cuda))
@@ -56,7 +56,7 @@ impl<'a> Selector<'a> {
                 self.owner(*family, &self.software.libraries.get(*name).filter(|library| is_wanted(library))?.path)
             })
         };
-        of_library(|library| library.rule == Some(Rule::Mapped))
+        of_library(|library| library.rule == Some(SearchRule::Mapped))
             .or_else(|| ["mpicc", "mpirun", "mpiexec"].into_iter().find_map(of_program))
             .or_else(|| self.software.named(Component::OPENMPI).or(self.software.named(Component::MPICH)))
             .or_else(|| of_library(|_| true))

@@ -10,10 +10,10 @@ use super::model::Library;
 use super::prefixes;
 use super::python::Environment;
 use super::scanner::{Scanner, distinct, file_name};
-use crate::host::loader::{Candidate, Chain, Fit, LoadError, Refusal, Rule};
+use crate::host::loader::{Candidate, Chain, ElfError, LoadError, LoadStatus, SearchRule};
 use crate::host::{self, Problem, Root, Scope, Topic};
 use crate::stack::document::Format;
-use crate::stack::{Error, ErrorCode, Result, Version};
+use crate::stack::{ErrorCode, Result, Version};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Explanation {
@@ -44,7 +44,7 @@ pub struct LibraryCopy {
     pub real: PathBuf,
     pub version: Option<Version>,
     pub outcome: Outcome,
-    pub rule: Option<Rule>,
+    pub rule: Option<SearchRule>,
     /// The file whose `DT_RPATH` or `DT_RUNPATH` leads to it.
     pub through: Option<PathBuf>,
     pub stub: bool,
@@ -108,18 +108,18 @@ fn start(scanner: &Scanner, program: &Path) -> Result<Chain> {
     let is_name = program.components().count() == 1 && !scanner.root.exists(program);
     let path =
         program.to_str().filter(|_| is_name).and_then(|name| scanner.which(name)).unwrap_or_else(|| program.to_owned());
-    let refuse = |cause: &str| Error::new(ErrorCode::BadProgram, format!("{} {cause}", path.display()));
+    let refuse = |cause: &str| ErrorCode::BadProgram.error(format!("{} {cause}", path.display()));
     let root = scanner.root.unrecorded();
     if let (None, Some(problem)) = (root.open(&path), root.problems().first()) {
         return Err(refuse(&format!("cannot be read: {problem}")).hint(problem.advice()));
     }
     scanner.loader.program(&path).map(|program| vec![program]).map_err(|refusal| match refusal {
-        Refusal::Unreadable => refuse("does not exist")
+        ElfError::Unreadable => refuse("does not exist")
             .hint("--for takes a program or a library; with --root, by its path inside that directory"),
-        Refusal::Foreign => {
+        ElfError::Foreign => {
             refuse("is for another kind of machine").hint("give a 64-bit program that can run on this system")
         }
-        Refusal::Damaged => refuse("is not a whole ELF file").hint(
+        ElfError::Damaged => refuse("is not a whole ELF file").hint(
             "for a script, give the library that does the work, such as torch/lib/libtorch_cuda.so, or its interpreter",
         ),
     })
@@ -148,7 +148,7 @@ fn dirs(scanner: &Scanner) -> Vec<PathBuf> {
         let stubs = prefix.lib.iter().map(|lib| lib.join("stubs"));
         prefix.lib.iter().cloned().chain(stubs).chain([prefix.path.join("compat")])
     });
-    let dirs = of_prefixes.chain(python.library_dirs(scanner)).chain(host::node::kept_apart(scanner.root));
+    let dirs = of_prefixes.chain(python.library_dirs(scanner)).chain(host::node::separate_driver_dir(scanner.root));
     distinct(dirs.filter(|dir| scanner.root.exists(dir)))
 }
 
@@ -156,11 +156,11 @@ fn copies(scanner: &Scanner, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec
     let mut has_ended = false;
     let searched = scanner.loader.candidates(name, chain).map(|found| {
         let outcome = match found.fit {
-            Fit::Foreign => Outcome::Foreign,
-            Fit::Unreadable => Outcome::Unreadable,
+            LoadStatus::Foreign => Outcome::Foreign,
+            LoadStatus::Unreadable => Outcome::Unreadable,
             _ if has_ended => Outcome::Shadowed,
-            Fit::Loads => Outcome::Loads,
-            Fit::Damaged => Outcome::Damaged,
+            LoadStatus::Loads => Outcome::Loads,
+            LoadStatus::Damaged => Outcome::Damaged,
         };
         has_ended |= found.ends_the_search();
         copy(scanner, &found.path, outcome, Some(&found))

@@ -8,9 +8,9 @@ use super::model::Install;
 use super::prefixes::{Prefix, prefix_of};
 use super::scanner::{Scanner, dir_of, file_name};
 use super::{cuda, mpi, nvshmem, python};
-use crate::host::loader::Fit;
+use crate::host::loader::LoadStatus;
 use crate::host::node::Node;
-use crate::host::{Problem, Topic, Trouble};
+use crate::host::{Problem, ProblemKind, Topic};
 use crate::stack::{Component, Definition, RECEIPT, Version};
 
 /// Whether a copy of `component`, or a part of one, may be behind a path that could not be read.
@@ -28,7 +28,7 @@ pub fn may_hide(problem: &Problem, component: Component) -> bool {
     // Most unreadable directories in /opt belong to other software, so only those named after the component count.
     let is_named = problem.path.to_string_lossy().to_lowercase().contains(component.role());
     let is_likely = problem.hides_any(&[Topic::OtherCopies]) && (is_named || problem.path == Path::new("/opt"));
-    let ended_the_search = problem.trouble == Trouble::Hung && problem.hides_any(&[Topic::Software]);
+    let ended_the_search = problem.trouble == ProblemKind::Hung && problem.hides_any(&[Topic::Software]);
     is_likely || ended_the_search || (problem.hides_any(topics) && problem.can_hide(&names))
 }
 
@@ -84,7 +84,7 @@ fn find_dirs<'a>(scanner: &Scanner, prefix: &'a Prefix, component: Component) ->
         (true, true) => !include().is_empty(),
     };
     let library = libraries.iter().find_map(|name| scanner.first_in(&lib, name));
-    let is_foreign = library.as_ref().is_some_and(|library| scanner.loader.fit(library) == Fit::Foreign);
+    let is_foreign = library.as_ref().is_some_and(|library| scanner.loader.fit(library) == LoadStatus::Foreign);
     (is_there && !is_foreign).then(|| InstallDirs { prefix, include: include(), library, bin, lib })
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::model::{DEFAULT_LINK, Library};
 use super::scanner::{Mapped, Scanner, dir_of, distinct, file_name};
 use super::version_text::{cuda_in_build_vars, cuda_in_path, mpi_release, nccl_release, three_fields};
-use crate::host::Trouble;
-use crate::host::loader::{Candidate, Elf, Object, Refusal, Rule};
+use crate::host::ProblemKind;
+use crate::host::loader::{Candidate, Elf, ElfError, Object, SearchRule};
 use crate::stack::{Component, Version};
 
 /// The libraries of the driver and of rdma-core.
@@ -33,7 +33,7 @@ pub fn loaded(scanner: &Scanner) -> BTreeMap<String, Library> {
 /// The copy that the inspected process has loaded, or else the copy that the first file of `chain` would load.
 pub fn that_loads(scanner: &Scanner, name: &str, chain: &[Object]) -> Option<Library> {
     let mapped = scanner.mapped.iter().find(|mapped| has_soname(scanner, mapped, name));
-    let mapped = mapped.map(|mapped| Library { rule: Some(Rule::Mapped), ..in_memory(scanner, mapped) });
+    let mapped = mapped.map(|mapped| Library { rule: Some(SearchRule::Mapped), ..in_memory(scanner, mapped) });
     mapped.or_else(|| Some(Library::found(scanner, &scanner.loader.find_for(name, chain)?)))
 }
 
@@ -65,12 +65,12 @@ impl Library {
     pub(super) fn read(scanner: &Scanner, path: &Path) -> Self {
         let mut library = Self { path: path.to_owned(), real: scanner.real(path), ..Self::default() };
         let opened = Elf::open(scanner.root, path);
-        let elf = match opened.and_then(|elf| if elf.is_shared { Ok(elf) } else { Err(Refusal::Damaged) }) {
+        let elf = match opened.and_then(|elf| if elf.is_shared { Ok(elf) } else { Err(ElfError::Damaged) }) {
             Ok(elf) => elf,
             Err(refusal) => {
-                library.damaged = refusal == Refusal::Damaged;
+                library.damaged = refusal == ElfError::Damaged;
                 if library.damaged {
-                    scanner.root.report(&library.real, Trouble::Damaged);
+                    scanner.root.report(&library.real, ProblemKind::Damaged);
                 }
                 return library;
             }

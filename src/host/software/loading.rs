@@ -7,7 +7,7 @@ use super::model::{Library, Software};
 use super::prefixes::{Prefix, prefix_of};
 use super::python::Environment;
 use super::scanner::{Scanner, dir_of};
-use crate::host::loader::{Candidate, Elf, LoadError, Rule};
+use crate::host::loader::{Candidate, Elf, LoadError, SearchRule};
 use crate::host::node::{Node, Platform};
 use crate::stack::{Component, Version};
 
@@ -46,7 +46,7 @@ impl<'a> LoadChecker<'a> {
         // Pods and the programs that Nix built find the driver in its own directory.
         let nvidia = &self.node.nvidia;
         let apart =
-            nvidia.kept_apart.as_ref().filter(|_| nvidia.kept_for_pods().is_some() || nvidia.is_kept_by_nixos());
+            nvidia.kept_apart.as_ref().filter(|_| nvidia.pod_driver_dir().is_some() || nvidia.is_nixos_driver());
         self.by_name("libcuda.so.1", apart)?;
         if self.node.os.platform == Platform::Jetson { Ok(()) } else { self.by_name("libnvidia-ml.so.1", apart) }
     }
@@ -65,7 +65,11 @@ impl<'a> LoadChecker<'a> {
 
     /// A library that a running process has mapped has already loaded.
     fn library(&self, library: &Library, dirs: &[PathBuf]) -> Result<(), LoadError> {
-        if library.rule == Some(Rule::Mapped) { Ok(()) } else { self.scanner.loader.check(&library.path, &[], dirs) }
+        if library.rule == Some(SearchRule::Mapped) {
+            Ok(())
+        } else {
+            self.scanner.loader.check(&library.path, &[], dirs)
+        }
     }
 
     /// Reports why the loader skipped a file of this name, if it did, because that explains more than "not found".
@@ -106,7 +110,7 @@ impl<'a> LoadChecker<'a> {
     fn shared_library(&self, copy: &CheckedCopy) -> Result<(), LoadError> {
         let (scanner, names) = (self.scanner, sonames(copy));
         let is_mapped =
-            |name: &String| self.software.libraries.get(name).is_some_and(|one| one.rule == Some(Rule::Mapped));
+            |name: &String| self.software.libraries.get(name).is_some_and(|one| one.rule == Some(SearchRule::Mapped));
         if names.iter().any(is_mapped) {
             return Ok(());
         }
@@ -120,7 +124,7 @@ impl<'a> LoadChecker<'a> {
         let in_environment = !wheels.is_empty() || self.software.python.conda.as_deref() == Some(copy.prefix);
         // A program that carries the copy's directory as its own search path gets that copy before the system's.
         let has_own_path = in_environment || copy.component.is_mpi();
-        let is_chosen = |found: &Candidate| !matches!(found.rule, Rule::Cache | Rule::Default);
+        let is_chosen = |found: &Candidate| !matches!(found.rule, SearchRule::Cache | SearchRule::Default);
         match (found.filter(|found| own.is_none() || !has_own_path || is_chosen(found)), own) {
             (Some(found), None) if self.is_older(&found.path, copy) => {
                 Err(LoadError::Lost { name: name.to_owned(), path: copy.prefix.to_owned() })

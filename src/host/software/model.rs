@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same};
 
-use crate::host::loader::{LoadError, Rule};
+use crate::host::loader::{LoadError, SearchRule};
 use crate::stack::{AnyComponent, Component, CudaHeader, Key, Stack, Version};
 
 /// The link to the system's default CUDA toolkit.
@@ -96,7 +96,7 @@ pub struct Library {
     /// The file is truncated, or is not a shared library.
     pub damaged: bool,
     /// The search rule by which the loader finds it.
-    pub rule: Option<Rule>,
+    pub rule: Option<SearchRule>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

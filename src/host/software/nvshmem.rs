@@ -7,7 +7,7 @@ use super::install_dirs::{Detected, InstallDirs};
 use super::model::{Install, Library, Nvshmem, Software};
 use super::scanner::{Scanner, dir_of, distinct};
 use super::version_text::{NVIDIAS_TOOLKIT, cuda_in_build_vars};
-use crate::host::loader::{Elf, Fit, Object};
+use crate::host::loader::{Elf, LoadStatus, Object};
 use crate::stack::{Component, Version};
 
 const VERSION_HEADERS: [&str; 4] =
@@ -82,7 +82,7 @@ fn plugin_files(scanner: &Scanner, host: &Library, chain: &[Object]) -> Vec<(Str
         Some((name.to_owned(), path))
     };
     let files = listed.chain(cached.map(|found| found.path));
-    files.filter(|path| scanner.loader.fit(path) == Fit::Loads).filter_map(named).collect()
+    files.filter(|path| scanner.loader.fit(path) == LoadStatus::Loads).filter_map(named).collect()
 }
 
 fn mpi_library(scanner: &Scanner, plugin: &Path, parents: &[Object], host: &Elf) -> Option<(String, bool)> {

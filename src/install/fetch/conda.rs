@@ -110,7 +110,8 @@ impl Fetcher<'_> {
             let (file, path) = names().find_map(|name| cached.by_name.get_key_value(name)).ok_or_else(|| {
                 let unread: String =
                     fetched.unread.iter().chain(&cached.unread).map(|why| format!("; {why}")).collect();
-                Error::new(ErrorCode::FetchFailed, format!("the conda client did not fetch {wanted}{unread}"))
+                ErrorCode::FetchFailed
+                    .error(format!("the conda client did not fetch {wanted}{unread}"))
                     .hint("a directory of its `pkgs_dirs` may have that package unpacked, without the archive")
             })?;
             let copy = scratch.path().join(file);
@@ -162,8 +163,7 @@ impl Fetcher<'_> {
         };
         let stems: Option<Vec<String>> =
             answer["actions"]["LINK"].as_array().and_then(|packages| packages.iter().map(stem).collect());
-        let stems =
-            stems.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client's answer lists no packages"))?;
+        let stems = stems.ok_or_else(|| ErrorCode::FetchFailed.error("the conda client's answer lists no packages"))?;
         tracing::debug!("conda solved {specs:?} as {stems:?}");
         solved.insert(specs.to_vec(), stems.clone());
         Ok(stems)
@@ -195,19 +195,17 @@ impl Fetcher<'_> {
     pub fn micromamba(&self, task: &dyn Task) -> Result<Fetched> {
         let fetched = self.conda_packages(&["micromamba".to_owned()], self.settings.micromamba.as_slice(), task)?;
         let package = fetched.into_iter().find(|one| one.artifact.file.starts_with("micromamba-"));
-        package.ok_or_else(|| Error::new(ErrorCode::FetchFailed, "the conda client did not fetch micromamba"))
+        package.ok_or_else(|| ErrorCode::FetchFailed.error("the conda client did not fetch micromamba"))
     }
 
     /// A command that may use the network. Packages go to a scratch directory; only the channel's index is kept between runs.
     fn online_command(&self, scratch: &Path) -> Result<Command> {
         if self.settings.offline {
-            return Err(Error::new(
-                ErrorCode::Unreachable,
-                "--offline is set, and conda packages come from a mirror only as a lock names them",
-            ));
+            return Err(ErrorCode::Unreachable
+                .error("--offline is set, and conda packages come from a mirror only as a lock names them"));
         }
         let client = self.conda_on_path().ok_or_else(|| {
-            Error::new(ErrorCode::Unreachable, "it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
+            ErrorCode::Unreachable.error("it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
         })?;
         // Keep the directory private, because micromamba writes each package's URL there, with the channel's password.
         fs_err::set_permissions(scratch, PermissionsExt::from_mode(0o700))?;

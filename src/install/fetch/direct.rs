@@ -8,7 +8,7 @@ use crate::install::checksum::{Fetched, pinned_hash};
 use crate::install::parallel::{in_parallel, try_in_parallel};
 use crate::install::progress::Task;
 use crate::plan::{Fetch, Step};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::store::Artifact;
 
 impl Fetcher<'_> {
@@ -36,7 +36,7 @@ impl Fetcher<'_> {
         let hint = format!(
             "give it as --sha256 {first}=HASH, or accept it unchecked with --trust-unverified; `gpuenv lock` then pins it"
         );
-        Err(Error::new(ErrorCode::NoChecksum, format!("no checksum is known for {}", unknown.join(", "))).hint(hint))
+        Err(ErrorCode::NoChecksum.error(format!("no checksum is known for {}", unknown.join(", "))).hint(hint))
     }
 
     pub(super) fn downloads(&self, step: &Step, task: &dyn Task) -> Result<Vec<Fetched>> {
@@ -49,7 +49,7 @@ impl Fetcher<'_> {
         if let Some(fetched) = self.find_local(&fetch.file, sha256, task)? {
             return Ok(fetched);
         }
-        let unreachable = |cause| Error::new(ErrorCode::Unreachable, format!("{}: {cause}", fetch.file));
+        let unreachable = |cause| ErrorCode::Unreachable.error(format!("{}: {cause}", fetch.file));
         let url = self.url_of(fetch, sha256).map_err(unreachable)?;
         self.download(&url, &fetch.file, sha256, task).map_err(|error| match error.code {
             ErrorCode::Unreachable | ErrorCode::NotAnArchive => {

@@ -102,7 +102,8 @@ impl<'a> Fetcher<'a> {
             let (_, log) = self.store.log(name)?;
             let printed = hide_secrets_in_output(&format!("{}{}", output.stdout, output.stderr));
             fs_err::write(&log, format!("$ {}\n{printed}", process::spell(command)))?;
-            Ok(Error::new(ErrorCode::FetchFailed, format!("{name} {}: {cause}", output.end))
+            Ok(ErrorCode::FetchFailed
+                .error(format!("{name} {}: {cause}", output.end))
                 .hint(format!("its log is {}", log.display())))
         };
         logged().unwrap_or_else(|error| error)

@@ -42,7 +42,7 @@ impl Http {
         let read_timeout =
             variables.get(TIMEOUT_VARIABLE).map(|text| humantime::parse_duration(text.trim())).transpose();
         let read_timeout = read_timeout.map_err(|cause| {
-            Error::new(ErrorCode::Usage, format!("{TIMEOUT_VARIABLE}: {cause}")).hint("write it as 90s or 5m")
+            ErrorCode::Usage.error(format!("{TIMEOUT_VARIABLE}: {cause}")).hint("write it as 90s or 5m")
         })?;
         let proxies = super::proxy::proxies(variables);
         Ok(Self {
@@ -227,7 +227,7 @@ fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 fn unreachable(url: &Url, cause: &str) -> Error {
-    Error::new(ErrorCode::Unreachable, format!("could not download {}: {cause}", SafeUrl::from(url.clone())))
+    ErrorCode::Unreachable.error(format!("could not download {}: {cause}", SafeUrl::from(url.clone())))
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::fetcher::{Fetcher, QUERY_TIMEOUT};
 use super::pip_client::{IndexAnswer, QUICK_QUERY, cause, failed_query};
 use super::wheels::{Platforms, WheelLink, links_in, name_and_version};
 use crate::process::{self, Output};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 const NO_MATCH: &str = "No matching distribution";
 
@@ -22,7 +22,7 @@ impl Fetcher<'_> {
     }
 
     pub(super) fn old_pip_download(&self, requirement: &str, dir: &Path) -> Result<()> {
-        let fail = |reason: String| Error::new(ErrorCode::FetchFailed, reason);
+        let fail = |reason: String| ErrorCode::FetchFailed.error(reason);
         let links = self.links(requirement)?.map_err(|answer| fail(answer.problem(requirement).unwrap_or_default()))?;
         // Before 19.2, pip compares a link's Requires-Python with the Python that runs pip. So give pip a page of the
         // same links without that attribute.

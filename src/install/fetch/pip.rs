@@ -12,7 +12,7 @@ use crate::install::parallel::try_in_parallel;
 use crate::install::progress::Task;
 use crate::plan::Step;
 use crate::process::{self, Output};
-use crate::stack::{Error, ErrorCode, Result, Version, lookup, wheel_name};
+use crate::stack::{ErrorCode, Result, Version, lookup, wheel_name};
 
 /// gpuenv takes only libraries and headers from a wheel, so the version of Python does not matter.
 const ANY_PYTHON: &str = "--ignore-requires-python";
@@ -36,11 +36,9 @@ impl Fetcher<'_> {
             Err(cause) => {
                 let files: Vec<&str> =
                     self.missing_locally(&step.artifacts)?.iter().map(|one| one.file.as_str()).collect();
-                return Err(Error::new(
-                    ErrorCode::Unreachable,
-                    format!("{} ({}): {cause}", step.title(), files.join(", ")),
-                )
-                .hint("run it where pip reaches its index, or name a directory that has the files with --mirror"));
+                return Err(ErrorCode::Unreachable
+                    .error(format!("{} ({}): {cause}", step.title(), files.join(", ")))
+                    .hint("run it where pip reaches its index, or name a directory that has the files with --mirror"));
             }
         };
         command.args(self.platform_flags()).arg("--dest").arg(scratch.path()).args(&step.packages);
@@ -54,11 +52,9 @@ impl Fetcher<'_> {
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect::<Result<Vec<_>>>()?;
         if let Some(absent) = step.artifacts.iter().find(|artifact| !files.contains(&artifact.file)) {
-            return Err(Error::new(
-                ErrorCode::Checksum,
-                format!("pip fetched {}, and not the pinned {}", files.join(", "), absent.file),
-            )
-            .hint("`gpuenv lock --upgrade` or `gpuenv install --upgrade` takes what the index has now"));
+            return Err(ErrorCode::Checksum
+                .error(format!("pip fetched {}, and not the pinned {}", files.join(", "), absent.file))
+                .hint("`gpuenv lock --upgrade` or `gpuenv install --upgrade` takes what the index has now"));
         }
         try_in_parallel(&files, |file| self.add_to_cache(&scratch.path().join(file), file, hash_of(file)))
     }

@@ -44,11 +44,9 @@ fn require_tar(archive: &Fetched) -> Result<()> {
     if read.is_err() || has_header(tar::Archive::new(&start)) {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorCode::BadArchive,
-        format!("{} cannot be unpacked: it is not a tar archive", archive.artifact.file),
-    )
-    .hint("if the recipe's steps use the file as it is, as they do a runfile, its download needs `unpack = false`"))
+    Err(ErrorCode::BadArchive
+        .error(format!("{} cannot be unpacked: it is not a tar archive", archive.artifact.file))
+        .hint("if the recipe's steps use the file as it is, as they do a runfile, its download needs `unpack = false`"))
 }
 
 /// Extracts a possibly compressed tar stream. `name` is used only in the error message.
@@ -92,7 +90,8 @@ pub fn damaged(name: &str, cause: io::Error) -> Error {
     if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
         return io::Error::new(cause.kind(), message).into();
     }
-    Error::new(ErrorCode::BadArchive, message)
+    ErrorCode::BadArchive
+        .error(message)
         .hint("check that it is the file that the recipe expects; nothing was installed from it")
 }
 

@@ -14,7 +14,7 @@ use crate::install::progress::Task;
 use crate::process;
 use crate::recipe::Expose;
 use crate::stack::lookup::is_file;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// The directory in a package that holds its conda environment. The environment is kept off the search paths, because
 /// its `lib/` would shadow the host's libstdc++ and libibverbs.
@@ -45,10 +45,12 @@ fn copy_with_rpath(library: &Path, copy: &Path, environment: &Path) -> Result<()
     patchelf.args(["--force-rpath", "--set-rpath"]).arg(environment.join("lib")).arg(copy);
     match process::run(&mut patchelf, Duration::MAX)? {
         output if output.end.success() => Ok(()),
-        output => Err(Error::new(
-            ErrorCode::BuildFailed,
-            format!("`{}` {}: {}", process::spell(&patchelf), output.end, output.stderr.trim()),
-        )),
+        output => Err(ErrorCode::BuildFailed.error(format!(
+            "`{}` {}: {}",
+            process::spell(&patchelf),
+            output.end,
+            output.stderr.trim()
+        ))),
     }
 }
 

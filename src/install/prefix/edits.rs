@@ -6,7 +6,7 @@ use std::path::Path;
 use super::layout::matches;
 use crate::recipe::{Edit, Placeholders};
 use crate::stack::lookup::is_file;
-use crate::stack::{Error, ErrorCode, Result, Version};
+use crate::stack::{ErrorCode, Result, Version};
 use crate::store::write_whole;
 
 pub fn apply(tree: &Path, edits: &[Edit], version: &Version, values: &Placeholders) -> Result<()> {
@@ -31,7 +31,7 @@ pub fn apply(tree: &Path, edits: &[Edit], version: &Version, values: &Placeholde
             }
         }
         if !applied && !edit.optional {
-            return Err(Error::new(ErrorCode::BuildFailed, format!("the recipe's edit does not apply: no file {files} holds `{old}`"))
+            return Err(ErrorCode::BuildFailed.error(format!("the recipe's edit does not apply: no file {files} holds `{old}`"))
                 .hint("this release's files differ from those that the recipe was written for; a site's recipe can replace the build"));
         }
     }

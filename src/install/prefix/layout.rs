@@ -7,13 +7,13 @@ use fs_err::os::unix::fs::symlink;
 use glob::Pattern;
 
 use crate::stack::lookup::exists;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// The paths below `dir` that match a recipe's glob.
 pub fn matches(dir: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     let paths = glob::glob(&format!("{}/{pattern}", Pattern::escape(&dir.display().to_string())));
     let paths =
-        paths.map_err(|cause| Error::new(ErrorCode::BadRecipe, format!("`{pattern}` is not a glob: {}", cause.msg)))?;
+        paths.map_err(|cause| ErrorCode::BadRecipe.error(format!("`{pattern}` is not a glob: {}", cause.msg)))?;
     let named = |failure: glob::GlobError| std::io::Error::new(failure.error().kind(), failure.to_string()).into();
     paths.map(|path| path.map_err(named)).collect()
 }
@@ -65,7 +65,8 @@ pub fn check_provides<'a>(
     let found = provided(prefix, patterns)?;
     let missing: Vec<&str> = found.iter().filter_map(|one| one.as_ref().err().copied()).collect();
     if !missing.is_empty() {
-        return Err(Error::new(ErrorCode::Incomplete, format!("{title} came without {}", missing.join(", ")))
+        return Err(ErrorCode::Incomplete
+            .error(format!("{title} came without {}", missing.join(", ")))
             .hint("it was not installed; try another source with --from"));
     }
     let found: Vec<PathBuf> = found.into_iter().flatten().collect();

@@ -213,7 +213,7 @@ impl SystemInstaller<'_> {
                     "do not reboot yet; `gpuenv doctor` says what is missing, and the log is {}",
                     log.display()
                 );
-                return Err(Error::new(ErrorCode::NotInstalled, message).hint(hint));
+                return Err(ErrorCode::NotInstalled.error(message).hint(hint));
             };
             plan.stack.insert(step.component.clone(), step.version.get_or_insert(found).clone());
         }
@@ -234,5 +234,5 @@ fn step_of(plan: &SystemPlan, part: SystemPart) -> Result<&SystemStep> {
 }
 
 fn lost_step() -> Error {
-    Error::new(ErrorCode::Plan, "the plan changed while it was carried out").hint("run the command again")
+    ErrorCode::Plan.error("the plan changed while it was carried out").hint("run the command again")
 }

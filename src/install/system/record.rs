@@ -76,7 +76,7 @@ pub fn lock() -> Result<File> {
     touch(Path::new(LOCK))?;
     let file = fs_err::File::open(LOCK)?.into_file();
     file.try_lock().map_err(|_| {
-        Error::new(ErrorCode::Busy, "another `gpuenv install --system` is running").hint("wait for it to end")
+        ErrorCode::Busy.error("another `gpuenv install --system` is running").hint("wait for it to end")
     })?;
     Ok(file)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::record::Journal;
 use crate::host::Variables;
 use crate::process::{self, Running, show_all};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// The caller's own `PATH` may lead to conda's compiler, or lack `sbin`.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -74,5 +74,5 @@ fn conclude(words: &[String], end: std::io::Result<process::End>, start: u64, jo
         "the log is {}; fix the cause and run the same command, which goes on from this step",
         journal.log_path().display()
     );
-    Err(Error::new(ErrorCode::CommandFailed, message).hint(hint))
+    Err(ErrorCode::CommandFailed.error(message).hint(hint))
 }

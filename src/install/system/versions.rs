@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use glob::Pattern;
 
 use crate::plan::system::VersionQuery;
-use crate::stack::{Error, ErrorCode, Result, Version};
+use crate::stack::{ErrorCode, Result, Version};
 
 const SHOWN: usize = 4;
 
 /// The newest release that every package has. Each line of `answer` starts with a name and a version.
 pub fn newest_shared(query: &VersionQuery, answer: &str) -> Result<Version> {
-    let pattern = Pattern::new(&query.glob)
-        .map_err(|cause| Error::new(ErrorCode::BadFile, format!("`{}`: {cause}", query.glob)))?;
+    let pattern =
+        Pattern::new(&query.glob).map_err(|cause| ErrorCode::BadFile.error(format!("`{}`: {cause}", query.glob)))?;
     let matching = |package: &String| -> BTreeSet<Version> {
         versions_of(package, answer).filter(|version| pattern.matches(version)).filter_map(Version::leading).collect()
     };
@@ -23,11 +23,9 @@ pub fn newest_shared(query: &VersionQuery, answer: &str) -> Result<Version> {
             .iter()
             .map(|package| format!("\n    {package}: {}", on_offer(package, answer, &query.glob)))
             .collect();
-        Error::new(
-            ErrorCode::NotOffered,
-            format!("the package manager has no release {} of all of these:{lines}", query.glob),
-        )
-        .hint(query.hint.as_deref().unwrap_or("ask for a release that is on offer"))
+        ErrorCode::NotOffered
+            .error(format!("the package manager has no release {} of all of these:{lines}", query.glob))
+            .hint(query.hint.as_deref().unwrap_or("ask for a release that is on offer"))
     })
 }
 

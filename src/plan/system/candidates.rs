@@ -192,7 +192,8 @@ impl<'a> SystemPlanner<'a> {
                     .into()
             }
         };
-        Error::new(ErrorCode::NoRecipe, format!("there is no system recipe for {name} on {system} with these flags"))
+        ErrorCode::NoRecipe
+            .error(format!("there is no system recipe for {name} on {system} with these flags"))
             .hint(hint)
     }
 }

@@ -8,7 +8,7 @@ use super::selection::{Selection, SystemCandidate};
 use crate::matrix::{Strength, Violation};
 use crate::recipe::system::SystemPart::{self, *};
 
-use crate::stack::{Error, ErrorCode, Finding, Key, Requirement, Result, Version};
+use crate::stack::{ErrorCode, Finding, Key, Requirement, Result, Version};
 
 impl<'a> SystemPlanner<'a> {
     pub(super) fn add_extras(&self, selection: &mut Selection<'a>) -> Result<()> {
@@ -17,7 +17,8 @@ impl<'a> SystemPlanner<'a> {
                 continue;
             }
             if part.needs().contains(&Driver) && selection.stack.get(Key::DRIVER).is_none() {
-                return Err(Error::new(ErrorCode::Usage, format!("{part} needs the driver, and this node has none"))
+                return Err(ErrorCode::Usage
+                    .error(format!("{part} needs the driver, and this node has none"))
                     .hint("add --install-driver"));
             }
             let mut pick = self.extra(part, selection)?;

@@ -12,11 +12,11 @@ use crate::recipe::system::SystemPart::{self, *};
 use crate::stack::{Finding, FindingId, Status};
 
 fn refusal(id: FindingId, part: SystemPart, summary: impl Into<String>) -> Finding {
-    Finding::new(Status::Fail, id, part.into_str(), summary)
+    Finding::fail(id, part.into_str(), summary)
 }
 
 fn warning(id: FindingId, part: SystemPart, summary: &str) -> Finding {
-    Finding::new(Status::Warn, id, part.into_str(), summary)
+    Finding::warn(id, part.into_str(), summary)
 }
 
 impl SystemPlanner<'_> {
@@ -148,9 +148,7 @@ impl SystemPlanner<'_> {
         let mut found = Vec::new();
         if new_driver && self.target.gpus.is_empty() {
             let summary = "no NVIDIA GPU was found, so the modules get the default flavour";
-            found.push(
-                Finding::new(Status::Warn, FindingId::GpuNone, "", summary).fix("Name the GPU, as in --gpu H100"),
-            );
+            found.push(Finding::warn(FindingId::GpuNone, "", summary).fix("Name the GPU, as in --gpu H100"));
         }
         let has_driver = selection.has(Driver) || node.is_driver_loaded() || self.complete_driver().is_some();
         if selection.has(Cuda) && !node.gpus.is_empty() && !has_driver {
@@ -196,7 +194,7 @@ impl SystemPlanner<'_> {
         let next = self.facts.node.next_kernel().filter(|kernel| kernel.nvidia.is_none())?;
         let summary = format!("kernel {} is installed, and will start without the driver", next.release);
         let fix = "Run this again once that kernel is running, or build its modules now as `gpuenv doctor` says";
-        Some(Finding::new(Status::Warn, FindingId::DriverNextBoot, &next.release, summary).fix(fix))
+        Some(Finding::warn(FindingId::DriverNextBoot, &next.release, summary).fix(fix))
     }
 }
 
@@ -206,5 +204,5 @@ fn unverified(steps: &[SystemStep]) -> Option<Finding> {
         downloads.filter(|one| one.fetch.sha256.is_none() && !one.is_key).map(|one| one.fetch.file.as_str()).collect();
     let fix = format!("install needs --sha256 {}=HASH, or --trust-unverified", files.first()?);
     let summary = format!("no checksum is built in for {}", files.join(", "));
-    Some(Finding::new(Status::Info, FindingId::SystemChecksum, "", summary).fix(fix))
+    Some(Finding::info(FindingId::SystemChecksum, "", summary).fix(fix))
 }

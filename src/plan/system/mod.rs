@@ -16,10 +16,10 @@ mod step;
 
 use super::{Plan, Request, Target};
 use crate::host::software::may_hide;
-use crate::host::{Facts, Problem, Topic, Trouble};
+use crate::host::{Facts, Problem, ProblemKind, Topic};
 use crate::matrix::Matrix;
 use crate::recipe::system::{SystemPart, SystemRecipes};
-use crate::stack::{Component, Error, ErrorCode, Requirement, Result};
+use crate::stack::{Component, ErrorCode, Requirement, Result};
 
 pub use placeholders::CACHE;
 pub use planner::SystemPlanner;
@@ -83,9 +83,10 @@ impl SystemPlanner<'_> {
 
     /// Refuses to plan for a node that could not be read, since a part that seems absent may be there.
     fn require_known_node(&self) -> Result<()> {
-        let hung = self.facts.problems.iter().any(|problem| problem.trouble == Trouble::Hung);
+        let hung = self.facts.problems.iter().any(|problem| problem.trouble == ProblemKind::Hung);
         if hung || !self.facts.node.inspected {
-            return Err(Error::new(ErrorCode::Hang, "the node could not be read whole, so no change to it is planned")
+            return Err(ErrorCode::Hang
+                .error("the node could not be read whole, so no change to it is planned")
                 .hint("`gpuenv doctor` names what does not answer"));
         }
         if let Some(problem) = self.facts.problems.iter().find(|problem| self.depends_on(problem)) {
@@ -93,7 +94,7 @@ impl SystemPlanner<'_> {
         }
         if !self.machine_placeholders(&self.base_stack()).has("install") {
             let name = self.facts.node.os.name.as_deref().unwrap_or("a system with no /etc/os-release");
-            return Err(Error::new(ErrorCode::NoRecipe, format!("there are no system recipes for {name}")).hint(
+            return Err(ErrorCode::NoRecipe.error(format!("there are no system recipes for {name}")).hint(
                 "they cover Debian, Ubuntu and the RHEL family from 8; without --system, gpuenv installs on any Linux",
             ));
         }

@@ -5,7 +5,7 @@ use super::selection::{Selection, SystemCandidate};
 use crate::recipe::Placeholders;
 use crate::recipe::system::SystemPart::*;
 use crate::recipe::system::{Method, Repository, Signing};
-use crate::stack::{Error, ErrorCode, Key, Result, Version};
+use crate::stack::{ErrorCode, Key, Result, Version};
 
 /// The directory where a step's commands find its downloads.
 pub const CACHE: &str = "/var/cache/gpuenv";
@@ -69,7 +69,7 @@ impl StepContext<'_> {
         let node = &self.planner.facts.node;
         let running = node.os.kernel.as_ref().or(node.kernels.last().map(|kernel| &kernel.release));
         if running.is_none() && self.method.modules.is_some() {
-            return Err(Error::new(ErrorCode::NoKernel, format!("{} is built for a kernel, and this system names none", self.pick.part.title()))
+            return Err(ErrorCode::NoKernel.error(format!("{} is built for a kernel, and this system names none", self.pick.part.title()))
                 .hint("plan on the node itself or with its --snapshot, or put the release in the image's proc/sys/kernel/osrelease"));
         }
         running.into_iter().for_each(|kernel| values.set("kernel", kernel));

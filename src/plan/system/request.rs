@@ -5,7 +5,7 @@ use strum::VariantArray;
 use crate::plan::Request;
 use crate::recipe::system::SystemPart::{self, *};
 use crate::recipe::system::SystemRecipes;
-use crate::stack::{Component, Error, ErrorCode, Requirement, Result};
+use crate::stack::{Component, ErrorCode, Requirement, Result};
 
 impl Request {
     /// Moves out what a system recipe can install from a source that `--from` allows. The rest is for the store.
@@ -40,14 +40,15 @@ impl Request {
         if let Some(unknown) = self.with.iter().chain(&self.without).next().filter(|_| self.versions.is_empty()) {
             let hint = format!("the options are {}", SystemPart::OPTIONAL.map(<&str>::from).join(", "));
             let message = format!("no step of this plan has the option `{unknown}`");
-            return Err(Error::new(ErrorCode::UnknownOption, message).hint(hint));
+            return Err(ErrorCode::UnknownOption.error(message).hint(hint));
         }
         if system.wants(RdmaCore) == Some(true) && system.parts().any(SystemPart::is_ofed) {
-            return Err(Error::new(ErrorCode::Usage, "OFED brings its own rdma-core")
+            return Err(ErrorCode::Usage
+                .error("OFED brings its own rdma-core")
                 .hint("leave out --rdma-core or --install-ofed"));
         }
         if system.parts().next().is_none() {
-            return Err(Error::new(ErrorCode::Usage, "nothing is asked of the system")
+            return Err(ErrorCode::Usage.error("nothing is asked of the system")
                 .hint("add --install-driver, --install-ofed, --cuda, --nccl, --rdma-core or --with; --driver and --ofed only describe a machine"));
         }
         tracing::debug!(system = ?Vec::from_iter(system.parts()), store = ?self.versions.keys(), "split the request");

@@ -13,7 +13,7 @@ use crate::host::node::setup::OWN_DIRS;
 use crate::plan::Fetch;
 use crate::recipe::system::{Action, ActionKind};
 use crate::recipe::{Download, Placeholders, template};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// How deeply snippets may nest. A snippet that uses itself reaches this limit.
 const MAX_DEPTH: usize = 16;
@@ -151,7 +151,8 @@ impl ScriptBuilder<'_> {
 
     fn add_snippet(&mut self, name: &str, values: &Placeholders, depth: usize) -> Result<()> {
         let error = |cause: &str| {
-            Error::new(ErrorCode::BadFile, format!("the piece `{name}` of the system recipes {cause}"))
+            ErrorCode::BadFile
+                .error(format!("the piece `{name}` of the system recipes {cause}"))
                 .hint("check the files in /etc/gpuenv/recipes/system")
         };
         let snippet = self.step.planner.recipes.snippet(name, &self.step.selection.stack);
@@ -188,6 +189,5 @@ fn absolute(template: &str, values: &Placeholders) -> Result<PathBuf> {
     if path.starts_with('/') && path.split('/').skip(1).all(|name| !["", ".", ".."].contains(&name)) {
         return Ok(path.into());
     }
-    Err(Error::new(ErrorCode::BadFile, format!("a system recipe names the path `{path}`"))
-        .hint("write it in full, from /"))
+    Err(ErrorCode::BadFile.error(format!("a system recipe names the path `{path}`")).hint("write it in full, from /"))
 }

@@ -11,7 +11,7 @@ use crate::plan::solver::{Candidate, Cost, Penalty, SolverTask};
 use crate::plan::{Request, Sources};
 use crate::recipe::system::SystemPart::{self, *};
 
-use crate::stack::{Error, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status};
+use crate::stack::{ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status};
 
 /// A candidate as the solver sees it.
 struct Entry<'a> {
@@ -108,7 +108,7 @@ impl<'a> SystemPlanner<'a> {
             }
         }
         let fits = best.is_some();
-        let impossible = || Error::new(ErrorCode::NoRecipe, "the system recipes cannot install these parts together");
+        let impossible = || ErrorCode::NoRecipe.error("the system recipes cannot install these parts together");
         let (task, picks) = best.or_else(|| self.cheapest(&base.stack, &levels, false)).ok_or_else(impossible)?;
         task.log(&picks);
         Ok((picks.iter().fold(base.clone(), |selection, pick| selection.with(&pick.candidate)), fits))

@@ -1,4 +1,4 @@
-//! The recipes of `install --system`, from `recipes/system/` and its overlays. `docs/system.md` explains each key.
+//! The recipes of `install --system`, from `recipes/system/` and its overlays. `docs/system-format.md` explains each key.
 //!
 //! A [`SystemPart`] is installed by one of its [`Method`]s (`[[way]]` in the files). A method is a list of actions, and
 //! methods share actions through snippets (`[[piece]]`).

@@ -9,20 +9,8 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use crate::stack::{Component, parse_keyword};
 
 /// What a step installs or sets, in the order of the steps.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    DeserializeFromStr,
-    JsonSchema,
-    Display,
-    IntoStaticStr,
-    VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum SystemPart {

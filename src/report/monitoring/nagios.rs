@@ -86,9 +86,9 @@ mod tests {
 
     #[test]
     fn the_worst_finding_leads_and_only_one_bar_is_printed() {
-        let mut slow = Finding::new(Status::Warn, FindingId::VerifyBandwidth, "GPU '0'", "slow");
+        let mut slow = Finding::warn(FindingId::VerifyBandwidth, "GPU '0'", "slow");
         slow.measured = [("h2d_gb_s".to_owned(), 11.5), ("d2h_gb_s".to_owned(), f64::NAN)].into();
-        let lost = Finding::new(Status::Fail, FindingId::GpuLost, "", "a|b\nc").fix("dmesg | tail");
+        let lost = Finding::fail(FindingId::GpuLost, "", "a|b\nc").fix("dmesg | tail");
         assert_eq!(
             show(vec![slow, lost]),
             "GPUENV CRITICAL - gpu.lost: a¦b c (and 1 more) | fail=1;;;0 warn=1;;;0 skip=0;;;0 \
@@ -99,9 +99,9 @@ mod tests {
 
     #[test]
     fn what_was_not_checked_is_never_hidden_behind_ok() {
-        let skipped = Finding::new(Status::Skip, FindingId::VerifyRdma, "", "no adapter");
+        let skipped = Finding::skip(FindingId::VerifyRdma, "", "no adapter");
         assert!(show(vec![skipped.clone()]).starts_with("GPUENV UNKNOWN - verify.rdma: no adapter |"));
-        let passed = Finding::new(Status::Ok, FindingId::VerifyGpu, "", "ran");
+        let passed = Finding::ok(FindingId::VerifyGpu, "", "ran");
         assert!(show(vec![passed, skipped]).starts_with("GPUENV OK - 1 check passed, 1 not checked |"));
     }
 }

@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn labels_are_escaped_series_are_distinct_and_units_are_base_units() {
-        let mut port = Finding::new(Status::Warn, FindingId::VerifyRdma, "a\"b\\c\nd", "slow");
+        let mut port = Finding::warn(FindingId::VerifyRdma, "a\"b\\c\nd", "slow");
         port.measured = [("write_gbit_s".to_owned(), 400.0), ("write_us".to_owned(), 2.5)].into();
         let text = metrics(&Report::new("verify", vec![port.clone(), port]), "1970-01-01T00:00:07Z".parse().unwrap());
         let labels = r#"kind="verify",id="verify.rdma",subject="a\"b\\c d""#;

@@ -6,7 +6,7 @@ use crate::doctor;
 use crate::host::rdma::{Device, PortRef};
 use crate::host::{Facts, Problem, Topic};
 use crate::matrix::Matrix;
-use crate::stack::{Error, ErrorCode, Finding, FindingId, Result, Status};
+use crate::stack::{ErrorCode, Finding, FindingId, Result, Status};
 use crate::verify::failure;
 
 /// The findings that explain why libibverbs cannot open a device.
@@ -21,7 +21,7 @@ pub fn hiding_ports(facts: &Facts) -> Option<&Problem> {
 /// Fails if reading the ports hung or was denied, so that a port is never wrongly reported as absent.
 pub fn check_inspected(facts: &Facts) -> Result<()> {
     if !facts.rdma.inspected {
-        let error = Error::new(ErrorCode::Hung, "the RDMA devices' files could not be read in time");
+        let error = ErrorCode::Hung.error("the RDMA devices' files could not be read in time");
         return Err(error.hint("`gpuenv doctor` names the file that hangs"));
     }
     hiding_ports(facts).map_or(Ok(()), |problem| Err(problem.error("the RDMA ports are not known")))

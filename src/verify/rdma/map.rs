@@ -11,8 +11,6 @@ use crate::host::{Facts, Problem, Topic};
 use crate::stack::document::Format;
 use crate::stack::{Component, Result};
 
-pub use PortRow as Row;
-
 #[derive(Serialize, JsonSchema)]
 pub struct Map {
     format: Format,
@@ -80,7 +78,7 @@ fn unreadable(facts: &Facts) -> impl Iterator<Item = &Problem> {
 fn unusable_reason(facts: &Facts, one: PortRef) -> Option<&'static str> {
     let unless = |is_unread: bool, obstacle| if is_unread { "not checked" } else { obstacle };
     let is_unread = facts.unread(&[Topic::Adapters]).is_some();
-    if let Some(obstacle) = one.obstacle() {
+    if let Some(obstacle) = one.unusable_reason() {
         let is_seen_down = one.port.state.is_some() && !one.port.is_active();
         return Some(unless(is_unread && !is_seen_down && !one.device.manages_nvswitch, obstacle));
     }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, ToSocketAddrs};
 
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 /// Strips ssh's `user@` from the host. A LID, GID or GUID is refused, because perftest cannot connect to one.
 pub fn host_of(typed: &str) -> Result<&str> {
@@ -10,13 +10,14 @@ pub fn host_of(typed: &str) -> Result<&str> {
     if let Some(kind) = fabric_address(host) {
         let message =
             format!("{host} is a {kind}, but perftest's control connection needs an IP address or a host name");
-        return Err(Error::new(ErrorCode::PerftestAddress, message).hint(
+        return Err(ErrorCode::PerftestAddress.error(message).hint(
             "give the other host's name or any of its IP addresses: the two ends exchange their LIDs and GIDs over that \
              connection, and only the measured data crosses the fabric",
         ));
     }
     if host.is_empty() || typed.starts_with('-') || typed.contains(char::is_whitespace) {
-        return Err(Error::new(ErrorCode::PerftestAddress, format!("`{typed}` is not a host"))
+        return Err(ErrorCode::PerftestAddress
+            .error(format!("`{typed}` is not a host"))
             .hint("give a host name or an IP address"));
     }
     Ok(host)
@@ -41,7 +42,8 @@ fn fabric_address(host: &str) -> Option<&'static str> {
 pub fn resolve(host: &str) -> Result<IpAddr> {
     let addresses = (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip().to_canonical());
     addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
-        Error::new(ErrorCode::PerftestAddress, format!("no IP address is known for {host}"))
+        ErrorCode::PerftestAddress
+            .error(format!("no IP address is known for {host}"))
             .hint("check the name, or give an address: `gpuenv rdma` on that host shows those of its ports")
     })
 }

@@ -87,7 +87,7 @@ pub(super) fn choose<'a, K: Ord>(
         (None, Some(name)) if rdma.ports().next().is_some() => Err(unknown(facts, name).into()),
         (None, _) => Err(match diagnosis.without_port() {
             Some(cause) => down(Some(cause), "", "no RDMA port is active"),
-            None => Finding::new(Status::Fail, FindingId::RdmaNone, "", "there is no RDMA adapter")
+            None => Finding::fail(FindingId::RdmaNone, "", "there is no RDMA adapter")
                 .evidence("/sys/class/infiniband is empty")
                 .into(),
         }),
@@ -101,7 +101,7 @@ fn is_called(facts: &Facts, one: PortRef, name: &str) -> bool {
 }
 
 fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> BenchError {
-    let mut finding = Finding::new(Status::Fail, FindingId::RdmaPortDown, subject, summary);
+    let mut finding = Finding::fail(FindingId::RdmaPortDown, subject, summary);
     if let Some(cause) = cause {
         let why = if cause.id == finding.id { "the link is down" } else { &cause.summary };
         finding = Finding {
@@ -117,7 +117,8 @@ fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> BenchError {
 fn unknown(facts: &Facts, name: &str) -> Error {
     let spelled = |one: PortRef| one.port.netdev.as_ref().map_or(one.to_string(), |netdev| format!("{one} ({netdev})"));
     let ports: Vec<String> = facts.rdma.ports().map(spelled).collect();
-    Error::new(ErrorCode::UnknownDevice, format!("no RDMA port is called {name}"))
+    ErrorCode::UnknownDevice
+        .error(format!("no RDMA port is called {name}"))
         .hint(format!("the ports are {}", ports.join(", ")))
 }
 
@@ -137,7 +138,6 @@ pub(super) fn check_gid(one: PortRef, index: u32) -> BenchResult<()> {
         return Ok(());
     }
     let right = gid_index(one).filter(|_| one.port.fabric == Fabric::Roce).unwrap_or(0);
-    let finding =
-        Finding::new(Status::Fail, FindingId::RdmaGid, one.to_string(), format!("GID index {index} is empty on {one}"));
+    let finding = Finding::fail(FindingId::RdmaGid, one.to_string(), format!("GID index {index} is empty on {one}"));
     Err(finding.fix(format!("leave out --gid-index, so that {right} is used")).into())
 }

@@ -92,7 +92,7 @@ pub(super) fn unequal_versions(runs: &[EndpointRun]) -> Option<Finding> {
     let versions = one.end.perftest.as_ref().zip(other.end.perftest.as_ref()).filter(|(a, b)| a != b)?;
     let summary =
         format!("perftest is {} for {} and {} for {}", versions.0, one.end.name(), versions.1, other.end.name());
-    let finding = Finding::new(Status::Warn, FindingId::PerftestVersion, "", summary);
+    let finding = Finding::warn(FindingId::PerftestVersion, "", summary);
     Some(finding.fix("install the same perftest on both hosts"))
 }
 
@@ -109,7 +109,7 @@ fn describe(kind: FailureKind, run: &EndpointRun, test: &Test, server: Option<&s
         let summary = format!("{program} failed on {name}: {}", cause.summary);
         return Finding { summary, subject: name, ..cause.clone() };
     }
-    let fail = |id, summary: String| Finding::new(Status::Fail, id, &name, summary);
+    let fail = |id, summary: String| Finding::fail(id, &name, summary);
     let address = server.unwrap_or("the other end");
     match kind {
         FailureKind::Version => fail(PerftestVersion, "the other end's perftest is too old for this one".into())

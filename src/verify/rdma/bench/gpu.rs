@@ -2,20 +2,20 @@
 
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gpu {
+pub enum GpuChoice {
     Nearest,
     /// The GPU's index as nvidia-smi numbers it.
     Index(usize),
 }
 
-impl Gpu {
+impl GpuChoice {
     /// `help` is the `--help` text of perftest on `host`. `location` holds that host's facts and port, if they are known.
     pub(super) fn arguments(self, help: &str, host: &str, location: Option<(&Facts, PortRef)>) -> Result<Vec<String>> {
         if !help.contains("--use_cuda") {
-            let error = Error::new(ErrorCode::PerftestNoCuda, format!("the perftest on {host} was built without CUDA"));
+            let error = ErrorCode::PerftestNoCuda.error(format!("the perftest on {host} was built without CUDA"));
             return Err(error.hint("build one that has it: `gpuenv install --cuda latest --perftest latest`"));
         }
         let index = match self {
@@ -37,7 +37,8 @@ impl Gpu {
 
 fn slot<'a>(facts: &'a Facts, index: usize, host: &str) -> Result<Option<&'a String>> {
     let gpu = facts.node.gpus.get(index).ok_or_else(|| {
-        Error::new(ErrorCode::UnknownGpu, format!("{host} has no GPU {index}"))
+        ErrorCode::UnknownGpu
+            .error(format!("{host} has no GPU {index}"))
             .hint(format!("it has {}; leave out --gpu to use host memory", facts.node.gpus.len()))
     });
     Ok(gpu?.slot.as_ref())
@@ -49,7 +50,7 @@ mod tests {
 
     use super::*;
 
-    fn arguments(gpu: Gpu, help: &str, module: &str) -> Result<String, ErrorCode> {
+    fn arguments(gpu: GpuChoice, help: &str, module: &str) -> Result<String, ErrorCode> {
         let mut facts = Facts::default();
         let node = json!({ "gpus": [{ "slot": "0000:18:00.0" }, { "slot": "0000:28:00.0" }], "modules": [module] });
         let nearest = json!({ "index": 1, "slot": "0000:28:00.0", "via": "switch" });
@@ -63,13 +64,13 @@ mod tests {
     #[test]
     fn names_the_gpu_as_well_as_this_perftest_allows() {
         let all = "--use_cuda=<id> --use_cuda_bus_id=<id> --use_cuda_dmabuf";
-        assert_eq!(arguments(Gpu::Nearest, all, "nvidia_peermem").unwrap(), "--use_cuda_bus_id=0000:28:00.0");
+        assert_eq!(arguments(GpuChoice::Nearest, all, "nvidia_peermem").unwrap(), "--use_cuda_bus_id=0000:28:00.0");
         assert_eq!(
-            arguments(Gpu::Index(0), all, "nvidia").unwrap(),
+            arguments(GpuChoice::Index(0), all, "nvidia").unwrap(),
             "--use_cuda_bus_id=0000:18:00.0 --use_cuda_dmabuf"
         );
-        assert_eq!(arguments(Gpu::Nearest, "--use_cuda=<id>", "nvidia").unwrap(), "--use_cuda=1");
-        assert_eq!(arguments(Gpu::Index(2), all, "nvidia"), Err(ErrorCode::UnknownGpu));
-        assert_eq!(arguments(Gpu::Nearest, "--size", "nvidia"), Err(ErrorCode::PerftestNoCuda));
+        assert_eq!(arguments(GpuChoice::Nearest, "--use_cuda=<id>", "nvidia").unwrap(), "--use_cuda=1");
+        assert_eq!(arguments(GpuChoice::Index(2), all, "nvidia"), Err(ErrorCode::UnknownGpu));
+        assert_eq!(arguments(GpuChoice::Nearest, "--size", "nvidia"), Err(ErrorCode::PerftestNoCuda));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::test::Test;
 use crate::host::{Facts, Variables};
 use crate::process::{self, End, Output, quote, quote_all};
-use crate::stack::{Error, ErrorCode, Result};
+use crate::stack::{ErrorCode, Result};
 use crate::verify::session::command_with;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,7 +29,8 @@ pub(super) fn find_program(test: &Test, facts: &Facts, variables: &Variables) ->
             return problem.error(&format!("whether {} is on PATH is not known", test.program()));
         }
         let install = facts.node.os.install_command("perftest", "perftest");
-        Error::new(ErrorCode::NoPerftest, format!("{} is not on PATH", test.program()))
+        ErrorCode::NoPerftest
+            .error(format!("{} is not on PATH", test.program()))
             .hint(format!("{install}, on both hosts"))
     })
 }
@@ -71,7 +72,7 @@ impl PerftestHost<'_> {
         match self.ssh {
             Some(host) if output.end == SSH_FAILED || matches!(output.end, End::TimedOut(_)) => {
                 let why = output.stderr.trim().lines().next_back().map_or(output.end.to_string(), str::to_owned);
-                Err(Error::new(ErrorCode::Ssh, format!("ssh to {host} failed: {why}")).hint(format!(
+                Err(ErrorCode::Ssh.error(format!("ssh to {host} failed: {why}")).hint(format!(
                     "`ssh {} true` must work with no prompt; or start `gpuenv rdma bench --server` there and leave out --ssh",
                     quote(host)
                 )))
@@ -85,7 +86,7 @@ impl PerftestHost<'_> {
         let output = self.ask(self.program, "--version")?;
         if output.end == NOT_FOUND && self.ssh.is_some() {
             let name = self.program.file_name().unwrap_or_default().display();
-            let error = Error::new(ErrorCode::NoPerftest, format!("{name} is not on the PATH of {}", self.name()));
+            let error = ErrorCode::NoPerftest.error(format!("{name} is not on the PATH of {}", self.name()));
             return Err(error.hint("install the package perftest there, in the same version as here"));
         }
         Ok(output.stdout.lines().find_map(|line| Some(line.trim().strip_prefix("Version:")?.trim().to_owned())))

@@ -16,8 +16,8 @@ mod table;
 mod test;
 
 pub use endpoint::Endpoint;
-pub use gpu::Gpu;
-pub use options::{BenchOptions as Request, LocalHost as Here, Role};
+pub use gpu::GpuChoice;
+pub use options::{BenchOptions, BenchRole, LocalHost};
 pub use run::{Bench, run};
-pub use table::{BANDWIDTH, LATENCY, ResultRow as Row, parse};
+pub use table::{BANDWIDTH, LATENCY, ResultRow, parse};
 pub use test::{Measure, Operation, Test};

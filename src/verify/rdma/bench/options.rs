@@ -7,7 +7,7 @@ use crate::host::{Facts, Variables};
 use crate::matrix::Matrix;
 
 #[derive(Clone, Debug)]
-pub enum Role {
+pub enum BenchRole {
     Server,
     /// The client of a server on `host`. With `ssh`, gpuenv starts that server; otherwise the user does.
     Client {
@@ -19,7 +19,7 @@ pub enum Role {
 
 #[derive(Clone, Debug)]
 pub struct BenchOptions {
-    pub role: Role,
+    pub role: BenchRole,
     pub test: Test,
     /// A device, `device:port`, network interface or address.
     pub device: Option<String>,

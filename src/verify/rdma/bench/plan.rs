@@ -7,10 +7,10 @@ use super::address;
 use super::endpoint::{self, Endpoint};
 use super::error::{BenchError, BenchResult};
 use super::host::PerftestHost;
-use super::options::{BenchOptions, LocalHost, Role};
+use super::options::{BenchOptions, BenchRole, LocalHost};
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
-use crate::stack::{Error, ErrorCode, Finding, FindingId, Status};
+use crate::stack::{Error, ErrorCode, Finding, FindingId};
 use crate::verify::rdma::diagnosis::Diagnosis;
 
 const DEFAULT_PORT: u16 = 18515;
@@ -44,8 +44,8 @@ impl<'a> BenchPlanner<'a> {
     /// Checks the request, and picks this host's port.
     pub fn new(options: &'a BenchOptions, local: &'a LocalHost, diagnosis: &'a Diagnosis) -> BenchResult<Self> {
         let target = match &options.role {
-            Role::Client { host, ssh: true } => Some(address::resolve(address::host_of(host)?)),
-            Role::Client { host, ssh: false } => Some(Ok(address::resolve(address::host_of(host)?)?)),
+            BenchRole::Client { host, ssh: true } => Some(address::resolve(address::host_of(host)?)),
+            BenchRole::Client { host, ssh: false } => Some(Ok(address::resolve(address::host_of(host)?)?)),
             _ => None,
         };
         let (address, best) = (target.clone().and_then(Result::ok), local.facts.rdma.recommended_ports());
@@ -58,13 +58,15 @@ impl<'a> BenchPlanner<'a> {
         let host = PerftestHost { variables: self.local.variables, program, ssh: None };
         let (own, port) = (self.local_invocation(host, self.own)?, self.options.port.unwrap_or(DEFAULT_PORT));
         match &self.options.role {
-            Role::Server => {
+            BenchRole::Server => {
                 let server = Some(with_port(own, port));
                 Ok(BenchPlan { server, client: None, server_address: None, remote: None })
             }
-            Role::Client { ssh: false, .. } => Ok(meet(None, own, self.target()?, port)),
-            Role::Client { host: to, ssh: true } => self.through_ssh(PerftestHost { ssh: Some(to), ..host }, own, port),
-            Role::Loopback => self.loopback(host, own),
+            BenchRole::Client { ssh: false, .. } => Ok(meet(None, own, self.target()?, port)),
+            BenchRole::Client { host: to, ssh: true } => {
+                self.through_ssh(PerftestHost { ssh: Some(to), ..host }, own, port)
+            }
+            BenchRole::Loopback => self.loopback(host, own),
         }
     }
 
@@ -165,7 +167,7 @@ fn with_port(mut invocation: Invocation, port: u16) -> Invocation {
 
 fn rdma_address(end: &Endpoint) -> BenchResult<IpAddr> {
     let summary = format!("rdma_cm connects by IP address, and {} has none", end.name());
-    let finding = Finding::new(Status::Fail, FindingId::PerftestAddress, end.name(), summary);
+    let finding = Finding::fail(FindingId::PerftestAddress, end.name(), summary);
     Ok(end.address.ok_or_else(|| finding.fix("give its network interface an address, or leave out --rdma-cm"))?)
 }
 

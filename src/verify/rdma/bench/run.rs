@@ -121,10 +121,9 @@ fn result(bench: &Bench, output: &Output) -> Finding {
     let Some((name, value, bytes)) = best(BANDWIDTH, 1.0).or_else(|| best(LATENCY, -1.0)) else {
         if bench.client.is_none() {
             let summary = format!("{subject} served the test; the client has the results");
-            return Finding::new(Status::Info, RESULT, subject, summary);
+            return Finding::info(RESULT, subject, summary);
         }
-        let finding =
-            Finding::new(Status::Fail, FindingId::PerftestFailed, subject, "perftest ended without measuring anything");
+        let finding = Finding::fail(FindingId::PerftestFailed, subject, "perftest ended without measuring anything");
         return Finding { evidence: failure::last_errors(output), ..finding };
     };
     let share = |rate: f64| format!(", {:.0}% of the line rate of {rate} Gb/s", 100.0 * value / rate);
@@ -138,5 +137,5 @@ fn result(bench: &Bench, output: &Output) -> Finding {
     };
     let memory = if bench.gpu_memory { " in GPU memory" } else { "" };
     let summary = format!("{} of {bytes} bytes{memory}, {subject}: {figure}", bench.operation);
-    Finding { measured: [(name.to_owned(), value)].into(), ..Finding::new(Status::Ok, RESULT, subject, summary) }
+    Finding { measured: [(name.to_owned(), value)].into(), ..Finding::ok(RESULT, subject, summary) }
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::Gpu;
-use crate::stack::{Error, ErrorCode, Result, parse_keyword};
+use super::GpuChoice;
+use crate::stack::{ErrorCode, Result, parse_keyword};
 
 const ATOMIC_BYTES: u64 = 8;
 
@@ -48,7 +48,7 @@ pub struct Test {
     pub iterations: Option<u32>,
     pub seconds: Option<u32>,
     pub rdma_cm: bool,
-    pub gpu: Option<Gpu>,
+    pub gpu: Option<GpuChoice>,
     /// Further arguments, passed on as they are.
     pub extra: Vec<String>,
 }
@@ -60,7 +60,7 @@ impl Test {
 
     /// Rejects the combinations that perftest would reject, before a remote server is started in vain.
     pub(super) fn check(&self) -> Result<()> {
-        let refuse = |message: &str, hint: &str| Err(Error::new(ErrorCode::Usage, message).hint(hint));
+        let refuse = |message: &str, hint: &str| Err(ErrorCode::Usage.error(message).hint(hint));
         if self.operation == Operation::Atomic
             && (self.all_sizes || self.bytes.is_some_and(|bytes| bytes != ATOMIC_BYTES))
         {
