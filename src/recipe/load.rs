@@ -1,14 +1,14 @@
 //! Reads the built-in recipes and their overlays, checks what serde cannot, and sorts them into build order.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component as PathPart, Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::build::{Build, Edit, MACHINE_PLACEHOLDERS, Source};
+use super::build::{Build, Download, Edit, MACHINE_PLACEHOLDERS, Source};
 use super::model::{Recipe, Recipes, Role};
 use super::template;
 use crate::stack::document::{Document, Format};
@@ -181,12 +181,15 @@ impl Recipe {
 
 /// A name in `vars` that some release needs and lacks. The file or argument that names it would be dropped silently.
 fn unset_var(build: &Build) -> Option<(&str, &Version)> {
-    let is_var = |name: &&str| build.vars.values().any(|vars| vars.contains_key(*name));
-    build.versions.iter().filter(|_| !build.vars.is_empty()).find_map(|version| {
-        let downloads = build.downloads_for(version, &build.options).map(|download| &download.url);
-        let templates = downloads.chain(build.packages_for(&build.options)).chain(build.steps.iter().flatten());
-        let is_set = |name: &&str| build.vars.get(version).is_some_and(|vars| vars.contains_key(*name));
-        Some((template::names(templates).find(|name| !is_set(name) && is_var(name))?, version))
+    let vars: BTreeSet<&str> = build.vars.values().flat_map(|vars| vars.keys()).map(String::as_str).collect();
+    let is_offered = |download: &&Download| download.option.iter().all(|option| build.options.contains(option));
+    let urls = build.downloads.iter().filter(is_offered).map(|download| (&download.url, Some(&download.versions)));
+    let others = build.packages_for(&build.options).chain(build.steps.iter().flatten()).map(|text| (text, None));
+    urls.chain(others).filter(|_| !vars.is_empty()).find_map(|(text, limit)| {
+        template::names([text]).filter(|name| vars.contains(name)).find_map(|name| {
+            let mut releases = build.versions.iter().filter(|one| limit.is_none_or(|limit| limit.matches(one)));
+            Some((name, releases.find(|one| build.vars.get(*one).is_none_or(|vars| !vars.contains_key(name)))?))
+        })
     })
 }
 

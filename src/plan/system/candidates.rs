@@ -42,8 +42,11 @@ impl<'a> SystemPlanner<'a> {
         if !asked.is_empty() {
             methods.retain(|method| asked.contains(&method.from));
             methods.sort_by_key(|method| asked.iter().position(|source| *source == method.from));
-        } else if let Some(origin) = self.driver_origin().filter(|_| part == Driver) {
-            methods.sort_by_key(|method| (method.from != origin, method.repository != self.driver_repository()));
+        } else if part == Driver
+            && let Some(origin) = self.driver_origin()
+        {
+            let repository = self.driver_repository();
+            methods.sort_by_key(|method| (method.from != origin, method.repository != repository));
         }
         let options = &self.request.system;
         match options.repository.filter(|asked| methods.iter().any(|method| method.repository == Some(*asked))) {
@@ -118,11 +121,11 @@ impl<'a> SystemPlanner<'a> {
         let branch = stack.version(Key::DRIVER).map(Version::major);
         let is_exact = wanted.as_series().is_some_and(|series| series.fields().len() > 1);
         let cuda = stack.version(Key::CUDA).map_or(0, Version::minor);
-        let origin = self.driver_origin();
+        let is_driver = candidates.first().is_some_and(|candidate| candidate.part == Driver);
+        let origin = is_driver.then(|| self.driver_origin()).flatten();
         candidates.sort_by_cached_key(|candidate| {
-            let is_driver = candidate.part == Driver;
             let is_other = |origin| candidate.method.is_some_and(|method| method.from != origin);
-            let leaves_origin = is_driver && origin.is_some_and(is_other);
+            let leaves_origin = origin.is_some_and(is_other);
             let toolkit =
                 candidate.built_for.as_ref().map(|built| (built.minor() > cuda, built.minor().abs_diff(cuda)));
             // Within a branch of the driver, packages still come before the runfile.

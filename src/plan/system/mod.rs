@@ -28,7 +28,7 @@ pub use step::{SystemPlan, SystemStep};
 
 /// The plan that `install --system` would make for one part, as asked for by [`SystemPart::flag`].
 ///
-/// A driver that is in use fails the plan but keeps its steps, so [`SystemStep::install_command`] is still there.
+/// A driver that is in use fails the plan but keeps its steps, so their packages and commands can still be read.
 pub fn plan_part(
     facts: &Facts,
     matrix: &Matrix,
@@ -124,9 +124,7 @@ mod tests {
         };
         let driver = step(SystemPart::Driver);
         assert_eq!(driver.packages, ["nvidia-kernel-dkms", "libcuda1", "libnvidia-nvvm4", "nvidia-smi"]);
-        let command = driver.install_command.unwrap().join(" ");
-        assert!(command.contains("--allow-change-held-packages nvidia-kernel-dkms=535.* "), "{command}");
-        assert!(!command.contains("--download-only"), "{command}");
-        assert_eq!(step(SystemPart::Memlock).install_command, None);
+        assert!(driver.commands.concat().contains(&"nvidia-kernel-dkms=535.*".to_owned()));
+        assert_eq!(step(SystemPart::Memlock).packages, [""; 0]);
     }
 }

@@ -1,5 +1,6 @@
 //! The inputs of a system plan, and what they say about the node before any step: its driver, packages and switches.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use glob::Pattern;
@@ -107,7 +108,7 @@ impl<'a> SystemPlanner<'a> {
 
     /// The installed packages that match a glob in the list placeholder `list`.
     pub(super) fn packages_matching(&self, list: &str) -> Vec<&'a Package> {
-        let values = self.machine_placeholders(&self.target.machine);
+        let values = LazyCell::new(|| self.machine_placeholders(&self.target.machine));
         self.facts.node.packages.iter().filter(|package| matches_any(values.list(list), &package.name)).collect()
     }
 

@@ -12,7 +12,7 @@ use super::selection::{Selection, SystemCandidate};
 use crate::host::node::setup::OWN_DIRS;
 use crate::plan::Fetch;
 use crate::recipe::system::{Action, ActionKind};
-use crate::recipe::{Download, Placeholders, template};
+use crate::recipe::{Download, Placeholders};
 use crate::stack::{ErrorCode, Result};
 
 /// How deeply snippets may nest. A snippet that uses itself reaches this limit.
@@ -84,7 +84,6 @@ pub struct Script {
     pub downloads: Vec<SystemDownload>,
     pub prefix: Option<PathBuf>,
     pub packages: Vec<String>,
-    pub install_command: Option<Vec<String>>,
 }
 
 impl SystemPlanner<'_> {
@@ -120,15 +119,10 @@ impl ScriptBuilder<'_> {
             let operations = &mut self.script.operations;
             match &action.kind {
                 ActionKind::Use(name) => self.add_snippet(name, values, depth)?,
-                &ActionKind::Run { command: ref templates, ref undo, may_fail, may_be_absent } => {
-                    let commands = values.commands(templates)?;
-                    // Downloads and trial builds come earlier, so the last such command is the real install.
-                    if ["install", "packages"].iter().all(|name| template::names(templates).any(|one| one == *name)) {
-                        self.script.install_command = commands.last().cloned();
-                    }
+                &ActionKind::Run { ref command, ref undo, may_fail, may_be_absent } => {
                     let undoes = values.commands(undo)?.into_iter().chain(std::iter::repeat(Vec::new()));
                     let run = |(command, undo)| Operation::Run { command, undo, may_fail, may_be_absent };
-                    operations.extend(commands.into_iter().zip(undoes).map(run));
+                    operations.extend(values.commands(command)?.into_iter().zip(undoes).map(run));
                 }
                 ActionKind::Write { path, text } => {
                     let file = SystemFile { path: absolute(path, values)?, content: values.require(text)? };

@@ -65,9 +65,6 @@ pub struct SystemStep {
     pub packages: Vec<String>,
     #[serde(skip)]
     pub repository: Option<Repository>,
-    /// The one of `commands` that installs `packages`.
-    #[serde(skip)]
-    pub install_command: Option<Vec<String>>,
 }
 
 impl PlanStep for SystemStep {
@@ -115,7 +112,6 @@ impl SystemPlanner<'_> {
                 operations: script.operations,
                 packages: script.packages,
                 repository: method.and_then(|method| method.repository),
-                install_command: script.install_command.as_ref().map(shown_command),
             });
         }
         Ok(steps)
