@@ -32,11 +32,9 @@ fn check(guess: &mut Finding, host: &[Finding], pages: &Pages) -> &'static str {
         adopt(guess, same);
         return "confirmed";
     }
-    let alternatives = guess.details.get("alternatives").and_then(Value::as_array).cloned().unwrap_or_default();
-    let causes = own.iter().filter_map(|one| one.cause);
-    if let Some(exact) =
-        causes.chain(alternatives.iter().filter_map(Value::as_str).map(FindingId::from)).find_map(raised)
-    {
+    let alternatives = guess.details.get("alternatives").and_then(Value::as_array).into_iter().flatten();
+    let alternatives = alternatives.filter_map(Value::as_str).map(FindingId::from);
+    if let Some(exact) = own.iter().filter_map(|one| one.cause).chain(alternatives).find_map(raised) {
         guess.details.insert("guess".to_owned(), json!(guess.id));
         (guess.id, guess.summary) = (exact.id, exact.summary.clone());
         adopt(guess, exact);

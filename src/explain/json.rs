@@ -4,8 +4,6 @@
 //! A JSON parser cannot be used, because the JSON may follow a prefix, be truncated, be spread over prefixed lines, or
 //! be one line of gigabytes. Added lines end in a carriage return, so that the file's line numbers do not change.
 
-mod escape;
-
 use std::mem::take;
 use std::sync::LazyLock;
 
@@ -13,7 +11,6 @@ use regex::bytes::Regex;
 
 use super::pattern::compile;
 use super::prefix::{Prefix, launchers_length};
-use escape::unescape;
 
 /// The most bytes of a string that are buffered before they are written out.
 const HELD_BYTES: usize = 64 << 10;
@@ -23,21 +20,11 @@ const MAX_FIELD_BYTES: usize = 256;
 
 /// Keys whose value is a line of the log, even if it is one word.
 const MESSAGES: [&str; 7] = ["log", "message", "MESSAGE", "msg", "stdout", "stderr", ""];
-/// Metadata keys of Docker, CloudWatch, Ansible and journald. They are dropped, because they would separate the lines
-/// of a multi-line message.
-const METADATA: [&str; 11] = [
-    "stream",
-    "time",
-    "timestamp",
-    "ingestionTime",
-    "eventId",
-    "logStreamName",
-    "changed",
-    "cmd",
-    "_raw_params",
-    "PRIORITY",
-    "SYSLOG_RAW",
-];
+/// Metadata keys of Docker, CloudWatch and journald. They are dropped, like Ansible's, because they would separate the
+/// lines of a multi-line message.
+const METADATA: [&str; 8] =
+    ["stream", "time", "timestamp", "ingestionTime", "eventId", "logStreamName", "PRIORITY", "SYSLOG_RAW"];
+const ANSIBLE_METADATA: [&str; 3] = ["changed", "cmd", "_raw_params"];
 /// Ansible repeats each of these strings as a list of lines under the second key.
 const REPEATED: [(&str, &str); 2] = [("stdout", "stdout_lines"), ("stderr", "stderr_lines")];
 
@@ -283,7 +270,7 @@ impl Unwrapper {
 
     fn is_metadata(&self) -> bool {
         let is_journalds = self.key.starts_with(b"_") && !self.key.iter().any(u8::is_ascii_lowercase);
-        is_journalds || METADATA.iter().any(|key| self.key == key.as_bytes())
+        is_journalds || METADATA.iter().chain(&ANSIBLE_METADATA).any(|key| self.key == key.as_bytes())
     }
 
     fn add_field(&mut self, value: &[u8], out: &mut Vec<u8>) {
@@ -342,6 +329,29 @@ impl Unwrapper {
         out.extend_from_slice(text);
         self.is_line_open = true;
     }
+}
+
+/// Appends what the escape after a backslash stands for, and returns the text that follows it. Escapes are decoded one
+/// at a time, because a string may be truncated or larger than memory.
+fn unescape<'a>(text: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+    let unit = |text: &[u8]| u16::from_str_radix(str::from_utf8(text.strip_prefix(b"u")?.get(..4)?).ok()?, 16).ok();
+    let (character, length) = match text.first() {
+        Some(b'n') => ('\n', 1),
+        Some(b'r') => ('\r', 1),
+        Some(b't') => ('\t', 1),
+        Some(b'b' | b'f') => (' ', 1),
+        Some(&byte @ (b'"' | b'\\' | b'/')) => (char::from(byte), 1),
+        _ => {
+            let second = text.get(5..).and_then(|rest| unit(rest.strip_prefix(b"\\")?));
+            match unit(text).and_then(|first| char::decode_utf16([first].into_iter().chain(second)).next()) {
+                Some(Ok(character)) => (character, 6 * character.len_utf16() - 1),
+                Some(Err(_)) => (char::REPLACEMENT_CHARACTER, 5),
+                None => ('\\', 0),
+            }
+        }
+    };
+    out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+    &text[length..]
 }
 
 #[cfg(test)]

@@ -3,24 +3,21 @@
 //! A log passes through these modules in order:
 //!
 //! - `unpack` gets the text out of a compressed file or archive.
-//! - `reader` takes it out of any JSON, and `block` cuts it into lines.
+//! - `json` takes it out of any JSON, and `block` cuts it into lines.
 //! - `prefilter` finds the signatures' anchors.
 //! - `matcher` and `prefix` examine the few lines that contain one.
 //! - `matches` records what each signature matched.
 //! - `verdict` picks the first real cause.
 
 mod block;
-mod content;
 mod first_error;
 mod here;
 mod json;
-mod load;
 mod matcher;
 mod matches;
 mod pattern;
 mod prefilter;
 mod prefix;
-mod reader;
 mod scan;
 mod signature;
 mod unpack;
@@ -28,6 +25,6 @@ mod verdict;
 
 pub use crate::matrix::{Page, PageFile, Pages};
 pub use here::check_here;
-pub use load::{SignatureFile, Signatures};
 pub use scan::Scan;
+pub use signature::{SignatureFile, Signatures};
 pub use verdict::{UNKNOWN, UNREADABLE};

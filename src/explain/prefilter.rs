@@ -166,9 +166,7 @@ mod tests {
         for _ in 0..20 {
             let anchors: Vec<Vec<String>> = (0..12).map(|_| vec![word(MIN_ANCHOR..20)]).collect();
             // Long anchors rarely occur by chance, so plant some, including at both ends.
-            let text = [&anchors[0][0], &word(0..200), &anchors[1][0], &word(0..200), &anchors[2][0]]
-                .map(String::as_str)
-                .concat();
+            let text = format!("{}{}{}{}{}", anchors[0][0], word(0..200), anchors[1][0], word(0..200), anchors[2][0]);
             let mut hits = Vec::new();
             Prefilter::new(anchors.iter().map(Vec::as_slice)).unwrap().find(text.as_bytes(), &mut hits);
             let mut found: Vec<_> = hits.iter().map(|hit| (hit.start, hit.signature)).collect();

@@ -51,10 +51,7 @@ static ANY_LAUNCHERS: LazyLock<Regex> = LazyLock::new(|| {
 /// The length of the launcher prefix, if the line starts like the previous line apart from digits. Otherwise 0, because
 /// what looks like a prefix may then be the rest of a wrapped line.
 pub fn repeated_length(line: &[u8], before: &[u8]) -> usize {
-    if !starts_alike(line, before) {
-        return 0;
-    }
-    launchers_length(line)
+    if starts_alike(line, before) { launchers_length(line) } else { 0 }
 }
 
 pub fn launchers_length(line: &[u8]) -> usize {

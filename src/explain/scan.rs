@@ -4,11 +4,10 @@ use std::io::{self, Read};
 use std::sync::mpsc;
 
 use super::Signatures;
-use super::block::{Block, CONTEXT_LINES};
+use super::block::{Block, CONTEXT_LINES, ChunkReader};
 use super::matcher::match_line;
 use super::matches::{LogLocation, Matches};
 use super::prefilter::Hit;
-use super::reader::ChunkReader;
 use super::signature::SignatureRole;
 
 /// The number of letters and digits after an anchor that is enough to cover a PCI address and an error number.

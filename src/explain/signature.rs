@@ -1,16 +1,21 @@
-//! The format of a log signature: a message that programs print, the conditions on it, and the finding that it means.
+//! Defines, loads and validates log signatures. A signature is a message that programs print, the conditions on it, and
+//! the finding that it means. A signature in an overlay replaces an earlier one of the same name.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
+use include_dir::{Dir, include_dir};
 use regex::bytes::{Captures, Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 use strum::{IntoStaticStr, VariantArray};
 
-use crate::stack::{FindingId, parse_keyword};
+use super::prefilter::{self, MIN_ANCHOR, Prefilter};
+use crate::stack::document::{Document, Format};
+use crate::stack::{ErrorCode, FindingId, Result, parse_keyword};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema, IntoStaticStr, VariantArray)]
 #[schemars(rename_all = "kebab-case")]
@@ -138,28 +143,78 @@ impl Signature {
             && self.compiled().is_ok_and(|compiled| compiled.unless.iter().any(|one| one.is_match(text.as_bytes())))
     }
 
-    pub fn pattern_error(&self) -> Option<&regex::Error> {
-        self.compiled().err()
-    }
-
     pub fn is_called(&self, name: &str) -> bool {
         std::iter::once(&self.name).chain(&self.mark).any(|own| own.eq_ignore_ascii_case(name))
     }
 
-    /// The signatures and marks that the conditions refer to.
-    pub fn references(&self) -> impl Iterator<Item = &String> {
-        self.with.iter().chain(&self.without).chain(&self.not_after).chain(&self.fatal_with).chain(&self.exceeds)
+    pub fn validation_error(&self, all: &[Self]) -> Option<String> {
+        let raises = matches!(self.role, SignatureRole::Cause | SignatureRole::Symptom | SignatureRole::Warning);
+        if raises && self.finding.is_none() {
+            return Some("needs a `finding`".to_owned());
+        }
+        if self.role != SignatureRole::Context && self.summary.is_empty() {
+            return Some("needs a `summary`".to_owned());
+        }
+        if self.anchors.is_empty() || self.anchors.iter().any(|one| prefilter::key(one).len() < MIN_ANCHOR) {
+            return Some(format!("needs `anchors` of at least {MIN_ANCHOR} ASCII letters and digits each"));
+        }
+        let conditions = [&self.with, &self.without, &self.not_after, &self.fatal_with].into_iter().flatten();
+        if let Some(name) = conditions.chain(&self.exceeds).find(|name| !all.iter().any(|one| one.is_called(name))) {
+            return Some(format!("refers to `{name}`, which is neither a signature nor a mark"));
+        }
+        self.compiled().err().map(|error| format!("has a bad pattern: {error}"))
     }
 
     fn compiled(&self) -> Result<&Compiled, &regex::Error> {
         let all = |patterns: &[String]| patterns.iter().map(|pattern| compile(pattern)).collect::<Result<_, _>>();
-        self.compiled
-            .get_or_init(|| Ok(Compiled { patterns: all(&self.patterns)?, unless: all(&self.unless)? }))
-            .as_ref()
+        let compile_all = || Ok(Compiled { patterns: all(&self.patterns)?, unless: all(&self.unless)? });
+        self.compiled.get_or_init(compile_all).as_ref()
     }
 }
 
 /// A space in a pattern matches any amount of white space, including none, because wrapping a line can remove it.
 fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(&pattern.replace(' ', r"(?:\s*)")).unicode(false).case_insensitive(true).build()
+}
+
+static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix/signatures");
+
+/// One file of log signatures.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignatureFile {
+    #[serde(rename = "format")]
+    _format: Format,
+    #[serde(default)]
+    signature: Vec<Signature>,
+}
+
+pub struct Signatures {
+    pub(super) all: Vec<Signature>,
+    pub(super) prefilter: Prefilter,
+}
+
+impl Signatures {
+    pub fn load(overlays: &[PathBuf]) -> Result<Self> {
+        let mut all: Vec<Signature> = Vec::new();
+        let mut overlaid = Vec::new();
+        for (layer, document) in Document::layers(&BUILT_IN, overlays)?.iter().enumerate() {
+            for signature in document.toml::<SignatureFile>()?.signature {
+                // Only overlays are validated here. A test validates the built-in ones, which can then compile lazily.
+                if layer >= BUILT_IN.files().count() {
+                    overlaid.push((document.name.clone(), signature.name.clone()));
+                }
+                all.retain(|earlier| !earlier.name.eq_ignore_ascii_case(&signature.name));
+                all.push(signature);
+            }
+        }
+        for (file, name) in overlaid {
+            if let Some(fault) = all.iter().find(|one| one.name == name).and_then(|one| one.validation_error(&all)) {
+                let error = ErrorCode::BadFile.error(format!("{file}: signature `{name}` {fault}"));
+                return Err(error.hint("fix the signature; docs/signature-format.md describes the format"));
+            }
+        }
+        let prefilter = Prefilter::new(all.iter().map(|signature| signature.anchors.as_slice()))?;
+        Ok(Self { all, prefilter })
+    }
 }

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde_json::json;
 use tracing::debug;
 
@@ -83,19 +84,14 @@ impl Scan<'_> {
         let warnings = with_role(SignatureRole::Warning).map(|warning| (warning, Status::Warn));
         let later =
             with_role(SignatureRole::Cause).chain(with_role(SignatureRole::Symptom)).map(|error| (error, Status::Skip));
-        let mut findings: Vec<Finding> = Vec::new();
-        for (one, status) in raised.chain(warnings).chain(later) {
-            if findings.iter().all(|finding| finding.id != one.id()) {
-                let finding = self.finding(one, status, &confirmed);
-                let cause = causes.first().filter(|_| status == Status::Skip);
-                findings.push(match cause {
-                    Some(cause) => {
-                        debug!("signature {} is outweighed by {}", one.signature.name, cause.signature.name);
-                        finding.follows_from(cause.id())
-                    }
-                    None => finding,
-                });
+        let mut findings = Vec::new();
+        for (one, status) in raised.chain(warnings).chain(later).unique_by(|(one, _)| one.id()) {
+            let mut finding = self.finding(one, status, &confirmed);
+            if let Some(cause) = causes.first().filter(|_| status == Status::Skip) {
+                debug!("signature {} is outweighed by {}", one.signature.name, cause.signature.name);
+                finding = finding.follows_from(cause.id());
             }
+            findings.push(finding);
         }
         let is_quoted =
             |location: &LogLocation| with_role(SignatureRole::Warning).any(|warning| warning.first.is_at(location));
@@ -135,11 +131,8 @@ impl Scan<'_> {
 
     /// Lines in different files have no known order, so each file's first cause counts. Any cause outranks any symptom.
     fn first_in_each_file<'s, 'a>(&self, confirmed: &'s [Confirmed<'a>]) -> Vec<&'s Confirmed<'a>> {
-        let role = if confirmed.iter().any(|one| one.role == SignatureRole::Cause) {
-            SignatureRole::Cause
-        } else {
-            SignatureRole::Symptom
-        };
+        let has_cause = confirmed.iter().any(|one| one.role == SignatureRole::Cause);
+        let role = if has_cause { SignatureRole::Cause } else { SignatureRole::Symptom };
         let first_in = |file| {
             let line = |one: &Confirmed| Some(one.matches.first_in(file)?.position);
             let lines = confirmed.iter().filter(|one| one.role == role).filter_map(|one| Some((line(one)?, one)));
@@ -158,9 +151,8 @@ impl Scan<'_> {
         let support = signature.with.iter().chain(&signature.exceeds);
         let first_of = |name: &String| Some(confirmed.iter().find(|other| other.signature.is_called(name))?.first);
         locations.extend(support.filter_map(first_of));
-        let mut quoted = BTreeSet::new();
-        locations.retain(|location| quoted.insert((location.file, location.position)));
-        finding.evidence = locations.iter().map(|location| self.cite(location)).collect();
+        let locations = locations.into_iter().unique_by(|location| (location.file, location.position));
+        finding.evidence = locations.map(|location| self.cite(location)).collect();
         if let Some(earlier) = self.unexplained_before(one.first, confirmed).filter(|_| status == Status::Fail) {
             finding.evidence.push(format!("before it, with no known cause: {}", self.cite(earlier)));
             finding.details.insert("earlier_line".to_owned(), json!(earlier.line));
@@ -172,9 +164,8 @@ impl Scan<'_> {
         let alike = || confirmed.iter().filter(|other| other.id() == one.id() && other.role == one.role);
         let ranks: BTreeSet<_> = alike().flat_map(|other| &other.matches.ranks).collect();
         let hosts: BTreeSet<_> = alike().flat_map(|other| &other.matches.hosts).collect();
-        let files: BTreeSet<_> =
-            alike().flat_map(|other| &other.matches.firsts).map(|location| location.file).collect();
-        let files: Vec<_> = files.iter().map(|file| &self.files[*file]).collect();
+        let files = alike().flat_map(|other| &other.matches.firsts).map(|location| location.file);
+        let files = files.sorted().dedup().map(|file| &self.files[file]).collect_vec();
         let details = [
             ("line", json!(one.first.line)),
             ("count", json!(one.matches.count)),

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::age::{self, Age};
+use super::hostlist::{self, NameIndex};
 use super::message::{Envelope, Message};
 use super::model::ReportKind;
-use super::names::NameIndex;
 use super::node::{FleetNode, Profile};
-use super::{hostlist, limits};
+use super::{age, limits};
 use crate::stack::{Error, Finding, FindingId, Report, Result, Status, Timestamp};
 
 #[derive(Default)]
@@ -47,20 +46,22 @@ impl Collector {
             _ if envelope.is_fallback && self.fallbacks.len() == 2 * limits::NODES => return Err(too_many_nodes()),
             _ if envelope.is_fallback => self.fallbacks.push(envelope),
             Message::Report(kind, report) => {
-                let age = self.max_age.map(|limit| Age::of(report.time, envelope.modified, Timestamp::now(), limit));
-                match age.unwrap_or(Age::Current(None)) {
-                    Age::Current(age_finding) => {
-                        self.take_report(&envelope.node, envelope.location, kind, *report, age_finding)?
-                    }
-                    Age::Stale(made) => {
-                        let (at, this) = (self.index_of(&envelope.node)?, (made, report.status, envelope.location));
-                        let earlier = self.stale.remove(&(at, kind)).filter(|earlier| *earlier > this);
-                        self.stale.insert((at, kind), earlier.unwrap_or(this));
-                    }
+                let Envelope { node, location, modified, .. } = envelope;
+                let first = self.index_of(&node)?;
+                if let Some(made) = self.max_age.and_then(|limit| age::stale_since(report.time, modified, limit)) {
+                    let this = (made, report.status, location);
+                    let earlier = self.stale.remove(&(first, kind)).filter(|earlier| *earlier > this);
+                    self.stale.insert((first, kind), earlier.unwrap_or(this));
+                } else {
+                    let at = self.place_report(first, &node, kind, location)?;
+                    let unknown_age = self.max_age.and_then(|limit| age::unknown(report.time.or(modified), limit));
+                    self.add_report(at, kind, *report, unknown_age);
                 }
             }
             Message::Summary(_) => self.take(Envelope { message: Message::other_command("fleet"), ..envelope })?,
-            Message::Ended(ref note) => self.take(Envelope { message: Message::no_report_sent(note), ..envelope })?,
+            Message::Ended(ref end) => {
+                self.take(Envelope { message: Message::no_report_sent(&end.note), ..envelope })?
+            }
             Message::Unread(ref error) => {
                 let at = self.index_of(&envelope.node)?;
                 self.unread.push((at, envelope.location.clone()));
@@ -88,7 +89,7 @@ impl Collector {
         for fallback in std::mem::take(&mut self.fallbacks) {
             let message = match (self.find(&fallback.node), fallback.message) {
                 (None, message) => message,
-                (Some(node), Message::Ended(note)) if !node.explains(&note) => Message::cut_short(&note),
+                (Some(node), Message::Ended(end)) if !node.explains(&end) => Message::cut_short(&end.note),
                 _ => continue,
             };
             self.take(Envelope { is_fallback: false, message, ..fallback })?;
@@ -115,15 +116,8 @@ impl Collector {
         Ok(())
     }
 
-    fn take_report(
-        &mut self,
-        name: &str,
-        location: String,
-        kind: ReportKind,
-        report: Report,
-        age_finding: Option<Box<Finding>>,
-    ) -> Result<()> {
-        let first = self.index_of(name)?;
+    /// Returns the index of the node that gets a report sent under the name of the node `first`.
+    fn place_report(&mut self, first: usize, name: &str, kind: ReportKind, location: String) -> Result<usize> {
         let repeats = self.repeats.entry((first, kind)).or_default();
         *repeats += 1;
         // Either of two reports may be the true one, so the later report becomes a separate node.
@@ -136,17 +130,20 @@ impl Collector {
                 duplicate
             }
         };
-        let node = &mut self.nodes[at];
-        if !node.has_reported() {
-            node.location = location;
+        if !self.nodes[at].has_reported() {
+            self.nodes[at].location = location;
         }
-        node.findings.extend(age_finding.map(|boxed| *boxed).filter(|new| !node.findings.contains(new)));
+        Ok(at)
+    }
+
+    fn add_report(&mut self, at: usize, kind: ReportKind, report: Report, unknown_age: Option<Finding>) {
+        let node = &mut self.nodes[at];
+        node.findings.extend(unknown_age.filter(|new| !node.findings.contains(new)));
         let profile = node.absorb(kind, report);
         node.profile = self.profiles.get(&profile).cloned().unwrap_or_else(|| Rc::new(profile));
         if Rc::strong_count(&node.profile) == 1 {
             self.profiles.insert(Rc::clone(&node.profile));
         }
-        Ok(())
     }
 
     fn mark_duplicate(&mut self, at: usize, location: Option<&str>) {

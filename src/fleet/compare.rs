@@ -1,14 +1,15 @@
 //! Compares each node with its reference, and reports drift, slow measurements and departures from the lock file.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use glob::{MatchOptions, Pattern};
+use itertools::Itertools;
 use strum::VariantArray;
 
 use super::hostlist;
 use super::model::{Drift, LOST_REPORT_IDS, ReportKind};
 use super::node::FleetNode;
-use super::reference::{Baseline, Coverage, distinct_profiles, lower_is_better, typical};
+use super::reference::{Baseline, Coverage, ValueCounts, count_values, lower_is_better, typical};
 use crate::stack::{Finding, FindingId, Status, Version};
 
 /// The drift key for a node that sent only one of the two kinds of report.
@@ -38,6 +39,9 @@ struct Difference {
     found: Option<String>,
 }
 
+/// The index of each node that has a difference, with its measurement if it is slow.
+type Members = Vec<(usize, Option<String>)>;
+
 impl Difference {
     fn new(id: FindingId, key: &str, expected: Option<String>, found: Option<String>) -> Self {
         Self { id, key: key.to_owned(), expected, found }
@@ -45,11 +49,11 @@ impl Difference {
 
     fn finding(&self, reference: &str) -> Finding {
         let [found, expected] = [&self.found, &self.expected].map(|value| value.as_deref().unwrap_or("none"));
-        let (status, reference) =
-            if self.id == FindingId::FleetLock { (Status::Fail, "locked") } else { (Status::Warn, reference) };
-        let finding =
-            Finding::new(status, self.id, &self.key, format!("{}: {found} ({reference}: {expected})", self.key));
-        if self.id == FindingId::FleetLock { finding.fix("gpuenv install --locked") } else { finding }
+        let summary = |reference| format!("{}: {found} ({reference}: {expected})", self.key);
+        match self.id {
+            FindingId::FleetLock => Finding::fail(self.id, &self.key, summary("locked")).fix("gpuenv install --locked"),
+            _ => Finding::warn(self.id, &self.key, summary(reference)),
+        }
     }
 }
 
@@ -57,12 +61,13 @@ impl Difference {
 pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &CompareOptions) -> Vec<Drift> {
     let coverage = Coverage::of(nodes.iter().chain(baseline.iter().flat_map(|baseline| &baseline.nodes)));
     let (typical, usual_reports) = (typical(nodes), usual_reports(nodes));
-    let mut table: BTreeMap<Difference, Vec<(usize, Option<String>)>> = BTreeMap::new();
+    let mut table: BTreeMap<Difference, Members> = BTreeMap::new();
     for (at, node) in nodes.iter_mut().enumerate().filter(|(_, node)| node.has_reported()) {
         let reference = baseline.map_or(&typical, |baseline| baseline.reference_for(&node.name));
         let mut differences = value_differences(node, reference, &coverage);
         differences.retain(|difference| !rules.locked.contains_key(&difference.key));
-        differences.extend(lock_differences(node, rules).chain(slow_measurements(node, [reference, &typical], rules)));
+        differences.extend(lock_differences(node, rules));
+        differences.extend(slow_values(node, [reference, &typical], rules.tolerance));
         let absent = absent_reports(node, &usual_reports);
         if baseline.is_some() && absent.is_none() {
             node.findings.extend(uncompared_reports(node, reference));
@@ -71,11 +76,10 @@ pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &Com
         differences.retain(|difference| !rules.ignores(&difference.key) && !rules.ignores(difference.id.as_str()));
         ignore_findings(node, rules);
         for mut difference in differences {
-            let is_of_baseline = baseline.is_some()
-                && match difference.id {
-                    FindingId::FleetSlow => reference.measured.contains_key(&difference.key),
-                    _ => difference.key != REPORTS,
-                };
+            let is_of_baseline = match difference.id {
+                FindingId::FleetSlow => baseline.is_some() && reference.measured.contains_key(&difference.key),
+                _ => baseline.is_some() && difference.key != REPORTS,
+            };
             node.findings.push(difference.finding(if is_of_baseline { "baseline" } else { "usual" }));
             // No two nodes measure exactly the same, so leave the value out of the key to give slow nodes one row.
             let measurement = difference.found.take_if(|_| difference.id == FindingId::FleetSlow);
@@ -83,7 +87,7 @@ pub fn compare(nodes: &mut [FleetNode], baseline: Option<&Baseline>, rules: &Com
         }
     }
     let counts = count_values(nodes);
-    table.into_iter().map(|(difference, members)| row(difference, &members, nodes, &counts)).collect()
+    table.into_iter().map(|(difference, members)| row(difference, members, nodes, &counts)).collect()
 }
 
 fn value_differences(node: &FleetNode, reference: &FleetNode, coverage: &Coverage) -> Vec<Difference> {
@@ -104,19 +108,13 @@ fn lock_differences(node: &FleetNode, rules: &CompareOptions) -> impl Iterator<I
     rules.locked.iter().filter_map(|(key, locked)| {
         let found = node.profile.values.get(key);
         // A toolkit may report only `12.4` when it is 12.4.1.
-        let agrees =
-            found.and_then(|found| found.parse::<Version>().ok()).is_some_and(|found| found.agrees_with(locked));
+        let agrees = found.is_some_and(|found| found.parse::<Version>().is_ok_and(|found| found.agrees_with(locked)));
         (!agrees).then(|| Difference::new(FindingId::FleetLock, key, Some(locked.to_string()), found.cloned()))
     })
 }
 
 /// `references` are tried in order, so a measurement that the baseline lacks is compared with the other nodes' median.
-fn slow_measurements(
-    node: &FleetNode,
-    references: [&FleetNode; 2],
-    rules: &CompareOptions,
-) -> impl Iterator<Item = Difference> {
-    let tolerance = rules.tolerance;
+fn slow_values(node: &FleetNode, references: [&FleetNode; 2], tolerance: f64) -> impl Iterator<Item = Difference> {
     node.measured.iter().filter_map(move |(key, found)| {
         let expected = references.iter().find_map(|reference| reference.measured.get(key))?;
         let is_slow = match lower_is_better(key)? {
@@ -136,8 +134,7 @@ fn usual_reports(nodes: &[FleetNode]) -> BTreeSet<ReportKind> {
 }
 
 fn absent_reports(node: &FleetNode, usual: &BTreeSet<ReportKind>) -> Option<Difference> {
-    let list =
-        |kinds: &BTreeSet<ReportKind>| Some(kinds.iter().map(ReportKind::to_string).collect::<Vec<_>>().join(" and "));
+    let list = |kinds: &BTreeSet<ReportKind>| Some(kinds.iter().join(" and "));
     let is_absent = !node.has_lost_a_report() && !usual.is_subset(&node.profile.kinds);
     is_absent.then(|| Difference::new(FindingId::FleetDrift, REPORTS, list(usual), list(&node.profile.kinds)))
 }
@@ -154,33 +151,16 @@ fn ignore_findings(node: &mut FleetNode, rules: &CompareOptions) {
     raised.filter(|finding| is_ignored(finding.id)).for_each(Finding::ignore);
 }
 
-/// The number of nodes that have each value of each key.
-fn count_values(nodes: &[FleetNode]) -> HashMap<(&str, &str), usize> {
-    let mut counts = HashMap::new();
-    for (profile, count) in distinct_profiles(nodes.iter()) {
-        for (key, value) in &profile.values {
-            *counts.entry((key.as_str(), value.as_str())).or_default() += count;
-        }
-    }
-    counts
-}
-
-fn row(
-    difference: Difference,
-    members: &[(usize, Option<String>)],
-    nodes: &[FleetNode],
-    counts: &HashMap<(&str, &str), usize>,
-) -> Drift {
+fn row(difference: Difference, members: Members, nodes: &[FleetNode], counts: &ValueCounts) -> Drift {
     let Difference { id, key, expected, found } = difference;
-    let mut measurements: Vec<&str> = members.iter().filter_map(|(_, measurement)| measurement.as_deref()).collect();
-    measurements.sort_by_key(|measurement| Version::leading(measurement));
-    measurements.dedup();
-    let found = match measurements[..] {
+    let (members, measurements): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    let measurements = measurements.iter().flatten().sorted_by_key(|measurement| Version::leading(measurement));
+    let found = match measurements.dedup().collect_vec()[..] {
         [] => found,
-        [only] => Some(only.to_owned()),
+        [only] => Some(only.clone()),
         [lowest, .., highest] => Some(format!("{lowest} to {highest}")),
     };
-    let expected_count = expected.as_deref().and_then(|expected| counts.get(&(key.as_str(), expected))).copied();
-    let names = hostlist::fold(members.iter().map(|(at, _)| nodes[*at].name.as_str()));
-    Drift { id, key, expected, expected_count, found, count: members.len(), nodes: names }
+    let expected_count = expected.as_deref().and_then(|expected| counts.get(key.as_str())?.get(expected)).copied();
+    let names = hostlist::fold(members.iter().map(|at| nodes[*at].name.as_str()));
+    Drift { id, key, expected, expected_count, found, count: members.len(), nodes: names, members }
 }

@@ -1,6 +1,11 @@
-//! Expands and folds the host lists that Slurm, pdsh and clush use, such as `gpu[001-064,070],login1`.
+//! Expands and folds the host lists that Slurm, pdsh and clush use, such as `gpu[001-064,070],login1`, and
+//! looks nodes up by name.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use itertools::Itertools;
 
 use super::limits;
 
@@ -55,11 +60,9 @@ pub fn order(a: &str, b: &str) -> Ordering {
 }
 
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut names: Vec<Numbered> = names.into_iter().map(Numbered::of).collect();
-    names.sort();
-    names.dedup();
+    let names = names.into_iter().map(Numbered::of).sorted().dedup().collect_vec();
     let families = names.chunk_by(|a, b| a.number.is_some() && (a.before, a.after) == (b.before, b.after));
-    families.map(fold_family).collect::<Vec<_>>().join(",")
+    families.map(fold_family).join(",")
 }
 
 fn fold_family(family: &[Numbered]) -> String {
@@ -67,7 +70,7 @@ fn fold_family(family: &[Numbered]) -> String {
         [first, .., last] => format!("{}-{}", first.digits(), last.digits()),
         _ => run.iter().map(Numbered::digits).collect(),
     };
-    let ranges = family.chunk_by(Numbered::is_followed_by).map(range).collect::<Vec<_>>().join(",");
+    let ranges = family.chunk_by(Numbered::is_followed_by).map(range).join(",");
     match family {
         [] => String::new(),
         [only] => format!("{}{ranges}{}", only.before, only.after),
@@ -132,6 +135,37 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, HostlistError> {
         numbers.extend((first..=last).map(|number| format!("{number:00$}", low.trim().len())));
     }
     Ok(numbers)
+}
+
+/// Names match in any letter case, and `gpu1` matches `gpu1.example`, but `gpu1.a` does not match `gpu1.b`.
+#[derive(Default)]
+pub(super) struct NameIndex {
+    whole: HashMap<String, usize>,
+    without_domain: HashMap<String, usize>,
+}
+
+impl NameIndex {
+    pub fn insert(&mut self, name: &str, at: usize) {
+        let name = name.trim().to_lowercase();
+        if let Some(short) = without_domain(&name) {
+            self.without_domain.entry(short.to_owned()).or_insert(at);
+        }
+        self.whole.insert(name, at);
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let name = name.trim().to_lowercase();
+        let other_form = || match without_domain(&name) {
+            Some(short) => self.whole.get(short),
+            None => self.without_domain.get(&name),
+        };
+        self.whole.get(&name).or_else(other_form).copied()
+    }
+}
+
+fn without_domain(name: &str) -> Option<&str> {
+    let is_host_name = name.parse::<IpAddr>().is_err() && !name.contains(['#', ':', '/']);
+    name.split_once('.').filter(|_| is_host_name).map(|(short, _)| short)
 }
 
 #[cfg(test)]

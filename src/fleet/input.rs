@@ -1,4 +1,4 @@
-//! Finds and opens the files, directories and standard input that hold reports, and passes each to a [`InputReader`].
+//! Finds and opens the files, directories and standard input that hold reports, and passes each to an [`InputReader`].
 
 use std::fs::{self, File};
 use std::io;
@@ -16,11 +16,8 @@ use crate::stack::{ErrorCode, Result, lookup};
 const ENDINGS: [&str; 10] = ["json", "jsonl", "ndjson", "txt", "out", "log", "stdout", "report", "doctor", "verify"];
 
 pub fn read(paths: &[PathBuf], skip: Option<&Path>, sink: Sink) -> Result<()> {
-    let to_error = |cause: io::Error| {
-        ErrorCode::UnreadableFile
-            .error(cause.to_string())
-            .hint("give a directory or files of reports that you may read, or - for a pipe")
-    };
+    let hint = "give a directory or files of reports that you may read, or - for a pipe";
+    let to_error = |cause: io::Error| ErrorCode::UnreadableFile.error(cause.to_string()).hint(hint);
     for path in paths {
         if path == Path::new("-") {
             let stdin = io::stdin().as_fd().try_clone_to_owned().map(File::from);

@@ -6,14 +6,13 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::launcher::CommandEnd;
 use super::model::{Fleet, ReportKind};
 use crate::stack::document::Format;
 use crate::stack::{Error, Finding, FindingId, Report, Result, Timestamp};
 
-/// The end of a launcher's message when gpuenv ran and found a failure, or under `--strict` anything but a pass.
-pub const FAILED_EXIT: &str = "exit code 1";
 const MAX_QUOTE: usize = 200;
-const TRY_BY_HAND: &str = "run `gpuenv doctor --json` on that node and see what it prints";
+const BY_HAND: &str = "run `gpuenv doctor --json` on that node and see what it prints";
 
 /// The callback that receives each message as it is read.
 pub type Sink<'a> = &'a mut dyn FnMut(Envelope) -> Result<()>;
@@ -50,7 +49,7 @@ pub enum Message {
     /// A file or directory that was not read to its end.
     Unread(Error),
     /// The launcher's message about how the node's command ended.
-    Ended(String),
+    Ended(CommandEnd),
 }
 
 /// The fields that identify a gpuenv document of any kind and format version.
@@ -82,15 +81,14 @@ impl Message {
     }
 
     fn why_no_report(json: &[u8], cause: &str) -> Self {
-        static FORMAT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""format"\s*:\s*\d+\s*,"#).ok());
+        static FORMAT: LazyLock<Regex> = LazyLock::new(|| compile(r#""format"\s*:\s*\d+\s*,"#));
         let no_report = || format!("the JSON is not a gpuenv report: {cause}");
         if let Err(cause) = serde_json::from_slice::<IgnoredAny>(json) {
             let summary = match cause.is_eof() {
                 true => "the report is cut off".to_owned(),
                 false => format!("the report is not valid JSON: {cause}"),
             };
-            let is_gpuenvs = FORMAT.as_ref().is_some_and(|format| format.is_match(json));
-            return if is_gpuenvs { Self::unreadable(&summary, TRY_BY_HAND) } else { Self::foreign(&summary) };
+            return if FORMAT.is_match(json) { Self::unreadable(&summary, BY_HAND) } else { Self::foreign(&summary) };
         }
         match serde_json::from_slice::<Header>(json) {
             Err(_) | Ok(Header { kind: None, status: None, error: None, .. }) => Self::foreign(&no_report()),
@@ -100,18 +98,16 @@ impl Message {
             }
             Ok(Header { error: Some(ErrorBody { code, message, hint }), .. }) => match code.as_deref() {
                 Some("unreachable") => Self::no_report_sent(&message),
-                _ => {
-                    Self::unreadable(&format!("gpuenv did not run: {message}"), hint.as_deref().unwrap_or(TRY_BY_HAND))
-                }
+                _ => Self::unreadable(&format!("gpuenv did not run: {message}"), hint.as_deref().unwrap_or(BY_HAND)),
             },
             Ok(Header { kind: Some(kind), .. }) if kind.parse::<ReportKind>().is_err() => Self::other_command(&kind),
-            Ok(_) => Self::unreadable(&no_report(), TRY_BY_HAND),
+            Ok(_) => Self::unreadable(&no_report(), BY_HAND),
         }
     }
 
     fn foreign(summary: &str) -> Self {
         let finding = Finding::fail(FindingId::FleetUnreadable, "", shortened(summary));
-        let fix = format!("if no node sent it, leave it out of the input; otherwise {TRY_BY_HAND}");
+        let fix = format!("if no node sent it, leave it out of the input; otherwise {BY_HAND}");
         Self::Foreign(Box::new(finding.fix(fix)))
     }
 
@@ -128,12 +124,6 @@ impl Message {
         Self::Failure(Box::new(finding.fix("make that path readable or leave it out, and run `gpuenv fleet` again")))
     }
 
-    /// A long message keeps its end, which says how the command ended. srun's list of tasks comes before that.
-    pub fn ended(note: &str) -> Self {
-        let start = note.ceil_char_boundary(note.len().saturating_sub(MAX_QUOTE / 2));
-        Self::Ended(format!("{}{}", if start > 0 { "…" } else { "" }, &note[start..]))
-    }
-
     pub fn other_command(kind: &str) -> Self {
         let summary = format!("this is the output of `gpuenv {kind}`, not of doctor or verify");
         Self::unreadable(&summary, "leave it out of the input")
@@ -143,12 +133,12 @@ impl Message {
         match str::from_utf8(line) {
             Ok("") => Self::no_report_sent("it printed only a blank line"),
             Ok(line) if line.trim_start().starts_with("ssh: ") => Self::no_report_sent(line.trim()),
-            Ok(line) => Self::unreadable(&format!("sent text that is not a report: {}", line.trim()), TRY_BY_HAND),
+            Ok(line) => Self::unreadable(&format!("sent text that is not a report: {}", line.trim()), BY_HAND),
             Err(_) => Self::unreadable("sent bytes that are not UTF-8 text", "save the report as UTF-8"),
         }
     }
 
-    pub fn unreadable(summary: &str, fix: &str) -> Self {
+    fn unreadable(summary: &str, fix: &str) -> Self {
         Self::Failure(Box::new(Finding::fail(FindingId::FleetUnreadable, "", shortened(summary)).fix(fix)))
     }
 
@@ -167,20 +157,20 @@ impl Message {
 
 /// The host that a document names, even if the document is not valid JSON.
 pub fn host_in(json: &[u8]) -> Option<String> {
-    static HOST: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""host"\s*:\s*"([^"\\]+)""#).ok());
-    Some(String::from_utf8_lossy(HOST.as_ref()?.captures(json)?.get(1)?.as_bytes()).into_owned())
+    static HOST: LazyLock<Regex> = LazyLock::new(|| compile(r#""host"\s*:\s*"([^"\\]+)""#));
+    Some(String::from_utf8_lossy(HOST.captures(json)?.get(1)?.as_bytes()).into_owned())
 }
 
 /// Whether an incomplete document is the start of `gpuenv fleet --json` output, with sorted keys or not.
 pub fn starts_a_summary(json: &[u8]) -> bool {
-    static COUNTS: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#""counts"\s*:\s*\{[^{}]*"missing"\s*:"#).ok());
-    COUNTS.as_ref().is_some_and(|counts| counts.is_match(json.get(..8 << 10).unwrap_or(json)))
+    static COUNTS: LazyLock<Regex> = LazyLock::new(|| compile(r#""counts"\s*:\s*\{[^{}]*"missing"\s*:"#));
+    COUNTS.is_match(json.get(..8 << 10).unwrap_or(json))
+}
+
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
 }
 
 fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MAX_QUOTE).and_then(|(end, _)| text.get(..end)) {
-        Some(start) => format!("{start}…"),
-        None => text.to_owned(),
-    }
+    text.char_indices().nth(MAX_QUOTE).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }

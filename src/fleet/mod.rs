@@ -12,7 +12,6 @@ mod launcher;
 mod limits;
 mod message;
 mod model;
-mod names;
 mod node;
 mod reference;
 mod source;
@@ -47,9 +46,8 @@ pub fn merge(options: &FleetOptions) -> Result<Fleet> {
     input::read(options.paths, options.skip, &mut |envelope| collector.take(envelope))?;
     collector.add_stale_reports();
     if collector.is_empty() && options.expected.is_empty() {
-        return Err(ErrorCode::NoReports
-            .error("the input holds no reports")
-            .hint("save each node's `gpuenv doctor --json` in a directory, or pipe them in"));
+        let error = ErrorCode::NoReports.error("the input holds no reports");
+        return Err(error.hint("save each node's `gpuenv doctor --json` in a directory, or pipe them in"));
     }
     let baseline = options.baseline.map(|baseline| Baseline::find(baseline, &collector)).transpose()?;
     let expected = options.expected.iter().map(String::as_str).chain(baseline.iter().flat_map(Baseline::members));

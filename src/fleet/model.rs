@@ -1,32 +1,23 @@
 //! The document that `gpuenv fleet --json` prints. The text and HTML reports are rendered from it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
-use strum::{Display, IntoStaticStr, VariantArray};
+use strum::{Display, EnumString, VariantArray};
 
 use crate::stack::document::Format;
-use crate::stack::{Finding, FindingId, Status, parse_keyword};
+use crate::stack::{Finding, FindingId, Status};
 
 /// The commands whose reports describe a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]
+#[derive(Serialize, DeserializeFromStr, JsonSchema, Display, EnumString, VariantArray)]
 #[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum ReportKind {
     Doctor,
     Verify,
-}
-
-impl FromStr for ReportKind {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("kind", text)
-    }
 }
 
 /// A failure with one of these ids means that a node's report was lost.
@@ -93,6 +84,9 @@ pub struct Drift {
     pub found: Option<String>,
     pub count: usize,
     pub nodes: String,
+    /// The indices of these nodes in the fleet's `nodes`.
+    #[serde(skip)]
+    pub members: Vec<usize>,
 }
 
 /// A finding id with all the nodes that have it. The summary and fix are those of the first case.

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::message::FAILED_EXIT;
+use itertools::Itertools;
+
+use super::launcher::CommandEnd;
 use super::model::{LOST_REPORT_IDS, ReportKind};
 use crate::stack::{Finding, FindingId, Report, Status};
 
@@ -50,8 +52,8 @@ impl FleetNode {
         }
         for mut finding in report.findings {
             for (name, value) in std::mem::take(&mut finding.measured) {
-                let parts = [finding.id.as_str(), &finding.subject, &name].into_iter().filter(|part| !part.is_empty());
-                self.measured.insert(parts.collect::<Vec<_>>().join(" "), value);
+                let parts = [finding.id.as_str(), &finding.subject, &name];
+                self.measured.insert(parts.iter().filter(|part| !part.is_empty()).join(" "), value);
             }
             if finding.status != Status::Ok {
                 self.findings.push(finding);
@@ -77,8 +79,8 @@ impl FleetNode {
     }
 
     /// Whether the node's findings already explain a launcher's message.
-    pub fn explains(&self, note: &str) -> bool {
-        self.has_lost_a_report() || (note.ends_with(FAILED_EXIT) && self.status() != Status::Ok)
+    pub fn explains(&self, end: &CommandEnd) -> bool {
+        self.has_lost_a_report() || (end.is_verdict() && self.status() != Status::Ok)
     }
 
     pub fn status(&self) -> Status {
@@ -93,13 +95,10 @@ impl FleetNode {
 impl Profile {
     /// If doctor and verify ran in different environments and disagree, both values are kept, in either order.
     fn set(&mut self, key: String, value: String, kind: ReportKind) {
-        match self.values.get(&key).filter(|earlier| **earlier != value).cloned() {
-            Some(earlier) => {
-                let (doctors, verifys) = if kind == ReportKind::Doctor { (value, earlier) } else { (earlier, value) };
-                self.values.insert(format!("{key} (verify)"), verifys);
-                self.values.insert(key, doctors);
-            }
-            None => drop(self.values.insert(key, value)),
-        }
+        let Some(earlier) = self.values.get(&key).filter(|earlier| **earlier != value).cloned() else {
+            return drop(self.values.insert(key, value));
+        };
+        let (doctors, verifys) = if kind == ReportKind::Doctor { (value, earlier) } else { (earlier, value) };
+        self.values.extend([(format!("{key} (verify)"), verifys), (key, doctors)]);
     }
 }

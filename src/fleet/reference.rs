@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::collector::Collector;
+use super::hostlist::NameIndex;
 use super::input;
 use super::message::{Envelope, Message};
 use super::model::{Fleet, ReportKind};
-use super::names::NameIndex;
 use super::node::{FleetNode, Profile};
 use crate::stack::{Error, ErrorCode, Result, Version, lookup};
 
@@ -40,7 +42,7 @@ impl Coverage {
 }
 
 /// Each profile with the number of its nodes.
-pub fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a FleetNode>) -> Vec<(&'a Profile, usize)> {
+fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a FleetNode>) -> Vec<(&'a Profile, usize)> {
     let mut profiles = HashMap::new();
     for node in nodes.filter(|node| node.has_reported()) {
         profiles.entry(Rc::as_ptr(&node.profile)).or_insert((node.profile.as_ref(), 0)).1 += 1;
@@ -48,19 +50,25 @@ pub fn distinct_profiles<'a>(nodes: impl Iterator<Item = &'a FleetNode>) -> Vec<
     profiles.into_values().collect()
 }
 
-/// A synthetic node with the most common value of each key and the median of each measurement.
-pub fn typical(nodes: &[FleetNode]) -> FleetNode {
-    let profiles = distinct_profiles(nodes.iter());
-    let mut by_kinds: BTreeMap<&BTreeSet<ReportKind>, usize> = BTreeMap::new();
-    let mut counts_by_key: HashMap<&str, HashMap<&str, usize>> = HashMap::new();
-    for (profile, count) in profiles {
-        *by_kinds.entry(&profile.kinds).or_default() += count;
+/// The number of nodes that have each value of each key.
+pub type ValueCounts<'a> = HashMap<&'a str, HashMap<&'a str, usize>>;
+
+pub fn count_values(nodes: &[FleetNode]) -> ValueCounts<'_> {
+    let mut counts = ValueCounts::new();
+    for (profile, count) in distinct_profiles(nodes.iter()) {
         for (key, value) in &profile.values {
-            *counts_by_key.entry(key).or_default().entry(value).or_default() += count;
+            *counts.entry(key).or_default().entry(value).or_default() += count;
         }
     }
+    counts
+}
+
+/// A synthetic node with the most common value of each key and the median of each measurement.
+pub fn typical(nodes: &[FleetNode]) -> FleetNode {
+    let profiles = distinct_profiles(nodes.iter()).into_iter();
+    let by_kinds = profiles.map(|(profile, count)| (&profile.kinds, count)).into_grouping_map().sum();
     let coverage = Coverage::of(nodes.iter());
-    let values = counts_by_key.into_iter().filter_map(|(key, counts)| {
+    let values = count_values(nodes).into_iter().filter_map(|(key, counts)| {
         let asked: usize = by_kinds.iter().filter(|(kinds, _)| coverage.would_show(kinds, key)).map(|(_, n)| n).sum();
         let without = asked.saturating_sub(counts.values().sum());
         // A tie goes to the higher version, count or rate.
@@ -69,24 +77,18 @@ pub fn typical(nodes: &[FleetNode]) -> FleetNode {
         (count >= without).then(|| (key.to_owned(), value.to_owned()))
     });
     let kinds = by_kinds.keys().flat_map(|kinds| kinds.iter().copied()).collect();
-    FleetNode {
-        profile: Rc::new(Profile { kinds, values: values.collect() }),
-        measured: medians(nodes),
-        ..FleetNode::default()
-    }
+    let profile = Rc::new(Profile { kinds, values: values.collect() });
+    FleetNode { profile, measured: medians(nodes), ..FleetNode::default() }
 }
 
 fn medians(nodes: &[FleetNode]) -> BTreeMap<String, f64> {
-    let mut measurements: HashMap<&str, Vec<f64>> = HashMap::new();
-    for (name, value) in nodes.iter().flat_map(|node| &node.measured) {
-        measurements.entry(name).or_default().push(*value);
-    }
+    let measured = nodes.iter().flat_map(|node| &node.measured).map(|(name, value)| (name.as_str(), *value));
     let median = |(name, mut values): (&str, Vec<f64>)| {
         // Take the better of two middle values, so that one slow node out of two is noticed.
         let middle = if lower_is_better(name)? { (values.len() - 1) / 2 } else { values.len() / 2 };
         Some((name.to_owned(), *values.select_nth_unstable_by(middle, f64::total_cmp).1))
     };
-    measurements.into_iter().filter_map(median).collect()
+    measured.into_group_map().into_iter().filter_map(median).collect()
 }
 
 pub struct Baseline {
@@ -105,8 +107,8 @@ impl Baseline {
             _ => return Err(bad_baseline(format!("the baseline `{name}` is neither a node in the input nor a path"))),
         };
         if !nodes.iter().any(FleetNode::has_reported) {
-            let cause = nodes.iter().flat_map(|node| &node.findings).map(|finding| finding.summary.as_str()).next();
-            let cause = cause.unwrap_or("it is empty");
+            let cause =
+                nodes.iter().find_map(|node| node.findings.first()).map_or("it is empty", |first| &first.summary);
             return Err(bad_baseline(format!("the baseline `{name}` holds no report ({cause})")));
         }
         let mut index = NameIndex::default();
@@ -127,15 +129,14 @@ impl Baseline {
 }
 
 fn bad_baseline(message: String) -> Error {
-    ErrorCode::BadBaseline.error(message).hint(
-        "--baseline takes a node's name, its report, a directory of earlier reports, or an earlier `fleet --json`",
-    )
+    let hint =
+        "--baseline takes a node's name, its report, a directory of earlier reports, or an earlier `fleet --json`";
+    ErrorCode::BadBaseline.error(message).hint(hint)
 }
 
 fn unreadable(cause: &str) -> Error {
-    ErrorCode::BadBaseline
-        .error(format!("the baseline could not be read completely: {cause}"))
-        .hint("check the path and its permissions, and keep only reports there")
+    let error = ErrorCode::BadBaseline.error(format!("the baseline could not be read completely: {cause}"));
+    error.hint("check the path and its permissions, and keep only reports there")
 }
 
 fn read(path: PathBuf) -> Result<Vec<FleetNode>> {

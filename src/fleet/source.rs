@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::mem::take;
 
+use super::hostlist::NameIndex;
 use super::launcher::{LauncherMessage, is_launcher};
 use super::limits;
-use super::message::{Envelope, FAILED_EXIT, Message, Sink, host_in, starts_a_summary};
-use super::names::NameIndex;
+use super::message::{Envelope, Message, Sink, host_in, starts_a_summary};
 use super::split::{Segment, SegmentContent, Splitter};
 use crate::stack::{Error, ErrorCode, Result, Timestamp};
 
@@ -66,13 +66,13 @@ impl InputReader {
                 Err(cause) => return self.fail(&cause, sink),
             };
             if !self.ready.is_empty() {
-                (last_document, allowance) = (splitter.bytes_read(), limits::BYTES_WITHOUT_REPORT);
+                (last_document, allowance) = (splitter.bytes_read, limits::BYTES_WITHOUT_REPORT);
                 self.ready.drain(..).try_for_each(&mut *sink)?;
             }
             if self.has_too_many_notes || splitter.labels() > limits::NODES {
                 return self.refuse(&format!("it names more than the limit of {} nodes", limits::NODES), sink);
             }
-            if splitter.bytes_read() - last_document > allowance + splitter.labels() * limits::BYTES_PER_LABEL {
+            if splitter.bytes_read - last_document > allowance + splitter.labels() * limits::BYTES_PER_LABEL {
                 if allowance == limits::SUMMARY_BYTES || !starts_a_summary(splitter.open_document()) {
                     return self.refuse(&format!("it runs for over {} MiB without a report", allowance >> 20), sink);
                 }
@@ -139,7 +139,8 @@ impl InputReader {
         };
         let (mut tasks, location) = (note.tasks.into_iter(), self.location(line));
         for node in note.nodes {
-            self.notes.push((tasks.next(), Envelope::fallback(node, location.clone(), Message::ended(note.text))));
+            self.notes
+                .push((tasks.next(), Envelope::fallback(node, location.clone(), Message::Ended(note.end.clone()))));
         }
     }
 
@@ -200,7 +201,7 @@ impl InputReader {
             }
         }
         for (task, note) in self.notes.iter_mut().filter_map(|(task, note)| Some((task.as_ref()?, note))) {
-            let is_verdict = matches!(&note.message, Message::Ended(how) if how.ends_with(FAILED_EXIT));
+            let is_verdict = matches!(&note.message, Message::Ended(end) if end.is_verdict());
             if let Some(node) = self.labels_with_json.get(task) {
                 if is_verdict && self.nodes_of_tasks.find(&note.node).is_none() {
                     note.node.clone_from(node);

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
+use itertools::Itertools;
+
 use super::limits;
 
 /// A longer line, such as an array of all the reports, is read in parts of this size.
@@ -27,7 +29,7 @@ pub enum SegmentContent<'a> {
 pub struct Splitter<R> {
     stream: R,
     part: Vec<u8>,
-    bytes_read: usize,
+    pub bytes_read: usize,
     line: usize,
     position: Position,
     unlabelled: Option<JsonBuffer>,
@@ -47,10 +49,6 @@ impl<R: BufRead> Splitter<R> {
     pub fn new(stream: R) -> Self {
         let (part, labelled) = (Vec::new(), HashMap::new());
         Self { stream, part, bytes_read: 0, line: 0, position: Position::Start, unlabelled: None, labelled }
-    }
-
-    pub fn bytes_read(&self) -> usize {
-        self.bytes_read
     }
 
     pub fn labels(&self) -> usize {
@@ -105,21 +103,16 @@ impl<R: BufRead> Splitter<R> {
     fn take_unfinished(&self, take: &mut impl FnMut(Segment)) {
         let labelled = self.labelled.iter().map(|(label, open)| (Some(label.as_str()), open));
         let all = labelled.chain([(None, &self.unlabelled)]);
-        let mut unfinished: Vec<Segment> =
-            all.filter_map(|(label, open)| Some(open.as_ref()?.segment(label))).collect();
-        unfinished.sort_by_key(|segment| segment.line);
-        unfinished.into_iter().for_each(take);
+        let unfinished = all.filter_map(|(label, open)| Some(open.as_ref()?.segment(label)));
+        unfinished.sorted_by_key(|segment| segment.line).for_each(take);
     }
 }
 
 /// Splits off the label. pdsh and clush put the node's name before each line, and srun a space-padded task number.
 fn cut_label(line: &[u8]) -> (Option<&str>, &[u8]) {
     let text = line.trim_ascii_start();
-    let length = text
-        .iter()
-        .take(limits::NAME_BYTES)
-        .take_while(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(byte))
-        .count();
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._-@".contains(byte);
+    let length = text.iter().take(limits::NAME_BYTES).take_while(is_in_name).count();
     match text.split_at_checked(length) {
         Some((label @ [_, ..], [b':', rest @ ..])) if matches!(rest.first(), None | Some(b' ' | b'\t' | b'{')) => {
             (str::from_utf8(label).ok(), rest)
@@ -128,8 +121,11 @@ fn cut_label(line: &[u8]) -> (Option<&str>, &[u8]) {
     }
 }
 
+/// The callback for each document that ends.
+type Done<'a> = &'a mut dyn FnMut(&JsonBuffer);
+
 /// Adds a line to the open document, or starts a new document. Returns false if the line is not JSON.
-fn feed_line(open: &mut Option<JsonBuffer>, line: &[u8], number: usize, done: &mut impl FnMut(&JsonBuffer)) -> bool {
+fn feed_line(open: &mut Option<JsonBuffer>, line: &[u8], number: usize, done: Done) -> bool {
     let text = line.trim_ascii_start();
     let indent = line.len() - text.len();
     if let Some(cut_off) = open.take_if(|document| document.is_cut_off_by(text, indent)) {
@@ -146,13 +142,7 @@ fn feed_line(open: &mut Option<JsonBuffer>, line: &[u8], number: usize, done: &m
 }
 
 /// Like [`feed_line`], for any part of a line.
-fn feed(
-    open: &mut Option<JsonBuffer>,
-    mut rest: &[u8],
-    line: usize,
-    indent: usize,
-    done: &mut impl FnMut(&JsonBuffer),
-) -> bool {
+fn feed(open: &mut Option<JsonBuffer>, mut rest: &[u8], line: usize, indent: usize, done: Done) -> bool {
     while !rest.is_empty() {
         if open.is_none() {
             // Reports may also come as the items of an array.
@@ -246,10 +236,8 @@ mod tests {
 
     #[test]
     fn a_cut_off_document_does_not_swallow_the_next() {
-        assert_eq!(
-            segments(b"{\n  \"a\": [\n{\"b\n{}{}\n{"),
-            [r#"- json {"a": ["#, r#"- json {"b"#, "- json {}", "- json {}", "- json {"]
-        );
+        let found = segments(b"{\n  \"a\": [\n{\"b\n{}{}\n{");
+        assert_eq!(found, [r#"- json {"a": ["#, r#"- json {"b"#, "- json {}", "- json {}", "- json {"]);
     }
 
     #[test]

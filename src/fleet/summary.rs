@@ -1,8 +1,10 @@
 //! Builds the fleet report from the compared nodes. It groups identical nodes and lists each finding once.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+
+use itertools::Itertools;
 
 use super::hostlist::fold;
 use super::model::{Case, Cause, Counts, Drift, Fleet, Group, NodeReport};
@@ -37,20 +39,15 @@ pub fn summarise(mut nodes: Vec<FleetNode>, drift: Vec<Drift>, baseline: Option<
 
 /// The indices of each group's nodes. The worst group comes first, and among equally bad groups the smallest.
 fn equal_nodes(nodes: &[FleetNode]) -> Vec<Vec<usize>> {
-    let mut groups: HashMap<_, Vec<usize>> = HashMap::new();
-    for (at, node) in nodes.iter().enumerate() {
-        let problems = node.findings.iter().filter(|finding| finding.status >= Status::Warn);
-        let problems: BTreeSet<_> = problems.map(problem_key).collect();
-        groups
-            .entry((node.has_reported().then_some(Rc::as_ptr(&node.profile)), node.status(), problems))
-            .or_default()
-            .push(at);
-    }
-    let mut groups: Vec<_> = groups.into_iter().map(|((_, status, _), members)| (status, members)).collect();
-    groups.sort_by_key(|(status, members)| {
-        (SEVERITY_ORDER.iter().position(|one| one == status), members.len(), members.first().copied())
+    let groups = (0..nodes.len()).into_group_map_by(|at| {
+        let node = &nodes[*at];
+        let problems = node.findings.iter().filter(|finding| finding.status >= Status::Warn).map(problem_key);
+        (node.has_reported().then_some(Rc::as_ptr(&node.profile)), node.status(), BTreeSet::from_iter(problems))
     });
-    groups.into_iter().map(|(_, members)| members).collect()
+    let rank = |status| SEVERITY_ORDER.iter().position(|one| *one == status);
+    let groups =
+        groups.into_iter().sorted_by_key(|((_, status, _), members)| (rank(*status), members.len(), members[0]));
+    groups.map(|(_, members)| members).collect()
 }
 
 /// Two nodes have the same problem if this key is equal.
@@ -92,17 +89,15 @@ type NodesByText<'a> = BTreeMap<(&'a str, &'a [String]), Vec<&'a str>>;
 
 fn causes(nodes: &[FleetNode]) -> Vec<Cause> {
     let mut causes: BTreeMap<(Status, FindingId), NodesByText> = BTreeMap::new();
+    let is_cause = |finding: &&Finding| finding.status != Status::Info && finding.cause.is_none();
     for node in nodes {
-        for finding in node.findings.iter().filter(|finding| finding.status != Status::Info && finding.cause.is_none())
-        {
+        for finding in node.findings.iter().filter(is_cause) {
             let texts = causes.entry((finding.status, finding.id)).or_default();
             texts.entry((&finding.summary, &finding.fix)).or_default().push(&node.name);
         }
     }
-    let mut causes: Vec<Cause> =
-        causes.into_iter().filter_map(|((status, id), texts)| cause(status, id, texts)).collect();
-    causes.sort_by_key(|cause| Reverse((cause.status, cause.count)));
-    causes
+    let causes = causes.into_iter().filter_map(|((status, id), texts)| cause(status, id, texts));
+    causes.sorted_by_key(|cause| Reverse((cause.status, cause.count))).collect()
 }
 
 fn cause(status: Status, id: FindingId, texts: NodesByText) -> Option<Cause> {
@@ -111,8 +106,7 @@ fn cause(status: Status, id: FindingId, texts: NodesByText) -> Option<Cause> {
         names.dedup();
         Case { summary: summary.to_owned(), fix: fix.to_vec(), count: names.len(), nodes: fold(names) }
     };
-    let mut cases: Vec<Case> = texts.into_iter().map(case).collect();
-    cases.sort_by_key(|case| Reverse(case.count));
+    let cases = texts.into_iter().map(case).sorted_by_key(|case| Reverse(case.count)).collect_vec();
     let (summary, fix) = cases.first().map(|commonest| (commonest.summary.clone(), commonest.fix.clone()))?;
     Some(Cause { id, status, summary, fix, count: names.len(), nodes: fold(names), cases })
 }

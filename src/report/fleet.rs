@@ -2,11 +2,12 @@
 
 mod page;
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::text::{BOLD, DIM, INDENT, count, mark, printable, table};
 use crate::fleet::{Cause, Drift, Fleet, Group, NodeReport};
-use crate::stack::{Component, FindingId, Status};
+use crate::stack::{Component, Finding, FindingId, Status};
+
 pub use page::page;
 
 const MAX_CASES: usize = 5;
@@ -19,10 +20,8 @@ pub fn text(fleet: &Fleet) -> String {
     let groups = fleet.groups.iter().zip(examples.into_iter().flatten());
     let causes = |wanted: fn(Status) -> bool| {
         // Leave out the findings that only repeat the table of differences.
-        let is_in_table = |cause: &Cause| {
-            cause.status >= Status::Warn
-                && [FindingId::FleetDrift, FindingId::FleetSlow, FindingId::FleetLock].contains(&cause.id)
-        };
+        let tabled = [FindingId::FleetDrift, FindingId::FleetSlow, FindingId::FleetLock];
+        let is_in_table = |cause: &Cause| cause.status >= Status::Warn && tabled.contains(&cause.id);
         fleet.findings.iter().filter(|cause| wanted(cause.status) && !is_in_table(cause)).map(cause).collect()
     };
     let sections = [
@@ -37,21 +36,15 @@ pub fn text(fleet: &Fleet) -> String {
 
 fn group(group: &Group, example: &NodeReport) -> String {
     let problems = example.findings.iter().filter(|finding| finding.status >= Status::Warn);
-    let mut lines: Vec<String> = problems
-        .map(|finding| match finding.id {
-            FindingId::FleetSlow => {
-                format!("slow: {}", if group.count == 1 { &finding.summary } else { &finding.subject })
-            }
-            FindingId::FleetDrift | FindingId::FleetLock => finding.summary.clone(),
-            id => id.to_string(),
-        })
-        .collect();
-    let mut seen = BTreeSet::new();
-    lines.retain(|line| seen.insert(line.clone()));
+    let describe = |finding: &Finding| match finding.id {
+        FindingId::FleetSlow => format!("slow: {}", if group.count == 1 { &finding.summary } else { &finding.subject }),
+        FindingId::FleetDrift | FindingId::FleetLock => finding.summary.clone(),
+        id => id.to_string(),
+    };
+    let mut lines = problems.map(describe).unique().collect_vec();
     if group.status == Status::Ok {
-        let versions = Component::all()
-            .filter_map(|component| Some(format!("{component} {}", group.values.get(component.name())?)));
-        lines.push(versions.collect::<Vec<_>>().join(", "));
+        let version = |component: Component| Some(format!("{component} {}", group.values.get(component.name())?));
+        lines.push(Component::all().filter_map(version).join(", "));
     }
     let lines = lines.iter().filter(|line| !line.is_empty()).map(|line| format!("{INDENT}{}\n", printable(line)));
     format!("{} {}\n{}", mark(group.status), nodes(&group.nodes, group.count), lines.collect::<String>())
@@ -63,8 +56,8 @@ fn drift(rows: &[Drift]) -> String {
         let share = row.expected_count.map(|number| format!(" ({})", count(number, "node"))).unwrap_or_default();
         vec![row.key.clone(), shown(&row.expected) + &share, shown(&row.found), row.nodes.clone()]
     };
-    let rows: Vec<Vec<String>> = rows.iter().map(row).collect();
-    if rows.is_empty() { String::new() } else { table(&["What", "Expected", "Found", "On"], &rows) }
+    let headings = ["What", "Expected", "Found", "On"];
+    if rows.is_empty() { String::new() } else { table(&headings, &rows.iter().map(row).collect_vec()) }
 }
 
 fn cause(cause: &Cause) -> String {
@@ -99,8 +92,7 @@ fn verdict(fleet: &Fleet) -> String {
         (counts.skip, "not checked"),
         (counts.ok, "ok"),
     ];
-    let shares: Vec<String> =
-        shares.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).collect();
+    let shares = shares.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
     let status = fleet.status.into_str().to_uppercase();
-    format!("{BOLD}Verdict: {status}{BOLD:#} ({}: {})\n", count(counts.nodes, "node"), shares.join(", "))
+    format!("{BOLD}Verdict: {status}{BOLD:#} ({}: {})\n", count(counts.nodes, "node"), shares.format(", "))
 }

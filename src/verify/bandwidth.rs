@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use nvml_wrapper::Nvml;
-use serde::{Deserialize, Serialize};
 
 use super::child::{self, ProbeError};
 use super::ffi::cuda::{CU_DEVICE_ATTRIBUTE_INTEGRATED, Context, Cuda, Device};
@@ -24,24 +24,18 @@ const PEER_BYTES: usize = 64 << 20;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_millis(15);
 
-#[derive(Serialize, Deserialize)]
-pub struct BandwidthRequest {
-    least_share_of_link: f64,
-}
-
 pub fn verify(session: &Session) -> Vec<Finding> {
-    let least_share_of_link = f64::from(session.limits.least_percent_of_link) / 100.0;
-    spawn::run(session, Probe::Bandwidth, &BandwidthRequest { least_share_of_link })
+    spawn::run(session, Probe::Bandwidth, &session.limits.least_percent_of_link)
 }
 
-pub fn serve(request: BandwidthRequest) -> Result<(), ProbeError> {
+pub fn serve(least_percent_of_link: u32) -> Result<(), ProbeError> {
     let devices = Cuda::load()?.devices()?;
     let nvml = Nvml::init().ok();
     for device in &devices {
         let subject = subject(*device);
         let link = nvml.as_ref().and_then(|nvml| PcieLink::of(*device, nvml));
         child::report(&match measure(*device, &devices) {
-            Ok(rates) => rates.judge(&subject, link, request.least_share_of_link),
+            Ok(rates) => rates.judge(&subject, link, f64::from(least_percent_of_link) / 100.0),
             Err(error) => Probe::Bandwidth.finding(Status::Fail, &subject, format!("{subject}: {error}")),
         });
     }
@@ -78,7 +72,7 @@ fn measure(device: Device, devices: &[Device]) -> Result<Rates, ProbeError> {
         let rate = context.with_access_to(peer.context()?, || rate(context, Gpu(&first), Gpu(&target), PEER_BYTES))?;
         let arrived = &mut host.data()[..PEER_BYTES];
         arrived.fill(0);
-        target.read(0, arrived)?;
+        target.read(arrived)?;
         pattern.check(arrived).map_err(|wrong| format!("data arrived changed on {}: {wrong}", subject(peer)))?;
         Ok((peer.index, rate))
     };
@@ -105,8 +99,7 @@ impl Rates {
         let allowed = link.map_or("the link's rate is not known".to_owned(), |link| {
             format!("PCIe {}.0 x{} allows {:.1}", link.generation, link.lanes, link.rate())
         });
-        let peer_rates = || self.to_peers.iter().map(|(_, rate)| *rate);
-        let peers = peer_rates().reduce(f64::min).zip(peer_rates().reduce(f64::max));
+        let peers = self.to_peers.iter().map(|(_, rate)| rate).minmax().into_option();
         let peers = peers.map(|(least, most)| format!(", {least:.1} to {most:.1} to its peers")).unwrap_or_default();
         let figures = format!(
             "{to_device:.1} GB/s from the host, {to_host:.1} to the host ({allowed}), {within:.0} within it{peers}"
@@ -168,9 +161,7 @@ mod tests {
             Rates { to_device: 25.0, to_host, within: 900.0, to_peers: Vec::new() }.judge("GPU 0", link, 0.5).status
         };
         let link = Some(PcieLink { generation: 4, lanes: 16 });
-        assert_eq!(
-            [status(26.0, link), status(13.0, link), status(13.0, None)],
-            [Status::Ok, Status::Warn, Status::Ok]
-        );
+        let statuses = [status(26.0, link), status(13.0, link), status(13.0, None)];
+        assert_eq!(statuses, [Status::Ok, Status::Warn, Status::Ok]);
     }
 }

@@ -8,25 +8,17 @@ use tempfile::TempDir;
 use tracing::debug;
 use walkdir::WalkDir;
 
-use super::{Probe, Session, failure};
+use super::failure::{self, ProbeResult, started};
+use super::{Probe, Session};
 use crate::host::software::Install;
-use crate::process::{self, spell};
-use crate::stack::{Finding, Status, lookup};
+use crate::process::spell;
+use crate::stack::{Status, lookup};
 
-/// Name prefixes of the variables that affect a compiler, and so belong in the cache key.
-const BUILD_VARIABLES: [&str; 10] = [
-    "PATH",
-    "CPATH",
-    "C_INCLUDE",
-    "CPLUS_INCLUDE",
-    "LIBRARY_PATH",
-    "LD_RUN_PATH",
-    "LD_LIBRARY_PATH",
-    "NVCC_",
-    "CUDAHOSTCXX",
-    "OPAL_",
-];
-const WRAPPER_VARIABLES: [&str; 6] = ["OMPI_C", "OMPI_L", "MPICH_C", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
+// Name prefixes of the variables that affect a compiler, and so belong in the cache key.
+const SEARCH_PATHS: [&str; 7] =
+    ["PATH", "CPATH", "C_INCLUDE", "CPLUS_INCLUDE", "LIBRARY_PATH", "LD_RUN_PATH", "LD_LIBRARY_PATH"];
+const COMPILER_SETTINGS: [&str; 9] =
+    ["NVCC_", "CUDAHOSTCXX", "OPAL_", "OMPI_C", "OMPI_L", "MPICH_C", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
 
 const OUTPUT: &str = "probe";
 
@@ -49,34 +41,29 @@ pub struct ProbeBuild<'a> {
 
 impl ProbeBuild<'_> {
     /// Returns the cached program, or builds it. The error is a finding of `probe` that says why the build failed.
-    pub fn program(&self, session: &Session, probe: Probe) -> Result<Program, Box<Finding>> {
-        let build = |dir: &Path| {
-            self.sources.iter().try_for_each(|(name, text)| fs_err::write(dir.join(name), text))?;
+    pub fn program(&self, session: &Session, probe: Probe) -> ProbeResult<Program> {
+        cached(session, probe, &format!("{}-{}", self.name, self.key(session)), |dir| {
+            started(probe, self.sources.iter().try_for_each(|(name, text)| fs_err::write(dir.join(name), text)))?;
             let mut command = session.command(&self.compiler);
             command.args(&self.arguments).args(["-o", OUTPUT]).current_dir(dir);
-            let output = process::run(&mut command, session.options.timeout)?;
-            if output.end.success() && lookup::is_file(&dir.join(OUTPUT))? {
+            let output = failure::run(session, probe, &mut command)?;
+            if output.end.success() && started(probe, lookup::is_file(&dir.join(OUTPUT)))? {
                 return Ok(());
             }
             let compiler = self.compiler.file_name().unwrap_or_default().display();
             if !session.facts.software.compilers.iter().any(|found| !self.needs_cxx || found.cxx.is_some()) {
                 let language = if self.needs_cxx { "C++" } else { "C" };
                 let summary = format!("{probe} was not tested: there is no {language} compiler for {compiler} to call");
-                return Err(BuildError::Failed(probe.finding(Status::Skip, "", summary).into()));
+                return Err(probe.finding(Status::Skip, "", summary).into());
             }
-            let finding =
-                failure::of(session, probe, &format!("the {probe} probe does not build: {compiler}"), &output);
-            Err(BuildError::Failed(finding.evidence(format!("command: {}", spell(&command))).into()))
-        };
-        cached(session, &format!("{}-{}", self.name, self.key(session)), build).map_err(|error| match error {
-            BuildError::Failed(finding) => finding,
-            BuildError::Io(error) => failure::not_started(probe, &error).into(),
+            let what = format!("the {probe} probe does not build: {compiler}");
+            Err(failure::of(session, probe, &what, &output).evidence(format!("command: {}", spell(&command))).into())
         })
     }
 
     fn key(&self, session: &Session) -> String {
         let affects_build =
-            |name: &str| BUILD_VARIABLES.iter().chain(&WRAPPER_VARIABLES).any(|start| name.starts_with(start));
+            |name: &str| SEARCH_PATHS.iter().chain(&COMPILER_SETTINGS).any(|start| name.starts_with(start));
         let variables: Vec<_> = session.variables.iter().filter(|(name, _)| affects_build(name)).collect();
         let compilers = &session.facts.software.compilers;
         let mut hash = Sha256::new();
@@ -103,11 +90,11 @@ fn hash_files(hash: &mut Sha256, path: &Path, depth: usize) {
 }
 
 /// Copies gpuenv itself into the cache, because the other nodes may not have it installed.
-pub fn self_copy(session: &Session) -> io::Result<Program> {
-    let (own, mut hash) = (std::env::current_exe()?, Sha256::new());
+pub fn self_copy(session: &Session, probe: Probe) -> ProbeResult<Program> {
+    let (own, mut hash) = (started(probe, std::env::current_exe())?, Sha256::new());
     hash_files(&mut hash, &own, 0);
     let name = format!("gpuenv-{}", hex::encode(&hash.finalize()[..8]));
-    cached(session, &name, |dir| fs_err::copy(&own, dir.join(OUTPUT)).map(drop))
+    cached(session, probe, &name, |dir| started(probe, fs_err::copy(&own, dir.join(OUTPUT))).map(drop))
 }
 
 /// Creates a scratch directory in the cache, or in the temporary directory if the cache cannot be written.
@@ -122,11 +109,12 @@ fn dir(session: &Session) -> Option<PathBuf> {
 
 /// Returns the cached program `name`, or calls `make` to create it. A hard link publishes the result atomically and
 /// never replaces a file, so nodes that share the cache can build and run it at the same time.
-fn cached<E: From<io::Error>>(
+fn cached(
     session: &Session,
+    probe: Probe,
     name: &str,
-    make: impl FnOnce(&Path) -> Result<(), E>,
-) -> Result<Program, E> {
+    make: impl Fn(&Path) -> ProbeResult<()>,
+) -> ProbeResult<Program> {
     let cached_path = dir(session).map(|dir| dir.join(name));
     // A cache that cannot be read only costs a new build.
     let is_cached = |path: &PathBuf| lookup::is_file(path).unwrap_or(false);
@@ -134,19 +122,11 @@ fn cached<E: From<io::Error>>(
         debug!("using the cached probe program {}", path.display());
         return Ok(Program { path, _scratch: None });
     }
-    let scratch = scratch(session)?;
+    let scratch = started(probe, scratch(session))?;
     make(scratch.path())?;
     let made = scratch.path().join(OUTPUT);
     Ok(match cached_path.filter(|path| fs_err::hard_link(&made, path).is_ok() || is_cached(path)) {
         Some(path) => Program { path, _scratch: None },
         None => Program { path: made, _scratch: Some(scratch) },
     })
-}
-
-#[derive(Debug, thiserror::Error)]
-enum BuildError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("{}", .0.summary)]
-    Failed(Box<Finding>),
 }

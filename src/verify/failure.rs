@@ -1,19 +1,20 @@
 //! Turns a child process that hung, crashed or failed into a finding. The finding quotes the child's output and adds
 //! the cause that `explain` recognises in it.
 
-use std::io;
+use std::process::Command;
 
 use super::child::{STEP, marked};
 use super::{Probe, Session};
-use crate::process::{End, Output};
+use crate::process::{self, End, Output};
 use crate::stack::{Finding, FindingId, Status};
 
 /// The key in a finding's details that holds the id of the cause that [`explain`] added.
-pub const EXPLAINED_AS: &str = "explained_as";
+const EXPLAINED_AS: &str = "explained_as";
 
 /// The error is a finding that ends the probe.
 pub type ProbeResult<T = Finding> = Result<T, Box<Finding>>;
 
+pub const DRIVER_LIBRARY: &str = "libcuda.so.1";
 const QUOTED_LINES: usize = 8;
 const QUOTED_CHARACTERS: usize = 300;
 
@@ -33,8 +34,10 @@ pub fn of(session: &Session, probe: Probe, what: &str, output: &Output) -> Findi
 pub fn with_output(session: &Session, probe: Probe, summary: String, output: &Output) -> Finding {
     let log = format!("{}\n{}", output.stdout, output.stderr);
     let mut finding = probe.finding(Status::Fail, "", summary);
-    finding.evidence = quoted(output);
-    finding.evidence.retain(|line| !finding.summary.contains(line));
+    finding.evidence = quoted(output).into_iter().filter(|line| !finding.summary.contains(line)).collect();
+    // At this point the evidence holds only the child's own words.
+    let misses_driver = finding.evidence.iter().any(|line| line.contains(DRIVER_LIBRARY));
+    finding.possible_causes.extend(misses_driver.then_some(FindingId::DriverMissing));
     explain(session, &mut finding, &log);
     if matches!(output.end, End::TimedOut(_)) && finding.fix.is_empty() {
         finding.fix.push("if the machine is merely slow or busy, allow more time with --timeout".to_owned());
@@ -42,13 +45,14 @@ pub fn with_output(session: &Session, probe: Probe, summary: String, output: &Ou
     finding
 }
 
-/// Passes on the result of starting a process, with an error turned into the probe's failure.
-pub fn started<T>(probe: Probe, result: io::Result<T>) -> ProbeResult<T> {
-    result.map_err(|error| not_started(probe, &error).into())
+/// Runs one of the probe's commands under the session's deadline.
+pub fn run(session: &Session, probe: Probe, command: &mut Command) -> ProbeResult<Output> {
+    started(probe, process::run(command, session.options.timeout))
 }
 
-pub fn not_started(probe: Probe, error: &io::Error) -> Finding {
-    probe.finding(Status::Fail, "", format!("the {probe} probe did not start: {error}"))
+/// Passes on the result of preparing or starting a process, with an error turned into the probe's failure.
+pub fn started<T>(probe: Probe, result: Result<T, impl std::fmt::Display>) -> ProbeResult<T> {
+    result.map_err(|error| probe.finding(Status::Fail, "", format!("the {probe} probe did not start: {error}")).into())
 }
 
 /// Adds the cause that `explain` finds in the log or in the error that the summary quotes.

@@ -1,17 +1,19 @@
 //! The `gpu` probe. It describes each GPU, runs a kernel and checks the result, and reports peer access. For a
 //! multi-node job it also lists the GPUs of the other nodes.
 
+use std::process::Command;
+
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::child::{self, ProbeError};
-use super::ffi::cuda::{
-    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY, Cuda, Device,
-};
+use super::failure::ProbeResult;
+use super::ffi::cuda::{self, CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY, Cuda, Device};
 use super::ffi::memory::DeviceMemory;
 use super::ffi::{self, kernel};
 use super::ranks::{Job, RankEnv};
-use super::{Probe, Session, failure, spawn};
+use super::{Probe, Session, cache, spawn};
 use crate::doctor;
 use crate::host::Topic;
 use crate::host::node::Access;
@@ -100,8 +102,7 @@ fn diagnose(session: &Session, finding: &mut Finding) {
 fn skip_reason(session: &Session) -> Option<String> {
     let node = &session.facts.node;
     let variable = |name: &str| session.variables.get(name);
-    let given_gpus =
-        ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"].map(variable).iter().any(Option::is_some);
+    let given_gpus = ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"].into_iter().find_map(variable);
     match variable("CUDA_VISIBLE_DEVICES") {
         _ if node.gpus.is_empty() && node.inspected => Some(match session.facts.unread(&[Topic::Bus, Topic::Driver]) {
             Some(problem) => format!("CUDA finds no GPU, and whether this node has one is not known: {problem}"),
@@ -113,7 +114,9 @@ fn skip_reason(session: &Session) -> Option<String> {
         Some(list) if !list.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == 'G' || c == 'M') => {
             Some(format!("CUDA_VISIBLE_DEVICES={list} hides every GPU"))
         }
-        None if variable("SLURM_JOB_ID").is_some() && !given_gpus => Some("this Slurm job has no GPU".to_owned()),
+        None if variable("SLURM_JOB_ID").is_some() && given_gpus.is_none() => {
+            Some("this Slurm job has no GPU".to_owned())
+        }
         _ => None,
     }
 }
@@ -125,16 +128,16 @@ pub fn passed(findings: &[Finding]) -> Vec<CudaGpu> {
 }
 
 /// Lists the GPUs of each node of the job, with a warning if some nodes have fewer than others.
-pub fn list_by_node(job: &Job) -> Result<(Nodes, Option<Finding>), Box<Finding>> {
-    let request = GpuRequest::List(job.rank_env());
-    let ranks = failure::started(Probe::Gpu, job.run_self(Probe::Gpu, job.nodes(), &request, &[]))?;
-    ranks.check(Probe::Gpu, "listing the nodes' GPUs")?;
-    let gpus = |text: &str| serde_json::from_str::<Vec<CudaGpu>>(text).unwrap_or_default();
-    let nodes: Nodes = ranks.texts().map(gpus).collect();
+pub fn list_by_node(job: &Job) -> ProbeResult<(Nodes, Option<Finding>)> {
+    let program = cache::self_copy(job.session, Probe::Gpu)?;
+    let arguments = spawn::arguments(Probe::Gpu, &GpuRequest::List(job.rank_env()))?;
+    let ranks = job.run(Probe::Gpu, job.nodes(), Command::new(&program.path).args(arguments))?;
+    ranks.check("listing the nodes' GPUs")?;
+    let nodes: Nodes = ranks.results.iter().map(|rank| serde_json::from_str(&rank.text).unwrap_or_default()).collect();
     let most = nodes.iter().map(Vec::len).max().unwrap_or(0);
-    let short = ranks.texts_by_host().map(|(host, text)| (host, gpus(text).len())).filter(|(_, count)| *count < most);
-    let short: Vec<String> = short.map(|(host, count)| format!("{host} has {count}")).collect();
-    let summary = format!("other nodes have {}, but {}", count(most, "GPU"), short.join(", "));
+    let short = ranks.results.iter().zip(&nodes).filter(|(_, gpus)| gpus.len() < most);
+    let short = short.map(|(rank, gpus)| format!("{} has {}", rank.host, gpus.len())).join(", ");
+    let summary = format!("other nodes have {}, but {short}", count(most, "GPU"));
     let uneven = Probe::Gpu.finding(Status::Warn, "", summary).fix("run gpuenv doctor on that node");
     if most > 0 && nodes.iter().any(Vec::is_empty) {
         return Err(Finding { status: Status::Fail, ..uneven }.into());
@@ -177,9 +180,9 @@ fn check_all(host: &HostInfo) -> Result<(), ProbeError> {
         let subject = subject(*device);
         child::step(&format!("running a kernel on {subject}"));
         let failed = |error| Probe::Gpu.finding(Status::Fail, &subject, format!("{subject}: {error}"));
-        let described =
-            run_kernel(*device).and_then(|()| describe(cuda, *device, CudaGpu::of(*device, &devices)?, host));
-        child::report(&described.unwrap_or_else(failed));
+        child::report(
+            &run_kernel(*device).and_then(|()| describe(cuda, *device, &devices, host)).unwrap_or_else(failed),
+        );
     }
     if devices.len() > 1 {
         child::report(&peer_table(&devices)?);
@@ -195,9 +198,9 @@ fn run_kernel(device: Device) -> Result<(), ProbeError> {
     let input = |index: u32| index.wrapping_mul(0x9e37_79b1);
     let mut words: Vec<[u8; 4]> = (0..WORDS).map(|index| input(index).to_ne_bytes()).collect();
     let memory = DeviceMemory::new(device.context()?, words.as_flattened().len())?;
-    memory.write(0, words.as_flattened())?;
+    memory.write(words.as_flattened())?;
     kernel::scale(&memory)?;
-    memory.read(0, words.as_flattened_mut())?;
+    memory.read(words.as_flattened_mut())?;
     for (index, word) in (0..).zip(words) {
         let (got, right) = (u32::from_ne_bytes(word), kernel::scaled(input(index), index));
         if got != right {
@@ -207,9 +210,10 @@ fn run_kernel(device: Device) -> Result<(), ProbeError> {
     Ok(())
 }
 
-fn describe(cuda: Cuda, device: Device, CudaGpu { sm, mig }: CudaGpu, host: &HostInfo) -> Result<Finding, ProbeError> {
+fn describe(cuda: Cuda, device: Device, devices: &[Device], host: &HostInfo) -> Result<Finding, ProbeError> {
+    let CudaGpu { sm, mig } = CudaGpu::of(device, devices)?;
     let (name, memory_mib) = (device.name()?, device.memory_bytes()? >> 20);
-    let multiprocessors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    let multiprocessors = device.attribute(cuda::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     let (capability, driver_cuda) = (format!("{}.{}", sm / 10, sm % 10), cuda.version()?);
     let driver = host.driver.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
     let runtime = host.runtime.as_ref().map(|version| format!(", runtime {version}")).unwrap_or_default();
@@ -242,9 +246,9 @@ pub fn peers_of(device: Device, devices: &[Device]) -> ffi::Result<Vec<Device>> 
 fn peer_table(devices: &[Device]) -> Result<Finding, ProbeError> {
     let indices = |device: &Device| Ok(peers_of(*device, devices)?.iter().map(|peer| peer.index).collect());
     let table: Vec<Vec<usize>> = devices.iter().map(indices).collect::<ffi::Result<_>>()?;
-    let row = |(index, peers): (usize, &Vec<usize>)| match peers.iter().map(usize::to_string).collect::<Vec<_>>() {
-        peers if peers.is_empty() => format!("GPU {index} reaches none"),
-        peers => format!("GPU {index} reaches {}", peers.join(", ")),
+    let row = |(index, peers): (usize, &Vec<usize>)| match peers[..] {
+        [] => format!("GPU {index} reaches none"),
+        _ => format!("GPU {index} reaches {}", peers.iter().join(", ")),
     };
     let rows: Vec<String> = table.iter().enumerate().map(row).collect();
     let gpus = count(devices.len(), "GPU");

@@ -1,11 +1,13 @@
 //! The `mpi` probe. The ranks pass a checked message around a ring in host memory, and again in GPU memory if the MPI
 //! may be CUDA-aware.
 
+use std::process::Command;
+
 use super::cache::{ProbeBuild, Program};
 use super::failure::ProbeResult;
 use super::ranks::{Job, transport};
 use super::session::title;
-use super::{Probe, Session, failure};
+use super::{Probe, Session};
 use crate::stack::{Component, Finding, Status, count};
 
 pub const RANK_HEADER: (&str, &str) = ("rank.h", include_str!("programs/rank.h"));
@@ -35,7 +37,7 @@ pub fn may_be_cuda_aware(session: &Session) -> bool {
 }
 
 pub fn verify_host_memory(job: &Job, program: &Program) -> ProbeResult {
-    let mut finding = ring(job, program, &[], "", "message")?;
+    let mut finding = ring(job, program, None, "", "message")?;
     if job.session.mpi().is_some_and(|mpi| mpi.cuda_aware == Some(false)) {
         finding.summary += "; it is not CUDA-aware, so no GPU buffer was sent";
     }
@@ -44,16 +46,16 @@ pub fn verify_host_memory(job: &Job, program: &Program) -> ProbeResult {
 
 pub fn verify_gpu_memory(job: &Job, program: &Program) -> Finding {
     let failed = |finding: Box<Finding>| Finding { subject: GPU_BUFFER.to_owned(), ..*finding };
-    ring(job, program, &["gpu"], GPU_BUFFER, GPU_BUFFER).unwrap_or_else(failed)
+    ring(job, program, Some("gpu"), GPU_BUFFER, GPU_BUFFER).unwrap_or_else(failed)
 }
 
-fn ring(job: &Job, program: &Program, arguments: &[&str], subject: &str, payload: &str) -> ProbeResult {
+fn ring(job: &Job, program: &Program, mode: Option<&str>, subject: &str, payload: &str) -> ProbeResult {
     let name = job.session.mpi().map_or("MPI".to_owned(), title);
-    let ranks = job.run(job.ring_size(), &program.path, arguments, &transport::MPI_SETTINGS);
-    let ranks = failure::started(Probe::Mpi, ranks)?;
-    ranks.check(Probe::Mpi, &format!("passing a {payload} with {name}"))?;
-    if let Some(skip_reason) = ranks.skip_reason() {
-        return Ok(Probe::Mpi.finding(Status::Skip, subject, format!("{name} was sent no {payload}: {skip_reason}")));
+    let mut command = Command::new(&program.path);
+    let ranks = job.run(Probe::Mpi, job.ring_size(), command.args(mode).envs(transport::MPI_SETTINGS))?;
+    ranks.check(&format!("passing a {payload} with {name}"))?;
+    if let Some(rank) = ranks.results.iter().find(|rank| rank.status == Status::Skip) {
+        return Ok(Probe::Mpi.finding(Status::Skip, subject, format!("{name} was sent no {payload}: {}", rank.text)));
     }
     let transports = transport::of_mpi(&ranks.log());
     let how = match ranks.metrics().get(RING) {
@@ -62,9 +64,5 @@ fn ring(job: &Job, program: &Program, arguments: &[&str], subject: &str, payload
     };
     let summary =
         format!("{name} passed a {payload} around {}{}{how}", count(ranks.size, "rank"), ranks.node_count_text());
-    let mut finding = ranks.passed(Probe::Mpi, subject, summary, &transports);
-    if ranks.hosts().len() > 1 {
-        transport::warn_of_tcp(job.session, &mut finding, &transports, &ranks.log());
-    }
-    Ok(finding)
+    Ok(transport::warn_of_tcp(&ranks, ranks.passed(subject, summary, &transports), &transports))
 }

@@ -108,7 +108,8 @@ impl Options {
 
     pub fn requiring(probes: Vec<Probe>, require: &[Demand]) -> Self {
         let nccl_tests = require.iter().any(|demand| matches!(demand, Demand::Version(Component::NCCL_TESTS, _)));
-        Self { probes, require: require.to_vec(), nccl_tests, ..Self::default() }
+        let (require, timeout, launch) = (require.to_vec(), Self::TIMEOUT, Launch::default());
+        Self { probes, require, timeout, launch, min_bandwidth: None, nccl_tests, target_archs: Vec::new() }
     }
 
     /// Whether the probe should run, because it is named or required or because no probe is named.
@@ -121,24 +122,7 @@ impl Options {
     /// The probes that `min_bandwidth` applies to: the named probes that measure a link, or `nccl` if none is named.
     pub fn held_to_bandwidth(&self) -> Vec<Probe> {
         let measuring = [Probe::Bandwidth, Probe::Mpi, Probe::Nccl, Probe::Nvshmem];
-        if self.probes.is_empty() {
-            vec![Probe::Nccl]
-        } else {
-            measuring.into_iter().filter(|probe| self.probes.contains(probe)).collect()
-        }
-    }
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            probes: Vec::new(),
-            require: Vec::new(),
-            timeout: Self::TIMEOUT,
-            launch: Launch::default(),
-            min_bandwidth: None,
-            nccl_tests: false,
-            target_archs: Vec::new(),
-        }
+        let named = measuring.into_iter().filter(|probe| self.probes.contains(probe));
+        if self.probes.is_empty() { vec![Probe::Nccl] } else { named.collect() }
     }
 }

@@ -1,14 +1,15 @@
 //! Enforces `--require` and `--min-bandwidth` once the probes have run. A requirement that no probe proved fails.
 
+use itertools::Itertools;
+
 use super::ranks::is_multi_node;
 use super::{Probe, Session, bandwidth, gpu, mpi, nccl};
-use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version, count};
+use crate::stack::{Component, Demand, Finding, FindingId, Status, Version, count};
 
 pub fn enforce(session: &Session, findings: &mut Vec<Finding>) {
-    let mut demands: Vec<&Demand> = session.options.require.iter().collect();
     // Go in probe order, so that a missing GPU fails once and its consequences do not fail as well.
-    demands.sort_by_key(|demand| Probe::proving(demand));
-    demands.into_iter().for_each(|demand| require(session, demand, findings));
+    let demands = session.options.require.iter().sorted_by_key(|demand| Probe::proving(demand));
+    demands.for_each(|demand| require(session, demand, findings));
     if let Some(least) = session.options.min_bandwidth {
         session.options.held_to_bandwidth().into_iter().for_each(|probe| enforce_bandwidth(least, probe, findings));
     }
@@ -29,7 +30,7 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
             Some(format!("only {} passed", count(passed, noun)))
         }
         Demand::Version(component, versions) => match version_of(session, *component) {
-            Some(version) if versions.matches(&version) => would_not_load(session, *component, findings),
+            Some(version) if versions.matches(&version) => would_not_load(session, probe, *component, findings),
             Some(version) => Some(format!("{} is {version}", component.title())),
             None => Some(session.missing_reason(*component)),
         },
@@ -43,8 +44,7 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
 /// Returns the reason why the component's library would not load. A probe can pass without the library, because nvcc
 /// links the runtime statically and GPUDirect does not need GDRCopy. The check is left out for ranks on other nodes,
 /// which do not use this node's loader.
-fn would_not_load(session: &Session, component: Component, findings: &[Finding]) -> Option<String> {
-    let probe = Probe::proving(&Demand::Version(component, Requirement::default()));
+fn would_not_load(session: &Session, probe: Probe, component: Component, findings: &[Finding]) -> Option<String> {
     let ran_elsewhere = is_multi_node(session) && matches!(probe, Probe::Mpi | Probe::Nccl | Probe::Nvshmem);
     let error =
         session.facts.software.load_error(component).filter(|_| !ran_elsewhere && !has_failed(probe.id(), findings))?;
@@ -93,11 +93,10 @@ fn enforce_bandwidth(least: f64, probe: Probe, findings: &mut [Finding]) {
     }
     for finding in passes {
         let slowest = figures.iter().filter_map(|name| finding.measured.get(*name).copied()).reduce(f64::min);
-        if slowest.is_some_and(|slowest| slowest >= least) {
-            continue;
+        if !slowest.is_some_and(|slowest| slowest >= least) {
+            finding.status = Status::Fail;
+            finding.summary = format!("{flag} is not met: {}", finding.summary);
         }
-        finding.status = Status::Fail;
-        finding.summary = format!("{flag} is not met: {}", finding.summary);
         if slowest.is_none() {
             finding.fix.push("no link was measured: add GPUs or --hosts, or name the `bandwidth` probe".to_owned());
         }

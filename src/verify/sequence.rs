@@ -5,11 +5,12 @@ use std::cell::{Cell, OnceCell, RefCell};
 use strum::VariantArray;
 use tracing::debug;
 
-use super::compile::Toolchain;
-use super::nccl::GpuLayout;
+use super::compile::{self, Toolchain};
+use super::failure::DRIVER_LIBRARY;
+use super::nccl::{self, GpuLayout};
 use super::ranks::{Job, is_multi_node};
-use super::{Probe, Session, bandwidth, compile, gpu, mpi, nccl, nvshmem, rdma};
-use crate::stack::{Component, Finding, GpuKind, Status};
+use super::{Probe, Session, bandwidth, gpu, mpi, nvshmem, rdma};
+use crate::stack::{Component, Finding, FindingId, GpuKind, Status};
 
 /// Why a probe ended early.
 #[derive(Clone)]
@@ -70,10 +71,8 @@ pub fn run<'a>(session: &'a Session<'a>) -> Vec<Finding> {
     };
     for probe in Probe::VARIANTS.iter().copied().filter(|probe| session.options.asks(*probe)) {
         debug!("starting the {probe} probe");
-        let findings = sequence
-            .probe(probe)
-            .unwrap_or_else(|exit| vec![sequence.skip_if_driverless(probe, exit).finding(probe, "")]);
-        sequence.record(findings);
+        let ended_early = |exit| vec![sequence.skip_if_driverless(probe, exit).finding(probe, "")];
+        sequence.record(sequence.probe(probe).unwrap_or_else(ended_early));
     }
     sequence.findings.into_inner()
 }
@@ -109,9 +108,9 @@ impl<'a> Sequence<'a> {
     /// Turns a failure into a skip if the linker or loader only missed `libcuda.so.1` on a machine without GPUs. Some
     /// MPIs link that library, and so can neither build nor start there.
     fn skip_if_driverless(&self, probe: Probe, exit: EarlyExit) -> EarlyExit {
-        let misses_driver = |finding: &Finding| finding.evidence.iter().any(|line| line.contains("libcuda.so.1"));
+        let misses_driver = |finding: &Finding| finding.possible_causes.contains(&FindingId::DriverMissing);
         let facts = self.session.facts;
-        let has_no_driver = facts.node.gpus.is_empty() && !facts.software.libraries.contains_key("libcuda.so.1");
+        let has_no_driver = facts.node.gpus.is_empty() && !facts.software.libraries.contains_key(DRIVER_LIBRARY);
         match exit {
             EarlyExit::Failed(finding) if has_no_driver && !is_multi_node(self.session) && misses_driver(&finding) => {
                 EarlyExit::after(Probe::Gpu, &format!("a library that the {probe} probe links needs the NVIDIA driver"))
@@ -239,12 +238,10 @@ impl<'a> Sequence<'a> {
         let install = toolchain.nvshmem.clone()?;
         self.unless_failed(Probe::Compile, "the compile probe failed")?;
         let gpus = self.job_gpus();
-        let (program, _) =
-            toolchain.build(Probe::Nvshmem, &gpus.as_deref().map(gpu::capabilities).unwrap_or_default())?;
+        let capabilities = gpus.as_deref().map(gpu::capabilities).unwrap_or_default();
+        let (program, _) = toolchain.build(Probe::Nvshmem, &capabilities)?;
         let nodes = gpus.map_err(|exit| match exit {
-            EarlyExit::Skip { reason, cause } => {
-                EarlyExit::Skip { reason: format!("{reason} (it compiles and links)"), cause }
-            }
+            EarlyExit::Skip { reason, cause } => EarlyExit::Skip { reason: reason + " (it compiles and links)", cause },
             failed => failed,
         })?;
         Ok(nvshmem::verify(self.job()?, install, &program, &nodes)?)

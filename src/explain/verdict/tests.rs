@@ -2,8 +2,10 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
+
 use super::*;
-use crate::explain::{Signatures, load};
+use crate::explain::Signatures;
 use crate::stack::FindingId;
 
 static SIGNATURES: LazyLock<Signatures> = LazyLock::new(|| Signatures::load(&[]).unwrap());
@@ -36,7 +38,7 @@ fn assert_none(faults: impl Iterator<Item = String>) {
 fn every_signature_is_sound_and_has_an_example_and_a_source() {
     assert_none(SIGNATURES.all.iter().filter_map(|one| {
         let bare = (one.examples.is_empty() || !one.cite.starts_with("https://")).then(|| "is bare".to_owned());
-        Some(format!("{} {}", one.name, load::validation_error(one, &SIGNATURES.all).or(bare)?))
+        Some(format!("{} {}", one.name, one.validation_error(&SIGNATURES.all).or(bare)?))
     }));
 }
 
@@ -71,12 +73,18 @@ fn each_line(log: &str, change: impl Fn(&str) -> String) -> String {
 }
 
 fn cut(line: &str, width: usize) -> String {
-    line.chars().collect::<Vec<_>>().chunks(width).map(String::from_iter).collect::<Vec<_>>().join("\r\n")
+    line.chars().chunks(width).into_iter().map(String::from_iter).join("\r\n")
 }
 
 fn wrap_at_words(line: &str, prefix: &str) -> String {
-    let words: Vec<_> = line.split(' ').collect();
-    words.chunks(9).map(|part| format!("{prefix}{}", part.join(" "))).collect::<Vec<_>>().join("\n")
+    line.split(' ').chunks(9).into_iter().map(|mut words| format!("{prefix}{}", words.join(" "))).join("\n")
+}
+
+/// Describes each of these variants of an example that changes the verdict.
+fn changed(signature: &Signature, example: &str, variants: impl Iterator<Item = String>) -> Vec<String> {
+    let expected = raised(example);
+    let wrong = variants.filter(|log| raised(log) != expected);
+    wrong.map(|log| format!("{}: {:?}\n{log}", signature.name, raised(&log))).collect()
 }
 
 #[test]
@@ -92,12 +100,8 @@ fn prefixes_colour_and_wrapping_change_no_verdict() {
     ];
     // A prefix that names a single process rightly changes the result of a signature that compares several lines.
     let single = examples().filter(|(signature, _)| signature.across.is_none());
-    assert_none(single.flat_map(|(signature, example)| {
-        let expected = raised(example);
-        let logs = manglings.iter().map(|mangle| each_line(example, mangle));
-        logs.filter(move |log| raised(log) != expected)
-            .map(|log| format!("{}: {:?}\n{log}", signature.name, raised(&log)))
-    }));
+    let mangled = |example| manglings.iter().map(move |mangle| each_line(example, mangle));
+    assert_none(single.flat_map(|(signature, example)| changed(signature, example, mangled(example))));
 }
 
 #[test]
@@ -131,12 +135,8 @@ fn json_around_a_log_changes_no_verdict() {
             format!("{{\"msg\": \"{}\"}}", log.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>())
         },
     ];
-    assert_none(examples().flat_map(|(signature, example)| {
-        let expected = raised(example);
-        let logs = wrappings.iter().map(|wrap| wrap(example));
-        logs.filter(move |log| raised(log) != expected)
-            .map(|log| format!("{}: {:?}\n{log}", signature.name, raised(&log)))
-    }));
+    let wrapped = |example| wrappings.iter().map(move |wrap| wrap(example));
+    assert_none(examples().flat_map(|(signature, example)| changed(signature, example, wrapped(example))));
 }
 
 #[test]
@@ -153,10 +153,8 @@ fn near_misses_and_harmless_lines_do_not_hide_a_later_cause() {
 fn a_wrapped_message_is_found_once_wherever_a_block_ends() {
     let filler = format!("{}\n", "-".repeat(1023)).repeat(127);
     for shift in (900..1030).step_by(13) {
-        let log = format!(
-            "{filler}{}\nCall to ibv_reg_mr failed with error Cannot allo\ncate memory\nend\n",
-            "-".repeat(shift)
-        );
+        let padding = "-".repeat(shift);
+        let log = format!("{filler}{padding}\nCall to ibv_reg_mr failed with error Cannot allo\ncate memory\nend\n");
         let finding = &SIGNATURES.causes(&log)[0];
         assert_eq!(finding.rule.as_deref(), Some("verbs-cannot-lock-memory"));
         assert_eq!((&finding.details["line"], &finding.details["count"]), (&json!(129), &json!(1)), "{shift}");
@@ -223,15 +221,14 @@ fn the_prefixes_of_inference_servers_and_hydra_give_ranks() {
 #[test]
 fn random_scraps_cause_no_panic() {
     let mut random = fastrand::Rng::with_seed(4);
+    let scraps = [&b"\n"[..], b"\r", b"\x1b[", b"\xff", "é…".as_bytes(), b"\0", b"\n3: "];
     let text: Vec<u8> = examples().flat_map(|(_, example)| example.bytes()).collect();
     for _ in 0..40 {
         let mut log = Vec::new();
         for _ in 0..40 {
             let start = random.usize(..text.len() - 200);
             log.extend(&text[start..start + random.usize(..200)]);
-            log.extend(
-                random.choice([&b"\n"[..], b"\r", b"\x1b[", b"\xff", "é…".as_bytes(), b"\0", b"\n3: "]).unwrap(),
-            );
+            log.extend(random.choice(scraps).unwrap());
         }
         let mut scan = Scan::new(&SIGNATURES);
         scan.read("log", log.as_slice()).unwrap();

@@ -130,10 +130,9 @@ function causeRow(cause) {
   return tableRow(title, [cause.summary, element("small", {}, others)], nodesOf(cause, test));
 }
 
-function driftRow(row) {
-  const isOfRow = (one) => one.id === row.id && one.subject === row.key && one.summary.endsWith(`: ${row.expected ?? "none"})`);
-  const hasValue = (node) => (node.group.values[row.key] ?? row.found) === row.found;
-  const test = (node) => node.findings.some(isOfRow) && hasValue(node);
+function driftRow([row, places]) {
+  const members = new Set(places.map((place) => nodes[place]));
+  const test = (node) => members.has(node);
   const share = element("small", {}, row.expected_count ? ` (${count(row.expected_count, "node")})` : "");
   return tableRow(row.key, [row.expected ?? "none", share], element("b", {}, row.found ?? "none"), nodesOf(row, test));
 }

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::fleet::{Cause, Drift, Fleet, Group};
@@ -16,10 +17,11 @@ struct PageData<'a> {
     status: Status,
     baseline: Option<&'a str>,
     groups: &'a [Group],
-    drift: &'a [Drift],
+    /// Each row with the indices of its nodes.
+    drift: Vec<(&'a Drift, &'a [usize])>,
     causes: &'a [Cause],
     findings: Vec<&'a Finding>,
-    figures: Vec<&'a str>,
+    figures: Vec<&'a String>,
     nodes: Vec<PageNode<'a>>,
 }
 
@@ -47,52 +49,31 @@ pub fn page(fleet: &Fleet, time: Timestamp) -> Result<String> {
 }
 
 fn data(fleet: &Fleet, time: Timestamp) -> PageData<'_> {
-    let (mut findings, mut figures) = (Interner::default(), Interner::default());
-    let mut nodes = Vec::new();
-    for node in &fleet.nodes {
-        let own = node.findings.iter().map(|finding| {
-            let Finding { id, subject, status, summary, evidence, fix, .. } = finding;
-            findings.index_of((id, subject, status, summary, evidence, fix), finding)
-        });
-        let measured = node.measured.iter().map(|(name, value)| (figures.index_of(name, name.as_str()), *value));
-        nodes.push(PageNode {
-            host: &node.host,
-            group: node.group,
-            findings: own.collect(),
-            measured: measured.collect(),
-        });
-    }
+    let findings = fleet.nodes.iter().flat_map(|node| &node.findings).unique_by(|one| shown(one)).collect_vec();
+    let figures = fleet.nodes.iter().flat_map(|node| node.measured.keys()).unique().collect_vec();
+    let finding_index: HashMap<_, _> = findings.iter().map(|one| shown(one)).zip(0..).collect();
+    let figure_index: HashMap<_, _> = figures.iter().copied().zip(0..).collect();
+    let nodes = fleet.nodes.iter().map(|node| PageNode {
+        host: &node.host,
+        group: node.group,
+        findings: node.findings.iter().map(|finding| finding_index[&shown(finding)]).collect(),
+        measured: node.measured.iter().map(|(name, value)| (figure_index[name], *value)).collect(),
+    });
     PageData {
         gpuenv: &fleet.gpuenv,
         time,
         status: fleet.status,
         baseline: fleet.baseline.as_deref(),
         groups: &fleet.groups,
-        drift: &fleet.drift,
+        drift: fleet.drift.iter().map(|row| (row, row.members.as_slice())).collect(),
         causes: &fleet.findings,
-        findings: findings.items,
-        figures: figures.items,
-        nodes,
+        nodes: nodes.collect(),
+        findings,
+        figures,
     }
 }
 
-/// A list that holds each item once.
-struct Interner<Key, Item> {
-    indices: HashMap<Key, usize>,
-    items: Vec<Item>,
-}
-
-impl<Key, Item> Default for Interner<Key, Item> {
-    fn default() -> Self {
-        Self { indices: HashMap::new(), items: Vec::new() }
-    }
-}
-
-impl<Key: Eq + std::hash::Hash, Item> Interner<Key, Item> {
-    fn index_of(&mut self, key: Key, item: Item) -> usize {
-        *self.indices.entry(key).or_insert_with(|| {
-            self.items.push(item);
-            self.items.len() - 1
-        })
-    }
+/// The parts of a finding that the page shows.
+fn shown(Finding { id, subject, status, summary, evidence, fix, .. }: &Finding) -> impl Eq + std::hash::Hash {
+    (id, subject, status, summary, evidence, fix)
 }

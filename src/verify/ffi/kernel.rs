@@ -18,8 +18,8 @@ pub fn scaled(word: u32, index: u32) -> u32 {
 /// Runs the kernel over each whole block of 128 words, and waits for it to finish.
 pub fn scale(words: &DeviceMemory) -> Result<()> {
     let cuda = words.context.enter()?;
-    let blocks = c_uint::try_from(words.bytes() / 4).map_err(|_| Error::Range)? / THREADS;
-    let mut address = words.address();
+    let blocks = c_uint::try_from(words.bytes / 4).map_err(|_| Error::Range)? / THREADS;
+    let mut address = words.address;
     let mut parameters = [(&raw mut address).cast()];
     // SAFETY: the texts end in a NUL. The kernel takes one address, and a thread touches only the word of its index.
     unsafe {

@@ -4,16 +4,13 @@ use std::ffi::{c_int, c_uint};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::{ptr, slice};
 
-use super::cuda::{
-    Address, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, CU_MEMHOSTALLOC_PORTABLE, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, Context,
-    out_param,
-};
+use super::cuda::{self, Address, Context, out_param};
 use super::{Error, Result};
 
 pub struct DeviceMemory {
     pub(super) context: Context,
-    address: Address,
-    bytes: usize,
+    pub(super) address: Address,
+    pub(super) bytes: usize,
 }
 
 impl DeviceMemory {
@@ -23,24 +20,16 @@ impl DeviceMemory {
         Ok(Self { context, address, bytes })
     }
 
-    pub fn address(&self) -> u64 {
-        self.address
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     /// Returns once the data is in the GPU.
-    pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        let address = self.range(offset, data.len())?;
+    pub fn write(&self, data: &[u8]) -> Result<()> {
+        let address = self.range(data.len())?;
         // SAFETY: both ranges are this long.
         unsafe { self.context.enter()?.cuMemcpyHtoD_v2(address, data.as_ptr().cast(), data.len()) }?;
         self.context.synchronize()
     }
 
-    pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        let address = self.range(offset, data.len())?;
+    pub fn read(&self, data: &mut [u8]) -> Result<()> {
+        let address = self.range(data.len())?;
         // SAFETY: both ranges are this long, and the copy is over when the call returns.
         unsafe { self.context.enter()?.cuMemcpyDtoH_v2(data.as_mut_ptr().cast(), address, data.len()) }
     }
@@ -48,7 +37,7 @@ impl DeviceMemory {
     /// Zeroes the first `bytes`, which must be a multiple of four.
     pub fn clear(&self, bytes: usize) -> Result<()> {
         // SAFETY: the range lies within the allocation.
-        unsafe { self.context.enter()?.cuMemsetD32_v2(self.range(0, bytes)?, 0, bytes / 4) }?;
+        unsafe { self.context.enter()?.cuMemsetD32_v2(self.range(bytes)?, 0, bytes / 4) }?;
         self.context.synchronize()
     }
 
@@ -57,23 +46,22 @@ impl DeviceMemory {
         let on: c_uint = 1;
         let (cuda, value) = (self.context.enter()?, (&raw const on).cast());
         // SAFETY: this attribute reads one unsigned int.
-        unsafe { cuda.cuPointerSetAttribute(value, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, self.address) }
+        unsafe { cuda.cuPointerSetAttribute(value, cuda::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, self.address) }
     }
 
     /// Exports the whole allocation as a DMA-BUF. The address and size must be multiples of the host's page size.
     pub fn dma_buf(&self) -> Result<OwnedFd> {
-        let (cuda, kind) = (self.context.enter()?, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
-        // SAFETY: for this kind of handle it writes one int: a new descriptor, which nothing else owns.
-        unsafe {
-            let export =
-                |fd: *mut c_int| cuda.cuMemGetHandleForAddressRange(fd.cast(), self.address, self.bytes, kind, 0);
-            Ok(OwnedFd::from_raw_fd(out_param(export)?))
-        }
+        let (cuda, kind) = (self.context.enter()?, cuda::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        let Self { address, bytes, .. } = *self;
+        // SAFETY: for this kind of handle the call writes one int.
+        let export = |fd: *mut c_int| unsafe { cuda.cuMemGetHandleForAddressRange(fd.cast(), address, bytes, kind, 0) };
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(out_param(export)?) })
     }
 
-    pub(super) fn range(&self, offset: usize, bytes: usize) -> Result<Address> {
-        let fits = offset.checked_add(bytes).is_some_and(|end| end <= self.bytes);
-        fits.then(|| self.address + offset as u64).ok_or(Error::Range)
+    /// The address of the allocation, if it holds at least `bytes`.
+    pub(super) fn range(&self, bytes: usize) -> Result<Address> {
+        (bytes <= self.bytes).then_some(self.address).ok_or(Error::Range)
     }
 }
 
@@ -93,7 +81,7 @@ pub struct PinnedMemory {
 
 impl PinnedMemory {
     pub fn new(context: Context, bytes: usize) -> Result<Self> {
-        let flags = CU_MEMHOSTALLOC_PORTABLE.unsigned_abs();
+        let flags = cuda::CU_MEMHOSTALLOC_PORTABLE.unsigned_abs();
         // SAFETY: the call writes one pointer.
         let start = out_param(|start| unsafe { context.enter()?.cuMemHostAlloc(start, bytes, flags) })?.cast::<u8>();
         // SAFETY: the allocation is this long.
@@ -126,7 +114,7 @@ impl Memory<'_> {
     fn start(self, bytes: usize) -> Result<Address> {
         match self {
             Self::Host(host) => (bytes <= host.bytes).then_some(host.start as Address).ok_or(Error::Range),
-            Self::Device(device) => device.range(0, bytes),
+            Self::Device(device) => device.range(bytes),
         }
     }
 }

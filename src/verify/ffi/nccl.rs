@@ -124,7 +124,7 @@ impl Communicator {
     /// Sums the floats in the first `bytes` of every rank's input into every output, `times` over, and waits.
     pub fn all_reduce(&self, bytes: usize, times: usize) -> Result<()> {
         let queue = |member: &Member| {
-            let (from, to) = (member.input.range(0, bytes)? as *const _, member.output.range(0, bytes)? as *mut _);
+            let (from, to) = (member.input.range(bytes)? as *const _, member.output.range(bytes)? as *mut _);
             let Member { communicator, stream, .. } = *member;
             // SAFETY: both ranges are this long, and the communicator and the stream are of their GPU.
             unsafe { self.nccl.ncclAllReduce(from, to, bytes / 4, ncclFloat32, ncclSum, communicator, stream) }

@@ -1,43 +1,33 @@
 //! `--nccl-tests`: runs nccl-tests' all_reduce_perf after the `nccl` probe, and parses its table into a finding.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::GpuLayout;
 use super::sweep::{ALGORITHM, BUS, LATENCY};
-use crate::process::{self, Output};
+use crate::process::Output;
 use crate::stack::{Component, Finding, Status, count};
-use crate::verify::{Probe, Session, failure};
+use crate::verify::failure::{self, ProbeResult};
+use crate::verify::{Probe, Session};
 
 pub const SUBJECT: &str = "all_reduce_perf";
 const SIZES: [&str; 6] = ["-b", "8", "-e", "128M", "-f", "4"];
 
 pub fn verify(session: &Session, layout: GpuLayout) -> Finding {
-    let finding = match program(session, layout).map(|program| run(session, &program, layout)) {
-        Some(Ok(output)) => judge(session, &output, layout.gpus),
-        Some(Err(error)) => failure::not_started(Probe::Nccl, &error),
-        None => {
-            let reason = session.missing_reason(Component::NCCL_TESTS);
-            Probe::Nccl.finding(Status::Skip, "", format!("{SUBJECT} was not run: {reason}"))
-        }
-    };
+    let finding = run(session, layout).map_or_else(|finding| *finding, |output| judge(session, &output, layout.gpus));
     Finding { subject: SUBJECT.to_owned(), ..finding }
 }
 
-fn program(session: &Session, layout: GpuLayout) -> Option<PathBuf> {
+fn run(session: &Session, layout: GpuLayout) -> ProbeResult<Output> {
     let tool = |name| session.tool(name, session.install(Component::NCCL_TESTS));
-    layout.job.and_then(|_| tool("all_reduce_perf_mpi")).or_else(|| tool(SUBJECT))
-}
-
-fn run(session: &Session, program: &Path, layout: GpuLayout) -> io::Result<Output> {
-    match layout.job {
-        Some(job) => Ok(job.run(layout.gpus, program, &SIZES, &[])?.output),
-        None => {
-            let mut command = session.command(program);
-            process::run(command.args(SIZES).args(["-g", &layout.gpus.to_string()]), session.options.timeout)
-        }
+    let Some(program) = layout.job.and_then(|_| tool("all_reduce_perf_mpi")).or_else(|| tool(SUBJECT)) else {
+        let reason = session.missing_reason(Component::NCCL_TESTS);
+        return Err(Probe::Nccl.finding(Status::Skip, "", format!("{SUBJECT} was not run: {reason}")).into());
+    };
+    if let Some(job) = layout.job {
+        return Ok(job.run(Probe::Nccl, layout.gpus, Command::new(program).args(SIZES))?.output);
     }
+    failure::run(session, Probe::Nccl, session.command(program).args(SIZES).args(["-g", &layout.gpus.to_string()]))
 }
 
 fn judge(session: &Session, output: &Output, gpus: usize) -> Finding {

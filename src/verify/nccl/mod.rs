@@ -4,15 +4,14 @@
 pub mod benchmark;
 mod sweep;
 
-use std::io;
 use std::path::PathBuf;
+use std::process::Command;
 
-use super::failure::ProbeResult;
+use super::failure::{self, ProbeResult};
 use super::gpu::{self, CudaGpu};
-use super::ranks::{Job, JobResult, RankEnv, transport};
+use super::ranks::{Job, JobResult, LauncherKind, RankEnv, transport};
 use super::session::file_in;
-use super::{Probe, Session, cache, failure, spawn};
-use crate::process;
+use super::{Probe, Session, cache, spawn};
 use crate::stack::{Component, count};
 use sweep::{ALGORITHM, LATENCY, SweepRequest};
 
@@ -36,7 +35,7 @@ impl<'a> GpuLayout<'a> {
         let (all, mig) = (nodes.len() * gpu::usable_per_node(nodes), gpu::has_mig(nodes));
         let gpus = match session.options.launch.np {
             // Slurm may show each task only its own GPU.
-            Some(asked) if job.is_some_and(Job::is_slurm) && !mig => asked,
+            Some(asked) if job.is_some_and(|job| job.kind == LauncherKind::Slurm) && !mig => asked,
             asked => asked.unwrap_or(all).min(all),
         };
         Self { gpus, job, mig }
@@ -54,8 +53,8 @@ pub fn library(session: &Session) -> Result<PathBuf, String> {
 }
 
 pub fn verify(session: &Session, library: PathBuf, layout: GpuLayout) -> ProbeResult {
-    let ranks = failure::started(Probe::Nccl, run(session, library, layout))?;
-    ranks.check(Probe::Nccl, "an NCCL all-reduce")?;
+    let ranks = run(session, library, layout)?;
+    ranks.check("an NCCL all-reduce")?;
     let (figures, transports) = (ranks.metrics(), transport::of_nccl(&ranks.log()));
     let figure = |name| figures.get(name).copied().unwrap_or_default();
     let rates = if layout.gpus == 1 {
@@ -64,27 +63,23 @@ pub fn verify(session: &Session, library: PathBuf, layout: GpuLayout) -> ProbeRe
         let (over, bus, algorithm) = (transport::over(&transports), figure(BUS), figure(ALGORITHM));
         format!("{over}: bus bandwidth {bus:.1} GB/s, algorithm {algorithm:.1}, 8 B in {:.0} µs", figure(LATENCY))
     };
-    let (version, gpus) = (ranks.texts().next().unwrap_or_default(), count(layout.gpus, "GPU"));
+    let (version, gpus) = (ranks.results.first().map_or("", |rank| &rank.text), count(layout.gpus, "GPU"));
     let mig = if layout.mig { " (NCCL cannot join MIG instances, so it got one a node)" } else { "" };
     let summary = format!("NCCL {version} summed 8 B to 128 MiB on {gpus}{}{rates}{mig}", ranks.node_count_text());
-    let mut finding = ranks.passed(Probe::Nccl, "", summary, &transports);
+    let mut finding = ranks.passed("", summary, &transports);
     finding.details.insert("ranks".to_owned(), layout.gpus.into());
     finding.details.insert("sizes".to_owned(), sweep::sizes_in(&ranks.output, layout.gpus));
-    if ranks.hosts().len() > 1 {
-        transport::warn_of_tcp(session, &mut finding, &transports, &ranks.log());
-    }
-    Ok(finding)
+    Ok(transport::warn_of_tcp(&ranks, finding, &transports))
 }
 
-fn run<'a>(session: &'a Session, library: PathBuf, layout: GpuLayout<'a>) -> io::Result<JobResult<'a>> {
+fn run<'a>(session: &'a Session, library: PathBuf, layout: GpuLayout<'a>) -> ProbeResult<JobResult<'a>> {
     let Some(job) = layout.job else {
         let request = SweepRequest { library, gpus: layout.gpus, rank_env: RankEnv::default(), rendezvous: None };
-        let mut command = spawn::command(session, Probe::Nccl, &request)?;
-        let output = process::run(command.envs(transport::NCCL_SETTINGS), session.options.timeout)?;
-        return Ok(JobResult::new(session, output, 1, 1));
+        let output = spawn::output(session, Probe::Nccl, &request, &transport::NCCL_SETTINGS)?;
+        return Ok(JobResult::new(session, Probe::Nccl, output));
     };
-    let rendezvous = cache::scratch(session)?;
-    let request =
-        SweepRequest { library, gpus: 1, rank_env: job.rank_env(), rendezvous: Some(rendezvous.path().to_owned()) };
-    job.run_self(Probe::Nccl, layout.gpus, &request, &transport::NCCL_SETTINGS)
+    let scratch = failure::started(Probe::Nccl, cache::scratch(session))?;
+    let request = SweepRequest { library, gpus: 1, rank_env: job.rank_env(), rendezvous: Some(scratch.path().into()) };
+    let (program, arguments) = (cache::self_copy(session, Probe::Nccl)?, spawn::arguments(Probe::Nccl, &request)?);
+    job.run(Probe::Nccl, layout.gpus, Command::new(&program.path).args(arguments).envs(transport::NCCL_SETTINGS))
 }

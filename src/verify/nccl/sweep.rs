@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -50,8 +51,7 @@ pub fn serve(request: SweepRequest) -> Result<(), ProbeError> {
 fn members(info: RankInfo, gpus: usize) -> Result<Vec<Member>, ProbeError> {
     let devices = Cuda::load()?.devices()?;
     let own = devices.iter().cycle().skip(info.local).take(gpus).zip(info.rank * gpus..);
-    let members: Vec<_> =
-        own.map(|(device, rank)| Member::new(device.context()?, rank, LARGEST)).collect::<Result<_, _>>()?;
+    let members: Vec<_> = own.map(|(device, rank)| Member::new(device.context()?, rank, LARGEST)).try_collect()?;
     if members.is_empty() { Err("there is no GPU".into()) } else { Ok(members) }
 }
 
@@ -80,7 +80,7 @@ fn sweep(group: &Communicator, ranks: usize, reports: bool) -> Result<(), ProbeE
     let mut data = vec![0; LARGEST];
     for member in group.members() {
         Pattern::of(|index| input_value(member.rank, index).to_ne_bytes()).fill(&mut data);
-        member.input.write(0, &data)?;
+        member.input.write(&data)?;
     }
     let sum = Pattern::of(|index| (0..ranks).map(|rank| input_value(rank, index)).sum::<f32>().to_ne_bytes());
     for bytes in std::iter::successors(Some(SMALLEST), |bytes| Some(bytes * 4)).take_while(|bytes| *bytes <= LARGEST) {
@@ -92,7 +92,7 @@ fn sweep(group: &Communicator, ranks: usize, reports: bool) -> Result<(), ProbeE
         group.all_reduce(bytes, REPEATS)?;
         let seconds = start.elapsed().as_secs_f64() / REPEATS as f64;
         for member in group.members() {
-            member.output.read(0, &mut data[..bytes])?;
+            member.output.read(&mut data[..bytes])?;
             sum.check(&data[..bytes]).map_err(|wrong| format!("wrong sum on rank {}: {wrong}", member.rank))?;
         }
         if reports {

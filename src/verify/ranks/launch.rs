@@ -1,41 +1,33 @@
 //! Starts a probe's ranks with Open MPI's mpirun, MPICH's mpirun or srun, and hides the differences between them.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
+use itertools::Itertools;
+use rustix::process::{Pid, Signal, kill_process};
 use tracing::debug;
 
-use super::reaper::{self, JobReaper};
 use super::{JobResult, RankEnv};
 use crate::process::{self, spell};
-use crate::verify::{Launcher, Probe, Session, cache, spawn};
+use crate::verify::failure::{self, ProbeResult};
+use crate::verify::{Launcher, Probe, Session};
 
 /// Prefixes of the variables from which a launcher learns the nodes of a batch job.
 const ALLOCATION: [&str; 4] = ["SLURM_", "PBS_", "LSB_", "PE_HOSTFILE"];
 /// Prefixes of the variables that make a process act as a rank. gpuenv inherits them when srun starts it.
 const OUTER_JOB: [&str; 4] = ["PMI_", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_"];
-/// Prefixes of the variables to pass with `-x`, because Open MPI forwards no others to remote ranks.
-const FORWARDED: [&str; 11] = [
-    "PATH",
-    "LD_LIBRARY_PATH",
-    "OPAL_",
-    "NCCL_",
-    "NVSHMEM_",
-    "UCX_",
-    "FI_",
-    "CUDA_HOME",
-    "CUDA_DEVICE_ORDER",
-    "GPUENV_PROBE_",
-    "RDMAV_",
-];
+// Prefixes of the variables to pass with `-x`, because Open MPI forwards no others to remote ranks.
+const FORWARDED_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "OPAL_", "CUDA_HOME"];
+const FORWARDED_SETTINGS: [&str; 7] =
+    ["NCCL_", "NVSHMEM_", "UCX_", "FI_", "CUDA_DEVICE_ORDER", "GPUENV_PROBE_", "RDMAV_"];
+const JOB_MARK: &str = "GPUENV_PROBE_JOB";
 /// Tells a compiled probe how long it may live. `programs/rank.h` reads it.
 const LIFETIME: &str = "GPUENV_PROBE_SECONDS";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum LauncherKind {
+pub enum LauncherKind {
     OpenMpi,
     Hydra,
     Slurm,
@@ -44,7 +36,7 @@ enum LauncherKind {
 pub struct Job<'a> {
     pub session: &'a Session<'a>,
     launcher: PathBuf,
-    kind: LauncherKind,
+    pub kind: LauncherKind,
 }
 
 /// Whether ranks may run on other nodes. Without a launch flag they stay on this node, even in a Slurm allocation.
@@ -75,14 +67,6 @@ impl<'a> Job<'a> {
         Ok(Self { session, launcher, kind: if is_open_mpi { LauncherKind::OpenMpi } else { LauncherKind::Hydra } })
     }
 
-    pub fn is_slurm(&self) -> bool {
-        self.kind == LauncherKind::Slurm
-    }
-
-    pub fn is_open_mpi(&self) -> bool {
-        self.kind == LauncherKind::OpenMpi
-    }
-
     pub fn nodes(&self) -> usize {
         match self.session.options.launch.hosts.len() {
             0 if is_multi_node(self.session) => allocated_nodes(self.session),
@@ -108,28 +92,12 @@ impl<'a> Job<'a> {
         self.session.options.timeout.saturating_add(Duration::from_secs(10))
     }
 
-    /// Starts `gpuenv probe` itself as the ranks.
-    pub fn run_self(
-        &self,
-        probe: Probe,
-        size: usize,
-        request: &impl Serialize,
-        settings: &[(&str, &str)],
-    ) -> io::Result<JobResult<'a>> {
-        let program = cache::self_copy(self.session)?;
-        self.run(size, &program.path, &spawn::arguments(probe, request)?, settings)
-    }
-
-    pub fn run(
-        &self,
-        size: usize,
-        program: &Path,
-        arguments: &[impl AsRef<str>],
-        settings: &[(&str, &str)],
-    ) -> io::Result<JobResult<'a>> {
-        let reaper = JobReaper::new();
+    /// Starts `size` ranks, each with the program, arguments and added variables of `rank`.
+    pub fn run(&self, probe: Probe, size: usize, rank: &Command) -> ProbeResult<JobResult<'a>> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let reaper = JobReaper { mark: format!("{}-{}", std::process::id(), now.as_nanos()) };
         let mut command = self.session.command(&self.launcher);
-        command.envs(settings.iter().copied()).env(reaper::VARIABLE, &reaper.mark);
+        command.envs(rank.get_envs().filter_map(|(name, value)| Some((name, value?)))).env(JOB_MARK, &reaper.mark);
         command.env(LIFETIME, self.lifetime().as_secs().min(u32::MAX.into()).to_string());
         self.confine(&mut command);
         let nodes = self.nodes().min(size);
@@ -138,9 +106,8 @@ impl<'a> Job<'a> {
             LauncherKind::Hydra => self.hydra_flags(&mut command, size),
             LauncherKind::Slurm => self.slurm_flags(&mut command, size, nodes),
         }
-        command.arg(program).args(arguments.iter().map(AsRef::as_ref));
-        let output = process::run(&mut command, self.session.options.timeout)?;
-        Ok(JobResult::new(self.session, output, size, nodes).started_by(spell(&command)))
+        let output = failure::run(self.session, probe, command.arg(rank.get_program()).args(rank.get_args()))?;
+        Ok(JobResult { size, nodes, command: Some(spell(&command)), ..JobResult::new(self.session, probe, output) })
     }
 
     /// Removes the variables that would tie the ranks to an outer job, or spread a single-node test over an allocation.
@@ -157,8 +124,8 @@ impl<'a> Job<'a> {
     }
 
     fn hosts(&self, most: usize) -> Option<String> {
-        let hosts: Vec<&str> = self.session.options.launch.hosts.iter().take(most).map(String::as_str).collect();
-        (!hosts.is_empty()).then(|| hosts.join(","))
+        let hosts = &self.session.options.launch.hosts;
+        (!hosts.is_empty() && most > 0).then(|| hosts.iter().take(most).join(","))
     }
 
     fn open_mpi_flags(&self, command: &mut Command, size: usize) {
@@ -169,8 +136,9 @@ impl<'a> Job<'a> {
         }
         command.args(["--map-by", "node"]).args(self.hosts(size).iter().flat_map(|hosts| ["--host", hosts]));
         let set = command.get_envs().filter_map(|(name, value)| value.and(name.to_str()));
-        let forwarded: Vec<String> =
-            set.filter(|name| FORWARDED.iter().any(|start| name.starts_with(start))).map(str::to_owned).collect();
+        let prefixes = [&FORWARDED_PATHS[..], &FORWARDED_SETTINGS].concat();
+        let forwarded = set.filter(|name| prefixes.iter().any(|start| name.starts_with(start)));
+        let forwarded = forwarded.map(str::to_owned).collect_vec();
         command.args(forwarded.iter().flat_map(|name| ["-x", name]));
     }
 
@@ -187,5 +155,27 @@ impl<'a> Job<'a> {
         command.args([format!("--ntasks={size}"), format!("--nodes={nodes}")]);
         command.args(["--distribution=cyclic", "--overcommit", "--kill-on-bad-exit=1", "--export=ALL"]);
         command.args(self.hosts(size).map(|hosts| format!("--nodelist={hosts}")));
+    }
+}
+
+/// Marks one job's processes through [`JOB_MARK`], and when dropped kills those still running on this node. Launchers
+/// give ranks their own process groups, so killing the launcher's group can leave them running.
+struct JobReaper {
+    mark: String,
+}
+
+impl Drop for JobReaper {
+    fn drop(&mut self) {
+        let entry = format!("{JOB_MARK}={}", self.mark);
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else {
+                continue;
+            };
+            let environment = fs::read(process.path().join("environ")).unwrap_or_default();
+            if environment.split(|byte| *byte == 0).any(|variable| variable == entry.as_bytes()) {
+                // This fails only if the process has just exited.
+                let _ = kill_process(pid, Signal::KILL);
+            }
+        }
     }
 }

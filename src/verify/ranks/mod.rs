@@ -4,11 +4,10 @@
 //! `gpuenv-figure NAME VALUE`. `programs/rank.h` prints the same lines for the compiled probes.
 
 mod launch;
-mod reaper;
 mod results;
 pub mod transport;
 mod worker;
 
-pub use launch::{Job, is_multi_node};
+pub use launch::{Job, LauncherKind, is_multi_node};
 pub use results::JobResult;
 pub use worker::{RankEnv, RankInfo, report_metric};

@@ -2,22 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::worker::{FIGURE, RANK};
 use crate::process::Output;
 use crate::stack::{Finding, Status, count};
 use crate::verify::child::marked;
-use crate::verify::{Probe, Session, failure};
+use crate::verify::failure::{self, ProbeResult};
+use crate::verify::{Probe, Session};
 
 /// More ranks than this are counted instead of listed.
 const LISTED: usize = 8;
 
-#[derive(Debug, PartialEq)]
-struct RankResult {
+pub struct RankResult {
     rank: usize,
     size: usize,
-    host: String,
-    status: Status,
-    text: String,
+    pub host: String,
+    pub status: Status,
+    pub text: String,
 }
 
 impl RankResult {
@@ -34,29 +36,28 @@ impl RankResult {
 }
 
 pub struct JobResult<'a> {
-    session: &'a Session<'a>,
+    pub(super) session: &'a Session<'a>,
+    pub(super) probe: Probe,
     pub output: Output,
     /// The number of ranks that were requested.
     pub size: usize,
-    nodes: usize,
-    command: Option<String>,
-    results: Vec<RankResult>,
+    pub(super) nodes: usize,
+    /// The launcher's command line.
+    pub(super) command: Option<String>,
+    /// In the order of the ranks.
+    pub results: Vec<RankResult>,
 }
 
 impl<'a> JobResult<'a> {
-    pub fn new(session: &'a Session<'a>, output: Output, size: usize, nodes: usize) -> Self {
-        let mut results: Vec<RankResult> = marked(&output, RANK).filter_map(RankResult::read).collect();
-        results.sort_by_key(|result| result.rank);
-        Self { session, output, size, nodes, command: None, results }
-    }
-
-    pub(super) fn started_by(self, command: String) -> Self {
-        Self { command: Some(command), ..self }
+    /// The result of a single process that ran without a launcher.
+    pub fn new(session: &'a Session<'a>, probe: Probe, output: Output) -> Self {
+        let results = marked(&output, RANK).filter_map(RankResult::read).sorted_by_key(|result| result.rank).collect();
+        Self { session, probe, output, size: 1, nodes: 1, command: None, results }
     }
 
     /// The job passes only if every requested rank reported once, saw the right job size, and found no error.
-    pub fn check(&self, probe: Probe, what: &str) -> Result<(), Box<Finding>> {
-        let Some(mut finding) = self.find_failure(probe, what) else { return Ok(()) };
+    pub fn check(&self, what: &str) -> ProbeResult<()> {
+        let Some(mut finding) = self.find_failure(what) else { return Ok(()) };
         let is_silent = |rank: &usize| self.results.iter().all(|result| result.rank != *rank);
         let silent: Vec<String> = (0..self.size).filter(is_silent).map(|rank| rank.to_string()).collect();
         if let Some(command) = &self.command {
@@ -66,21 +67,19 @@ impl<'a> JobResult<'a> {
         Err(finding.into())
     }
 
-    fn find_failure(&self, probe: Probe, what: &str) -> Option<Finding> {
+    fn find_failure(&self, what: &str) -> Option<Finding> {
+        let probe = self.probe;
         let failed = |summary: String| failure::with_output(self.session, probe, summary, &self.output);
         if let Some(RankResult { rank, host, text, .. }) = self.results.iter().find(|one| one.status == Status::Fail) {
             let location = self.command.as_ref().map(|_| format!(" in {} {rank} on {host}", noun(probe)));
             return Some(failed(format!("{what} failed{}: {text}", location.unwrap_or_default())));
         }
         if self.results.iter().any(|result| result.size != self.size) {
-            let (asked, got) = (count(self.size, noun(probe)), self.rank_list(probe));
-            let fix = match probe {
-                Probe::Nvshmem => {
-                    "set NVSHMEM_BOOTSTRAP to what the launcher speaks: MPI under Open MPI, PMI under MPICH"
-                }
-                _ => {
-                    "use the mpirun of the MPI that mpicc links; for srun, set SLURM_MPI_TYPE to a PMI that this MPI has"
-                }
+            let (asked, got) = (count(self.size, noun(probe)), self.rank_list());
+            let fix = if probe == Probe::Nvshmem {
+                "set NVSHMEM_BOOTSTRAP to what the launcher speaks: MPI under Open MPI, PMI under MPICH"
+            } else {
+                "use the mpirun of the MPI that mpicc links; for srun, set SLURM_MPI_TYPE to a PMI that this MPI has"
             };
             let summary = format!("{what} asked for {asked} and got {got}: they did not find each other");
             return Some(failed(summary).fix(fix));
@@ -95,22 +94,9 @@ impl<'a> JobResult<'a> {
     }
 
     /// Lists the ranks that reported, as in `PE 0 of 2, PE 1 of 2`.
-    pub fn rank_list(&self, probe: Probe) -> String {
-        let describe = |result: &RankResult| format!("{} {} of {}", noun(probe), result.rank, result.size);
-        listed(&self.results.iter().map(describe).collect::<Vec<_>>())
-    }
-
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.results.iter().map(|result| result.text.as_str())
-    }
-
-    pub fn texts_by_host(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.results.iter().map(|result| (result.host.as_str(), result.text.as_str()))
-    }
-
-    /// The reason that a rank gave for skipping the test.
-    pub fn skip_reason(&self) -> Option<&str> {
-        self.results.iter().find(|result| result.status == Status::Skip).map(|result| result.text.as_str())
+    pub fn rank_list(&self) -> String {
+        let describe = |result: &RankResult| format!("{} {} of {}", noun(self.probe), result.rank, result.size);
+        listed(&self.results.iter().map(describe).collect_vec())
     }
 
     pub fn hosts(&self) -> BTreeSet<&str> {
@@ -136,7 +122,8 @@ impl<'a> JobResult<'a> {
     }
 
     /// The finding for a job that passed, with its measurements and the host of each rank.
-    pub fn passed(&self, probe: Probe, subject: &str, summary: String, transports: &[String]) -> Finding {
+    pub fn passed(&self, subject: &str, summary: String, transports: &[String]) -> Finding {
+        let probe = self.probe;
         let describe = |one: &RankResult| format!("{} {} of {} on {}", noun(probe), one.rank, one.size, one.host);
         let mut finding = Finding { measured: self.metrics(), ..probe.finding(Status::Ok, subject, summary) };
         if let Some(command) = &self.command {

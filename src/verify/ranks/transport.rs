@@ -1,11 +1,11 @@
 //! Finds out which transport carried a probe's data, by turning on each library's debug log and parsing it.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use regex::Regex;
 
+use super::JobResult;
 use crate::stack::{Finding, Status};
-use crate::verify::{Session, failure};
+use crate::verify::failure;
 
 pub const MPI_SETTINGS: [(&str, &str); 4] = [
     ("OMPI_MCA_pml_base_verbose", "10"),
@@ -25,7 +25,7 @@ fn distinct_matches(log: &str, pattern: &str, template: &str) -> Vec<String> {
         groups.expand(template, &mut text);
         text
     });
-    written.collect::<BTreeSet<_>>().into_iter().collect()
+    written.unique().sorted().collect()
 }
 
 pub fn of_mpi(log: &str) -> Vec<String> {
@@ -60,24 +60,24 @@ pub fn of_nvshmem(log: &str) -> String {
 
 /// Text such as ` over tcp and vader`.
 pub fn over(names: &[String]) -> String {
-    if names.is_empty() {
-        " over a transport that it does not name".to_owned()
-    } else {
-        format!(" over {}", names.join(" and "))
-    }
+    let names = if names.is_empty() { "a transport that it does not name" } else { &names.join(" and ") };
+    format!(" over {names}")
 }
 
-/// Warns if a job fell back to TCP on a node that has RDMA. Such a job is correct, but many times slower.
-pub fn warn_of_tcp(session: &Session, finding: &mut Finding, names: &[String], log: &str) {
+/// Warns if a job across nodes fell back to TCP although this node has RDMA. Such a job is correct, but many times
+/// slower.
+pub fn warn_of_tcp(ranks: &JobResult, mut finding: Finding, names: &[String]) -> Finding {
     let is_tcp = |name: &String| ["tcp", "socket"].iter().any(|word| name.to_ascii_lowercase().contains(word));
     // UCX may keep a TCP lane beside its RDMA ones.
     let is_rdma = |name: &String| ["UCX rc", "UCX dc", "UCX ud"].iter().any(|start| name.starts_with(start));
-    if names.iter().any(is_tcp) && !names.iter().any(is_rdma) && !session.facts.rdma.active_ports().is_empty() {
+    let could_use_rdma = ranks.hosts().len() > 1 && !ranks.session.facts.rdma.active_ports().is_empty();
+    if could_use_rdma && names.iter().any(is_tcp) && !names.iter().any(is_rdma) {
         finding.status = Status::Warn;
         finding.summary += "; that is TCP, though this node has an active RDMA port";
-        failure::explain(session, finding, log);
+        failure::explain(ranks.session, &mut finding, &ranks.log());
         finding.fix.push("gpuenv verify rdma".to_owned());
     }
+    finding
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -95,12 +96,9 @@ fn unusable_reason(facts: &Facts, one: PortRef) -> Option<&'static str> {
 /// The variables that select these ports. EFA gets none, because it is used through libfabric, which ignores them.
 fn settings(best: &[PortRef]) -> BTreeMap<&'static str, String> {
     let Some(first) = best.first().filter(|one| one.port.fabric != Fabric::Efa) else { return BTreeMap::new() };
-    let list = best.iter().map(PortRef::to_string).collect::<Vec<_>>().join(",");
-    let mut settings = BTreeMap::from([
-        ("NCCL_IB_HCA", format!("={list}")),
-        ("NVSHMEM_HCA_LIST", list.clone()),
-        ("UCX_NET_DEVICES", list),
-    ]);
+    let list = best.iter().join(",");
+    let mut settings = BTreeMap::from([("NCCL_IB_HCA", format!("={list}"))]);
+    settings.extend(["NVSHMEM_HCA_LIST", "UCX_NET_DEVICES"].map(|name| (name, list.clone())));
     if let Some(index) = gid_index(*first).filter(|index| best.iter().all(|one| gid_index(*one) == Some(*index))) {
         settings.extend(["NCCL_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX"].map(|name| (name, index.to_string())));
     }

@@ -2,7 +2,6 @@
 
 pub mod bench;
 mod diagnosis;
-mod exchange;
 pub mod map;
 mod probe;
 mod serve;

@@ -1,5 +1,7 @@
 //! The parent's side of the `rdma` and `gpudirect` probes. It chooses the ports to test and diagnoses failures.
 
+use itertools::Itertools;
+
 use super::diagnosis::{DEVICE_CAUSES, Diagnosis, check_inspected, hiding_ports};
 use super::serve::PortTarget;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
@@ -32,8 +34,8 @@ pub fn run(session: &Session, probe: Probe) -> Vec<Finding> {
     let ran = if targets.is_empty() { Vec::new() } else { spawn::run(session, probe, &targets) };
     let rails: Vec<String> = widest_group(&tested).iter().map(PortRef::to_string).collect();
     let ran = ran.into_iter().map(|finding| skip_spare_port(finding, &rails));
-    let mut findings: Vec<Finding> =
-        merged(ran.chain(skipped)).into_iter().map(|one| explained(one, probe, &diagnosis)).collect();
+    let findings = merged(ran.chain(skipped));
+    let mut findings = findings.into_iter().map(|one| explained(one, probe, &diagnosis)).collect_vec();
     if probe == Probe::Rdma {
         findings.extend(notes(session, &diagnosis, &findings));
     }
@@ -78,12 +80,10 @@ fn target(one: PortRef) -> PortTarget {
 /// Skips a spare port, such as an on-board one, that has no libibverbs provider, because no job can select it.
 fn skip_spare_port(finding: Finding, rails: &[String]) -> Finding {
     match finding.cause {
-        Some(FindingId::RdmaProvider) if !rails.contains(&finding.subject) => Finding {
-            status: Status::Skip,
-            summary: format!("not tested: {}", finding.summary),
-            cause: None,
-            ..finding
-        },
+        Some(FindingId::RdmaProvider) if !rails.contains(&finding.subject) => {
+            let summary = format!("not tested: {}", finding.summary);
+            Finding { status: Status::Skip, summary, cause: None, ..finding }
+        }
         _ => finding,
     }
 }

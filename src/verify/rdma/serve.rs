@@ -5,13 +5,12 @@ use std::os::fd::AsFd;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::exchange::{BYTES, Buffer, exchange};
 use crate::stack::{Finding, FindingId, Status};
 use crate::verify::Probe;
 use crate::verify::child::{self, ProbeError};
 use crate::verify::ffi::cuda::{self, Cuda};
 use crate::verify::ffi::memory::DeviceMemory;
-use crate::verify::ffi::verbs::queue::Loopback;
+use crate::verify::ffi::verbs::queue::{Direction, Loopback};
 use crate::verify::ffi::verbs::{self, Adapter, HostMemory, Region, Verbs, VerbsPort};
 
 #[derive(Serialize, Deserialize)]
@@ -54,10 +53,9 @@ fn test(probe: Probe, target: &PortTarget, name: &str) -> Result<Finding, ProbeE
     if !port.is_active() {
         return Err("libibverbs says that the port is not active".into());
     }
-    let link_layer = if port.is_ethernet() { "Ethernet" } else { "InfiniBand" };
-    let address = match port.is_ethernet() {
-        true => format!("GID {} = {}", port.gid_index, port.gid.to_canonical()),
-        false => format!("LID {}", port.lid()),
+    let (link_layer, address) = match port.is_ethernet() {
+        true => ("Ethernet", format!("GID {} = {}", port.gid_index, port.gid.to_canonical())),
+        false => ("InfiniBand", format!("LID {}", port.lid())),
     };
     let place = match probe {
         Probe::Gpudirect => to_gpu(&adapter, &port, target.gpu.as_deref())?,
@@ -86,7 +84,7 @@ fn exchange_with(adapter: &Adapter, port: &VerbsPort, remote: &dyn Buffer, regio
     let local = HostMemory::new(BYTES);
     let local_region = adapter.register(&local)?;
     let loopback = Loopback::connect(adapter, port)?;
-    exchange(&local, remote, |direction, bytes| Ok(loopback.transfer(direction, &local_region, region, bytes)?))
+    exchange(&local, remote, &|direction, bytes| Ok(loopback.transfer(direction, &local_region, region, bytes)?))
 }
 
 /// Runs the exchange in GPU memory. The result says which GPU was used and how its memory was registered.
@@ -111,4 +109,99 @@ fn to_gpu(adapter: &Adapter, port: &VerbsPort, slot: Option<&str>) -> Result<Str
     };
     exchange_with(adapter, port, &memory, &region)?;
     Ok(format!("in the memory of GPU {}, by {method}", gpu.index))
+}
+
+/// This exceeds the default limit of 64 KiB of locked memory, and is a whole number of GPU pages.
+const BYTES: usize = 2 << 20;
+
+trait Buffer {
+    fn store(&self, data: &[u8]) -> Result<(), ProbeError>;
+    fn load(&self, data: &mut [u8]) -> Result<(), ProbeError>;
+}
+
+impl Buffer for HostMemory {
+    fn store(&self, data: &[u8]) -> Result<(), ProbeError> {
+        self.write(data);
+        Ok(())
+    }
+
+    fn load(&self, data: &mut [u8]) -> Result<(), ProbeError> {
+        self.read(data);
+        Ok(())
+    }
+}
+
+impl Buffer for DeviceMemory {
+    fn store(&self, data: &[u8]) -> Result<(), ProbeError> {
+        Ok(self.write(data)?)
+    }
+
+    fn load(&self, data: &mut [u8]) -> Result<(), ProbeError> {
+        Ok(self.read(data)?)
+    }
+}
+
+/// Moves the given number of bytes between the two buffers.
+type Transfer<'a> = &'a dyn Fn(Direction, usize) -> Result<(), ProbeError>;
+
+/// Makes one RDMA write and one RDMA read, and checks each byte for byte.
+fn exchange(local: &dyn Buffer, remote: &dyn Buffer, transfer: Transfer) -> Result<(), ProbeError> {
+    let steps = [(Direction::Write, "write", local, remote), (Direction::Read, "read", remote, local)];
+    for (direction, name, from, to) in steps {
+        let sent = pattern(direction, 0);
+        // Every byte of the target starts out wrong, so none can pass without arriving.
+        let mut arrived = pattern(direction, u64::MAX);
+        from.store(&sent)?;
+        to.store(&arrived)?;
+        let failed = |cause| format!("the RDMA {name} failed: {cause}");
+        transfer(direction, BYTES).map_err(failed)?;
+        if direction == Direction::Write {
+            // A read through the adapter waits for its earlier writes to land in GPU memory.
+            transfer(Direction::Read, 1).map_err(failed)?;
+        }
+        to.load(&mut arrived)?;
+        if sent != arrived {
+            let wrong = || (0..BYTES).filter(|at| sent[*at] != arrived[*at]);
+            let (count, first) = (wrong().count(), wrong().next().unwrap_or(0));
+            let extent = format!("{count} of {BYTES} bytes, from offset {first}");
+            return Err(format!("the RDMA {name} delivered wrong data: {extent}").into());
+        }
+    }
+    Ok(())
+}
+
+/// No two words are equal, so a packet that lands in the wrong place is detected.
+fn pattern(direction: Direction, flipped: u64) -> Vec<u8> {
+    let word =
+        |at: u64| ((at ^ (direction as u64 + 1) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ flipped).to_le_bytes();
+    (0..BYTES as u64 / 8).map(word).collect::<Vec<_>>().into_flattened()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs the exchange over a fake wire, which may alter the data.
+    fn over(wire: impl Fn(Direction, &mut Vec<u8>)) -> Result<(), String> {
+        let (local, remote) = (HostMemory::new(BYTES), HostMemory::new(BYTES));
+        let transfer = |direction, bytes| {
+            let (from, to) = if direction == Direction::Write { (&local, &remote) } else { (&remote, &local) };
+            let mut data = vec![0; bytes];
+            from.read(&mut data);
+            if bytes == BYTES {
+                wire(direction, &mut data);
+            }
+            to.store(&data)
+        };
+        exchange(&local, &remote, &transfer).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn passes_only_when_every_byte_arrives_in_its_place() {
+        assert_eq!(over(|_, _| {}), Ok(()));
+        let flipped = over(|direction, data| data[77] ^= u8::from(direction == Direction::Read));
+        assert_eq!(flipped.unwrap_err(), "the RDMA read delivered wrong data: 1 of 2097152 bytes, from offset 77");
+        assert!(over(|_, data| data.clear()).unwrap_err().contains("write delivered wrong data: 2097152 of"));
+        assert!(over(|_, data| data.rotate_left(4096)).is_err());
+    }
 }

@@ -176,7 +176,7 @@ impl Adapter {
 
     /// Registers GPU memory through DMA-BUF if a descriptor is given, or else through the peer-memory module.
     pub fn register_gpu<'a>(&'a self, memory: &'a DeviceMemory, dma_buf: Option<BorrowedFd>) -> Result<Region<'a>> {
-        let (address, bytes) = (memory.address(), memory.bytes());
+        let (address, bytes) = (memory.address, memory.bytes);
         let Some(file) = dma_buf else { return self.register_address(address, bytes) };
         // SAFETY: the domain is live, and the file stands for all of `memory`, which outlives the region.
         let region = unsafe {

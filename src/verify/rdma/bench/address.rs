@@ -16,9 +16,8 @@ pub fn host_of(typed: &str) -> Result<&str> {
         ));
     }
     if host.is_empty() || typed.starts_with('-') || typed.contains(char::is_whitespace) {
-        return Err(ErrorCode::PerftestAddress
-            .error(format!("`{typed}` is not a host"))
-            .hint("give a host name or an IP address"));
+        let error = ErrorCode::PerftestAddress.error(format!("`{typed}` is not a host"));
+        return Err(error.hint("give a host name or an IP address"));
     }
     Ok(host)
 }
@@ -42,9 +41,8 @@ fn fabric_address(host: &str) -> Option<&'static str> {
 pub fn resolve(host: &str) -> Result<IpAddr> {
     let addresses = (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip().to_canonical());
     addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
-        ErrorCode::PerftestAddress
-            .error(format!("no IP address is known for {host}"))
-            .hint("check the name, or give an address: `gpuenv rdma` on that host shows those of its ports")
+        let error = ErrorCode::PerftestAddress.error(format!("no IP address is known for {host}"));
+        error.hint("check the name, or give an address: `gpuenv rdma` on that host shows those of its ports")
     })
 }
 

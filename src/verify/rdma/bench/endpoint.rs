@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::debug;
@@ -55,10 +56,9 @@ impl Endpoint {
 
     /// perftest's arguments for this port. With rdma_cm the GID index is left out, because the address implies it.
     pub(super) fn arguments(&self, rdma_cm: bool) -> Vec<String> {
-        let mut arguments = vec!["-d".into(), self.device.clone(), "-i".into(), self.port.to_string()];
-        arguments
-            .extend(self.gid_index.filter(|_| !rdma_cm).into_iter().flat_map(|index| ["-x".into(), index.to_string()]));
-        arguments
+        let port = ["-d".into(), self.device.clone(), "-i".into(), self.port.to_string()];
+        let gid = self.gid_index.filter(|_| !rdma_cm).map(|index| ["-x".into(), index.to_string()]);
+        port.into_iter().chain(gid.into_iter().flatten()).collect()
     }
 }
 
@@ -75,22 +75,19 @@ pub(super) fn choose<'a, K: Ord>(
         Some(name) => rdma.ports().filter(|one| is_called(facts, *one, name)).collect(),
         None => rdma.active_ports(),
     };
-    let first = candidates
-        .into_iter()
-        .min_by_key(|one| (!one.port.is_active(), !one.is_usable(), rank(*one), !best.contains(one)));
-    match (first, name) {
+    let order = |one: &PortRef| (!one.port.is_active(), !one.is_usable(), rank(*one), !best.contains(one));
+    match (candidates.into_iter().min_by_key(order), name) {
         (Some(one), _) if one.port.is_active() => {
             debug!("chose the RDMA port {one}");
             Ok(one)
         }
         (Some(one), _) => Err(down(diagnosis.of_port(one).as_ref(), &one.to_string(), &format!("{one} is not active"))),
         (None, Some(name)) if rdma.ports().next().is_some() => Err(unknown(facts, name).into()),
-        (None, _) => Err(match diagnosis.without_port() {
-            Some(cause) => down(Some(cause), "", "no RDMA port is active"),
-            None => Finding::fail(FindingId::RdmaNone, "", "there is no RDMA adapter")
-                .evidence("/sys/class/infiniband is empty")
-                .into(),
-        }),
+        (None, _) => {
+            let none = Finding::fail(FindingId::RdmaNone, "", "there is no RDMA adapter");
+            let cause = diagnosis.without_port().map(|cause| down(Some(cause), "", "no RDMA port is active"));
+            Err(cause.unwrap_or_else(|| none.evidence("/sys/class/infiniband is empty").into()))
+        }
     }
 }
 
@@ -101,25 +98,16 @@ fn is_called(facts: &Facts, one: PortRef, name: &str) -> bool {
 }
 
 fn down(cause: Option<&Finding>, subject: &str, summary: &str) -> BenchError {
-    let mut finding = Finding::fail(FindingId::RdmaPortDown, subject, summary);
-    if let Some(cause) = cause {
-        let why = if cause.id == finding.id { "the link is down" } else { &cause.summary };
-        finding = Finding {
-            summary: format!("{summary}: {why}"),
-            status: Status::Fail,
-            subject: subject.into(),
-            ..cause.clone()
-        };
-    }
-    finding.into()
+    let Some(cause) = cause else { return Finding::fail(FindingId::RdmaPortDown, subject, summary).into() };
+    let why = if cause.id == FindingId::RdmaPortDown { "the link is down" } else { &cause.summary };
+    let summary = format!("{summary}: {why}");
+    Finding { summary, status: Status::Fail, subject: subject.into(), ..cause.clone() }.into()
 }
 
 fn unknown(facts: &Facts, name: &str) -> Error {
     let spelled = |one: PortRef| one.port.netdev.as_ref().map_or(one.to_string(), |netdev| format!("{one} ({netdev})"));
-    let ports: Vec<String> = facts.rdma.ports().map(spelled).collect();
-    ErrorCode::UnknownDevice
-        .error(format!("no RDMA port is called {name}"))
-        .hint(format!("the ports are {}", ports.join(", ")))
+    let ports = facts.rdma.ports().map(spelled).join(", ");
+    ErrorCode::UnknownDevice.error(format!("no RDMA port is called {name}")).hint(format!("the ports are {ports}"))
 }
 
 /// Returns 0 if the port has this address, 1 if it appears to be on the same rail, and 2 otherwise.

@@ -1,7 +1,8 @@
 //! Turns the output of a failed perftest run into one finding that names the cause.
 
-use super::Endpoint;
-use super::test::Test;
+use itertools::Itertools;
+
+use super::{Endpoint, Test};
 use crate::process::{self, Output};
 use crate::stack::{Finding, FindingId, Status};
 use crate::verify::rdma::diagnosis::{DEVICE_CAUSES, Diagnosis};
@@ -89,11 +90,9 @@ pub(super) fn explain(runs: &[EndpointRun], test: &Test, server: Option<&str>) -
 /// Warns if both perftest versions are known and differ.
 pub(super) fn unequal_versions(runs: &[EndpointRun]) -> Option<Finding> {
     let [one, other] = runs else { return None };
-    let versions = one.end.perftest.as_ref().zip(other.end.perftest.as_ref()).filter(|(a, b)| a != b)?;
-    let summary =
-        format!("perftest is {} for {} and {} for {}", versions.0, one.end.name(), versions.1, other.end.name());
-    let finding = Finding::warn(FindingId::PerftestVersion, "", summary);
-    Some(finding.fix("install the same perftest on both hosts"))
+    let (first, second) = one.end.perftest.as_ref().zip(other.end.perftest.as_ref()).filter(|(a, b)| a != b)?;
+    let summary = format!("perftest is {first} for {} and {second} for {}", one.end.name(), other.end.name());
+    Some(Finding::warn(FindingId::PerftestVersion, "", summary).fix("install the same perftest on both hosts"))
 }
 
 fn describe(kind: FailureKind, run: &EndpointRun, test: &Test, server: Option<&str>) -> Finding {
@@ -123,11 +122,10 @@ fn describe(kind: FailureKind, run: &EndpointRun, test: &Test, server: Option<&s
             fail(RdmaGpudirect, format!("{name} can't register GPU memory"))
                 .fix("`gpuenv verify gpudirect` there says why")
         }
-        FailureKind::Registration => fail(
-            RdmaMemlock,
-            format!("{name} can't register its buffer, usually because of the limit on locked memory"),
-        )
-        .fix("raise `ulimit -l` there to unlimited, or choose a smaller --size"),
+        FailureKind::Registration => {
+            let summary = format!("{name} can't register its buffer, usually because of the limit on locked memory");
+            fail(RdmaMemlock, summary).fix("raise `ulimit -l` there to unlimited, or choose a smaller --size")
+        }
         FailureKind::PortTaken => fail(PerftestFailed, format!("the TCP port of the server on {name} is taken"))
             .fix("choose another with --port, on both ends"),
         FailureKind::Gid => fail(RdmaGid, format!("{name} can't address the other end"))
@@ -153,9 +151,7 @@ fn describe(kind: FailureKind, run: &EndpointRun, test: &Test, server: Option<&s
 pub(super) fn last_errors(output: &Output) -> Vec<String> {
     let text = if output.stderr.trim().is_empty() { &output.stdout } else { &output.stderr };
     let lines = text.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic));
-    let mut last: Vec<String> = lines.rev().take(4).map(|line| format!("perftest: {line}")).collect();
-    last.reverse();
-    last
+    lines.tail(4).map(|line| format!("perftest: {line}")).collect()
 }
 
 #[cfg(test)]
@@ -180,8 +176,8 @@ mod tests {
         let (gone, no_memory) = (("6", Exited(1), GONE), ("6", Exited(1), "Couldn't allocate MR"));
         assert!(cause([gone, no_memory]).unwrap().starts_with("rdma.memlock: near:1 can't register"));
         assert!(cause([no_memory, gone]).unwrap().starts_with("rdma.memlock: far:1 can't register"));
-        let (down, refused) =
-            (("6", Exited(1), " Port number 1 state is Down"), ("6", Exited(1), "Couldn't connect to a:1"));
+        let down = ("6", Exited(1), " Port number 1 state is Down");
+        let refused = ("6", Exited(1), "Couldn't connect to a:1");
         assert_eq!(cause([down, refused]).unwrap(), "rdma.port-down: far:1 is not active");
         assert!(cause([("6", STOPPED, ""), refused]).unwrap().starts_with(FindingId::PerftestServer.as_str()));
         let found = cause([gone, ("6", Exited(1), " Completion with error at client")]).unwrap();
@@ -192,10 +188,8 @@ mod tests {
     #[test]
     fn unequal_versions_are_blamed_only_where_nothing_else_is_known() {
         let hung = TimedOut(std::time::Duration::from_secs(9));
-        assert_eq!(
-            cause([("5.6", STOPPED, ""), ("6.2", hung, "")]).unwrap(),
-            "perftest.version: perftest is 5.6 for far:1 and 6.2 for near:1"
-        );
+        let found = cause([("5.6", STOPPED, ""), ("6.2", hung, "")]).unwrap();
+        assert_eq!(found, "perftest.version: perftest is 5.6 for far:1 and 6.2 for near:1");
         assert!(cause([("6.2", STOPPED, ""), ("6.2", hung, "")]).unwrap().ends_with("did not finish within 9s"));
         let found = cause([("5.6", Exited(1), GONE), ("6.2", Exited(1), "Couldn't allocate MR")]).unwrap();
         assert!(found.starts_with(FindingId::RdmaMemlock.as_str()), "{found}");

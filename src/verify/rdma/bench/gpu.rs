@@ -24,9 +24,10 @@ impl GpuChoice {
         };
         // Prefer the PCI address, because CUDA may number the GPUs in another order.
         let slot = location.map(|(facts, _)| slot(facts, index, host)).transpose()?.flatten();
-        let by_slot =
-            slot.filter(|_| help.contains("--use_cuda_bus_id")).map(|slot| format!("--use_cuda_bus_id={slot}"));
-        let mut arguments = vec![by_slot.unwrap_or_else(|| format!("--use_cuda={index}"))];
+        let mut arguments = match slot.filter(|_| help.contains("--use_cuda_bus_id")) {
+            Some(slot) => vec![format!("--use_cuda_bus_id={slot}")],
+            None => vec![format!("--use_cuda={index}")],
+        };
         let without_peer_memory = location.is_some_and(|(facts, _)| facts.rdma.peer_memory(&facts.node).is_none());
         if without_peer_memory && help.contains("--use_cuda_dmabuf") {
             arguments.push("--use_cuda_dmabuf".into());
@@ -36,12 +37,11 @@ impl GpuChoice {
 }
 
 fn slot<'a>(facts: &'a Facts, index: usize, host: &str) -> Result<Option<&'a String>> {
-    let gpu = facts.node.gpus.get(index).ok_or_else(|| {
-        ErrorCode::UnknownGpu
-            .error(format!("{host} has no GPU {index}"))
-            .hint(format!("it has {}; leave out --gpu to use host memory", facts.node.gpus.len()))
-    });
-    Ok(gpu?.slot.as_ref())
+    let Some(gpu) = facts.node.gpus.get(index) else {
+        let error = ErrorCode::UnknownGpu.error(format!("{host} has no GPU {index}"));
+        return Err(error.hint(format!("it has {}; leave out --gpu to use host memory", facts.node.gpus.len())));
+    };
+    Ok(gpu.slot.as_ref())
 }
 
 #[cfg(test)]
@@ -65,10 +65,8 @@ mod tests {
     fn names_the_gpu_as_well_as_this_perftest_allows() {
         let all = "--use_cuda=<id> --use_cuda_bus_id=<id> --use_cuda_dmabuf";
         assert_eq!(arguments(GpuChoice::Nearest, all, "nvidia_peermem").unwrap(), "--use_cuda_bus_id=0000:28:00.0");
-        assert_eq!(
-            arguments(GpuChoice::Index(0), all, "nvidia").unwrap(),
-            "--use_cuda_bus_id=0000:18:00.0 --use_cuda_dmabuf"
-        );
+        let without_peer_memory = arguments(GpuChoice::Index(0), all, "nvidia").unwrap();
+        assert_eq!(without_peer_memory, "--use_cuda_bus_id=0000:18:00.0 --use_cuda_dmabuf");
         assert_eq!(arguments(GpuChoice::Nearest, "--use_cuda=<id>", "nvidia").unwrap(), "--use_cuda=1");
         assert_eq!(arguments(GpuChoice::Index(2), all, "nvidia"), Err(ErrorCode::UnknownGpu));
         assert_eq!(arguments(GpuChoice::Nearest, "--size", "nvidia"), Err(ErrorCode::PerftestNoCuda));

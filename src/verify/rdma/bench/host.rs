@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::test::Test;
+use super::Test;
 use crate::host::{Facts, Variables};
 use crate::process::{self, End, Output, quote, quote_all};
 use crate::stack::{ErrorCode, Result};
@@ -24,14 +24,13 @@ pub(super) struct PerftestHost<'a> {
 }
 
 pub(super) fn find_program(test: &Test, facts: &Facts, variables: &Variables) -> Result<PathBuf> {
-    which::which_in(test.program(), variables.get("PATH"), ".").map_err(|_| {
+    let name = test.program();
+    which::which_in(&name, variables.get("PATH"), ".").map_err(|_| {
         if let Some(problem) = facts.unread_copy(crate::stack::Component::PERFTEST) {
-            return problem.error(&format!("whether {} is on PATH is not known", test.program()));
+            return problem.error(&format!("whether {name} is on PATH is not known"));
         }
         let install = facts.node.os.install_command("perftest", "perftest");
-        ErrorCode::NoPerftest
-            .error(format!("{} is not on PATH", test.program()))
-            .hint(format!("{install}, on both hosts"))
+        ErrorCode::NoPerftest.error(format!("{name} is not on PATH")).hint(format!("{install}, on both hosts"))
     })
 }
 

@@ -13,11 +13,9 @@ mod pair;
 mod plan;
 mod run;
 mod table;
-mod test;
 
 pub use endpoint::Endpoint;
 pub use gpu::GpuChoice;
-pub use options::{BenchOptions, BenchRole, LocalHost};
+pub use options::{BenchOptions, BenchRole, LocalHost, Measure, Operation, Test};
 pub use run::{Bench, run};
 pub use table::{BANDWIDTH, LATENCY, ResultRow, parse};
-pub use test::{Measure, Operation, Test};

@@ -31,21 +31,21 @@ pub fn client_alone(client: &mut Command, deadline: Duration) -> io::Result<Outp
 }
 
 /// Returns the server's output and the client's output.
-pub fn both(server: &mut Command, client: &mut Command, deadline: Duration) -> io::Result<(Output, Output)> {
+pub fn both(server: &mut Command, client: &mut Command, deadline: Duration) -> io::Result<Vec<Output>> {
     let started = Instant::now();
     let (mut serving, mut running) = (Running::start(server)?, Running::start(client)?);
     loop {
         serving = match serving.wait(PAUSE) {
-            Ok(served) => return Ok((served, linger(running))),
+            Ok(served) => return Ok(vec![served, linger(running)]),
             Err(serving) => *serving,
         };
         running = match running.wait(Duration::ZERO) {
             Ok(output) if found_no_server(&output) && started.elapsed() < OWN_SERVER_TIMEOUT.min(deadline) => {
                 Running::start(client)?
             }
-            Ok(output) => return Ok((linger(serving), output)),
+            Ok(output) => return Ok(vec![linger(serving), output]),
             Err(running) if started.elapsed() < deadline => *running,
-            Err(running) => return Ok((serving.stop(STOPPED), running.stop(End::TimedOut(deadline)))),
+            Err(running) => return Ok(vec![serving.stop(STOPPED), running.stop(End::TimedOut(deadline))]),
         };
     }
 }

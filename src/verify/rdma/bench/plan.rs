@@ -10,7 +10,7 @@ use super::host::PerftestHost;
 use super::options::{BenchOptions, BenchRole, LocalHost};
 use crate::host::Facts;
 use crate::host::rdma::PortRef;
-use crate::stack::{Error, ErrorCode, Finding, FindingId};
+use crate::stack::{Error, Finding, FindingId};
 use crate::verify::rdma::diagnosis::Diagnosis;
 
 const DEFAULT_PORT: u16 = 18515;
@@ -22,6 +22,7 @@ pub(super) struct Invocation<'a> {
     pub arguments: Vec<String>,
 }
 
+#[derive(Default)]
 pub(super) struct BenchPlan<'a> {
     pub server: Option<Invocation<'a>>,
     pub client: Option<Invocation<'a>>,
@@ -58,14 +59,9 @@ impl<'a> BenchPlanner<'a> {
         let host = PerftestHost { variables: self.local.variables, program, ssh: None };
         let (own, port) = (self.local_invocation(host, self.own)?, self.options.port.unwrap_or(DEFAULT_PORT));
         match &self.options.role {
-            BenchRole::Server => {
-                let server = Some(with_port(own, port));
-                Ok(BenchPlan { server, client: None, server_address: None, remote: None })
-            }
+            BenchRole::Server => Ok(BenchPlan { server: Some(with_port(own, port)), ..BenchPlan::default() }),
             BenchRole::Client { ssh: false, .. } => Ok(meet(None, own, self.target()?, port)),
-            BenchRole::Client { host: to, ssh: true } => {
-                self.through_ssh(PerftestHost { ssh: Some(to), ..host }, own, port)
-            }
+            BenchRole::Client { host: to, .. } => self.through_ssh(PerftestHost { ssh: Some(to), ..host }, own, port),
             BenchRole::Loopback => self.loopback(host, own),
         }
     }
@@ -90,13 +86,9 @@ impl<'a> BenchPlanner<'a> {
 
     fn through_ssh(&self, host: PerftestHost<'a>, client: Invocation<'a>, port: u16) -> BenchResult<BenchPlan<'a>> {
         let remote = host.facts()?;
-        let mut server = match &remote {
-            Some(facts) => self.remote_invocation(host, facts, &client.end).map_err(|stop| on_host(stop, host.ssh))?,
-            None => {
-                let end = Endpoint::named(&self.options.peer_device.clone().unwrap_or_else(|| self.own.to_string()));
-                self.invocation(host, Endpoint { gid_index: self.options.gid_index, ..end }, None)?
-            }
-        };
+        let chosen = remote.as_ref().map(|facts| self.remote_port(facts, &client.end)).transpose();
+        let chosen = chosen.map_err(|error| on_host(error, host.name()))?;
+        let mut server = self.invocation(host, remote.as_ref().zip(chosen))?;
         server.end.host = host.ssh.map(str::to_owned);
         let address = match (self.target(), server.end.address) {
             (Ok(address), _) if !self.options.test.rdma_cm => address,
@@ -107,43 +99,34 @@ impl<'a> BenchPlanner<'a> {
     }
 
     /// Chooses the remote port: the one with the requested address, or else one with the client's name or on its rail.
-    fn remote_invocation(
-        &self,
-        host: PerftestHost<'a>,
-        facts: &Facts,
-        client: &Endpoint,
-    ) -> BenchResult<Invocation<'a>> {
+    fn remote_port<'f>(&self, facts: &'f Facts, client: &Endpoint) -> BenchResult<PortRef<'f>> {
         let (target, best) = (self.target().ok(), facts.rdma.recommended_ports());
         let rank = |one: PortRef| {
-            let (asked, rail) =
-                (endpoint::distance(facts, one, target) == 0, endpoint::distance(facts, one, client.address) == 1);
-            let (other_fabric, other_name) =
-                (one.port.fabric != self.own.port.fabric, one.device.name != client.device);
-            (other_fabric, !asked, other_name, !rail, !best.contains(&one))
+            let is_asked = endpoint::distance(facts, one, target) == 0;
+            let is_on_rail = endpoint::distance(facts, one, client.address) == 1;
+            let other_fabric = one.port.fabric != self.own.port.fabric;
+            (other_fabric, !is_asked, one.device.name != client.device, !is_on_rail, !best.contains(&one))
         };
-        let diagnosis = Diagnosis::of(facts, self.local.matrix);
-        let port = endpoint::choose(facts, &diagnosis, self.options.peer_device.as_deref(), rank)?;
-        self.invocation(host, Endpoint::at(facts, port, self.options.gid_index), Some((facts, port)))
+        endpoint::choose(facts, &Diagnosis::of(facts, self.local.matrix), self.options.peer_device.as_deref(), rank)
     }
 
     fn local_invocation(&self, host: PerftestHost<'a>, port: PortRef) -> BenchResult<Invocation<'a>> {
         if let Some(index) = self.options.gid_index {
             endpoint::check_gid(port, index)?;
         }
-        let facts = self.local.facts;
-        self.invocation(host, Endpoint::at(facts, port, self.options.gid_index), Some((facts, port)))
+        self.invocation(host, Some((self.local.facts, port)))
     }
 
-    fn invocation(
-        &self,
-        host: PerftestHost<'a>,
-        end: Endpoint,
-        location: Option<(&Facts, PortRef)>,
-    ) -> BenchResult<Invocation<'a>> {
-        let (test, perftest) = (&self.options.test, host.version()?);
-        let on_gpu =
-            test.gpu.map(|gpu| gpu.arguments(&host.help()?, host.name(), location)).transpose()?.unwrap_or_default();
-        let arguments = [end.arguments(test.rdma_cm), test.arguments(), on_gpu].concat();
+    /// `location` is `None` for a remote host that has no gpuenv to inspect it.
+    fn invocation(&self, host: PerftestHost<'a>, location: Option<(&Facts, PortRef)>) -> BenchResult<Invocation<'a>> {
+        let (test, gid_index, perftest) = (&self.options.test, self.options.gid_index, host.version()?);
+        let name = self.options.peer_device.clone().unwrap_or_else(|| self.own.to_string());
+        let end = match location {
+            Some((facts, port)) => Endpoint::at(facts, port, gid_index),
+            None => Endpoint { gid_index, ..Endpoint::named(&name) },
+        };
+        let on_gpu = test.gpu.map(|gpu| gpu.arguments(&host.help()?, host.name(), location)).transpose()?;
+        let arguments = [end.arguments(test.rdma_cm), test.arguments(), on_gpu.unwrap_or_default()].concat();
         Ok(Invocation { host, end: Endpoint { perftest, ..end }, arguments })
     }
 }
@@ -171,13 +154,12 @@ fn rdma_address(end: &Endpoint) -> BenchResult<IpAddr> {
     Ok(end.address.ok_or_else(|| finding.fix("give its network interface an address, or leave out --rdma-cm"))?)
 }
 
-fn on_host(stop: BenchError, host: Option<&str>) -> BenchError {
-    let title_and_prefix = |text: &str| format!("on {}: {text}", host.unwrap_or_default());
-    match stop {
-        BenchError::Failed(finding) => Finding { summary: title_and_prefix(&finding.summary), ..*finding }.into(),
-        BenchError::Error(error) if error.code == ErrorCode::UnknownDevice => {
-            Error { message: title_and_prefix(&error.message), ..error }.into()
+/// Names the remote host in an error from choosing its port.
+fn on_host(error: BenchError, host: &str) -> BenchError {
+    match error {
+        BenchError::Failed(finding) => {
+            Finding { summary: format!("on {host}: {}", finding.summary), ..*finding }.into()
         }
-        other => other,
+        BenchError::Error(error) => Error { message: format!("on {host}: {}", error.message), ..error }.into(),
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -72,21 +73,20 @@ fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> Benc
     let program = host::find_program(&options.test, local.facts, local.variables)?;
     let plan = planner.plan(&program)?;
     let invocations: Vec<&Invocation> = plan.server.iter().chain(&plan.client).collect();
-    [bench.server, bench.client] =
-        [&plan.server, &plan.client].map(|invocation| invocation.as_ref().map(|invocation| invocation.end.clone()));
-    bench.line_rate_gbit_s =
-        invocations.iter().filter_map(|invocation| invocation.end.line_rate_gbit_s).reduce(f64::min);
+    bench.server = plan.server.as_ref().map(|server| server.end.clone());
+    bench.client = plan.client.as_ref().map(|client| client.end.clone());
+    bench.line_rate_gbit_s = invocations.iter().filter_map(|one| one.end.line_rate_gbit_s).reduce(f64::min);
     bench.commands = invocations.iter().map(|invocation| invocation.host.spell(&invocation.arguments)).collect();
     bench.commands.iter().for_each(|command| (local.announce)(command));
 
     let deadline = options.timeout.saturating_add(Duration::from_secs(options.test.seconds.unwrap_or(0).into()));
     let outputs = start(&plan, deadline).map_err(Error::from)?;
     let remote = plan.remote.as_ref().map(|facts| Diagnosis::of(facts, local.matrix));
-    let causes_of =
-        |invocation: &Invocation| if invocation.host.ssh.is_some() { remote.as_ref() } else { Some(&diagnosis) };
-    let runs = invocations.iter().zip(outputs);
-    let runs: Vec<_> =
-        runs.map(|(one, output)| EndpointRun { end: &one.end, diagnosis: causes_of(one), output }).collect();
+    let mut runs = Vec::new();
+    for (Invocation { host, end, .. }, output) in invocations.into_iter().zip(outputs) {
+        let diagnosis = if host.ssh.is_some() { remote.as_ref() } else { Some(&diagnosis) };
+        runs.push(EndpointRun { end, diagnosis, output });
+    }
     bench.results = runs.last().map(|run| table::parse(&run.output.stdout)).unwrap_or_default();
     if let Some(failure) = failure::explain(&runs, &options.test, plan.server_address.as_deref()) {
         return Err(failure.into());
@@ -101,9 +101,7 @@ fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> Benc
 fn start(plan: &BenchPlan, deadline: Duration) -> io::Result<Vec<Output>> {
     let command = |invocation: &Invocation| invocation.host.perftest(&invocation.arguments);
     Ok(match (plan.server.as_ref().map(command), plan.client.as_ref().map(command)) {
-        (Some(mut server), Some(mut client)) => {
-            clock::until_timed(|| Ok(<[Output; 2]>::from(pair::both(&mut server, &mut client, deadline)?).into()))?
-        }
+        (Some(mut server), Some(mut client)) => clock::until_timed(|| pair::both(&mut server, &mut client, deadline))?,
         (Some(mut server), None) => vec![process::run(&mut server, deadline)?],
         (None, Some(mut client)) => vec![pair::client_alone(&mut client, deadline)?],
         (None, None) => Vec::new(),
@@ -112,8 +110,7 @@ fn start(plan: &BenchPlan, deadline: Duration) -> io::Result<Vec<Output>> {
 
 /// Reports the best bandwidth or the lowest latency. Exit code 0 without a measurement is a failure.
 fn result(bench: &Bench, output: &Output) -> Finding {
-    let names: Vec<String> = bench.client.iter().chain(&bench.server).map(Endpoint::name).collect();
-    let subject = names.join(" to ");
+    let subject = bench.client.iter().chain(&bench.server).map(Endpoint::name).join(" to ");
     let best = |name: &'static str, sign: f64| {
         let measured = |row: &ResultRow| Some((name, row.measured(name)?, row.bytes));
         bench.results.iter().filter_map(measured).max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)))
@@ -127,12 +124,9 @@ fn result(bench: &Bench, output: &Output) -> Finding {
         return Finding { evidence: failure::last_errors(output), ..finding };
     };
     let share = |rate: f64| format!(", {:.0}% of the line rate of {rate} Gb/s", 100.0 * value / rate);
+    let decimals = if value < 1.0 { 6 } else { 2 };
     let figure = match name {
-        BANDWIDTH => format!(
-            "{value:.*} Gb/s{}",
-            if value < 1.0 { 6 } else { 2 },
-            bench.line_rate_gbit_s.map(share).unwrap_or_default()
-        ),
+        BANDWIDTH => format!("{value:.decimals$} Gb/s{}", bench.line_rate_gbit_s.map(share).unwrap_or_default()),
         _ => format!("{value:.2} µs on average"),
     };
     let memory = if bench.gpu_memory { " in GPU memory" } else { "" };

@@ -1,16 +1,46 @@
-//! Composes the nvcc command that builds the test program against every usable component of the stack.
+//! The `compile` probe. It composes the nvcc command that builds one program against every usable component of the
+//! stack, and runs the program's kernel if there is a GPU.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
+use super::cache::{ProbeBuild, Program};
+use super::failure::{self, ProbeResult};
+use super::ranks::JobResult;
+use super::session::{file_in, may_be_file, title, title_and_prefix};
+use super::{Probe, Session, mpi};
 use crate::host::software::Install;
 use crate::process;
-use crate::stack::{Component, Finding, GpuKind, Version};
-use crate::verify::cache::{ProbeBuild, Program};
-use crate::verify::session::{file_in, may_be_file, title, title_and_prefix};
-use crate::verify::{Probe, Session, mpi};
+use crate::stack::{Component, GpuKind, Status, Version, count};
 
-const SOURCES: [(&str, &str); 2] = [("stack.cu", include_str!("../programs/stack.cu")), mpi::RANK_HEADER];
+const SOURCES: [(&str, &str); 2] = [("stack.cu", include_str!("programs/stack.cu")), mpi::RANK_HEADER];
+
+/// `gpus` holds the compute capabilities of the working GPUs, or the reason why there are none.
+pub fn verify(session: &Session, toolchain: &Toolchain, gpus: Result<&[u32], &str>) -> ProbeResult {
+    let (program, targets) = toolchain.build(Probe::Compile, gpus.unwrap_or_default())?;
+    let mut command = session.command(&program.path);
+    let output = failure::run(session, Probe::Compile, command.arg(if gpus.is_ok() { "kernel" } else { "load" }))?;
+    // NVSHMEM 2 and some MPIs link the driver's libraries, which a build-only machine need not have.
+    let needs_driver = ["libcuda.so", "libnvidia-ml.so"].iter().any(|name| output.stderr.contains(name));
+    if gpus.is_ok() || !needs_driver {
+        JobResult::new(session, Probe::Compile, output).check("the compiled program")?;
+    }
+    let ran = match gpus {
+        Ok(gpus) => format!("its kernel ran on {}", count(gpus.len(), "GPU")),
+        Err(reason) => format!("its kernel was not run: {reason}"),
+    };
+    let parts = toolchain.parts().into_iter().map(title).collect_vec();
+    let summary = format!("a program{targets} compiled and linked with {}; {ran}", parts.join(", "));
+    let mut finding = Probe::Compile.finding(Status::Ok, "", summary);
+    finding.evidence.extend(toolchain.parts().into_iter().map(title_and_prefix));
+    let left_out = [&toolchain.nccl, &toolchain.nvshmem].into_iter().filter_map(|part| part.as_ref().err());
+    finding.evidence.extend(left_out.map(|reason| format!("left out: {reason}")));
+    finding.details.insert("linked".to_owned(), parts.into());
+    finding.details.insert("ran".to_owned(), gpus.is_ok().into());
+    Ok(finding)
+}
 
 pub struct Toolchain<'a> {
     session: &'a Session<'a>,
@@ -47,23 +77,12 @@ impl<'a> Toolchain<'a> {
     }
 
     fn parts(&self) -> Vec<&'a Install> {
-        let parts = [Some(self.cuda), self.nccl.clone().ok(), self.mpi, self.nvshmem.clone().ok()];
-        parts.into_iter().flatten().collect()
-    }
-
-    pub fn titles(&self) -> Vec<String> {
-        self.parts().into_iter().map(title).collect()
-    }
-
-    pub fn evidence(&self) -> Vec<String> {
-        let left_out = [&self.nccl, &self.nvshmem].into_iter().filter_map(|part| part.as_ref().err());
-        let left_out = left_out.map(|reason| format!("left out: {reason}"));
-        self.parts().into_iter().map(title_and_prefix).chain(left_out).collect()
+        [Some(self.cuda), self.nccl.clone().ok(), self.mpi, self.nvshmem.clone().ok()].into_iter().flatten().collect()
     }
 
     /// Builds the program for GPUs of these compute capabilities and for the install's target architectures. Also
     /// returns the targets as text for a summary, such as ` for sm_90`.
-    pub fn build(&self, probe: Probe, gpus: &[u32]) -> Result<(Program, String), Box<Finding>> {
+    pub fn build(&self, probe: Probe, gpus: &[u32]) -> ProbeResult<(Program, String)> {
         let gpus = [gpus, &self.session.options.target_archs].concat();
         let gpus = if gpus.is_empty() { self.session.environment_archs } else { &gpus };
         let targets = targets(gpus, &self.known_targets(), self.session.limits.sm_without_gpu);
@@ -84,14 +103,8 @@ impl<'a> Toolchain<'a> {
             arguments.extend(["-DPROBE_WITH_MPI", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"].map(str::to_owned));
             arguments.extend(self.mpi_flags(mpi));
         }
-        let build = ProbeBuild {
-            name: "stack",
-            sources: &SOURCES,
-            compiler: self.nvcc.clone(),
-            needs_cxx: true,
-            arguments,
-            against: self.parts(),
-        };
+        let (compiler, against) = (self.nvcc.clone(), self.parts());
+        let build = ProbeBuild { name: "stack", sources: &SOURCES, compiler, needs_cxx: true, arguments, against };
         let names = GpuKind::spell_all(targets.iter().map(|(sm, _)| *sm));
         let words = if names.is_empty() { names } else { format!(" for {names}") };
         Ok((build.program(self.session, probe)?, words))
@@ -116,13 +129,13 @@ impl<'a> Toolchain<'a> {
             return vec![format!("-l{name}")];
         }
         let mut flags: Vec<String> = install.include.iter().map(|dir| format!("-I{}", dir.display())).collect();
-        let Some((dir, file)) = shared_library(install, name) else {
+        let stem = format!("lib{name}.so");
+        let Some((dir, file)) = shared_library(install, &stem) else {
             flags.extend(install.lib.iter().map(|dir| format!("-L{}", dir.display())));
             flags.push(format!("-l{name}"));
             return flags;
         };
         flags.extend([format!("-L{}", dir.display()), format!("-l:{file}")]);
-        let stem = format!("lib{name}.so");
         if !self.session.facts.software.libraries.keys().any(|soname| soname.starts_with(&stem)) {
             flags.push(format!("-Xlinker=--enable-new-dtags,-rpath,{}", dir.display()));
         }
@@ -168,16 +181,15 @@ pub fn nvshmem_command(nvshmem: &Version, archs: &[u32]) -> String {
         several => GpuKind::gencode(several),
     };
     let driver = driver_flags(nvshmem, &["\"$CUDA_HOME\"/lib64".into()]);
-    let libraries = ["-lnvshmem_host", "-lnvshmem_device"].map(str::to_owned).into_iter().chain(driver);
-    format!("nvcc -rdc=true {targets} hello.cu {}", libraries.collect::<Vec<_>>().join(" "))
+    let mut libraries = ["-lnvshmem_host", "-lnvshmem_device"].map(str::to_owned).into_iter().chain(driver);
+    format!("nvcc -rdc=true {targets} hello.cu {}", libraries.join(" "))
 }
 
-/// Finds the directory and file name of `libNAME.so`, or else of its shortest versioned name.
-fn shared_library<'a>(install: &'a Install, name: &str) -> Option<(&'a Path, String)> {
-    let stem = format!("lib{name}.so");
+/// Finds the directory and file name of a library such as `libnccl.so`, or else of its shortest versioned name.
+fn shared_library<'a>(install: &'a Install, stem: &str) -> Option<(&'a Path, String)> {
     install.lib.iter().find_map(|dir| {
         let names = std::fs::read_dir(dir).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let file = names.filter(|file| file.starts_with(&stem) && may_be_file(&dir.join(file))).min()?;
+        let file = names.filter(|file| file.starts_with(stem) && may_be_file(&dir.join(file))).min()?;
         Some((dir.as_path(), file))
     })
 }
