@@ -2,7 +2,7 @@
 //! the host.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::loader::LoadError;
 use super::node::Node;
@@ -16,7 +16,7 @@ use crate::stack::{Component, Stack, Timestamp};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Facts {
     pub format: Format,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "snapshot_kind")]
     pub kind: FactsKind,
     /// The version of gpuenv that collected the facts.
     #[serde(default)]
@@ -39,6 +39,13 @@ pub struct Facts {
 pub enum FactsKind {
     #[default]
     Snapshot,
+}
+
+fn snapshot_kind<'de, D: Deserializer<'de>>(from: D) -> Result<FactsKind, D::Error> {
+    match String::deserialize(from)?.as_str() {
+        "snapshot" => Ok(FactsKind::Snapshot),
+        other => Err(serde::de::Error::custom(format!("this file is not a snapshot: its kind is `{other}`"))),
+    }
 }
 
 impl Facts {

@@ -4,7 +4,6 @@
 //! collect one part of the facts on a thread of their own, under a deadline.
 
 mod facts;
-mod inspection;
 pub mod loader;
 pub mod node;
 mod problem;
@@ -23,7 +22,6 @@ use node::Node;
 use node::nvml::Query;
 
 pub use facts::Facts;
-pub use inspection::Inspection;
 pub use problem::{Problem, ProblemKind, Topic};
 pub use redact::redact;
 pub use root::Root;
@@ -56,9 +54,7 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     let query = (with_nvml && root.is_live() && is_driver_up()).then(Query::start);
     let own = scope.clone();
     let first = Task::start(root, move |root| (node::inspect(root, own.pid), variables(root, &own)));
-    let Some((node, variables)) = first.finish(left()) else {
-        return blank();
-    };
+    let Some((node, variables)) = first.finish(left()) else { return blank() };
     let shared = Arc::new((scope.clone(), variables, node));
     let software = Task::start(&root.about(Topic::Software), with(&shared, software::inspect));
     let rdma = Task::start(&root.about(Topic::Adapters), with(&shared, rdma::inspect));
@@ -94,10 +90,13 @@ pub fn is_system(root: &Root) -> bool {
     marks.iter().any(|mark| root.exists(mark))
 }
 
-fn with<T>(shared: &Arc<(Scope, Variables, Node)>, inspect: fn(&Inspection) -> T) -> impl FnOnce(&Root) -> T + use<T> {
+/// Hands an inspector the scope, all of the process's variables and the node, on the inspector's own thread.
+fn with<T>(shared: &Arc<(Scope, Variables, Node)>, inspect: Inspector<T>) -> impl FnOnce(&Root) -> T + use<T> {
     let shared = Arc::clone(shared);
-    move |root| inspect(&Inspection { root, scope: &shared.0, variables: &shared.1, node: &shared.2 })
+    move |root| inspect(root, &shared.0, &shared.1, &shared.2)
 }
+
+type Inspector<T> = fn(&Root, &Scope, &Variables, &Node) -> T;
 
 /// One inspector on its own thread, so that a hung mount blocks only that inspector.
 struct Task<T> {

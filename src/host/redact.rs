@@ -8,6 +8,7 @@ mod addresses;
 mod devices;
 mod names;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Facts;
@@ -59,7 +60,13 @@ impl TextKind {
 pub fn redact(facts: &Facts) -> Result<Facts> {
     let failed = |cause: serde_json::Error| ErrorCode::Redact.error(format!("could not redact: {cause}"));
     let (schema, mut tree) = (schemars::schema_for!(Facts).to_value(), serde_json::to_value(facts).map_err(failed)?);
-    let mut redactor = Redactor::new(facts, &schema["$defs"]);
+    let mut redactor = Redactor {
+        types: &schema["$defs"],
+        placeholders: Placeholders::new(facts),
+        devices: DeviceNames::default(),
+        scrambler: Scrambler::default(),
+        uuids: facts.node.gpus.iter().filter_map(|gpu| Some(gpu.uuid.as_ref()?.to_lowercase())).collect(),
+    };
     redactor.walk(&mut tree, &schema, "Facts", "");
     let mut redacted: Facts = serde_json::from_value(tree).map_err(failed)?;
 
@@ -93,25 +100,13 @@ struct Redactor<'a> {
 }
 
 impl<'a> Redactor<'a> {
-    fn new(facts: &Facts, types: &'a Value) -> Self {
-        Self {
-            types,
-            placeholders: Placeholders::new(facts),
-            devices: DeviceNames::default(),
-            scrambler: Scrambler::default(),
-            uuids: facts.node.gpus.iter().filter_map(|gpu| Some(gpu.uuid.as_ref()?.to_lowercase())).collect(),
-        }
-    }
-
     /// Redacts `value`, which is the field `field` of the type `owner`.
     fn walk(&mut self, value: &mut Value, schema: &'a Value, owner: &'a str, field: &str) {
         let mut forms = self.forms(schema, owner);
         match value {
             Value::String(text) => {
-                let is_word = |form: &Value| {
-                    form["const"] == **text
-                        || form["enum"].as_array().is_some_and(|all| all.iter().any(|one| one == text))
-                };
+                let lists = |all: &Vec<Value>| all.iter().any(|one| one == text);
+                let is_word = |form: &Value| form["const"] == **text || form["enum"].as_array().is_some_and(lists);
                 if forms.iter().any(|(form, _)| form["format"] == "ip" || form["format"] == "ipv6") {
                     *text = self.scrambler.address(text);
                 } else if !forms.iter().any(|(form, name)| *name == "Version" || is_word(form)) {
@@ -182,7 +177,7 @@ impl<'a> Redactor<'a> {
             index if index.parse::<i16>().is_ok() => entry.to_owned(),
             _ => self.placeholders.path(entry),
         };
-        value.split(',').map(entry).collect::<Vec<_>>().join(",")
+        value.split(',').map(entry).join(",")
     }
 
     /// CUDA accepts a prefix of a UUID, so a prefix gets the same replacement as the whole.

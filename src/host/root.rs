@@ -12,6 +12,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use itertools::Itertools;
 use tracing::{debug, trace};
 
 use super::{Problem, ProblemKind, Topic};
@@ -171,8 +172,7 @@ impl Root {
         let dir = dir.as_ref();
         let entries = self.real(dir).and_then(|real| self.record_error(dir, fs::read_dir(real))).into_iter().flatten();
         let entries = entries.map_while(|entry| self.record_error(dir, entry));
-        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok()).sorted().collect_vec();
         trace!(entries = names.len(), "listed {}", dir.display());
         names
     }
@@ -196,13 +196,11 @@ impl Root {
 
     /// Translates a path of the inspected host into one that this machine's kernel can open.
     pub(super) fn real(&self, path: &Path) -> Option<PathBuf> {
-        match self.dir_of(path) {
-            None => {
-                path.clone_into(&mut lock(&self.last_path));
-                Some(path.to_owned())
-            }
-            Some(dir) => Some(below(dir, &self.resolve(path)?)),
+        if let Some(dir) = self.dir_of(path) {
+            return Some(below(dir, &self.resolve(path)?));
         }
+        path.clone_into(&mut lock(&self.last_path));
+        Some(path.to_owned())
     }
 
     fn dir_of(&self, path: &Path) -> Option<&Path> {
@@ -269,7 +267,7 @@ impl Root {
     }
 
     /// Reports a file under its resolved path, so that a file reached through several links is counted once.
-    fn report_file(&self, path: &Path, trouble: ProblemKind) {
+    pub(super) fn report_file(&self, path: &Path, trouble: ProblemKind) {
         self.report(self.resolve(path).as_deref().unwrap_or(path), trouble);
     }
 }

@@ -1,5 +1,7 @@
 //! Finds the smallest change of one version that fixes a broken rule.
 
+use itertools::Itertools;
+
 use super::judge::Violation;
 use super::{Matrix, Rule, Strength};
 use crate::stack::{GpuKind, Key, Stack, Version};
@@ -35,14 +37,10 @@ impl Matrix {
             Some(found.find(|adjustment| adjustment.new_caution.is_none()).unwrap_or(nearest))
         };
         let can_be_chosen = |key: &Key| key.component().is_some() || matches!(key, Key::Gcc | Key::Clang | Key::Gdrdrv);
-        let mut adjustments: Vec<Adjustment> =
-            rule.compared().into_iter().filter(can_be_chosen).filter_map(best).collect();
         let is_of_system = |key| matches!(key, Key::DRIVER | Key::OFED | Key::DOCA_OFED);
         let is_needed = |key| rule.need.keys().any(|needed| needed == key);
-        adjustments.sort_by_key(|adjustment| {
-            (adjustment.new_caution.is_some(), is_of_system(adjustment.key), !is_needed(adjustment.key))
-        });
-        adjustments
+        let rank = |one: &Adjustment| (one.new_caution.is_some(), is_of_system(one.key), !is_needed(one.key));
+        rule.compared().into_iter().filter(can_be_chosen).filter_map(best).sorted_by_key(rank).collect()
     }
 
     /// The other values of `key`, nearest first. Of two at the same distance, the newer comes first.
@@ -58,9 +56,7 @@ impl Matrix {
         values.dedup();
         let newer = values.partition_point(|value| value < now);
         let distance = |at: usize| if at >= newer { (at - newer, false) } else { (newer - 1 - at, true) };
-        let mut placed: Vec<(usize, Version)> = values.into_iter().enumerate().collect();
-        placed.sort_by_key(|(at, _)| distance(*at));
-        placed.into_iter().map(|(_, value)| value)
+        values.into_iter().enumerate().sorted_by_key(|(at, _)| distance(*at)).map(|(_, value)| value)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -36,11 +37,10 @@ pub struct Row {
 }
 
 /// A range of versions, both ends included. A missing end is open.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Span {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Version>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<Version>,
 }
 
@@ -49,14 +49,13 @@ impl Matrix {
     pub fn chart(&self, only: Option<Key>) -> Chart {
         let is_shown = |key: Key| only.is_none_or(|only| only == key);
         let components = Component::all().filter(|component| is_shown(Key::from(*component)));
-        let mut gpus: Vec<GpuModel> = self.gpus.iter().filter(|_| is_shown(Key::Gpu)).cloned().collect();
-        gpus.sort_by_key(|model| (model.capability.clone(), model.class));
+        let gpus = self.gpus.iter().filter(|_| is_shown(Key::Gpu));
         Chart {
             format: Format,
             kind: "matrix",
             releases: components.flat_map(|component| self.rows(component)).collect(),
             rules: self.rules.iter().filter(|rule| rule.compared().into_iter().any(is_shown)).cloned().collect(),
-            gpus,
+            gpus: gpus.sorted_by_key(|model| (&model.capability, model.class)).cloned().collect(),
         }
     }
 
@@ -97,27 +96,23 @@ impl Matrix {
 
     fn suggested(&self, own: Key, stack: &Stack) -> BTreeMap<Key, Vec<Span>> {
         let applies = |rule: &&Rule| rule.when.keys().eq([own]) && rule.when.missed(stack).next().is_none();
-        let rules: Vec<&Rule> =
-            self.rules.iter().filter(|rule| rule.strength == Strength::Suggested).filter(applies).collect();
-        let keys = rules
-            .iter()
-            .flat_map(|rule| rule.need.keys())
-            .filter(|key| key.component() > Some(Component::DRIVER) && *key != own);
+        let rules = self.rules.iter().filter(|rule| rule.strength == Strength::Suggested).filter(applies).collect_vec();
+        let is_other = |key: &Key| key.component() > Some(Component::DRIVER) && *key != own;
+        let keys = rules.iter().flat_map(|rule| rule.need.keys()).filter(is_other);
         keys.map(|key| (key, spans(&rules, stack, key, &self.scale(key)))).collect()
     }
 
     /// The values that a column ranges over. Compilers go by major version, to one past those that rules name.
     fn scale(&self, key: Key) -> Vec<Version> {
         let around = |major: u32| [major.saturating_sub(1), major, major.saturating_add(1)];
-        let values: BTreeSet<Version> = match key {
-            Key::Gpu => self.gpus.iter().map(|model| model.capability.clone()).collect(),
+        match key {
+            Key::Gpu => self.gpus.iter().map(|model| model.capability.clone()).sorted().dedup().collect(),
             Key::Gcc | Key::Clang => {
                 let majors = self.known(key).into_iter().flat_map(|version| around(version.major()));
-                majors.map(|major| Version::from_fields(&[major])).collect()
+                majors.sorted().dedup().map(|major| Version::from_fields(&[major])).collect()
             }
-            _ => return self.known(key),
-        };
-        values.into_iter().collect()
+            _ => self.known(key),
+        }
     }
 }
 

@@ -33,8 +33,8 @@ pub fn define_components(overlays: &[PathBuf], is_flag: impl Fn(&str) -> bool) {
 pub(super) fn validate(document: &Document) -> Result<()> {
     for entry in document.toml::<ComponentEntries>()?.component {
         let (span, entry) = (entry.span(), normalised(entry));
-        if let Some(cause) = problem(&entry).or_else(|| (!is_defined(&entry.name)).then(|| name_is_taken(&entry.name)))
-        {
+        let taken = || (!is_defined(&entry.name)).then(|| name_is_taken(&entry.name));
+        if let Some(cause) = problem(&entry).or_else(taken) {
             return Err(document.error_at(Some(span), &cause));
         }
     }

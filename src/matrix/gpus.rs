@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
@@ -53,10 +54,7 @@ impl Matrix {
     /// The distinct kinds that a host's stack must serve. A GPU that the matrix does not know has no capability.
     pub fn gpu_kinds(&self, ids: &[GpuId]) -> Vec<GpuKind> {
         let served = ids.iter().filter(|id| !self.is_display_card(id, ids));
-        let mut kinds: Vec<GpuKind> = served.map(|id| self.gpu_kind(id)).collect();
-        kinds.sort();
-        kinds.dedup();
-        kinds
+        served.map(|id| self.gpu_kind(id)).sorted().dedup().collect()
     }
 
     /// Whether this desktop card only drives a screen: the driver does not run it, and it is older than the GPUs in use.
@@ -77,7 +75,7 @@ impl Matrix {
             capability: Some(model.capability.clone()),
             class: Some(model.class),
         };
-        models.map(kind).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        models.map(kind).sorted().dedup().collect()
     }
 
     pub fn nvlink_of(&self, id: &GpuId) -> Option<Nvlink> {
@@ -90,9 +88,8 @@ impl Matrix {
     }
 
     fn gpu_model(&self, id: &GpuId) -> Option<&GpuModel> {
-        let by_pci = id.pci.as_ref().and_then(|pci| {
-            self.gpus.iter().rev().find(|model| model.pci.iter().any(|one| one.eq_ignore_ascii_case(pci)))
-        });
+        let has_id = |model: &GpuModel, pci| model.pci.iter().any(|one| one.eq_ignore_ascii_case(pci));
+        let by_pci = id.pci.as_deref().and_then(|pci| self.gpus.iter().rfind(|model| has_id(model, pci)));
         by_pci.or_else(|| self.gpu_named(id.name.as_deref()?))
     }
 
@@ -119,26 +116,22 @@ impl Matrix {
         }
         let kind = self.gpu_kind(&GpuId { name: Some(text.trim().to_uppercase()), ..GpuId::default() });
         let mut by_word = text.split([' ', '/', '+', ';']).filter_map(|word| Some(&self.gpu_named(word)?.capability));
-        if by_word.next().is_some_and(|first| by_word.any(|other| other != first)) {
-            return Err(ErrorCode::UnknownGpu
-                .error(format!("`{text}` names more than one GPU"))
-                .hint("put a comma between them"));
+        let unknown = |cause| ErrorCode::UnknownGpu.error(format!("`{text}` {cause}"));
+        if !by_word.all_equal() {
+            return Err(unknown("names more than one GPU").hint("put a comma between them"));
         }
         if kind.capability.is_some() {
             return Ok(kind);
         }
         let near = nearest(text, self.gpus.iter().flat_map(|model| &model.names).map(String::as_str));
         let guess = near.map(|name| format!("did you mean {name}? Otherwise ")).unwrap_or_default();
-        Err(ErrorCode::UnknownGpu
-            .error(format!("`{text}` is not a known GPU"))
-            .hint(format!("{guess}give its compute capability, such as sm_90")))
+        Err(unknown("is not a known GPU").hint(format!("{guess}give its compute capability, such as sm_90")))
     }
 
     fn gpu_named(&self, product: &str) -> Option<&GpuModel> {
         let product = name_parts(product);
         let names = self.gpus.iter().flat_map(|model| model.names.iter().map(move |name| (name_parts(name), model)));
-        let found =
-            names.filter(|(name, _)| !name.is_empty() && product.windows(name.len()).any(|window| window == name));
+        let found = names.filter(|(name, _)| !name.is_empty() && product.windows(name.len()).any(|run| run == name));
         found.max_by_key(|(name, _)| name.concat().len()).map(|(_, model)| model)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::{Matrix, Rule, Strength, Verdict};
 use crate::stack::{Finding, GpuKind, Key, Stack, Status};
 
@@ -33,10 +35,9 @@ impl Matrix {
     /// id that could not be checked and one `ok` for each that holds.
     pub fn judge(&self, stack: &Stack, gpus: &[GpuKind]) -> Vec<Finding> {
         let mut findings: Vec<Finding> = self.violations(stack, gpus).iter().map(Violation::finding).collect();
-        findings
-            .iter()
-            .filter_map(|finding| finding.rule.as_ref())
-            .for_each(|rule| tracing::debug!("the rule {rule} is broken"));
+        for rule in findings.iter().flat_map(|finding| &finding.rule) {
+            tracing::debug!("the rule {rule} is broken");
+        }
         findings.extend(self.beyond(stack));
         findings.extend(self.gpus_not_known(gpus));
         findings.extend(self.unbroken(stack, gpus, |_, _| true));
@@ -48,9 +49,10 @@ impl Matrix {
         let (mut unknown, mut kept, mut broken) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         for stack in GpuKind::each_in(gpus, stack) {
             for rule in self.rules.iter().filter(|rule| rule.strength != Strength::Suggested && wanted(rule, &stack)) {
+                let holds = || about(rule, Status::Ok, format!("fits: {}", values(rule, &stack)));
                 match rule.verdict(&stack) {
                     Verdict::Unknown(key) => _ = unknown.entry(&rule.finding).or_insert_with(|| not_checked(rule, key)),
-                    Verdict::Kept => _ = kept.entry(&rule.finding).or_insert_with(|| holds(rule, &stack)),
+                    Verdict::Kept => _ = kept.entry(&rule.finding).or_insert_with(holds),
                     Verdict::Broken => _ = broken.insert(&rule.finding),
                     Verdict::Silent => {}
                 }
@@ -81,21 +83,14 @@ fn not_checked(rule: &Rule, unknown: Key) -> Finding {
     finding
 }
 
-fn holds(rule: &Rule, stack: &Stack) -> Finding {
-    about(rule, Status::Ok, format!("fits: {}", values(rule, stack)))
-}
-
 fn about(rule: &Rule, status: Status, summary: String) -> Finding {
     let subject = rule.when.keys().next().map_or("", Key::name);
-    Finding {
-        rule: Some(rule.name.clone()),
-        cite: Some(rule.cite.clone()),
-        ..Finding::new(status, rule.finding, subject, summary)
-    }
+    let (name, cite) = (Some(rule.name.clone()), Some(rule.cite.clone()));
+    Finding { rule: name, cite, ..Finding::new(status, rule.finding, subject, summary) }
 }
 
 /// The values that the rule compared, such as `CUDA 13.0, driver 535.54.03`.
 fn values(rule: &Rule, stack: &Stack) -> String {
-    let keys = rule.when.keys().chain(rule.need.keys().filter(|key| !rule.when.keys().any(|other| other == *key)));
-    keys.filter_map(|key| Some(format!("{} {}", key.title(), stack.get(key)?))).collect::<Vec<_>>().join(", ")
+    let keys = rule.when.keys().chain(rule.need.keys()).unique();
+    keys.filter_map(|key| Some(format!("{} {}", key.title(), stack.get(key)?))).join(", ")
 }

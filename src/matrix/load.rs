@@ -1,14 +1,13 @@
 //! Loads the built-in matrix files and then the overlays. A later entry replaces an earlier one of the same name.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use include_dir::{Dir, include_dir};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::pages::LazyPages;
 use super::{GpuModel, Matrix, Release, Rule, components};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Definition, Requirement, Result, Version};
@@ -47,7 +46,8 @@ struct Releases {
 
 impl Matrix {
     pub fn load(overlays: &[PathBuf]) -> Result<Self> {
-        Ok(Self { pages: LazyPages::new(overlays), ..Self::from_documents(&Document::layers(&BUILT_IN, overlays)?)? })
+        let page_overlays = overlays.iter().map(|dir| dir.join("findings")).collect();
+        Ok(Self { page_overlays, ..Self::from_documents(&Document::layers(&BUILT_IN, overlays)?)? })
     }
 
     pub fn from_documents(documents: &[Document]) -> Result<Self> {
@@ -63,7 +63,11 @@ impl Matrix {
         if !file.components.is_empty() {
             components::validate(document)?;
         }
-        refuse_repeats(document, &file.rule)?;
+        // Two rules with one name in a single file are a mistake: the second would silently replace the first.
+        if let Some(rule) = file.rule.iter().duplicates_by(|rule| normalised(&rule.get_ref().name)).next() {
+            let cause = format!("this file has two rules named `{}`", rule.get_ref().name);
+            return Err(document.error_at(Some(rule.span()), &cause));
+        }
         let listed = validated(document, file.releases, |list| missing_cite(&list.cite))?.flat_map(Releases::each);
         for release in listed.chain(validated(document, file.release, |release| missing_cite(&release.cite))?) {
             let releases = self.releases.entry(release.component).or_default();
@@ -107,14 +111,6 @@ fn validated<T>(
         Some((span, cause)) => Err(document.error_at(Some(span), &cause)),
         None => Ok(entries.into_iter().map(Spanned::into_inner)),
     }
-}
-
-/// Two rules with one name in a single file are a mistake: the second would silently replace the first.
-fn refuse_repeats(document: &Document, rules: &[Spanned<Rule>]) -> Result<()> {
-    let mut names = BTreeSet::new();
-    rules.iter().find(|rule| !names.insert(normalised(&rule.get_ref().name))).map_or(Ok(()), |rule| {
-        Err(document.error_at(Some(rule.span()), &format!("this file has two rules named `{}`", rule.get_ref().name)))
-    })
 }
 
 fn missing_cite(cite: &str) -> Option<String> {

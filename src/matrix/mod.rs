@@ -14,9 +14,10 @@ mod load;
 mod pages;
 mod release;
 mod rule;
-mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::stack::{Component, FindingId, Key, Version};
 
@@ -34,7 +35,9 @@ pub struct Matrix {
     releases: BTreeMap<Component, BTreeMap<Version, Release>>,
     rules: Vec<Rule>,
     gpus: Vec<GpuModel>,
-    pages: pages::LazyPages,
+    page_overlays: Vec<PathBuf>,
+    /// Parsed on first use, which a healthy node never reaches.
+    pages: OnceLock<Pages>,
 }
 
 impl Matrix {
@@ -50,7 +53,12 @@ impl Matrix {
 
     /// The ids that a finding can follow from, by its page.
     pub fn causes_of(&self, id: FindingId) -> &[FindingId] {
-        self.pages.get().causes_of(id)
+        // A site's broken page must not stop `doctor`, so the built-in pages then stand in. `explain` reports the error.
+        let built_in = |error| {
+            tracing::debug!("using built-in pages: {error}");
+            Pages::load(&[]).unwrap_or_default()
+        };
+        self.pages.get_or_init(|| Pages::load(&self.page_overlays).unwrap_or_else(built_in)).causes_of(id)
     }
 
     pub fn rules(&self) -> &[Rule] {

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
 use include_dir::{Dir, include_dir};
 use schemars::JsonSchema;
@@ -74,28 +73,6 @@ impl Pages {
     /// Every finding id that has a page.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
-    }
-}
-
-/// The pages of a matrix and of its overlays. They are parsed on first use, which a healthy node never reaches.
-#[derive(Default)]
-pub(super) struct LazyPages {
-    overlays: Vec<PathBuf>,
-    pages: OnceLock<Pages>,
-}
-
-impl LazyPages {
-    pub fn new(matrix_overlays: &[PathBuf]) -> Self {
-        Self { overlays: matrix_overlays.iter().map(|dir| dir.join("findings")).collect(), pages: OnceLock::new() }
-    }
-
-    /// A site's broken page must not stop `doctor`, so the built-in pages then stand in. `explain` reports the error.
-    pub fn get(&self) -> &Pages {
-        self.pages.get_or_init(|| {
-            let pages =
-                Pages::load(&self.overlays).inspect_err(|error| tracing::debug!("using built-in pages: {error}"));
-            pages.or_else(|_| Pages::load(&[])).unwrap_or_default()
-        })
     }
 }
 

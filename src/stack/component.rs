@@ -3,7 +3,6 @@
 //! They are data. `matrix/components.toml` defines the built-in ones, and an overlay can add more. The definitions are
 //! fixed once, before the command line is parsed, and a [`Component`] is a position in that list.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
@@ -28,7 +27,8 @@ static WITH_OVERLAYS: OnceLock<Vec<Definition>> = OnceLock::new();
 /// Bare names that only a stored file has mentioned. They are numbered after the defined components.
 static UNDEFINED: Mutex<Vec<&Definition>> = Mutex::new(Vec::new());
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(schema_with = "schema")]
 pub struct Component(pub(super) u32);
 
 // A constant for each built-in component, such as `Component::CUDA`, for the code that is particular to it.
@@ -135,14 +135,8 @@ impl fmt::Debug for Component {
     }
 }
 
-impl JsonSchema for Component {
-    fn schema_name() -> Cow<'static, str> {
-        "Component".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        open_enum(Self::all().map(Self::name))
-    }
+fn schema(_: &mut SchemaGenerator) -> Schema {
+    open_enum(Component::all().map(Component::name))
 }
 
 /// The schema of a name: one of the built-in ones, or one that a site defines.

@@ -1,22 +1,24 @@
 //! A condition in a rule or a recipe, such as `{ cuda = ">=12", arch = ["x86_64", "aarch64"] }`. Every key must hold,
 //! and a key holds if any of its alternatives does.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Requirement, Stack, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 enum Alternative {
+    #[strum(transparent)]
     Versions(Requirement),
+    #[strum(transparent)]
     Word(&'static str),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "RawCondition", into = "RawCondition")]
 pub struct Condition(Vec<(Key, Vec<Alternative>)>);
 
@@ -54,8 +56,7 @@ impl Condition {
 
     /// The values that it accepts for one key, such as `12.2 or 12.3`.
     pub fn describe(&self, key: Key) -> String {
-        let words: Vec<String> = self.alternatives(key).into_iter().flatten().map(Alternative::spelling).collect();
-        words.join(" or ")
+        self.alternatives(key).into_iter().flatten().join(" or ")
     }
 
     fn alternatives(&self, key: Key) -> Option<&[Alternative]> {
@@ -85,23 +86,14 @@ impl Alternative {
         if key.words().is_empty() {
             return versions(key, text).map(Self::Versions).map_err(|cause| format!("{key}: {cause}"));
         }
-        key.word(text)
-            .map(Self::Word)
-            .ok_or_else(|| format!("{key} is one of {}, not `{text}`", key.words().join(", ")))
-    }
-
-    fn spelling(&self) -> String {
-        match self {
-            Self::Versions(requirement) => requirement.to_string(),
-            Self::Word(word) => (*word).to_owned(),
-        }
+        let unknown = || format!("{key} is one of {}, not `{text}`", key.words().join(", "));
+        key.word(text).map(Self::Word).ok_or_else(unknown)
     }
 }
 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<String> = self.keys().map(|key| format!("{} {}", key.title(), self.describe(key))).collect();
-        f.pad(&parts.join(", "))
+        f.pad(&self.keys().map(|key| format!("{} {}", key.title(), self.describe(key))).join(", "))
     }
 }
 
@@ -124,7 +116,7 @@ impl TryFrom<RawCondition> for Condition {
                 OneOrMore::More(values) if values.is_empty() => return Err(format!("{key}: the list is empty")),
                 OneOrMore::More(values) => values,
             };
-            Ok((key, values.iter().map(|text| Alternative::read(key, text)).collect::<Result<_, _>>()?))
+            Ok((key, values.iter().map(|text| Alternative::read(key, text)).try_collect()?))
         };
         written.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
@@ -132,18 +124,7 @@ impl TryFrom<RawCondition> for Condition {
 
 impl From<Condition> for RawCondition {
     fn from(condition: Condition) -> Self {
-        let spell =
-            |alternatives: &[Alternative]| OneOrMore::More(alternatives.iter().map(Alternative::spelling).collect());
+        let spell = |all: &[Alternative]| OneOrMore::More(all.iter().map(Alternative::to_string).collect());
         condition.0.iter().map(|(key, alternatives)| (*key, spell(alternatives))).collect()
-    }
-}
-
-impl JsonSchema for Condition {
-    fn schema_name() -> Cow<'static, str> {
-        "Condition".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        RawCondition::json_schema(generator)
     }
 }

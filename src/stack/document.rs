@@ -24,7 +24,8 @@ const FREE_TABLES: [&str; 4] = ["env", "build-env", "links", "vars"];
 const NUMBER_KEYS: [&str; 5] = ["format", "revision", "disk-mb", "size", "count"];
 
 /// The `format` field of every file. Reading it refuses a newer format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(schema_with = "format_schema", description = "")]
 pub struct Format;
 
 impl Serialize for Format {
@@ -42,14 +43,8 @@ impl<'de> Deserialize<'de> for Format {
     }
 }
 
-impl JsonSchema for Format {
-    fn schema_name() -> Cow<'static, str> {
-        "Format".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        schemars::json_schema!({ "type": "integer", "const": FORMAT })
-    }
+fn format_schema(_: &mut SchemaGenerator) -> Schema {
+    schemars::json_schema!({ "type": "integer", "const": FORMAT })
 }
 
 /// Read before the rest, since a newer file may differ anywhere.
@@ -111,29 +106,25 @@ impl Document {
                 .hint("fix that line; versions and other text go in quotes, as in cuda = \"12.2.2\"")
         })?;
         self.normalise(table.get_mut())?;
-        let format =
-            table.get_ref().get("format").and_then(|format| format.get_ref().as_integer()?.as_str().parse().ok());
-        self.refuse_newer(format)?;
+        let format = table.get_ref().get("format").and_then(|format| format.get_ref().as_integer());
+        self.refuse_newer(format.and_then(|format| format.as_str().parse().ok()))?;
         T::deserialize(toml::de::Deserializer::from(table))
             .map_err(|cause| self.error_at(cause.span(), &with_nearest_key(cause.message())))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         self.refuse_newer(serde_json::from_str::<Header>(self.body()).ok().and_then(|header| header.format))?;
-        serde_json::from_str(self.body()).map_err(|cause| {
-            ErrorCode::BadFile
-                .error(format!("{}: {cause}", self.name))
-                .hint("check that gpuenv wrote this file, and that it is whole")
-        })
+        let hint = "check that gpuenv wrote this file, and that it is whole";
+        let bad = |cause| ErrorCode::BadFile.error(format!("{}: {cause}", self.name)).hint(hint);
+        serde_json::from_str(self.body()).map_err(bad)
     }
 
     /// An error about the text at `span`, with its line.
     pub fn error_at(&self, span: Option<Range<usize>>, cause: &str) -> Error {
         let before = span.and_then(|span| self.body().get(..span.start));
         let line = before.map(|text| format!(":{}", text.matches('\n').count() + 1)).unwrap_or_default();
-        ErrorCode::BadFile
-            .error(format!("{}{line}: {cause}", self.name))
-            .hint("fix that line and run the command again")
+        let message = format!("{}{line}: {cause}", self.name);
+        ErrorCode::BadFile.error(message).hint("fix that line and run the command again")
     }
 
     /// An error about the first place where `text` appears.
@@ -146,13 +137,9 @@ impl Document {
     }
 
     fn refuse_newer(&self, format: Option<u64>) -> Result<()> {
-        match format {
-            Some(newer) if newer > FORMAT => {
-                let message = format!("{} has format {newer}; this gpuenv reads format {FORMAT}", self.name);
-                Err(ErrorCode::NewerFormat.error(message).hint("use a newer gpuenv; the file was left as it is"))
-            }
-            _ => Ok(()),
-        }
+        let Some(newer) = format.filter(|format| *format > FORMAT) else { return Ok(()) };
+        let message = format!("{} has format {newer}; this gpuenv reads format {FORMAT}", self.name);
+        Err(ErrorCode::NewerFormat.error(message).hint("use a newer gpuenv; the file was left as it is"))
     }
 
     fn normalise(&self, table: &mut DeTable<'_>) -> Result<()> {
@@ -160,20 +147,16 @@ impl Document {
             self.lower_keys(table)?;
         }
         let is_plain = |name: &str| !FREE_TABLES.contains(&name) && !NUMBER_KEYS.contains(&name);
-        table
-            .iter_mut()
-            .filter(|(key, _)| is_plain(key.get_ref()))
-            .try_for_each(|(_, value)| self.normalise_value(value.get_mut()))
+        let mut plain = table.iter_mut().filter(|(key, _)| is_plain(key.get_ref()));
+        plain.try_for_each(|(_, value)| self.normalise_value(value.get_mut()))
     }
 
     fn lower_keys(&self, table: &mut DeTable<'_>) -> Result<()> {
         for (key, value) in std::mem::take(table) {
             let name = key.get_ref().trim().to_ascii_lowercase();
             if table.insert(Spanned::new(key.span(), name.into()), value).is_some() {
-                return Err(self.error_at(
-                    Some(key.span()),
-                    &format!("`{}` is set twice, in different letter case", key.get_ref()),
-                ));
+                let cause = format!("`{}` is set twice, in different letter case", key.get_ref());
+                return Err(self.error_at(Some(key.span()), &cause));
             }
         }
         Ok(())

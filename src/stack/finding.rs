@@ -33,6 +33,7 @@ impl FromStr for Status {
 }
 
 /// One verdict, known by its `id` and `subject`.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub id: FindingId,
@@ -48,13 +49,10 @@ pub struct Finding {
     #[serde(default)]
     pub fix: Vec<String>,
     /// The matrix rule that raised it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     /// The source of that rule.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cite: Option<String>,
     /// The id of the finding that this one merely follows from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<FindingId>,
     /// Figures by name. A name ends in its unit: `_gb_s` (gigabytes a second), `_gbit_s` or `_us`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -1,6 +1,6 @@
-use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
@@ -37,12 +37,11 @@ pub struct GpuId {
 }
 
 /// The properties of a GPU that rules can test.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct GpuKind {
     pub name: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capability: Option<Version>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<GpuClass>,
 }
 
@@ -66,14 +65,12 @@ impl GpuKind {
 
     /// nvcc's flags for the machine code of each architecture.
     pub fn gencode(archs: &[u32]) -> String {
-        let flags: Vec<String> = archs.iter().map(|sm| format!("-gencode=arch=compute_{sm},code=sm_{sm}")).collect();
-        flags.join(" ")
+        archs.iter().map(|sm| format!("-gencode=arch=compute_{sm},code=sm_{sm}")).join(" ")
     }
 
     /// Formats a list such as `sm_80 and sm_90`.
     pub fn spell_all(sms: impl IntoIterator<Item = u32>) -> String {
-        let names: Vec<String> = BTreeSet::from_iter(sms).iter().map(|sm| format!("sm_{sm}")).collect();
-        names.join(" and ")
+        sms.into_iter().sorted().dedup().map(|sm| format!("sm_{sm}")).join(" and ")
     }
 
     /// One copy of `stack` for each kind of GPU, or `stack` itself if there is no GPU.

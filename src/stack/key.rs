@@ -1,6 +1,5 @@
 //! The keys that rules can name, and the [`Stack`], which holds one value for each.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -12,7 +11,8 @@ use super::{Component, Version, find_by_name, intern};
 
 /// What a rule can name: a component, or another fact about the machine or a binary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(SerializeDisplay, DeserializeFromStr, strum::IntoStaticStr, strum::EnumDiscriminants)]
+#[derive(SerializeDisplay, DeserializeFromStr, JsonSchema, strum::IntoStaticStr, strum::EnumDiscriminants)]
+#[schemars(schema_with = "schema", description = "")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Key {
     Component(Component),
@@ -150,14 +150,8 @@ impl FromStr for Key {
     }
 }
 
-impl JsonSchema for Key {
-    fn schema_name() -> Cow<'static, str> {
-        "Key".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        super::component::open_enum(Self::all().map(Self::name))
-    }
+fn schema(_: &mut SchemaGenerator) -> Schema {
+    super::component::open_enum(Key::all().map(Key::name))
 }
 
 /// How far a toolkit's maths header was edited to suit a newer glibc.
@@ -172,19 +166,12 @@ pub enum CudaHeader {
     Patched,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 pub enum Value {
+    #[strum(transparent)]
     Version(Version),
+    #[strum(transparent)]
     Word(&'static str),
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Version(version) => version.fmt(f),
-            Self::Word(word) => f.pad(word),
-        }
-    }
 }
 
 /// A machine and its software, as far as they are known.

@@ -7,6 +7,7 @@ use super::document::Format;
 use super::{Finding, FindingId, Status, Timestamp};
 
 /// What `doctor`, `check`, `explain` and `verify` print.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub format: Format,
@@ -16,10 +17,8 @@ pub struct Report {
     #[serde(default)]
     pub gpuenv: String,
     pub status: Status,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     /// When the node was inspected, in UTC. `doctor` and `verify` give it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
     /// The version of each component's copy that would load.
     #[serde(default)]

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
@@ -104,7 +105,7 @@ impl Requirement {
     /// Lists a few of the sorted `known` versions that are near the requested one, for an error message.
     pub fn nearest_of(&self, known: &[&Version]) -> String {
         let at = self.bounds().next().map_or(known.len(), |bound| known.partition_point(|version| *version < bound));
-        known.iter().skip(at.saturating_sub(3)).take(5).map(|version| version.as_str()).collect::<Vec<_>>().join(", ")
+        known.iter().skip(at.saturating_sub(3)).take(5).join(", ")
     }
 
     /// Every version that it names.
@@ -115,13 +116,9 @@ impl Requirement {
 
 /// Looks at only as many fields as `bound` has. A shorter version counts as the newest of its series.
 fn order_within(version: &Version, bound: &Version) -> Ordering {
-    for (index, limit) in bound.fields().iter().enumerate() {
-        match version.fields().get(index).map_or(Ordering::Greater, |field| field.cmp(limit)) {
-            Ordering::Equal => {}
-            unequal => return unequal,
-        }
-    }
-    Ordering::Equal
+    let shared = version.fields().len().min(bound.fields().len());
+    let if_equal = if shared < bound.fields().len() { Ordering::Greater } else { Ordering::Equal };
+    version.fields()[..shared].cmp(&bound.fields()[..shared]).then(if_equal)
 }
 
 /// `2.19-2.21` and `535-550` are ranges, `12-4` is CUDA 12.4 as in package names, and `2.9.0-2` is neither.
@@ -179,7 +176,7 @@ impl fmt::Display for Requirement {
             let sign = SIGNS.iter().find(|(_, one)| one == comparison && *one != Comparison::Series);
             format!("{}{version}", sign.map_or("", |(sign, _)| sign))
         };
-        f.pad(&self.terms.iter().map(spell).collect::<Vec<_>>().join(","))
+        f.pad(&self.terms.iter().map(spell).join(","))
     }
 }
 

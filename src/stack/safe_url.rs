@@ -1,11 +1,11 @@
 //! A URL that may hold a password, a token or a signature, and that never shows it.
 
-use std::borrow::Cow;
 use std::fmt;
 
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde_with::SerializeDisplay;
 use url::{Host, Url};
 
 /// Replaces a secret.
@@ -18,7 +18,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 /// Printing or serializing it hides the user name, the password, the query and conda's `/t/TOKEN/`. Only
 /// [`Self::expose`] gives them out.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, SerializeDisplay, JsonSchema)]
+#[schemars(with = "String", inline, description = "")]
 pub struct SafeUrl(String);
 
 /// The parts of a URL as a person wrote it, who may not have percent-encoded the password.
@@ -46,8 +47,7 @@ impl SafeUrl {
     pub fn expose_text(&self) -> String {
         match UrlParts::of(&self.0) {
             Some(UrlParts { scheme, credentials: Some(credentials), server, rest }) => {
-                let encoded: Vec<String> = credentials.splitn(2, ':').map(encoded).collect();
-                format!("{scheme}{}@{server}{rest}", encoded.join(":"))
+                format!("{scheme}{}@{server}{rest}", credentials.splitn(2, ':').map(encoded).join(":"))
             }
             _ => self.0.clone(),
         }
@@ -126,26 +126,6 @@ impl fmt::Display for SafeUrl {
 impl fmt::Debug for SafeUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl Serialize for SafeUrl {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
-    }
-}
-
-impl JsonSchema for SafeUrl {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "SafeUrl".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        String::json_schema(generator)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::fs::Metadata;
 use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The end of the year 9999, which is the last that RFC 3339 can write.
 const LATEST: u64 = 253_402_300_799;

@@ -4,10 +4,11 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+use std::sync::Arc;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
-use std::sync::Arc;
 
 const SEPARATORS: [char; 2] = ['.', '-'];
 
@@ -21,8 +22,7 @@ pub struct Version {
 
 impl Version {
     pub fn from_fields(fields: &[u32]) -> Self {
-        let words: Vec<String> = fields.iter().map(u32::to_string).collect();
-        Self { text: words.join(".").into(), fields: fields.into() }
+        Self { text: fields.iter().join(".").into(), fields: fields.into() }
     }
 
     /// The dotted number that `text` starts with: `5.15.0` of `5.15.0-119-generic`.

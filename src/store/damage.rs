@@ -38,10 +38,13 @@ impl Receipt {
             let Some(found) = unless_absent(fs_err::metadata(&path))? else {
                 return Ok(Some(format!("has lost {}", shown(path)?.display())));
             };
+            // Programs and shared libraries are never empty, unlike a header or the `__init__.py` in a wheel's `bin/`.
+            let is_binary =
+                || file_name(file).contains(".so") || (file.starts_with("bin") && self.provides.contains(file));
             let is_damaged = match stamp {
                 Some(stamp) if stamp.size == found.len() => false,
                 Some(_) => self.origin.is_none() || is_truncated(&path)?,
-                None => found.is_file() && (is_library(file) || self.is_program(file)) && is_truncated(&path)?,
+                None => found.is_file() && is_binary() && is_truncated(&path)?,
             };
             if is_damaged {
                 return Ok(Some(format!("has a damaged file, {}", shown(path)?.display())));
@@ -53,18 +56,12 @@ impl Receipt {
         }
     }
 
-    /// A wheel's `bin/` may hold an empty `__init__.py` too.
-    fn is_program(&self, file: &PathBuf) -> bool {
-        file.starts_with("bin") && self.provides.contains(file)
-    }
-
     /// A linked file on the host that was truncated after the package was made. No install can repair that.
     pub fn cut_short_on_host(&self, prefix: &Path) -> Result<Option<PathBuf>> {
         for (file, stamp) in &self.key_files {
             let path = prefix.join(file);
-            if unless_absent(fs_err::metadata(&path))?.is_some_and(|found| found.len() < stamp.size)
-                && is_truncated(&path)?
-            {
+            let has_shrunk = unless_absent(fs_err::metadata(&path))?.is_some_and(|found| found.len() < stamp.size);
+            if has_shrunk && is_truncated(&path)? {
                 return Ok(Some(shown(path)?));
             }
         }
@@ -153,11 +150,6 @@ impl Receipt {
     fn stamp(&self, file: &Metadata) -> Stamp {
         Stamp { size: file.len(), modified: self.origin.is_some().then(|| mtime(file)) }
     }
-}
-
-/// A shared library is never empty, unlike a header or a marker.
-fn is_library(file: &Path) -> bool {
-    file_name(file).contains(".so")
 }
 
 /// Whether a file is empty, or is an ELF file that ends before its section table does.

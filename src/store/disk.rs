@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::Serialize;
 use walkdir::WalkDir;
 
@@ -90,12 +91,15 @@ pub(super) fn link_target(path: &Path) -> io::Result<Option<PathBuf>> {
     }
 }
 
+/// The last part of a link's target; `None` where there is no link.
+pub(super) fn link_name(path: &Path) -> io::Result<Option<String>> {
+    Ok(link_target(path)?.map(|target| file_name(&target)))
+}
+
 /// The entries of a directory, sorted; none where it is absent.
 pub(super) fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let listing = unless_absent(fs_err::read_dir(dir))?.into_iter().flatten();
-    let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
+    listing.map_ok(|entry| entry.path()).process_results(|paths| paths.sorted().collect())
 }
 
 pub(super) fn file_name(path: &Path) -> String {
@@ -104,9 +108,6 @@ pub(super) fn file_name(path: &Path) -> String {
 
 /// The bytes that a tree takes, without following links.
 pub fn size_on_disk(path: &Path) -> u64 {
-    let files = WalkDir::new(path)
-        .follow_root_links(false)
-        .into_iter()
-        .filter_map(|entry| entry.ok()?.path().symlink_metadata().ok());
-    files.map(|file| file.blocks() * 512).sum()
+    let tree = WalkDir::new(path).follow_root_links(false).into_iter().flatten();
+    tree.filter_map(|entry| entry.path().symlink_metadata().ok()).map(|file| file.blocks() * 512).sum()
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
-
 use sha2::{Digest, Sha256};
 
-use super::disk::{entries, file_name, link_target, relink, sync_directory, unlink};
+use super::disk::{entries, file_name, link_name, relink, sync_directory, unlink};
 use super::{Generation, Store};
 use crate::stack::{ErrorCode, Result, nearest};
 
@@ -28,9 +28,8 @@ impl EnvName {
     /// The name of a project that gives none: its directory's name, and a hash that tells it from other directories of that name.
     pub fn of_project(manifest: &Path) -> Self {
         let directory = file_name(manifest.parent().unwrap_or(manifest));
-        let words: Vec<&str> =
-            directory.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let stem = if words.is_empty() { "project".to_owned() } else { words.join("-") };
+        let words = directory.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).join("-");
+        let stem = if words.is_empty() { "project" } else { &words };
         let hash = Sha256::digest(manifest.as_os_str().as_encoded_bytes());
         Self(format!("{stem:.40}-{}", hex::encode(&hash[..4])))
     }
@@ -77,7 +76,7 @@ impl Store {
     }
 
     pub(super) fn generation_id(&self, name: &EnvName) -> Result<Option<String>> {
-        Ok(link_target(&self.link_of(name))?.map(|target| file_name(&target)))
+        Ok(link_name(&self.link_of(name))?)
     }
 
     pub fn environment(&self, name: &EnvName) -> Result<Option<Generation>> {
@@ -100,20 +99,18 @@ impl Store {
             return Ok(generation);
         }
         if self.has(name)? {
-            return Err(ErrorCode::BadFile
-                .error(format!("the record of the environment `{name}` is damaged or gone"))
-                .hint(format!(
-                    "`gpuenv install --name {name}` installs it again, and `gpuenv remove {name}` removes it"
-                )));
+            let message = format!("the record of the environment `{name}` is damaged or gone");
+            let fix =
+                format!("`gpuenv install --name {name}` installs it again, and `gpuenv remove {name}` removes it");
+            return Err(ErrorCode::BadFile.error(message).hint(fix));
         }
         let names = self.names()?;
         let hint = match nearest(name.as_str(), names.iter().map(EnvName::as_str)) {
             Some(near) => format!("did you mean `{near}`? `gpuenv list` shows them all"),
             None => format!("`gpuenv list` shows the environments, and `gpuenv install --name {name}` makes this one"),
         };
-        Err(ErrorCode::UnknownEnvironment
-            .error(format!("there is no environment `{name}` in {}", self.dir.display()))
-            .hint(hint))
+        let message = format!("there is no environment `{name}` in {}", self.dir.display());
+        Err(ErrorCode::UnknownEnvironment.error(message).hint(hint))
     }
 
     /// Like [`Self::existing`], but claims the generation, for a command that reuses its packages.
@@ -154,11 +151,8 @@ impl Store {
     }
 
     pub fn existing_current(&self) -> Result<EnvName> {
-        self.current()?.ok_or_else(|| {
-            ErrorCode::UnknownEnvironment
-                .error("no environment is current")
-                .hint("`gpuenv install` makes one, and `gpuenv use ENV` chooses among them")
-        })
+        let hint = "`gpuenv install` makes one, and `gpuenv use ENV` chooses among them";
+        self.current()?.ok_or_else(|| ErrorCode::UnknownEnvironment.error("no environment is current").hint(hint))
     }
 
     /// The environment that was current before this one.
@@ -167,7 +161,7 @@ impl Store {
     }
 
     fn chosen(&self, link: &str) -> Result<Option<EnvName>> {
-        match link_target(&self.dir.join(link))?.and_then(|target| file_name(&target).parse().ok()) {
+        match link_name(&self.dir.join(link))?.and_then(|name| name.parse().ok()) {
             Some(name) if self.has(&name)? => Ok(Some(name)),
             _ => Ok(None),
         }

@@ -54,8 +54,7 @@ pub(super) struct Damaged<'a> {
 impl FileList {
     /// Lists the files below `prefix`, and returns once all of them and the list are on the disk.
     pub(super) fn record(prefix: &Path) -> Result<Self> {
-        let found: Vec<walkdir::DirEntry> =
-            WalkDir::new(prefix).into_iter().collect::<Result<_, _>>().map_err(io::Error::from)?;
+        let found = WalkDir::new(prefix).into_iter().collect::<Result<Vec<_>, _>>().map_err(io::Error::from)?;
         let listed = found.par_iter().map(|entry| {
             let (path, kind) = (entry.path(), entry.file_type());
             let entry = if kind.is_symlink() {

@@ -6,7 +6,7 @@ use fs_err::os::unix::fs::symlink;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::disk::{add_bits, file_name, link_target, sync_directory, write_with_bits};
+use super::disk::{add_bits, file_name, link_name, sync_directory, write_with_bits};
 use super::{EnvName, LAUNCHER, Package, Receipt, Store, Temporary, launcher, read_record};
 use crate::stack::document::Format;
 use crate::stack::{Component, Key, Result, Stack, Version};
@@ -14,12 +14,12 @@ use crate::stack::{Component, Key, Result, Stack, Version};
 const RECORD: &str = "generation.json";
 
 /// What a generation holds.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Contents {
     pub format: Format,
     pub members: Vec<Member>,
     /// Set where the host's default compiler does not fit the toolkit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compiler: Option<HostCompiler>,
     /// The GPU architectures that it was installed for, as nvcc numbers them, where they were known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -28,7 +28,6 @@ pub struct Contents {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub manifest: Vec<String>,
     /// The generation that `rollback` returns to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
 }
 
@@ -104,7 +103,7 @@ impl Generation {
     pub fn damaged_file(&self) -> Result<Option<PathBuf>> {
         for member in &self.contents.members {
             let link = self.prefix_of(&member.receipt);
-            if link_target(&link)?.is_none_or(|target| file_name(&target) != member.package) {
+            if link_name(&link)?.as_ref() != Some(&member.package) {
                 return Ok(Some(link));
             }
         }

@@ -28,10 +28,8 @@ pub(super) fn script(dir: &Path, contents: &Contents) -> String {
         })
     });
     let paths = SearchPaths::of(dir, contents);
-    let lists = paths
-        .prepend
-        .iter()
-        .map(|(name, dirs)| format!("export {name}={}\"${{{name}:+:${name}}}\"\n", quote(&dirs.join(":"))));
+    let lists = paths.prepend.iter().map(|(name, dirs)| (name, quote(&dirs.join(":"))));
+    let lists = lists.map(|(name, dirs)| format!("export {name}={dirs}\"${{{name}:+:${name}}}\"\n"));
     let values = paths.set.iter().map(|(name, value)| format!("export {name}={}\n", quote(value)));
     let defaults =
         paths.defaults.iter().map(|(name, value)| format!("[ -n \"${name}\" ] || export {name}={}\n", quote(value)));

@@ -137,12 +137,8 @@ impl Store {
     pub fn log(&self, title: &str) -> Result<(std::fs::File, PathBuf)> {
         let area = self.area("logs")?;
         self.claim(&area)?;
-        let log = tempfile::Builder::new()
-            .prefix(&format!("gpuenv-{title}-"))
-            .rand_bytes(RANDOM_LETTERS)
-            .suffix(".log")
-            .append(true)
-            .tempfile_in(area)?;
+        let (stem, mut builder) = (format!("gpuenv-{title}-"), tempfile::Builder::new());
+        let log = builder.prefix(&stem).rand_bytes(RANDOM_LETTERS).suffix(".log").append(true).tempfile_in(area)?;
         Ok(log.keep().map_err(io::Error::from)?)
     }
 
@@ -181,9 +177,8 @@ impl Drop for Temporary {
 /// A damaged record counts as missing, so that an install can replace it. A newer format is still refused, and a
 /// record that can't be read is still an error.
 fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
-    read.or_else(
-        |error| if matches!(error.code, ErrorCode::BadFile | ErrorCode::NotUtf8) { Ok(None) } else { Err(error) },
-    )
+    let is_damaged = read.as_ref().is_err_and(|error| matches!(error.code, ErrorCode::BadFile | ErrorCode::NotUtf8));
+    if is_damaged { Ok(None) } else { read }
 }
 
 /// A JSON record of the store; `None` where it is absent.

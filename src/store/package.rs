@@ -3,7 +3,9 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::disk::{entries, file_name, link_target, relink, sync_directory, write_json};
+use itertools::Itertools;
+
+use super::disk::{entries, file_name, link_name, relink, sync_directory, write_json};
 use super::{Depth, EnvName, FileList, Receipt, Store, Temporary, read_record, unless_damaged};
 use crate::stack::{RECEIPT, Result};
 
@@ -58,7 +60,7 @@ impl Draft {
 }
 
 impl Store {
-    fn in_pkgs(&self, name: &str) -> PathBuf {
+    pub(super) fn in_pkgs(&self, name: &str) -> PathBuf {
         self.dir.join("pkgs").join(name)
     }
 
@@ -68,19 +70,12 @@ impl Store {
         Ok(unless_damaged(read_record(&prefix.join(RECEIPT)))?.map(|receipt| Package { receipt, prefix }))
     }
 
-    fn published_id(&self, key: &str) -> Result<Option<String>> {
-        Ok(link_target(&self.in_pkgs(key))?.map(|target| file_name(&target)))
-    }
-
     /// The ids of the packages with this key: first the environment's own, and then the published one.
     pub fn package_ids(&self, key: &str, environment: Option<&EnvName>, reuse: Reuse) -> Result<Vec<String>> {
         let find = || -> Result<Vec<String>> {
             let own = environment.map(|name| self.intact(name)).transpose()?.flatten().unwrap_or_default();
             let own = own.contents.members.into_iter().map(|member| member.package);
-            let mut ids: Vec<String> =
-                own.filter(|id| Package::key_in(id) == key).chain(self.published_id(key)?).collect();
-            ids.dedup();
-            Ok(ids)
+            Ok(own.filter(|id| Package::key_in(id) == key).chain(link_name(&self.in_pkgs(key))?).dedup().collect())
         };
         let mut ids = find()?;
         if reuse == Reuse::Claim && !ids.is_empty() {
@@ -95,7 +90,7 @@ impl Store {
     pub fn usable_packages(&self) -> Result<Vec<Package>> {
         let mut usable = Vec::new();
         for link in entries(&self.dir.join("pkgs"))? {
-            let Some(id) = self.published_id(&file_name(&link))? else { continue };
+            let Some(id) = link_name(&link)? else { continue };
             match self.package(&id) {
                 // An install that needs another user's private package says so.
                 Err(error) if error.is_unreadable() => {}

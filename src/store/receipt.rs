@@ -19,6 +19,7 @@ pub struct Artifact {
 }
 
 /// What a package is, and what it was made from.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub format: Format,
@@ -27,11 +28,9 @@ pub struct Receipt {
     pub version: Version,
     pub source: String,
     /// The recipe's build; none for a copy on the host.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<String>,
     #[serde(default)]
     pub options: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arch: Option<String>,
     /// The GPU architectures that it was compiled for, as nvcc numbers them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -54,11 +53,8 @@ pub struct Receipt {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_file_list: bool,
     /// The host's prefix that it links to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<PathBuf>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built_for: Option<Version>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cuda_aware: Option<bool>,
     /// Variables that activation sets; `{prefix}` stands for the package's place in the environment.
     #[serde(default)]

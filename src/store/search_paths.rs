@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::{Contents, LAUNCHER, Receipt};
 use crate::process::quote;
 use crate::stack::Component;
@@ -53,16 +55,10 @@ impl SearchPaths {
     /// Never `stubs/` or `compat/`: either would hide the driver's own libcuda.
     fn add_dirs(&mut self, prefix: &Path, component: Component, wanted: fn(&Path) -> bool) {
         let lib = prefix.join(library_dir(component));
-        let dirs = [
-            prefix.join("bin"),
-            prefix.join("include"),
-            lib.clone(),
-            lib.clone(),
-            lib.join("pkgconfig"),
-            prefix.into(),
-        ];
+        let (bin, include, pkgconfig) = (prefix.join("bin"), prefix.join("include"), lib.join("pkgconfig"));
+        let dirs: [&Path; 6] = [&bin, &include, &lib, &lib, &pkgconfig, prefix];
         for (variable, dir) in Self::LISTS.into_iter().zip(dirs) {
-            self.add_dir(variable, &dir, wanted);
+            self.add_dir(variable, dir, wanted);
         }
     }
 
@@ -83,9 +79,8 @@ impl SearchPaths {
             self.set_compiler(&compiler.cxx);
         }
         // Without it, ranks under mpirun each become "PE 0 of 1" and still exit 0.
-        if contents.member(Component::NVSHMEM).is_some()
-            && contents.receipts().any(|receipt| receipt.component.is_mpi())
-        {
+        let has_mpi = contents.receipts().any(|receipt| receipt.component.is_mpi());
+        if has_mpi && contents.member(Component::NVSHMEM).is_some() {
             self.defaults.insert("NVSHMEM_BOOTSTRAP".into(), "MPI".into());
         }
         // Over ssh, Open MPI passes on its own variables alone, so its daemons start through the launcher.
@@ -105,11 +100,8 @@ impl SearchPaths {
 
     /// `old` with this variable's directories in front, each once, and no empty entry, which would mean the working directory.
     pub fn joined(dirs: &[String], old: Option<&str>) -> String {
-        let kept = old
-            .unwrap_or_default()
-            .split(':')
-            .filter(|entry| !entry.is_empty() && !dirs.iter().any(|dir| dir == entry));
-        dirs.iter().map(String::as_str).chain(kept).collect::<Vec<_>>().join(":")
+        let is_kept = |entry: &&str| !entry.is_empty() && !dirs.iter().any(|dir| dir == entry);
+        dirs.iter().map(String::as_str).chain(old.unwrap_or_default().split(':').filter(is_kept)).join(":")
     }
 
     /// The variables that change, given the `old` ones.

@@ -1,6 +1,6 @@
 //! The results of a library search: the files that it finds, the rule that found each, and whether each would load.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,13 +82,6 @@ impl Candidate {
 pub struct Object {
     pub path: PathBuf,
     pub dynamic: Dynamic,
-}
-
-impl Object {
-    /// The value of `$ORIGIN`.
-    pub(super) fn origin(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
-    }
 }
 
 /// The file that requests a library, then the file that loaded that file, and so on up to the program.

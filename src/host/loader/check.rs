@@ -1,7 +1,6 @@
 //! Walks a file's dependencies as the loader would, to find out whether they all load. Symbols are not checked.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -26,54 +25,35 @@ const GLIBC: [&str; 9] = [
 ];
 
 /// Why a library or a program would not load.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
 pub enum LoadError {
     /// The loader finds no file of this name.
-    NotFound {
-        name: String,
-        needed_by: Option<PathBuf>,
-    },
+    #[error("{}", not_found(name, needed_by.as_deref()))]
+    NotFound { name: String, needed_by: Option<PathBuf> },
     /// The install in this prefix has lost its library, and an older release loads instead.
-    Lost {
-        name: String,
-        path: PathBuf,
-    },
+    #[error("{path} has no {name}, and an older one loads instead")]
+    Lost { name: String, path: PathBuf },
     /// The file exists, but no search path includes it.
-    NotSearched {
-        path: PathBuf,
-    },
+    #[error("{path} is not on the library path")]
+    NotSearched { path: PathBuf },
     /// The file is empty, truncated or not a shared library.
-    Damaged {
-        path: PathBuf,
-    },
+    #[error("{path} is empty, cut short or no library")]
+    Damaged { path: PathBuf },
     /// The file is for another architecture or word size.
-    Foreign {
-        path: PathBuf,
-    },
-    Unreadable {
-        path: PathBuf,
-    },
+    #[error("{path} is for another kind of machine")]
+    Foreign { path: PathBuf },
+    #[error("{path} cannot be read")]
+    Unreadable { path: PathBuf },
     /// The file is a toolkit's link-time stub for the driver's library.
-    Stub {
-        path: PathBuf,
-    },
+    #[error("{path} is a stub, which cannot run anything")]
+    Stub { path: PathBuf },
 }
 
-impl fmt::Display for LoadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotFound { name, needed_by: None } => write!(f, "the loader finds no {name}"),
-            Self::NotFound { name, needed_by: Some(file) } => {
-                write!(f, "{} needs {name}, which the loader does not find", file.display())
-            }
-            Self::Lost { name, path } => write!(f, "{} has no {name}, and an older one loads instead", path.display()),
-            Self::NotSearched { path } => write!(f, "{} is not on the library path", path.display()),
-            Self::Damaged { path } => write!(f, "{} is empty, cut short or no library", path.display()),
-            Self::Foreign { path } => write!(f, "{} is for another kind of machine", path.display()),
-            Self::Unreadable { path } => write!(f, "{} cannot be read", path.display()),
-            Self::Stub { path } => write!(f, "{} is a stub, which cannot run anything", path.display()),
-        }
+fn not_found(name: &str, needed_by: Option<&Path>) -> String {
+    match needed_by {
+        Some(file) => format!("{} needs {name}, which the loader does not find", file.display()),
+        None => format!("the loader finds no {name}"),
     }
 }
 

@@ -75,14 +75,14 @@ impl Elf {
         if !segments.iter().all(|segment| segment.p_type(LE) != elf::PT_LOAD || fits(segment.file_range(LE))) {
             return None;
         }
-        let dynamic = match segments.iter().find(|segment| segment.p_type(LE) == elf::PT_DYNAMIC) {
+        let dynamic_segment = segments.iter().find(|segment| segment.p_type(LE) == elf::PT_DYNAMIC);
+        let dynamic = match dynamic_segment {
             Some(segment) if segment.p_filesz(LE) > TABLE_LIMIT => return None,
             Some(segment) => read_dynamic(&file, segments, segment.dynamic(LE, &data).ok()??)?,
             None => Dynamic::default(),
         };
+        let is_shared = header.e_type(LE) == elf::ET_DYN && dynamic_segment.is_some();
         let machine = header.e_machine(LE).0;
-        let is_shared =
-            header.e_type(LE) == elf::ET_DYN && segments.iter().any(|segment| segment.p_type(LE) == elf::PT_DYNAMIC);
         Some(Self { file, size, machine, is_shared, dynamic })
     }
 

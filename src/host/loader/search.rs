@@ -7,6 +7,7 @@ use tracing::debug;
 use super::cache::{Cache, Hwcaps};
 use super::candidate::CACHE;
 use super::{Candidate, Elf, ElfError, LoadStatus, Object, SearchRule, System};
+use crate::host::node::process_dir;
 use crate::host::{ProblemKind, Root, Topic, Variables};
 
 const CACHE_LIMIT: u64 = 16 << 20;
@@ -33,8 +34,7 @@ impl Loader {
     pub fn of_process(root: &Root, variables: &Variables, pid: Option<u32>) -> Self {
         let root = &root.about(Topic::Libraries);
         let variable = |name| variables.get(name).map_or("", String::as_str);
-        let process = pid.map_or("self".to_owned(), |pid| pid.to_string());
-        let working_dir = root.about(Topic::Process).read_link(format!("/proc/{process}/cwd"));
+        let working_dir = root.about(Topic::Process).read_link(process_dir(pid).join("cwd"));
         let preload_file = root.text("/etc/ld.so.preload").unwrap_or_default();
         let listed = preload_file.lines().filter_map(|line| line.split('#').next());
         let listed = listed.flat_map(|line| line.split([' ', '\t', ':'])).map(|name| (name, SearchRule::PreloadFile));
@@ -207,11 +207,12 @@ impl Loader {
 
     /// Expands `$ORIGIN`, `$LIB` and `$PLATFORM`. An empty or relative entry is relative to the working directory.
     fn expand(&self, entry: &str, owner: Option<&Object>) -> Option<PathBuf> {
+        let origin = owner.map(|owner| owner.path.parent().unwrap_or(&owner.path));
         let mut parts = entry.split('$');
         let mut text = parts.next()?.to_owned();
         for part in parts {
             let (value, rest) = match ["ORIGIN", "LIB", "PLATFORM"].map(|token| after_token(part, token)) {
-                [Some(rest), ..] => (owner?.origin().to_str()?, rest),
+                [Some(rest), ..] => (origin?.to_str()?, rest),
                 [_, Some(rest), _] => (self.system.lib.as_str(), rest),
                 [.., Some(rest)] => (self.system.platform(), rest),
                 _ => ("$", part),
@@ -224,10 +225,9 @@ impl Loader {
 
 /// Returns the text after a leading `TOKEN` or `{TOKEN}`.
 fn after_token<'a>(text: &'a str, token: &str) -> Option<&'a str> {
+    let ends_there = |rest: &&str| !rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
     match text.strip_prefix('{') {
         Some(braced) => braced.strip_prefix(token)?.strip_prefix('}'),
-        None => {
-            text.strip_prefix(token).filter(|rest| !rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_'))
-        }
+        None => text.strip_prefix(token).filter(ends_there),
     }
 }

@@ -79,12 +79,7 @@ impl System {
 
     /// The subdirectories of `glibc-hwcaps` that this processor can use, best first.
     pub(super) fn hwcaps(&self) -> Vec<&'static str> {
-        if !self.glibc_from(33) {
-            return Vec::new();
-        }
-        let mut levels = self.levels();
-        levels.reverse();
-        levels
+        if self.glibc_from(33) { self.levels().into_iter().rev().collect() } else { Vec::new() }
     }
 
     /// The subdirectories that glibc searched before 2.37, best first. Those for single CPU features are not modelled.

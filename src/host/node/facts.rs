@@ -37,9 +37,8 @@ pub struct Node {
 impl Node {
     /// The GPUs that the stack must support. GPUs passed through to virtual machines are left out, unless all are.
     pub fn gpu_ids(&self) -> Vec<GpuId> {
-        let is_passed_through = |gpu: &Gpu| {
-            gpu.slot.as_ref().and_then(|slot| self.pci_device(slot)).is_some_and(PciDevice::is_passed_through)
-        };
+        let on_bus = |gpu: &Gpu| self.pci_device(gpu.slot.as_ref()?);
+        let is_passed_through = |gpu: &Gpu| on_bus(gpu).is_some_and(PciDevice::is_passed_through);
         let all_are = self.gpus.iter().all(is_passed_through);
         self.gpus.iter().filter(|gpu| all_are || !is_passed_through(gpu)).map(Gpu::id).collect()
     }
@@ -106,8 +105,7 @@ impl Node {
     /// Reads the versions of compressed modules. That can take a second, so it is done only if a diagnosis needs it.
     pub(in crate::host) fn with_unpacked_modules(mut self, root: &Root) -> Self {
         let wanted = [self.os.kernel.clone(), self.next_kernel().map(|kernel| kernel.release.clone())];
-        let kernels =
-            self.kernels.iter_mut().filter(|kernel| wanted.iter().flatten().any(|one| *one == kernel.release));
+        let kernels = self.kernels.iter_mut().filter(|kernel| wanted.contains(&Some(kernel.release.clone())));
         kernels.filter_map(|kernel| kernel.nvidia.as_mut()).for_each(|module| module.unpack(root));
         self
     }

@@ -1,7 +1,6 @@
 //! Lists the GPUs, by combining the PCI bus with the driver's own list in procfs.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -54,12 +53,8 @@ impl Gpu {
     }
 
     pub fn id(&self) -> GpuId {
-        GpuId {
-            pci: self.pci_id.clone(),
-            name: self.name.clone(),
-            capability: self.capability.clone(),
-            in_driver: self.in_driver,
-        }
+        let Self { pci_id: pci, name, capability, in_driver, .. } = self.clone();
+        GpuId { pci, name, capability, in_driver }
     }
 }
 
@@ -69,8 +64,8 @@ pub fn inspect(root: &Root, os: &Os, pci: &[PciDevice], process: &Process) -> Ve
         Platform::Jetson => vec![built_in(root)],
         Platform::Linux => {
             let on_bus = pci.iter().filter(|device| device.is_gpu()).map(|device| device.slot.clone());
-            let slots: BTreeSet<String> = on_bus.chain(root.list(IN_DRIVER)).collect();
-            let mut gpus: Vec<Gpu> = slots.into_iter().map(|slot| in_slot(root, slot, pci, process)).collect();
+            let slots = on_bus.chain(root.list(IN_DRIVER)).sorted().dedup();
+            let mut gpus: Vec<Gpu> = slots.map(|slot| in_slot(root, slot, pci, process)).collect();
             // A container sees every GPU on the bus, so keep only those that it was given.
             let is_given = |gpu: &Gpu| gpu.in_driver && gpu.access != Some(Access::Missing);
             if os.container && gpus.iter().any(is_given) {

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use memchr::memmem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,13 +44,10 @@ pub fn loaded_modules(root: &Root) -> Option<Vec<String>> {
 }
 
 pub fn installed(root: &Root) -> Vec<Kernel> {
-    let Some(base) = ["/lib/modules", "/usr/lib/modules"].into_iter().find(|base| root.exists(base)) else {
-        return Vec::new();
-    };
+    let base = ["/lib/modules", "/usr/lib/modules"].into_iter().find(|base| root.exists(base));
+    let Some(base) = base else { return Vec::new() };
     let kernel = |release: String| read(root, &Path::new(base).join(&release), release);
-    let mut kernels: Vec<Kernel> = root.list(base).into_iter().filter_map(kernel).collect();
-    kernels.sort_by_cached_key(|kernel| numbers_in(&kernel.release));
-    kernels
+    root.list(base).into_iter().filter_map(kernel).sorted_by_cached_key(|kernel| numbers_in(&kernel.release)).collect()
 }
 
 impl Kernel {
@@ -94,22 +92,16 @@ fn module_in<'a>(index: &'a [u8], role: Option<&str>) -> Option<&'a str> {
 
 impl ModuleFile {
     fn at(root: &Root, path: PathBuf) -> Self {
-        let is_plain = path.extension().is_some_and(|end| end == "ko");
-        let opened = is_plain.then(|| Elf::open(root, &path));
+        if path.extension().is_none_or(|end| end != "ko") {
+            return Self { path, ..Self::default() };
+        }
+        let opened = Elf::open(root, &path);
         // A module's section table is at its end, so a truncated module shows no licence.
-        let is_damaged = |opened: &Result<Elf, ElfError>| match opened {
-            Ok(elf) => !elf.contains(".modinfo", "license="),
-            Err(error) => *error == ElfError::Damaged,
-        };
-        if opened.as_ref().is_some_and(is_damaged) {
-            root.report(root.resolve(&path).as_ref().unwrap_or(&path), ProblemKind::Damaged);
+        let flavour = opened.as_ref().ok().and_then(|elf| elf.find(".modinfo", "license=", flavour_of));
+        if flavour.is_none() && matches!(opened, Ok(_) | Err(ElfError::Damaged)) {
+            root.report_file(&path, ProblemKind::Damaged);
         }
-        let elf = opened.and_then(Result::ok);
-        Self {
-            version: elf.as_ref().and_then(|elf| elf.find(".modinfo", "version=", release_in)),
-            flavour: elf.as_ref().and_then(|elf| elf.find(".modinfo", "license=", flavour_of)),
-            path,
-        }
+        Self { path, flavour, version: opened.ok().and_then(|elf| elf.find(".modinfo", "version=", release_in)) }
     }
 
     pub(super) fn unpack(&mut self, root: &Root) {

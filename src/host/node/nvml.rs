@@ -57,19 +57,16 @@ impl Query {
 
 /// Adds what NVML reported about a GPU to what the files showed.
 pub(super) fn merge(gpu: &mut Gpu, reported: Gpu) {
-    *gpu = Gpu {
-        name: reported.name.or(gpu.name.take()),
-        uuid: reported.uuid.or(gpu.uuid.take()),
-        vbios: reported.vbios.or(gpu.vbios.take()),
-        lost: reported.lost || gpu.lost,
-        capability: reported.capability,
-        memory_mib: reported.memory_mib,
-        mig_instances: reported.mig_instances,
-        fabric: reported.fabric,
-        // NVML creates the device node if it was missing.
-        access: gpu.access.map(|access| if access == Access::Missing { Access::Open } else { access }),
-        ..gpu.clone()
-    };
+    gpu.name = reported.name.or(gpu.name.take());
+    gpu.uuid = reported.uuid.or(gpu.uuid.take());
+    gpu.vbios = reported.vbios.or(gpu.vbios.take());
+    gpu.lost |= reported.lost;
+    gpu.capability = reported.capability;
+    gpu.memory_mib = reported.memory_mib;
+    gpu.mig_instances = reported.mig_instances;
+    gpu.fabric = reported.fabric;
+    // NVML creates the device node if it was missing.
+    gpu.access = gpu.access.map(|access| if access == Access::Missing { Access::Open } else { access });
 }
 
 /// Runs in the child process, and queries NVML.

@@ -70,8 +70,7 @@ impl Os {
     }
 
     pub fn rpm_tool(&self) -> &'static str {
-        let before_dnf = |release: &Version| release.major() < 8;
-        if self.release.as_ref().is_some_and(before_dnf) { "yum" } else { "dnf" }
+        if self.release.as_ref().is_some_and(|release| release.major() < 8) { "yum" } else { "dnf" }
     }
 
     /// The key and version by which rules match this distribution. Derivatives with their own numbering have none.

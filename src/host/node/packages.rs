@@ -11,30 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::host::Root;
 use crate::stack::Version;
 
-/// A package is listed if its name contains one of these.
-const WORDS: [&str; 21] = [
-    "nvidia",
-    "cuda",
-    "nvlsm",
-    "nccl",
-    "nvshmem",
-    "gdr",
-    "rdma",
-    "verbs",
-    "ibumad",
-    "ofed",
-    "mlnx",
-    "doca",
-    "dkms",
-    "opensm",
-    "perftest",
-    "infiniband",
-    "ucx",
-    "openmpi",
-    "mpich",
-    "linux-headers",
-    "kernel-devel",
-];
+// A package is listed if its name contains a word of the first three lists, or starts with a compiler's name.
+const GPU_WORDS: &[&str] = &["nvidia", "cuda", "nvlsm", "nccl", "nvshmem", "gdr", "ucx", "openmpi", "mpich"];
+const RDMA_WORDS: &[&str] = &["rdma", "verbs", "ibumad", "ofed", "mlnx", "doca", "opensm", "perftest", "infiniband"];
+const KERNEL_WORDS: &[&str] = &["dkms", "linux-headers", "kernel-devel"];
 const COMPILERS: [&str; 3] = ["gcc", "g++", "clang"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,7 +45,8 @@ pub fn inspect(root: &Root) -> Vec<Package> {
 }
 
 fn matters(name: &str) -> bool {
-    WORDS.iter().any(|word| name.contains(word)) || COMPILERS.iter().any(|compiler| name.starts_with(compiler))
+    let mut words = [GPU_WORDS, RDMA_WORDS, KERNEL_WORDS].into_iter().flatten();
+    words.any(|word| name.contains(word)) || COMPILERS.iter().any(|compiler| name.starts_with(compiler))
 }
 
 fn from_dpkg(root: &Root) -> Option<Vec<Package>> {

@@ -59,8 +59,8 @@ impl Process {
     pub fn access(&self, root: &Root, device: impl AsRef<Path>) -> Access {
         let Some(node) = root.metadata(&device) else { return Access::Missing };
         if root.is_live() && self.pid.is_none() {
-            return match rustix::fs::access(device.as_ref(), rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK)
-            {
+            let read_write = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
+            return match rustix::fs::access(device.as_ref(), read_write) {
                 Err(Errno::PERM) => Access::Blocked,
                 Err(Errno::ACCESS) => Access::Denied,
                 _ => Access::Open,

@@ -117,12 +117,9 @@ fn loaded(list: &str) -> Vec<LoadedModule> {
 }
 
 fn has_nvidia_repository(root: &Root) -> bool {
-    let files = [
-        ("/etc/apt/sources.list.d", "*.list"),
-        ("/etc/apt/sources.list.d", "*.sources"),
-        ("/etc/yum.repos.d", "*.repo"),
-    ];
-    let mut files = files.into_iter().flat_map(|(dir, pattern)| root.glob(dir, pattern));
+    let of_apt = ["*.list", "*.sources"].map(|pattern| ("/etc/apt/sources.list.d", pattern));
+    let places = of_apt.into_iter().chain([("/etc/yum.repos.d", "*.repo")]);
+    let mut files = places.flat_map(|(dir, pattern)| root.glob(dir, pattern));
     let names_it = |line: &str| line.contains("/cuda/repos/") && !line.trim_start().starts_with('#');
     files.any(|file| root.text(file).is_some_and(|text| text.lines().any(names_it)))
 }
@@ -133,10 +130,8 @@ fn dkms_certificate(root: &Root, os: &super::Os) -> PathBuf {
     let text: Vec<String> = files.filter_map(|file| root.text(file)).collect();
     let mut set =
         text.iter().flat_map(|text| text.lines()).filter_map(|line| line.trim().strip_prefix("mok_certificate="));
-    let default = match os.id.as_deref() {
-        Some("ubuntu") => "/var/lib/shim-signed/mok/MOK.der",
-        _ => "/var/lib/dkms/mok.pub",
-    };
+    let is_ubuntu = os.id.as_deref() == Some("ubuntu");
+    let default = if is_ubuntu { "/var/lib/shim-signed/mok/MOK.der" } else { "/var/lib/dkms/mok.pub" };
     set.next_back().map_or(default, |value| value.trim_matches(['"', '\''])).into()
 }
 

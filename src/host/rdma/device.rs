@@ -147,17 +147,13 @@ pub(super) fn read_all(root: &Root, node: &Node, wanted_gids: &BTreeSet<u32>) ->
     let mut names = root.list(DEVICES);
     names.sort_by_cached_key(|name| natural_order(name));
     // Reading a port's state queries the adapter's firmware, which is slow, so adapters are read in parallel.
-    let read_some = |names: &[String]| -> Vec<Device> {
-        names.iter().filter_map(|name| read(root, name.clone(), wanted_gids)).collect()
-    };
+    let read_one = |name: &String| read(root, node, name.clone(), wanted_gids);
     let mut devices: Vec<Device> = std::thread::scope(|scope| {
         let shares = names.chunks(names.len().div_ceil(READERS).max(1));
-        let readers: Vec<_> = shares.map(|names| scope.spawn(|| read_some(names))).collect();
+        let readers: Vec<_> =
+            shares.map(|names| scope.spawn(|| names.iter().filter_map(read_one).collect::<Vec<_>>())).collect();
         readers.into_iter().flat_map(|reader| reader.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
     });
-    for device in &mut devices {
-        device.manages_nvswitch = device.slot.as_ref().is_some_and(|slot| node.fabric.management_slots.contains(slot));
-    }
     attach_nodes(root, node, &mut devices);
     devices
 }
@@ -168,7 +164,7 @@ fn natural_order(name: &str) -> (String, Option<u64>) {
     (stem.to_owned(), name.strip_prefix(stem).and_then(|number| number.parse().ok()))
 }
 
-fn read(root: &Root, name: String, wanted_gids: &BTreeSet<u32>) -> Option<Device> {
+fn read(root: &Root, node: &Node, name: String, wanted_gids: &BTreeSet<u32>) -> Option<Device> {
     let dir = root.resolve(Path::new(DEVICES).join(&name))?;
     let text = |file: &str| root.text(dir.join(file)).filter(|text| !text.is_empty());
     let iwarp = text("node_type").is_some_and(|kind| kind.ends_with("RNIC"));
@@ -189,8 +185,10 @@ fn read(root: &Root, name: String, wanted_gids: &BTreeSet<u32>) -> Option<Device
         read_port(root, &dir.join(format!("ports/{number}")), number, fabric, wanted_gids)
     };
     let ports = root.list(dir.join("ports")).iter().filter_map(|number| number.parse().ok()).map(port).collect();
+    let slot = parent.as_deref().and_then(last_slot_in);
     Some(Device {
-        slot: parent.as_deref().and_then(last_slot_in),
+        manages_nvswitch: slot.as_ref().is_some_and(|slot| node.fabric.management_slots.contains(slot)),
+        slot,
         numa_node: text("device/numa_node").and_then(|node| node.parse().ok()),
         model: text("hca_type"),
         firmware: text("fw_ver").filter(|version| version != "0.0.0.0"),

@@ -28,16 +28,9 @@ impl Gid {
         self.value.to_canonical()
     }
 
-    fn is_link_local(&self) -> bool {
-        match self.address() {
-            IpAddr::V4(_) => false,
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        }
-    }
-
     /// Whether packets from this GID can cross a router.
     pub fn is_routable(&self) -> bool {
-        self.roce != Some(1) && !self.is_link_local()
+        self.roce != Some(1) && !self.value.is_unicast_link_local()
     }
 
     /// Lower is better.
@@ -95,10 +88,8 @@ mod tests {
                 used.iter().find(|(at, _)| *at == index).map_or("0000:0000:0000:0000:0000:0000:0000:0000", |e| e.1);
             std::fs::write(dir.path().join(format!("gids/{index}")), value).unwrap();
         }
-        roce_table(&Root::at(dir.path()), Path::new("/"), linked, &wanted.iter().copied().collect())
-            .iter()
-            .map(|gid| gid.index)
-            .collect()
+        let table = roce_table(&Root::at(dir.path()), Path::new("/"), linked, &wanted.iter().copied().collect());
+        table.iter().map(|gid| gid.index).collect()
     }
 
     const LOCAL: &str = "fe80:0000:0000:0000:0000:00ff:fe00:0001";

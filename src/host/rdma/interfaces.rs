@@ -25,23 +25,18 @@ pub struct Interface {
 /// The interfaces of the process `pid`, or of this process. `None` if there is no list to read.
 pub(super) fn read(root: &Root, pid: Option<u32>) -> Option<Vec<Interface>> {
     let named = |name: &str| Interface { name: name.to_owned(), running: running(root, name), addresses: None };
+    let some = |found: Vec<Interface>| (!found.is_empty()).then_some(found);
     let listed = |path: &str| {
-        let table = root.text(path)?;
-        Some(table.lines().filter_map(|line| Some(named(line.rsplit_once(':')?.0.trim()))).collect::<Vec<_>>())
+        let table = root.text(path).unwrap_or_default();
+        some(table.lines().filter_map(|line| Some(named(line.rsplit_once(':')?.0.trim()))).collect())
     };
-    let in_sysfs = || {
-        let is_interface = |name: &&String| root.metadata(format!("{INTERFACES}/{name}")).is_some_and(|at| at.is_dir());
-        Some(root.list(INTERFACES).iter().filter(is_interface).map(|name| named(name)).collect::<Vec<_>>())
-    };
-    let some = |found: Option<Vec<Interface>>| found.filter(|found| !found.is_empty());
+    let is_interface = |name: &&String| root.metadata(format!("{INTERFACES}/{name}")).is_some_and(|at| at.is_dir());
+    let in_sysfs = || some(root.list(INTERFACES).iter().filter(is_interface).map(|name| named(name)).collect());
     let of_process = match pid {
         Some(pid) => listed(&format!("/proc/{pid}/net/dev")),
-        None => root.is_live().then(live_interfaces).flatten(),
+        None => root.is_live().then(live_interfaces).flatten().and_then(some),
     };
-    some(of_process)
-        .or_else(|| some(in_sysfs()))
-        .or_else(|| some(listed("/proc/net/dev")))
-        .or_else(|| some(listed("/proc/self/net/dev")))
+    of_process.or_else(in_sysfs).or_else(|| listed("/proc/net/dev")).or_else(|| listed("/proc/self/net/dev"))
 }
 
 /// Loopback and tunnel interfaces report `unknown` although they work.

@@ -15,8 +15,8 @@ mod verbs;
 use std::path::Path;
 
 use super::loader::Loader;
-use super::node::Limit;
-use super::{Inspection, Root, Topic};
+use super::node::{Limit, Node};
+use super::{Root, Scope, Topic, Variables};
 
 pub use device::{Device, Fabric, NearGpu, Port};
 pub use facts::Rdma;
@@ -30,7 +30,7 @@ pub use verbs::{Provider, Verbs};
 
 pub const GID_SETTINGS: [&str; 3] = ["NCCL_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX", "UCX_IB_GID_INDEX"];
 
-pub(super) fn inspect(&Inspection { root, scope, variables, node }: &Inspection) -> Rdma {
+pub(super) fn inspect(root: &Root, scope: &Scope, variables: &Variables, node: &Node) -> Rdma {
     let loader = Loader::of_process(root, variables, scope.pid);
     let mut rdma = Rdma {
         inspected: true,

@@ -26,9 +26,8 @@ pub struct Ofed {
 pub(super) fn read(root: &Root, node: &Node) -> Option<Ofed> {
     let script = root.text("/usr/bin/ofed_info").unwrap_or_default();
     let (mlnx, internal) = (number_after(&script, "MLNX_OFED_LINUX-"), number_after(&script, "OFED-internal-"));
-    let doca = ["doca-ofed", "doca-host", "doca-all", "doca-networking", "doca-roce"]
-        .iter()
-        .find_map(|name| node.package(name)?.release());
+    let doca_packages = ["doca-ofed", "doca-host", "doca-all", "doca-networking", "doca-roce"];
+    let doca = doca_packages.iter().find_map(|name| node.package(name)?.release());
     // The drivers of older distributions all report 5.0-0, so only a longer version is OFED's.
     let module = root.text("/sys/module/mlx5_core/version").and_then(|text| text.parse::<Version>().ok());
     let ofed = Ofed {

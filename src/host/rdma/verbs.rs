@@ -112,9 +112,9 @@ fn is_listed(root: &Root, dir: &Path, name: &str, variables: &Variables) -> bool
         let text = root.text(dir.join(file)).unwrap_or_default();
         text.lines().any(|line| line.trim().strip_prefix("driver").is_some_and(|driver| driver.contains(name)))
     };
-    let by_variable = ["RDMAV_DRIVERS", "IBV_DRIVERS"].iter().filter_map(|variable| variables.get(*variable));
+    let mut by_variable = ["RDMAV_DRIVERS", "IBV_DRIVERS"].iter().filter_map(|variable| variables.get(*variable));
     names_it(format!("{name}.driver"))
-        || by_variable.into_iter().any(|drivers| drivers.contains(name))
+        || by_variable.any(|drivers| drivers.contains(name))
         || root.list(dir).into_iter().any(names_it)
 }
 

@@ -87,11 +87,8 @@ impl Placeholders {
         let user = facts.variables.get("HOME").and_then(|home| home.rsplit('/').find(|part| !part.is_empty()));
         let own_names = host.chain(user).filter(|name| !name.is_empty() && !HARMLESS.has_word(name));
         let kernels = facts.node.kernels.iter().map(|kernel| &kernel.release).chain(&facts.node.os.kernel);
-        Self {
-            numbers: BTreeMap::new(),
-            own_names: own_names.map(str::to_lowercase).collect(),
-            kernels: kernels.cloned().collect(),
-        }
+        let own_names = own_names.map(str::to_lowercase).collect();
+        Self { numbers: BTreeMap::new(), own_names, kernels: kernels.cloned().collect() }
     }
 
     /// Redacts a path, a list of paths or a setting. Each name in it is either kept or replaced whole.
@@ -119,11 +116,8 @@ impl Placeholders {
             let has_digit = token.contains(|c: char| c.is_ascii_digit());
             let is_harmless = |word: &str| HARMLESS.has_word(word) || (has_digit && word.len() <= 2);
             let is_known = HARMLESS.has_word(token) || LETTERS.find_iter(token).all(|word| is_harmless(word.as_str()));
-            if is_known && !(self.is_own(token) && LETTERS.is_match(token)) {
-                token.to_owned()
-            } else {
-                self.placeholder(token)
-            }
+            let is_own = self.is_own(token) && LETTERS.is_match(token);
+            if is_known && !is_own { token.to_owned() } else { self.placeholder(token) }
         };
         TOKEN.replace_all(text, replace).into_owned()
     }

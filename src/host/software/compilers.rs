@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::model::{Compiler, HostCompiler, Nvcc};
 use super::scanner::{Scanner, dir_of, distinct, file_name};
 use super::version_text::three_fields;
@@ -47,14 +49,13 @@ fn chosen(scanner: &Scanner, nvcc: Option<&Nvcc>, choice: Option<&str>) -> Optio
     // An image has no variables. A shell that starts there would have /usr/bin on its default PATH.
     let path = if scanner.variable("PATH").is_some() { scanner.path.clone() } else { vec!["/usr/bin".into()] };
     let dirs: Vec<PathBuf> = nvcc.map(|nvcc| nvcc.own_dir(scanner)).into_iter().chain(path).collect();
-    let on_path = |name: &str| {
-        let is_wrapper = |path: &PathBuf| WRAPPERS.contains(&file_name(&scanner.real(path)));
-        dirs.iter().map(|dir| dir.join(name)).find(|path| scanner.is_program(path) && !is_wrapper(path))
-    };
+    let is_wrapper = |path: &Path| WRAPPERS.contains(&file_name(&scanner.real(path)));
+    let is_compiler = |path: &PathBuf| scanner.is_program(path) && !is_wrapper(path);
+    let on_path = |name: &str| dirs.iter().map(|dir| dir.join(name)).find(is_compiler);
     let program = match choice.map(Path::new) {
         None => on_path("gcc"),
         Some(name) if !name.is_absolute() => on_path(name.to_str()?),
-        Some(path) if WRAPPERS.contains(&file_name(&scanner.real(path))) => on_path(file_name(path)),
+        Some(path) if is_wrapper(path) => on_path(file_name(path)),
         Some(path) => {
             [path.to_owned(), path.join("gcc"), path.join("g++")].into_iter().find(|path| scanner.is_program(path))
         }
@@ -90,7 +91,7 @@ fn c_driver(scanner: &Scanner, program: &Path) -> PathBuf {
 fn compiler(scanner: &Scanner, cc: &Path) -> Option<Compiler> {
     let real = scanner.real(cc);
     let (name, prefix) = (file_name(&real), dir_of(dir_of(&real)));
-    let number = name.rsplit_once('-').and_then(|(_, number)| number.parse::<Version>().ok());
+    let number = release_in_name(&real);
     let (family, version) = if name.contains("clang") {
         (Key::Clang, clang_version(scanner, prefix, number)?)
     } else if name.contains("gcc") || name.contains("g++") || name.contains("-gnu-c") {
@@ -100,13 +101,14 @@ fn compiler(scanner: &Scanner, cc: &Path) -> Option<Compiler> {
     };
     let cxx = [cc, &real].map(|cc| cc.with_file_name(cxx_name(file_name(cc))));
     // A `g++` that belongs to another release can't be used with this `gcc`.
-    let is_of_release = |cxx: &PathBuf| {
-        let number =
-            file_name(&scanner.real(cxx)).rsplit_once('-').and_then(|(_, number)| number.parse::<Version>().ok());
-        number.is_none_or(|number| number.agrees_with(&version))
-    };
+    let is_of_release = |cxx: &Path| release_in_name(&scanner.real(cxx)).is_none_or(|one| one.agrees_with(&version));
     let cxx = cxx.into_iter().find(|cxx| scanner.is_program(cxx) && is_of_release(cxx));
     Some(Compiler { family, version, cc: cc.to_owned(), cxx, default: false })
+}
+
+/// 12 for `gcc-12`.
+fn release_in_name(program: &Path) -> Option<Version> {
+    file_name(program).rsplit_once('-')?.1.parse().ok()
 }
 
 fn cxx_name(cc: &str) -> String {
@@ -121,17 +123,12 @@ fn clang_version(scanner: &Scanner, prefix: &Path, number: Option<Version>) -> O
 }
 
 fn gcc_version(scanner: &Scanner, real: &Path, number: Option<Version>) -> Option<Version> {
-    let mut releases: Vec<Version> = match number {
-        Some(number) => vec![number],
-        None => {
-            let installed = gcc_releases(scanner, dir_of(dir_of(real))).into_iter();
-            installed
-                .filter(|(_, dir)| scanner.root.exists(dir.join("crtbegin.o")))
-                .map(|(release, _)| release)
-                .collect()
-        }
+    let is_whole = |(_, dir): &(Version, PathBuf)| scanner.root.exists(dir.join("crtbegin.o"));
+    let installed = || {
+        let whole = gcc_releases(scanner, dir_of(dir_of(real))).into_iter().filter(is_whole);
+        whole.map(|(release, _)| release).sorted_by(|a, b| b.cmp(a)).collect()
     };
-    releases.sort_by(|a, b| b.cmp(a));
+    let releases = number.map_or_else(installed, |number| vec![number]);
     // The `gcc` program holds its whole version as a string, which also tells apart several releases in one prefix.
     let elf = Elf::open(scanner.root, real).ok();
     let stated = releases.iter().find_map(|release| {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -78,12 +79,8 @@ pub fn explain(root: &Root, scope: &Scope, library: &str, program: Option<&Path>
     let needed = scanner.loader.first_to_need(start.clone(), is_wanted);
     let needed_by = needed.iter().flat_map(|(chain, _)| chain).map(|object| object.path.clone()).collect();
     let dirs = dirs(&scanner);
-    let (chain, name) = needed.unwrap_or_else(|| {
-        (
-            start.clone(),
-            short.and_then(|short| soname_for(&scanner, &dirs, &short)).unwrap_or_else(|| library.to_owned()),
-        )
-    });
+    let soname = || short.and_then(|short| soname_for(&scanner, &dirs, &short)).unwrap_or_else(|| library.to_owned());
+    let (chain, name) = needed.unwrap_or_else(|| (start.clone(), soname()));
     let copies = copies(&scanner, &dirs, &name, &chain);
     let found = copies.iter().find(|copy| copy.outcome == Outcome::Loads).map(|copy| copy.path.clone());
     // With a program, its other libraries may already have loaded this one's dependencies, so those are not checked.
@@ -174,13 +171,8 @@ fn copies(scanner: &Scanner, dirs: &[PathBuf], name: &str, chain: &Chain) -> Vec
         path => path,
     };
     let others = cached.chain(dirs.iter().map(in_dir)).filter(|path| scanner.root.exists(path));
-    let mut copies: Vec<LibraryCopy> = Vec::new();
-    for copy in searched.chain(others.map(|path| copy(scanner, &path, Outcome::NotSearched, None))) {
-        if copies.iter().all(|earlier| earlier.real != copy.real) {
-            copies.push(copy);
-        }
-    }
-    copies
+    let others = others.map(|path| copy(scanner, &path, Outcome::NotSearched, None));
+    searched.chain(others).unique_by(|copy| copy.real.clone()).collect()
 }
 
 fn copy(scanner: &Scanner, path: &Path, outcome: Outcome, found: Option<&Candidate>) -> LibraryCopy {

@@ -13,7 +13,7 @@ pub struct Header(String);
 impl Header {
     pub fn read(root: &Root, path: &Path) -> Option<Self> {
         let head = root.bytes(path, HEAD)?;
-        // A zero byte means that this is not text. Detected the whole file records why.
+        // A zero byte means that this is not text. Reading the whole file records why.
         let text = if head.contains(&0) { root.text(path)? } else { String::from_utf8_lossy(&head).into_owned() };
         Some(Self(text))
     }
@@ -39,10 +39,8 @@ impl Header {
 
     /// The number in the last `#if` that compares `name` with this sign.
     pub fn limit(&self, name: &str, sign: &str) -> Option<u32> {
-        self.0
-            .lines()
-            .rev()
-            .filter(|line| line.starts_with("#if"))
+        let mut tests = self.0.lines().rev().filter(|line| line.starts_with("#if"));
+        tests
             .find_map(|line| Some(Version::leading(line.split_once(name)?.1.trim_start().strip_prefix(sign)?)?.major()))
     }
 }

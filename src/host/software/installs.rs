@@ -1,7 +1,8 @@
 //! Searches each prefix for the files that a component's definition names, and reads the version of each copy.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use super::install_dirs::{Detected, InstallDirs, has_cuda_transport, in_pkgconfig};
 use super::model::Install;
@@ -71,8 +72,7 @@ fn find_dirs<'a>(scanner: &Scanner, prefix: &'a Prefix, component: Component) ->
     let Definition { programs, headers, libraries, .. } = component.definition();
     let holding = |dirs: &[PathBuf], names: &[String]| {
         let holds = |dir: &&PathBuf| names.iter().any(|name| scanner.root.exists(dir.join(name)));
-        let mut seen = BTreeSet::new();
-        dirs.iter().filter(holds).filter(|dir| seen.insert(scanner.real(dir))).cloned().collect::<Vec<_>>()
+        dirs.iter().filter(holds).unique_by(|dir| scanner.real(dir)).cloned().collect_vec()
     };
     let (bin, lib) = (holding(&prefix.bin, programs), holding(&prefix.lib, libraries));
     let include = || holding(&prefix.include, headers);
@@ -98,7 +98,9 @@ fn read(scanner: &Scanner, component: Component, dirs: &mut InstallDirs) -> Opti
         _ => read_by_definition(scanner, definition, dirs),
     };
     if component == Component::UCX {
-        detected.cuda_aware = Some(has_cuda_transport(scanner, &ucx_dirs(scanner, dirs)));
+        // UCX looks for its transports beside its real file.
+        let real = dirs.library.iter().map(|library| dir_of(&scanner.real(library)).to_owned());
+        detected.cuda_aware = Some(has_cuda_transport(scanner, &dirs.lib.iter().cloned().chain(real).collect_vec()));
     }
     if definition.built_for_cuda && detected.built_for.is_none() {
         detected.built_for = cuda_of_package(scanner, definition, dirs);
@@ -127,12 +129,6 @@ fn cuda_of_package(scanner: &Scanner, definition: &Definition, dirs: &InstallDir
         Prefix { only: Some(_), .. } => file_name(dirs.lib.first()?).parse().ok(),
         Prefix { path: prefix, .. } => python::cuda_of_wheel(scanner, prefix, definition.wheel.as_ref()?),
     }
-}
-
-/// UCX looks for its transports beside its real file.
-fn ucx_dirs(scanner: &Scanner, dirs: &InstallDirs) -> Vec<PathBuf> {
-    let real = dirs.library.iter().map(|library| dir_of(&scanner.real(library)).to_owned());
-    dirs.lib.iter().cloned().chain(real).collect()
 }
 
 /// The version in the files wins. A receipt, a package record or the directory's name only fills in what they lack.
@@ -175,43 +171,34 @@ fn in_dir_name(prefix: &Path, component: Component) -> Option<Version> {
 }
 
 fn install(component: Component, version: Version, dirs: InstallDirs, detected: Detected) -> Install {
-    let InstallDirs { prefix, bin, include, lib, .. } = dirs;
-    let Detected { complete, built_for, cuda_aware, maths_header, .. } = detected;
-    let (prefix, shared, in_store) = (prefix.path.clone(), prefix.shared, prefix.in_store);
-    let (active, named_by) = (false, None);
     Install {
         component,
         version,
-        prefix,
-        shared,
-        bin,
-        include,
-        lib,
-        complete,
-        active,
-        in_store,
-        built_for,
-        cuda_aware,
-        maths_header,
-        named_by,
+        prefix: dirs.prefix.path.clone(),
+        shared: dirs.prefix.shared,
+        bin: dirs.bin,
+        include: dirs.include,
+        lib: dirs.lib,
+        complete: detected.complete,
+        active: false,
+        in_store: dirs.prefix.in_store,
+        built_for: detected.built_for,
+        cuda_aware: detected.cuda_aware,
+        maths_header: detected.maths_header,
+        named_by: None,
     }
 }
 
 /// Marks the copy that a variable such as `NCCL_HOME` points to. For each role, the first such variable counts.
 fn mark_homes(scanner: &Scanner, installs: &mut [Install]) {
     for component in Component::all() {
+        let is_of_role = |one: &Install| one.component.role() == component.role();
         for name in component.definition().homes() {
-            let Some(prefix) = scanner.variable(name).and_then(|home| scanner.root.resolve(prefix_of(home.as_ref())))
-            else {
-                continue;
-            };
-            let is_marked =
-                installs.iter().any(|one| one.component.role() == component.role() && one.named_by.is_some());
-            let is_named = |one: &&mut Install| {
-                one.prefix == prefix && one.component.definition().homes().any(|home| home == name)
-            };
-            let mut of_role = installs.iter_mut().filter(|one| one.component.role() == component.role());
-            if !is_marked && let Some(install) = of_role.find(is_named) {
+            let prefix = scanner.variable(name).and_then(|home| scanner.root.resolve(prefix_of(home.as_ref())));
+            let is_marked = installs.iter().any(|one| is_of_role(one) && one.named_by.is_some());
+            let Some(prefix) = prefix.filter(|_| !is_marked) else { continue };
+            let is_named = |one: &Install| one.prefix == prefix && one.component.definition().homes().contains(name);
+            if let Some(install) = installs.iter_mut().find(|one| is_of_role(one) && is_named(one)) {
                 install.named_by = Some(name.to_owned());
             }
         }

@@ -34,7 +34,8 @@ pub fn loaded(scanner: &Scanner) -> BTreeMap<String, Library> {
 pub fn that_loads(scanner: &Scanner, name: &str, chain: &[Object]) -> Option<Library> {
     let mapped = scanner.mapped.iter().find(|mapped| has_soname(scanner, mapped, name));
     let mapped = mapped.map(|mapped| Library { rule: Some(SearchRule::Mapped), ..in_memory(scanner, mapped) });
-    mapped.or_else(|| Some(Library::found(scanner, &scanner.loader.find_for(name, chain)?)))
+    let read = |found: Candidate| Library { rule: Some(found.rule), ..Library::read(scanner, &found.path) };
+    mapped.or_else(|| scanner.loader.find_for(name, chain).map(read))
 }
 
 fn has_soname(scanner: &Scanner, mapped: &Mapped, name: &str) -> bool {
@@ -58,22 +59,15 @@ fn in_memory(scanner: &Scanner, mapped: &Mapped) -> Library {
 }
 
 impl Library {
-    pub(super) fn found(scanner: &Scanner, found: &Candidate) -> Self {
-        Self { rule: Some(found.rule), ..Self::read(scanner, &found.path) }
-    }
-
     pub(super) fn read(scanner: &Scanner, path: &Path) -> Self {
         let mut library = Self { path: path.to_owned(), real: scanner.real(path), ..Self::default() };
-        let opened = Elf::open(scanner.root, path);
-        let elf = match opened.and_then(|elf| if elf.is_shared { Ok(elf) } else { Err(ElfError::Damaged) }) {
-            Ok(elf) => elf,
-            Err(refusal) => {
-                library.damaged = refusal == ElfError::Damaged;
-                if library.damaged {
-                    scanner.root.report(&library.real, ProblemKind::Damaged);
-                }
-                return library;
+        let elf = match Elf::open(scanner.root, path) {
+            Ok(elf) if elf.is_shared => elf,
+            Ok(_) | Err(ElfError::Damaged) => {
+                scanner.root.report(&library.real, ProblemKind::Damaged);
+                return Self { damaged: true, ..library };
             }
+            Err(_) => return library,
         };
         let name = file_name(&library.real);
         let in_name = version_in_name(name);

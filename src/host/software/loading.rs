@@ -65,11 +65,8 @@ impl<'a> LoadChecker<'a> {
 
     /// A library that a running process has mapped has already loaded.
     fn library(&self, library: &Library, dirs: &[PathBuf]) -> Result<(), LoadError> {
-        if library.rule == Some(SearchRule::Mapped) {
-            Ok(())
-        } else {
-            self.scanner.loader.check(&library.path, &[], dirs)
-        }
+        let is_mapped = library.rule == Some(SearchRule::Mapped);
+        if is_mapped { Ok(()) } else { self.scanner.loader.check(&library.path, &[], dirs) }
     }
 
     /// Reports why the loader skipped a file of this name, if it did, because that explains more than "not found".
@@ -94,17 +91,15 @@ impl<'a> LoadChecker<'a> {
             Some(CheckedCopy { component, version: None, prefix, bin: &found.bin, lib: &found.lib })
         };
         match (active.or_else(unversioned), &self.software.mpi.launcher) {
-            (Some(copy), _) if component.definition().libraries.is_empty() => self.program(&copy),
+            (Some(copy), _) if component.definition().libraries.is_empty() => {
+                let program =
+                    component.definition().programs.iter().find_map(|name| self.scanner.first_in(copy.bin, name));
+                program.map_or(Ok(()), |program| self.scanner.loader.check_program(&program))
+            }
             (Some(copy), _) => self.shared_library(&copy),
             (None, Some(launcher)) if launcher.family == component => self.of_launcher(&launcher.path, component),
             (None, _) => Ok(()),
         }
-    }
-
-    fn program(&self, copy: &CheckedCopy) -> Result<(), LoadError> {
-        let names = &copy.component.definition().programs;
-        let program = names.iter().find_map(|name| self.scanner.first_in(copy.bin, name));
-        program.map_or(Ok(()), |program| self.scanner.loader.check_program(&program))
     }
 
     fn shared_library(&self, copy: &CheckedCopy) -> Result<(), LoadError> {
@@ -245,10 +240,10 @@ fn in_older_snapshot(software: &Software, component: Component) -> Option<LoadEr
             None => software.unversioned.iter().all(|(one, _)| *one != component),
         };
     let name = names.first()?;
-    let damaged =
-        loaded.find(|library| library.damaged).map(|library| LoadError::Damaged { path: library.real.clone() });
+    if let Some(library) = loaded.find(|library| library.damaged) {
+        return Some(LoadError::Damaged { path: library.real.clone() });
+    }
     let launches = software.mpi.launcher.as_ref().is_some_and(|launcher| launcher.family == component);
     let is_expected = launches || software.active(component).is_some() || !definition.is_detectable();
-    damaged
-        .or_else(|| (is_gone && is_expected).then(|| LoadError::NotFound { name: (*name).to_owned(), needed_by: None }))
+    (is_gone && is_expected).then(|| LoadError::NotFound { name: (*name).to_owned(), needed_by: None })
 }

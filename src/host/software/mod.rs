@@ -22,7 +22,8 @@ mod scanner;
 mod sites;
 mod version_text;
 
-use super::Inspection;
+use super::node::Node;
+use super::{Root, Scope, Variables};
 use scanner::Scanner;
 
 pub use compilers::ccbin_in;
@@ -30,33 +31,27 @@ pub use copies::{Explanation, LibraryCopy, Outcome, explain};
 pub use installs::may_hide;
 pub use model::{Compiler, DEFAULT_LINK, Install, Library, MpiProgram, Nvcc, Nvshmem, Pointer, Software, Wheel};
 
-pub(super) fn inspect(host: &Inspection) -> Software {
-    let scanner = Scanner::new(host.root, host.scope, host.variables);
-    let libraries = library::loaded(&scanner);
-    let environment = python::Environment::find(&scanner);
-    let prefixes = prefixes::all(&scanner, &environment, libraries.values().map(|library| library.real.as_path()));
-    let (installs, unversioned) = installs::find(&scanner, &prefixes, host.node);
+pub(super) fn inspect(root: &Root, scope: &Scope, variables: &Variables, node: &Node) -> Software {
+    let scanner = &Scanner::new(root, scope, variables);
+    let libraries = library::loaded(scanner);
+    let environment = &python::Environment::find(scanner);
+    let prefixes = &prefixes::all(scanner, environment, libraries.values().map(|library| library.real.as_path()));
+    let (installs, unversioned) = installs::find(scanner, prefixes, node);
     let mut software = Software {
         glibc: scanner.loader.system.glibc.clone(),
-        python: python::inspect(&scanner, &environment),
-        gdrcopy_device: host.root.exists("/dev/gdrdrv"),
+        python: python::inspect(scanner, environment),
+        gdrcopy_device: root.exists("/dev/gdrdrv"),
         libraries,
         installs,
         unversioned,
         ..Software::default()
     };
-    active::mark(&scanner, &mut software);
-    software.cuda = cuda::inspect(&scanner, &software);
-    software.mpi = mpi::inspect(&scanner, &software);
-    software.nvshmem = nvshmem::inspect(&scanner, &software);
-    (software.compilers, software.cuda.host_compiler) = compilers::inspect(&scanner, software.cuda.nvcc.as_ref());
-    let loading = loading::LoadChecker {
-        scanner: &scanner,
-        software: &software,
-        prefixes: &prefixes,
-        python: &environment,
-        node: host.node,
-    };
-    software.load_errors = Some(loading.errors());
+    active::mark(scanner, &mut software);
+    software.cuda = cuda::inspect(scanner, &software);
+    software.mpi = mpi::inspect(scanner, &software);
+    software.nvshmem = nvshmem::inspect(scanner, &software);
+    (software.compilers, software.cuda.host_compiler) = compilers::inspect(scanner, software.cuda.nvcc.as_ref());
+    let checker = loading::LoadChecker { scanner, software: &software, prefixes, python: environment, node };
+    software.load_errors = Some(checker.errors());
     software
 }

@@ -38,14 +38,12 @@ pub fn inspect(scanner: &Scanner, software: &Software) -> Option<Nvshmem> {
     let transports = ["IBRC", "IBGDA", "IBDEVX", "UCX", "LIBFABRIC"].map(|name| format!("NVSHMEM_{name}_SUPPORT=ON"));
     let has_transports = transports.iter().any(|option| elf.contains(".rodata", option))
         || !elf.contains(".rodata", "NVSHMEM_IBRC_SUPPORT=");
+    let mpi_bootstrap = plugins.iter().find(|(name, _)| name == "bootstrap_mpi");
     Some(Nvshmem {
         device,
         opens_bootstraps: opens("nvshmem_bootstrap_"),
         opens_transports: opens("nvshmem_transport_") && has_transports,
-        mpi_library: plugins
-            .iter()
-            .find(|(name, _)| name == "bootstrap_mpi")
-            .and_then(|(_, path)| mpi_library(scanner, path, &chain, &elf)),
+        mpi_library: mpi_bootstrap.and_then(|(_, path)| mpi_library(scanner, path, &chain, &elf)),
         plugins: distinct(plugins.into_iter().map(|(name, _)| name)),
         ibgda_configured_in: scanner.variable("NVSHMEM_IB_ENABLE_IBGDA").and_then(|_| ibgda_configured_in(scanner)),
         host,

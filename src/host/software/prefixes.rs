@@ -135,16 +135,9 @@ fn packaged(scanner: &Scanner) -> Vec<Prefix> {
     };
     let mut found = Vec::new();
     if system.lib.contains('/') {
-        found.push(only_for(
-            Component::OPENMPI,
-            lib.join("openmpi/include"),
-            vec![lib.join("openmpi/lib"), lib.clone()],
-        ));
-        found.push(only_for(
-            Component::MPICH,
-            format!("/usr/include/{}/mpich", system.machine.triple).into(),
-            vec![lib.clone()],
-        ));
+        let (openmpi, mpich) = (lib.join("openmpi"), format!("/usr/include/{}/mpich", system.machine.triple));
+        found.push(only_for(Component::OPENMPI, openmpi.join("include"), vec![openmpi.join("lib"), lib.clone()]));
+        found.push(only_for(Component::MPICH, mpich.into(), vec![lib.clone()]));
     }
     for cuda in scanner.root.list(lib.join("nvshmem")) {
         let include = format!("/usr/include/nvshmem_{cuda}").into();

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::library::that_loads;
 use super::model::{Library, Python, Torch, Wheel};
 use super::scanner::{Scanner, dir_of, distinct, file_name};
@@ -25,12 +27,8 @@ impl Environment {
         let interpreter = scanner.which("python3").or_else(|| scanner.which("python"));
         // A virtual environment that is first on PATH is in use, whether or not it was activated.
         let before_python = |dir: &&PathBuf| Some(dir.as_path()) != interpreter.as_deref().and_then(Path::parent);
-        let reached = scanner
-            .path
-            .iter()
-            .take_while(before_python)
-            .map(PathBuf::as_path)
-            .chain(interpreter.as_deref().map(dir_of));
+        let earlier = scanner.path.iter().take_while(before_python).map(PathBuf::as_path);
+        let reached = earlier.chain(interpreter.as_deref().map(dir_of));
         let is_environment =
             |prefix: &&Path| ["pyvenv.cfg", "conda-meta"].iter().any(|name| root.exists(prefix.join(name)));
         let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| scanner.variable(name)).map(Path::new);
@@ -62,20 +60,16 @@ impl Environment {
 pub fn version_of_wheel_holding(scanner: &Scanner, file: &Path) -> Option<Version> {
     let site = site_of(file)?;
     let entry = format!("{},", file.strip_prefix(site).ok()?.display());
-    let lists_it = |wheel: &Wheel| {
-        scanner
-            .root
-            .text(wheel.record.join("RECORD"))
-            .is_some_and(|record| record.lines().any(|line| line.starts_with(&entry)))
-    };
+    let record = |wheel: &Wheel| scanner.root.text(wheel.record.join("RECORD")).unwrap_or_default();
+    let lists_it = |wheel: &Wheel| record(wheel).lines().any(|line| line.starts_with(&entry));
     wheels_in(scanner, site).into_iter().find(lists_it).map(|wheel| wheel.version)
 }
 
 /// The CUDA major in a wheel's name, as in `nvidia-nccl-cu12`. `None` if wheels for two majors are installed.
 pub fn cuda_of_wheel(scanner: &Scanner, dir: &Path, name: &str) -> Option<Version> {
     let wheels = wheels_in(scanner, site_of(dir)?);
-    let mut majors = wheels.iter().filter_map(|wheel| wheel.name.strip_prefix(name)?.strip_prefix("-cu")?.parse().ok());
-    majors.next().filter(|_| majors.next().is_none())
+    let majors = wheels.iter().filter_map(|wheel| wheel.name.strip_prefix(name)?.strip_prefix("-cu")?.parse().ok());
+    majors.exactly_one().ok()
 }
 
 fn site_of(path: &Path) -> Option<&Path> {
@@ -105,14 +99,13 @@ pub fn inspect(scanner: &Scanner, environment: &Environment) -> Python {
     let chain: Vec<Object> = torch_cuda.into_iter().chain(program).collect();
     let nccl_file = named("nvidia-nccl").next().map(|wheel| wheel.site().join("nvidia/nccl/lib/libnccl.so.2"));
     let nccl = asks_for_nccl.then(|| that_loads(scanner, "libnccl.so.2", &chain)).flatten();
+    let exists = |path: &PathBuf| scanner.root.exists(path);
     Python {
         sites: environment.sites.clone(),
         conda: environment.prefixes.first().filter(|prefix| scanner.root.exists(prefix.join("conda-meta"))).cloned(),
         needs_uv: environment.needs_uv(scanner),
         nccl_wheels: named("nvidia-nccl").cloned().collect(),
-        nccl_wheel_library: nccl_file
-            .filter(|file| scanner.root.exists(file))
-            .map(|file| Library::read(scanner, &file)),
+        nccl_wheel_library: nccl_file.filter(exists).map(|file| Library::read(scanner, &file)),
         runtime: in_use("nvidia-cuda-runtime").cloned(),
         jit_link: in_use("nvidia-nvjitlink").and_then(|wheel| jit_link(scanner, wheel, &chain)),
         torch: torch.map(|wheel| Torch {

@@ -1,9 +1,11 @@
 //! The state that every part of the software inspection shares: the root, the variables, `PATH` and the loader.
 
+use std::hash::Hash;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use rustix::fs::Access;
 
 use super::model::{Install, Software};
@@ -25,7 +27,7 @@ pub struct Scanner<'a> {
     pub mapped: Vec<Mapped>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Mapped {
     pub path: PathBuf,
     /// The file was removed or replaced since, so the file at this path may be another.
@@ -94,13 +96,8 @@ pub fn dir_of(path: &Path) -> &Path {
 }
 
 /// Removes duplicates and keeps the order.
-pub fn distinct<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
-    values.into_iter().fold(Vec::new(), |mut kept, value| {
-        if !kept.contains(&value) {
-            kept.push(value);
-        }
-        kept
-    })
+pub fn distinct<T: Clone + Eq + Hash>(values: impl IntoIterator<Item = T>) -> Vec<T> {
+    values.into_iter().unique().collect()
 }
 
 fn mapped(root: &Root, pid: u32) -> Vec<Mapped> {

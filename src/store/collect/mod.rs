@@ -82,12 +82,8 @@ impl Store {
         }
         let leave_if_unreadable = |area: &str, outcome: Result<()>, done: &mut Collection| match outcome {
             Err(error) if error.is_unreadable() => {
-                done.leave(
-                    self.dir.join(area),
-                    format!(
-                        "gpuenv cannot tell what is still needed there until the owner makes this readable: {error}"
-                    ),
-                );
+                let reason = "gpuenv cannot tell what is still needed there until the owner makes this readable";
+                done.leave(self.dir.join(area), format!("{reason}: {error}"));
                 Ok(())
             }
             outcome => outcome,
@@ -114,11 +110,11 @@ impl Store {
                 }
             }
         }
-        let in_pkgs = |id: &String| self.dir.join("pkgs").join(id);
         self.mark_needed(&mut unused, !policy.unpin)?;
-        unused
-            .packages
-            .retain(|id| may_delete(&in_pkgs(id)).map_or_else(|cause| done.leave(in_pkgs(id), cause), |()| true));
+        unused.packages.retain(|id| match may_delete(&self.in_pkgs(id)) {
+            Ok(()) => true,
+            Err(cause) => done.leave(self.in_pkgs(id), cause),
+        });
         self.mark_needed(&mut unused, !policy.unpin)?;
 
         for id in unused.generations.clone() {
@@ -136,7 +132,7 @@ impl Store {
         self.mark_needed(&mut unused, !policy.unpin)?;
 
         let generations = unused.generations.iter().map(|id| self.generation_dir(id));
-        for path in generations.chain(unused.packages.iter().map(in_pkgs)) {
+        for path in generations.chain(unused.packages.iter().map(|id| self.in_pkgs(id))) {
             done.remove(path, policy);
         }
         Ok(())
@@ -159,10 +155,6 @@ fn is_young(path: &Path, policy: Policy) -> io::Result<bool> {
     Ok(age(path)?.is_some_and(|age| age < policy.older_than))
 }
 
-fn is_directory(path: &Path) -> io::Result<bool> {
-    Ok(unless_absent(fs_err::symlink_metadata(path))?.is_some_and(|found| found.is_dir()))
-}
-
 /// This is checked before anything is removed, so that another user's package is left whole and published.
 fn may_delete(path: &Path) -> io::Result<()> {
     let tree = WalkDir::new(path).follow_root_links(false).into_iter().flatten();
@@ -176,7 +168,7 @@ fn may_delete(path: &Path) -> io::Result<()> {
 
 /// Links are removed, never followed. A directory is renamed first, so that a half-deleted one is never mistaken for whole.
 fn delete(path: &Path) -> io::Result<()> {
-    if !is_directory(path)? {
+    if !unless_absent(fs_err::symlink_metadata(path))?.is_some_and(|found| found.is_dir()) {
         return unlink(path);
     }
     let renamed = path.with_file_name(file_name(path) + DELETED);

@@ -1,5 +1,7 @@
 //! Reads rpm's SQLite database, which RHEL has used since release 9. The older Berkeley DB format is not read.
 
+use itertools::Itertools;
+
 use super::sqlite::{ALL_ROWS, Database, SCHEMA_TABLE, number};
 use crate::host::Root;
 
@@ -23,9 +25,8 @@ pub fn read(root: &Root, wanted: fn(&str) -> bool) -> Option<Vec<(String, String
         let version = format!("{}-{}", text(&header, TAG_VERSION)?, text(&header, TAG_RELEASE)?);
         Some((name.to_owned(), version))
     };
-    let mut packages: Vec<_> = database.rows(table("Name")?, ALL_ROWS)?.iter().filter_map(package).collect();
-    packages.sort_by(|a, b| a.0.cmp(&b.0));
-    Some(packages)
+    let names = database.rows(table("Name")?, ALL_ROWS)?;
+    Some(names.iter().filter_map(package).sorted_by(|a, b| a.0.cmp(&b.0)).collect())
 }
 
 fn integer(column: &[u8]) -> Option<u64> {
