@@ -10,7 +10,7 @@ use super::rdma::Rdma;
 use super::software::{self, Software};
 use super::{Problem, Topic, Variables};
 use crate::stack::document::Format;
-use crate::stack::{Component, Stack, Timestamp};
+use crate::stack::{Component, Key, Stack, Timestamp};
 
 /// Everything that is known about a host. Its JSON form is a snapshot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -84,16 +84,30 @@ impl Facts {
     pub fn machine(&self) -> Stack {
         let mut stack = Stack::default();
         self.node.describe(&mut stack);
-        self.software.describe_machine(&mut stack);
-        self.rdma.describe_machine(&mut stack);
+        stack.set(Key::Glibc, self.software.glibc.clone());
+        if let Some(compiler) = self.software.compilers.iter().find(|compiler| compiler.default) {
+            stack.set(compiler.family, compiler.version.clone());
+        }
+        match &self.rdma.ofed {
+            Some(ofed) if ofed.is_doca => stack.set(Key::DOCA_OFED, ofed.doca.clone()),
+            Some(ofed) => stack.set(Key::OFED, ofed.version.clone()),
+            None => {}
+        }
         stack
     }
 
     /// The machine's stack, plus the copy of each component that would load.
     pub fn stack(&self) -> Stack {
         let mut stack = self.machine();
-        self.software.describe_active(&mut stack);
-        self.rdma.describe_active(&mut stack);
+        for install in self.software.installs.iter().filter(|install| install.active) {
+            stack.set(install.component, install.version.clone());
+            if let Some(key) = Key::built_for(install.component) {
+                stack.set(key, install.built_for.clone());
+            }
+        }
+        if let Some(version) = self.rdma.verbs.as_ref().and_then(|verbs| verbs.version.clone()) {
+            stack.set(Key::RDMA_CORE, version);
+        }
         stack
     }
 }

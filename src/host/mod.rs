@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use crate::process::Background;
 use node::Node;
 use node::nvml::Query;
+use settings::CHECKED;
 
 pub use facts::Facts;
 pub use problem::{Problem, ProblemKind, Topic};
@@ -70,9 +71,9 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
         let unpacking = Task::start(&root.about(Topic::Kernels), |root| own.with_unpacked_modules(root));
         node = unpacking.finish(left()).unwrap_or(node);
     }
-    node.nvidia.params.retain(|name, _| settings::CHECKED.driver_parameters.contains(name));
-    let variables = settings::to_record(&shared.1);
-    Facts { node, software, rdma, variables, ..blank() }
+    node.nvidia.params.retain(|name, _| CHECKED.driver_parameters.contains(name));
+    let recorded = shared.1.iter().filter_map(|(name, value)| Some((name.clone(), CHECKED.part_of(name, value)?)));
+    Facts { node, software, rdma, variables: recorded.collect(), ..blank() }
 }
 
 /// Whether a directory looks like all or part of a system's root.

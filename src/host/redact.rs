@@ -21,42 +21,6 @@ use names::Placeholders;
 /// The first user id that Linux gives to an ordinary user.
 const FIRST_USER: u32 = 1000;
 
-/// The kind of text in a field, which decides how it is redacted.
-#[derive(Clone, Copy)]
-enum TextKind {
-    /// Text from the kernel, the firmware or gpuenv, which is the same on every node of its kind.
-    Fixed,
-    /// The name or release of a system, a package or a module, which a site may have built itself.
-    Label,
-    /// The name of an RDMA device or a network interface.
-    Device,
-    /// A library's message, which may name a path.
-    Message,
-    Path,
-}
-
-impl TextKind {
-    fn of(owner: &str, field: &str) -> Self {
-        match (owner, field) {
-            ("Facts", "gpuenv")
-            | ("Os", "signatures_enforced")
-            | ("Gpu", "name" | "pci_id" | "vbios")
-            | ("Device", "firmware" | "model")
-            | ("Port", "state" | "physical")
-            | ("PciDevice", "vendor" | "device" | "class" | "iommu" | "parents")
-            | (_, "slot" | "management_slots") => Self::Fixed,
-            ("Os", "id" | "name" | "kernel")
-            | ("Kernel", "release")
-            | ("Package" | "LoadedModule", _)
-            | ("Node", "modules")
-            | ("PciDevice" | "Device", "driver") => Self::Label,
-            ("Device" | "Interface", "name") | (_, "netdev") => Self::Device,
-            ("Outcome", "failed") => Self::Message,
-            _ => Self::Path,
-        }
-    }
-}
-
 pub fn redact(facts: &Facts) -> Result<Facts> {
     let failed = |cause: serde_json::Error| ErrorCode::Redact.error(format!("could not redact: {cause}"));
     let (schema, mut tree) = (schemars::schema_for!(Facts).to_value(), serde_json::to_value(facts).map_err(failed)?);
@@ -110,7 +74,7 @@ impl<'a> Redactor<'a> {
                 if forms.iter().any(|(form, _)| form["format"] == "ip" || form["format"] == "ipv6") {
                     *text = self.scrambler.address(text);
                 } else if !forms.iter().any(|(form, name)| *name == "Version" || is_word(form)) {
-                    *text = self.text(text, TextKind::of(owner, field));
+                    *text = self.text(text, owner, field);
                 }
             }
             Value::Array(items) => {
@@ -134,7 +98,7 @@ impl<'a> Redactor<'a> {
                         None => {
                             let schema = forms.iter().find_map(|(form, _)| form.get("additionalProperties"));
                             self.walk(&mut value, schema.unwrap_or(&Value::Null), owner, field);
-                            self.text(&key, TextKind::of(owner, field))
+                            self.text(&key, owner, field)
                         }
                     };
                     fields.insert(key, value);
@@ -155,16 +119,30 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    fn text(&mut self, text: &str, kind: TextKind) -> String {
-        match kind {
-            TextKind::Fixed => text.to_owned(),
-            TextKind::Label => self.placeholders.label(text),
-            TextKind::Device => self.devices.list(text),
-            TextKind::Message => {
+    /// The field that holds a text decides how it is redacted.
+    fn text(&mut self, text: &str, owner: &str, field: &str) -> String {
+        match (owner, field) {
+            // Text from the kernel, the firmware or gpuenv, which is the same on every node of its kind.
+            ("Facts", "gpuenv")
+            | ("Os", "signatures_enforced")
+            | ("Gpu", "name" | "pci_id" | "vbios")
+            | ("Device", "firmware" | "model")
+            | ("Port", "state" | "physical")
+            | ("PciDevice", "vendor" | "device" | "class" | "iommu" | "parents")
+            | (_, "slot" | "management_slots") => text.to_owned(),
+            // The name or release of a system, a package or a module, which a site may have built itself.
+            ("Os", "id" | "name" | "kernel")
+            | ("Kernel", "release")
+            | ("Package" | "LoadedModule", _)
+            | ("Node", "modules")
+            | ("PciDevice" | "Device", "driver") => self.placeholders.label(text),
+            ("Device" | "Interface", "name") | (_, "netdev") => self.devices.list(text),
+            // A library's message, which may name a path.
+            ("Outcome", "failed") => {
                 let (words, from_path) = text.split_at(text.find('/').unwrap_or(text.len()));
                 format!("{words}{}", self.placeholders.path(from_path))
             }
-            TextKind::Path => self.placeholders.path(text),
+            _ => self.placeholders.path(text),
         }
     }
 

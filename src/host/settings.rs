@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::Variables;
 use super::software::ccbin_in;
 use crate::process::quote_all;
 use crate::stack::document::Document;
@@ -41,10 +40,6 @@ impl CheckedSettings {
         let is_flags = self.nvcc_flags.iter().any(|known| known == name);
         self.has_variable(name).then(|| if is_flags { checked_flags(value) } else { hide_secrets(value) })
     }
-}
-
-pub fn to_record(variables: &Variables) -> Variables {
-    variables.iter().filter_map(|(name, value)| Some((name.clone(), CHECKED.part_of(name, value)?))).collect()
 }
 
 /// Keeps only the nvcc flags that gpuenv checks, because the others may define a secret with `-D`.

@@ -63,15 +63,13 @@ impl Matrix {
         let own = Key::from(component);
         let binding = || self.rules.iter().filter(|rule| rule.strength > Strength::Suggested);
 
-        let columns: Vec<(Key, Vec<&Rule>, Vec<Version>)> = COLUMNS
-            .into_iter()
-            .filter(|key| key.component().is_none_or(|other| other < component))
-            .map(|key| {
-                let pair = BTreeSet::from([own, key]);
-                (key, binding().filter(|rule| rule.compared() == pair).collect::<Vec<_>>(), self.scale(key))
-            })
-            .filter(|(_, rules, _)| !rules.is_empty())
-            .collect();
+        let column = |key| {
+            let pair = BTreeSet::from([own, key]);
+            let rules = binding().filter(|rule| rule.compared() == pair).collect_vec();
+            (!rules.is_empty()).then(|| (key, rules, self.scale(key)))
+        };
+        let is_dependency = |key: &Key| key.component().is_none_or(|other| other < component);
+        let columns = COLUMNS.into_iter().filter(is_dependency).filter_map(column).collect_vec();
         let row = |release: &Release| {
             let mut stack = Stack::default();
             stack.set(own, release.version.clone());
@@ -128,12 +126,9 @@ fn spans(rules: &[&Rule], stack: &Stack, key: Key, scale: &[Version]) -> Vec<Spa
     let end = |inside: usize, outside: Option<usize>| Some(shortest(scale.get(inside)?, scale.get(outside?)?));
     // Nothing is known of releases before the first, so a component's spans have a start.
     let oldest = || key.component().and(scale.first()).map(|version| version.truncated(2));
-    runs.filter(|((_, passes), _)| *passes)
-        .map(|((first, _), (last, _))| Span {
-            from: end(first, first.checked_sub(1)).or_else(oldest),
-            to: end(last, Some(last + 1)),
-        })
-        .collect()
+    let passing = runs.filter(|((_, passes), _)| *passes).map(|((first, _), (last, _))| (first, last));
+    let from = |first: usize| end(first, first.checked_sub(1)).or_else(oldest);
+    passing.map(|(first, last)| Span { from: from(first), to: end(last, Some(last + 1)) }).collect()
 }
 
 /// Shortens the end of a span to its series, unless the next version outside the span is in that series too.

@@ -11,12 +11,13 @@ use serde_with::DeserializeFromStr;
 use super::{FindingId, Remedy, parse_keyword};
 
 /// From least to most pressing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, DeserializeFromStr, JsonSchema, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Status {
     /// Not checked; the summary gives the reason.
+    #[default]
     Skip,
     Ok,
     Info,

@@ -8,7 +8,7 @@ use super::{Finding, FindingId, Status, Timestamp};
 
 /// What `doctor`, `check`, `explain` and `verify` print.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub format: Format,
     /// The command that made it.
@@ -31,17 +31,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(kind: &str, findings: Vec<Finding>) -> Self {
-        Self {
-            format: Format,
-            kind: kind.to_owned(),
-            gpuenv: env!("CARGO_PKG_VERSION").to_owned(),
-            status: Self::status_of(&findings),
-            host: None,
-            time: None,
-            stack: BTreeMap::new(),
-            inventory: BTreeMap::new(),
-            findings,
-        }
+        let gpuenv = env!("CARGO_PKG_VERSION").to_owned();
+        Self { kind: kind.to_owned(), gpuenv, status: Self::status_of(&findings), findings, ..Self::default() }
     }
 
     /// The most severe status. `info` findings leave a report `ok`, and skips alone make it `skip`. `host.found` only

@@ -32,8 +32,7 @@ static PID_NAMESPACE: LazyLock<Option<String>> = LazyLock::new(|| {
 });
 
 /// The claims of one open store, by what they claim. They end when its last copy is dropped.
-#[derive(Clone, Debug, Default)]
-pub(super) struct OwnClaims(Arc<Mutex<BTreeMap<PathBuf, TempPath>>>);
+pub(super) type OwnClaims = Arc<Mutex<BTreeMap<PathBuf, TempPath>>>;
 
 pub(super) struct Claim {
     pub link: PathBuf,
@@ -45,7 +44,7 @@ pub(super) struct Claim {
 impl Store {
     /// Stops `gc` from removing this path, anything below it, and anything that it depends on.
     pub(super) fn claim(&self, path: &Path) -> io::Result<()> {
-        let mut own = self.claims.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut own = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
         if own.contains_key(path) {
             return Ok(());
         }

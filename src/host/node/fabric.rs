@@ -47,7 +47,8 @@ pub fn inspect(root: &Root, pci: &[PciDevice], gpus: &[Gpu], packages: &[Package
     let ask = || (manager_installed && manager_running == Some(false)).then(|| own_version(root)).flatten();
     let nvlsm = root.exists("/opt/nvidia/nvlsm/sbin/nvlsm") || packages.iter().any(|package| package.name == "nvlsm");
     // Reading a live adapter's vital product data takes tens of milliseconds, so skip it when it cannot matter.
-    let is_new_enough = gpus.iter().any(may_be_bridged);
+    // The matrix decides which GPUs really have a management adapter.
+    let is_new_enough = gpus.iter().any(|gpu| gpu.pci_id.as_deref() >= Some(FIRST_BLACKWELL_ID));
     let worth_reading = !root.is_running() || nvlsm || is_new_enough;
     Fabric {
         switches,
@@ -58,11 +59,6 @@ pub fn inspect(root: &Root, pci: &[PciDevice], gpus: &[Gpu], packages: &[Package
         nvlsm,
         umad: root.exists("/sys/class/infiniband_mad/abi_version"),
     }
-}
-
-/// This only avoids the slow read on older GPUs. The matrix decides which GPUs really have a management adapter.
-fn may_be_bridged(gpu: &Gpu) -> bool {
-    gpu.pci_id.as_deref().is_some_and(|id| id >= FIRST_BLACKWELL_ID)
 }
 
 fn is_running(root: &Root) -> Option<bool> {

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::kernel::numbers_in;
 use super::{Fabric, Flavour, Gpu, Kernel, ModuleFile, Nvidia, Os, Package, PciDevice, Platform, Process, nvml, setup};
 use crate::host::Root;
 use crate::stack::{GpuId, Key, Stack, Version};
@@ -72,8 +73,8 @@ impl Node {
 
     /// The newest installed kernel, if it is newer than the running one.
     pub fn next_kernel(&self) -> Option<&Kernel> {
-        let running = self.os.kernel.as_deref()?;
-        self.kernels.iter().rfind(|kernel| kernel.bootable && kernel.is_newer_than(running))
+        let running = numbers_in(self.os.kernel.as_deref()?);
+        self.kernels.iter().rfind(|kernel| kernel.bootable && numbers_in(&kernel.release) > running)
     }
 
     /// The kernel that the next boot will start, as far as the files show.

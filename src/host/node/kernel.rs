@@ -50,13 +50,8 @@ pub fn installed(root: &Root) -> Vec<Kernel> {
     root.list(base).into_iter().filter_map(kernel).sorted_by_cached_key(|kernel| numbers_in(&kernel.release)).collect()
 }
 
-impl Kernel {
-    pub fn is_newer_than(&self, release: &str) -> bool {
-        numbers_in(&self.release) > numbers_in(release)
-    }
-}
-
-fn numbers_in(release: &str) -> Vec<u64> {
+/// The numbers by which releases are ordered.
+pub(super) fn numbers_in(release: &str) -> Vec<u64> {
     // The numbers after the distribution's tag, as in `.el9_4.x86_64`, do not order the builds.
     let build = release.split(|c: char| c.is_ascii_alphabetic()).next().unwrap_or_default();
     build.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::{Device, Interface, Ofed, Setting, Verbs, nccl_conf};
 use crate::host::Variables;
 use crate::host::node::{Access, Limit, Node};
-use crate::stack::{Key, Stack};
 
 const PEER_MEMORY_MODULES: [&str; 3] = ["nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"];
 
@@ -50,21 +49,5 @@ impl Rdma {
     pub fn peer_memory(&self, node: &Node) -> Option<&str> {
         let loaded = PEER_MEMORY_MODULES.into_iter().find(|module| node.has_module(module) == Some(true));
         loaded.or_else(|| Some(self.memory_peers.iter().find(|peer| peer.starts_with("nv"))?))
-    }
-
-    /// Sets the key `ofed` or `doca-ofed`.
-    pub(in crate::host) fn describe_machine(&self, stack: &mut Stack) {
-        match &self.ofed {
-            Some(ofed) if ofed.is_doca => stack.set(Key::DOCA_OFED, ofed.doca.clone()),
-            Some(ofed) => stack.set(Key::OFED, ofed.version.clone()),
-            None => {}
-        }
-    }
-
-    /// Sets the key `rdma-core`.
-    pub(in crate::host) fn describe_active(&self, stack: &mut Stack) {
-        if let Some(version) = self.verbs.as_ref().and_then(|verbs| verbs.version.clone()) {
-            stack.set(Key::RDMA_CORE, version);
-        }
     }
 }

@@ -48,9 +48,7 @@ mod tests {
             under("pci0000:37/0000:37:01.0", 0),
             under("pci0000:97/0000:97:01.0", 1),
         ];
-        assert_eq!(
-            others.map(|other| distance(&adapter, &other).0),
-            [Proximity::Switch, Proximity::HostBridge, Proximity::NumaNode, Proximity::System]
-        );
+        let expected = [Proximity::Switch, Proximity::HostBridge, Proximity::NumaNode, Proximity::System];
+        assert_eq!(others.map(|other| distance(&adapter, &other).0), expected);
     }
 }

@@ -39,9 +39,8 @@ impl Header {
 
     /// The number in the last `#if` that compares `name` with this sign.
     pub fn limit(&self, name: &str, sign: &str) -> Option<u32> {
-        let mut tests = self.0.lines().rev().filter(|line| line.starts_with("#if"));
-        tests
-            .find_map(|line| Some(Version::leading(line.split_once(name)?.1.trim_start().strip_prefix(sign)?)?.major()))
+        let limit = |line: &str| Version::leading(line.split_once(name)?.1.trim_start().strip_prefix(sign)?);
+        Some(self.0.lines().rev().filter(|line| line.starts_with("#if")).find_map(limit)?.major())
     }
 }
 

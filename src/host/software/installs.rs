@@ -22,15 +22,13 @@ pub fn may_hide(problem: &Problem, component: Component) -> bool {
         Component::RDMA_CORE | Component::OFED | Component::DOCA_OFED => vec!["libibverbs"],
         _ => definition.libraries.iter().chain(&definition.headers).map(String::as_str).collect(),
     };
-    let topics: &[Topic] = match definition.is_detectable() {
-        true => &[Topic::Variables, Topic::Libraries, Topic::Software],
-        false => &[Topic::Variables, Topic::Libraries],
-    };
+    let mut topics = vec![Topic::Variables, Topic::Libraries];
+    topics.extend(definition.is_detectable().then_some(Topic::Software));
     // Most unreadable directories in /opt belong to other software, so only those named after the component count.
     let is_named = problem.path.to_string_lossy().to_lowercase().contains(component.role());
     let is_likely = problem.hides_any(&[Topic::OtherCopies]) && (is_named || problem.path == Path::new("/opt"));
     let ended_the_search = problem.trouble == ProblemKind::Hung && problem.hides_any(&[Topic::Software]);
-    is_likely || ended_the_search || (problem.hides_any(topics) && problem.can_hide(&names))
+    is_likely || ended_the_search || (problem.hides_any(&topics) && problem.can_hide(&names))
 }
 
 /// Returns the copies whose version is known, and the prefixes of the others.
@@ -132,14 +130,8 @@ fn cuda_of_package(scanner: &Scanner, definition: &Definition, dirs: &InstallDir
 }
 
 /// The version in the files wins. A receipt, a package record or the directory's name only fills in what they lack.
-fn version(
-    scanner: &Scanner,
-    component: Component,
-    prefix: &Prefix,
-    detected: &Detected,
-    node: &Node,
-) -> Option<Version> {
-    match &detected.version {
+fn version(scanner: &Scanner, component: Component, prefix: &Prefix, found: &Detected, node: &Node) -> Option<Version> {
+    match &found.version {
         Some(read) if read.fields().len() >= 3 || !prefix.in_store => Some(read.clone()),
         Some(read) => {
             in_receipt(scanner, prefix, "version").filter(|recorded| recorded.starts_with(read)).or(Some(read.clone()))

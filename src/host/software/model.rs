@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, Same};
 
 use crate::host::loader::{LoadError, SearchRule};
-use crate::stack::{AnyComponent, Component, CudaHeader, Key, Stack, Version};
+use crate::stack::{AnyComponent, Component, CudaHeader, Key, Version};
 
 /// The link to the system's default CUDA toolkit.
 pub const DEFAULT_LINK: &str = "/usr/local/cuda";
@@ -259,23 +259,6 @@ impl Software {
     /// The copy that a variable such as `NCCL_HOME` points to, which is the one that builds use.
     pub fn named(&self, component: Component) -> Option<&Install> {
         self.all(component).find(|install| install.named_by.is_some())
-    }
-
-    /// Sets the keys `glibc`, and `gcc` or `clang`.
-    pub(in crate::host) fn describe_machine(&self, stack: &mut Stack) {
-        stack.set(Key::Glibc, self.glibc.clone());
-        if let Some(compiler) = self.compilers.iter().find(|compiler| compiler.default) {
-            stack.set(compiler.family, compiler.version.clone());
-        }
-    }
-
-    pub(in crate::host) fn describe_active(&self, stack: &mut Stack) {
-        for install in self.installs.iter().filter(|install| install.active) {
-            stack.set(install.component, install.version.clone());
-            if let Some(key) = Key::built_for(install.component) {
-                stack.set(key, install.built_for.clone());
-            }
-        }
     }
 }
 

@@ -94,20 +94,16 @@ pub fn inspect(scanner: &Scanner, software: &Software) -> Mpi {
     let library = |(name, family): &(&str, Component)| {
         Some(((*name).to_owned(), described(software.libraries.get(*name)?.path.clone(), *family)))
     };
+    let lacks_cuda =
+        |uct: &PathBuf| !has_cuda_transport(scanner, &[dir_of(uct).into(), dir_of(&scanner.real(uct)).into()]);
     Mpi {
         launcher: program("mpirun").or_else(|| program("mpiexec")),
         compiler: program("mpicc"),
         libraries: SONAMES.iter().filter_map(library).collect(),
         cuda_switched_off_by: software.active(Component::OPENMPI).and_then(|mpi| cuda_switched_off_by(scanner, mpi)),
         pmi_launcher: PMI_LAUNCHERS.iter().any(|name| scanner.which(name).is_some()),
-        uct_without_cuda: uct_without_cuda(scanner),
+        uct_without_cuda: scanner.loader.find("libuct.so.0").map(|found| found.path).filter(lacks_cuda),
     }
-}
-
-fn uct_without_cuda(scanner: &Scanner) -> Option<PathBuf> {
-    let path = scanner.loader.find("libuct.so.0")?.path;
-    let dirs = [dir_of(&path).to_owned(), dir_of(&scanner.real(&path)).to_owned()];
-    (!has_cuda_transport(scanner, &dirs)).then_some(path)
 }
 
 /// The variable comes first, then the user's file, then the installation's.

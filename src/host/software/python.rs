@@ -44,12 +44,6 @@ impl Environment {
         self.sites.iter().flat_map(|site| dirs().flat_map(move |dir| scanner.root.glob(site, dir))).collect()
     }
 
-    fn needs_uv(&self, scanner: &Scanner) -> bool {
-        let settings = self.prefixes.first().and_then(|prefix| scanner.root.text(prefix.join("pyvenv.cfg")));
-        settings.is_some_and(|settings| settings.lines().any(|line| line.starts_with("uv =")))
-            && scanner.first_in(&self.sites, "pip").is_none()
-    }
-
     pub fn library_dirs(&self, scanner: &Scanner) -> Vec<PathBuf> {
         let of_site = |site: &PathBuf| [scanner.root.glob(site, "nvidia/*/lib"), vec![site.join("torch/lib")]].concat();
         self.sites.iter().flat_map(of_site).collect()
@@ -99,11 +93,13 @@ pub fn inspect(scanner: &Scanner, environment: &Environment) -> Python {
     let chain: Vec<Object> = torch_cuda.into_iter().chain(program).collect();
     let nccl_file = named("nvidia-nccl").next().map(|wheel| wheel.site().join("nvidia/nccl/lib/libnccl.so.2"));
     let nccl = asks_for_nccl.then(|| that_loads(scanner, "libnccl.so.2", &chain)).flatten();
+    let settings = environment.prefixes.first().and_then(|prefix| scanner.root.text(prefix.join("pyvenv.cfg")));
+    let is_of_uv = |settings: String| settings.lines().any(|line| line.starts_with("uv ="));
     let exists = |path: &PathBuf| scanner.root.exists(path);
     Python {
         sites: environment.sites.clone(),
         conda: environment.prefixes.first().filter(|prefix| scanner.root.exists(prefix.join("conda-meta"))).cloned(),
-        needs_uv: environment.needs_uv(scanner),
+        needs_uv: settings.is_some_and(is_of_uv) && scanner.first_in(&environment.sites, "pip").is_none(),
         nccl_wheels: named("nvidia-nccl").cloned().collect(),
         nccl_wheel_library: nccl_file.filter(exists).map(|file| Library::read(scanner, &file)),
         runtime: in_use("nvidia-cuda-runtime").cloned(),
