@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use super::libraries::is_system_dir;
+use itertools::Itertools;
+
+use super::libraries::{export_or_unset, is_system_dir};
 use super::ports::PortUsage;
-use crate::host::Facts;
 use crate::host::loader::SearchRule;
 use crate::host::node::Node;
 use crate::host::rdma::{Rdma, Setting};
 use crate::host::software::{Library, Software};
-use crate::matrix::Matrix;
-use crate::process::quote;
+use crate::host::{Facts, Problem, Topic};
+use crate::matrix::{Matrix, Violation};
 use crate::stack::{Demand, Finding, FindingId, GpuKind, Key, Stack};
 
 pub struct CheckContext<'a> {
@@ -56,11 +57,17 @@ impl<'a> CheckContext<'a> {
     /// The findings of the matrix's rules with this id that a stack breaks.
     pub fn violations(&self, stack: &Stack, id: FindingId) -> Vec<Finding> {
         let violations = self.matrix.violations(stack, &self.gpus);
-        violations
-            .iter()
-            .filter(|violation| violation.rule.finding == id)
-            .map(|violation| violation.finding())
-            .collect()
+        violations.iter().filter(|violation| violation.rule.finding == id).map(Violation::finding).collect()
+    }
+
+    /// A path that could not be read, and that hides facts of this topic.
+    pub fn unread(&self, topic: Topic) -> Option<&'a Problem> {
+        self.facts.unread(&[topic])
+    }
+
+    /// A path that could not be read at, above or below one of these paths.
+    pub fn unread_near(&self, paths: &[impl AsRef<Path>]) -> Option<&'a Problem> {
+        self.facts.problems.iter().find(|problem| paths.iter().any(|path| problem.touches(path.as_ref())))
     }
 
     /// The change that stops the loader from choosing this copy.
@@ -81,12 +88,10 @@ impl<'a> CheckContext<'a> {
 
     /// The command that sets a list of paths without one of them.
     fn without(&self, name: &str, separators: &[char], unwanted: &Path) -> String {
-        let entries: Vec<&str> = self.variable(name).unwrap_or_default().split(separators).collect();
-        if !entries.iter().any(|entry| Path::new(entry) == unwanted) {
+        let entries = self.variable(name).unwrap_or_default().split(separators);
+        if !entries.clone().any(|entry| Path::new(entry) == unwanted) {
             return format!("take {} out of {name}", unwanted.display());
         }
-        let kept: Vec<&str> =
-            entries.into_iter().filter(|entry| !entry.is_empty() && Path::new(entry) != unwanted).collect();
-        if kept.is_empty() { format!("unset {name}") } else { format!("export {name}={}", quote(&kept.join(":"))) }
+        export_or_unset(name, &entries.filter(|entry| !entry.is_empty() && Path::new(entry) != unwanted).join(":"))
     }
 }

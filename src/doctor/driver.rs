@@ -1,12 +1,15 @@
-//! What several checks need to know of the driver: its pending upgrade, its packages, and which GPUs it supports.
+//! What several checks need to know of the driver: its pending upgrade, its packages, which GPUs it supports, and how
+//! to give a kernel its missing module.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::host::Facts;
 use crate::host::loader::LoadError;
-use crate::host::node::{Flavour, Gpu, ModuleFile, Node, Package, driver_libraries};
-use crate::matrix::Matrix;
+use crate::host::node::{Family, Flavour, Gpu, Kernel, ModuleFile, Node, Os, Package, driver_libraries};
+use crate::matrix::{Matrix, Violation};
+use crate::process::{quote, quote_all};
+use crate::recipe::system::HeaderNames;
 use crate::stack::{Component, Finding, FindingId, Key, Stack, Status, Version};
 
 pub const LIBCUDA: &str = "libcuda.so.1";
@@ -46,9 +49,8 @@ pub fn modules(node: &Node) -> impl Iterator<Item = &ModuleFile> {
 /// The driver's packages by their release.
 pub fn releases(node: &Node) -> BTreeMap<Version, Vec<&Package>> {
     let mut releases = BTreeMap::<Version, Vec<&Package>>::new();
-    for package in
-        node.packages.iter().filter(|package| DRIVER_PACKAGES.iter().any(|start| package.name.starts_with(start)))
-    {
+    let is_of_driver = |package: &&Package| DRIVER_PACKAGES.iter().any(|start| package.name.starts_with(start));
+    for package in node.packages.iter().filter(is_of_driver) {
         // Some helper packages have such names too, but are numbered by date or from zero.
         if let Some(release) = package.release().filter(|release| (100..10_000).contains(&release.major())) {
             releases.entry(release).or_default().push(package);
@@ -104,12 +106,47 @@ pub fn unsupported_display_card(facts: &Facts, matrix: &Matrix, gpu: &Gpu) -> Op
     }
     let kind = matrix.gpu_kind(&gpu.id());
     let violations = matrix.violations(&facts.machine(), std::slice::from_ref(&kind));
-    let refuses_it = |rule: &Finding| {
-        rule.status == Status::Fail && [FindingId::DriverGpu, FindingId::DriverFlavour].contains(&rule.id)
-    };
-    let rule = violations.iter().map(|violation| violation.finding()).find(refuses_it)?;
+    let mut failed = violations.iter().map(Violation::finding).filter(|rule| rule.status == Status::Fail);
+    let rule = failed.find(|rule| matches!(rule.id, FindingId::DriverGpu | FindingId::DriverFlavour))?;
     let summary = format!("the driver leaves out the {} at {slot}, so programs see only the other GPUs", kind.name);
     let finding = Finding::warn(FindingId::DriverGpu, slot, summary).evidence(rule.summary);
     let fix = "if programs need that card, use a driver that supports all the GPUs; if not, pass --ignore driver.gpu";
     Some(Finding { rule: rule.rule, cite: rule.cite, ..finding.fix(fix) })
+}
+
+fn install_headers(os: &Os, kernel: &str) -> String {
+    let names = HeaderNames::built_in();
+    let arguments = |usual| quote_all(names.arguments(usual, kernel));
+    let rpm = match kernel.rsplit_once('-').filter(|_| os.family == Family::Suse) {
+        Some((release, variant)) => quote_all([format!("kernel-{variant}-devel={release}")]),
+        None => arguments("kernel-devel-"),
+    };
+    os.install_command(&arguments("linux-headers-"), &rpm)
+}
+
+/// Adds the evidence that the kernel `release` has no NVIDIA module, and the steps that give it one.
+pub fn with_build_steps(mut finding: Finding, node: &Node, release: &str, kernel: Option<&Kernel>) -> Finding {
+    finding.evidence.push(format!("/lib/modules/{release}/modules.dep lists no nvidia.ko"));
+    let elsewhere = node.kernels.iter().rev().find_map(|kernel| kernel.nvidia.as_ref());
+    finding.evidence.extend(elsewhere.map(|module| format!("another kernel has {}", module.path.display())));
+    for stale in &node.nvidia.stale_dkms {
+        finding.evidence.push(format!("{stale}/source leads nowhere, which stops DKMS"));
+        finding.fix.push(format!("sudo rm -r {}", quote(stale)));
+    }
+    if let Some(package) = prebuilt_module(node, release) {
+        return finding.fix(node.os.install_command(&quote(&package), ""));
+    }
+    let headers = (!kernel.is_some_and(|kernel| kernel.has_headers)).then(|| install_headers(&node.os, release));
+    let finding = finding.fixes(headers).fix(format!("sudo dkms autoinstall -k {}", quote(release)));
+    finding.fix("if the driver was installed without DKMS, install it again for that kernel")
+}
+
+/// Ubuntu's package of prebuilt modules for the kernel `release`, if the node uses such packages and no DKMS. The name
+/// is derived from those of the installed packages, so it always belongs to the installed driver.
+pub fn prebuilt_module(node: &Node, release: &str) -> Option<String> {
+    let mut names = node.packages.iter().map(|package| package.name.as_str());
+    let driver = names.clone().find_map(|name| name.strip_prefix("libnvidia-compute-"))?;
+    let stem = format!("linux-modules-nvidia-{driver}-");
+    let open = if names.find_map(|name| name.strip_prefix(&stem))?.starts_with("open") { "open-" } else { "" };
+    node.module_packages().all(|package| !package.name.contains("dkms")).then(|| format!("{stem}{open}{release}"))
 }

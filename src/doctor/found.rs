@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,7 +16,6 @@ use crate::stack::{Component, Finding, FindingId, Status};
 const ALWAYS: [Component; 4] = [Component::CUDA, Component::NCCL, Component::NVSHMEM, Component::OPENMPI];
 /// rdma-core is shown in the `verbs` row, and the benchmarks are no part of a job's stack.
 const NEVER: [Component; 3] = [Component::RDMA_CORE, Component::PERFTEST, Component::NCCL_TESTS];
-const NONE: &str = "none found";
 
 pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
     let unless_unread = |finding, topics: &[Topic]| as_far_as_read(finding, facts.unread(topics));
@@ -25,16 +25,11 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
         unless_unread(driver(&facts.node, matrix), &[Topic::Driver, Topic::Kernels]),
         as_far_as_read(compilers(&facts.software.compilers), facts.unread_program()),
     ];
-    let mut roles = Vec::new();
-    for component in ALWAYS.into_iter().chain([Component::UCX]).chain(Component::all()) {
+    let components = ALWAYS.into_iter().chain([Component::UCX]).chain(Component::all());
+    for component in components.filter(|component| !NEVER.contains(component)).unique_by(|component| component.role()) {
         let role = component.role();
-        if NEVER.contains(&component) || roles.contains(&role) {
-            continue;
-        }
-        roles.push(role);
         let copies = facts.software.installs.iter().filter(|install| install.component.role() == role);
-        let mut copies: Vec<&Install> = copies.collect();
-        copies.sort_by_key(|install| !install.active);
+        let copies = copies.sorted_by_key(|install| !install.active).collect_vec();
         if !copies.is_empty() || ALWAYS.contains(&component) {
             let mut components = Component::all().filter(|component| component.role() == role);
             let unread = components.find_map(|component| facts.unread_copy(component));
@@ -58,22 +53,14 @@ fn as_far_as_read(finding: Finding, unread: Option<&Problem>) -> Finding {
 /// The first line is the summary, and the others are evidence.
 fn found(subject: &str, lines: Vec<String>, items: impl Serialize) -> Finding {
     let mut lines = lines.into_iter();
-    let mut finding = Finding::ok(FindingId::HostFound, subject, lines.next().unwrap_or_else(|| NONE.to_owned()));
-    finding.evidence.extend(lines);
-    finding.details.insert("items".to_owned(), serde_json::to_value(items).unwrap_or_default());
-    finding
+    let summary = lines.next().unwrap_or_else(|| "none found".to_owned());
+    let details = [("items".to_owned(), serde_json::to_value(items).unwrap_or_default())].into();
+    Finding { details, ..Finding::ok(FindingId::HostFound, subject, summary) }.evidence_lines(lines)
 }
 
 fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Vec<String> {
-    let line = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let line = parts.into_iter().flatten().join(", ");
     if line.is_empty() { Vec::new() } else { vec![line] }
-}
-
-/// Merges equal lines into one, such as `8 x H100`.
-fn counted(lines: impl Iterator<Item = String>) -> Vec<String> {
-    let mut counts = BTreeMap::<String, usize>::new();
-    lines.for_each(|line| *counts.entry(line).or_default() += 1);
-    counts.into_iter().map(|(line, count)| format!("{count} x {line}")).collect()
 }
 
 fn os(facts: &Facts) -> Finding {
@@ -86,17 +73,16 @@ fn os(facts: &Facts) -> Finding {
         (os.platform == Platform::Jetson).then(|| "Jetson".to_owned()),
         os.container.then(|| "container".to_owned()),
     ]);
-    lines.extend(
-        process.pid.map(|pid| format!("as process {pid} ({}) sees it", process.name.as_deref().unwrap_or("?"))),
-    );
+    let name = process.name.as_deref().unwrap_or("?");
+    lines.extend(process.pid.map(|pid| format!("as process {pid} ({name}) sees it")));
     let item = json!({ "id": os.id, "release": os.release, "kernel": os.kernel, "arch": os.arch,
         "glibc": facts.software.glibc, "container": os.container, "platform": os.platform });
     found("os", lines, [item])
 }
 
 fn gpus(node: &Node, matrix: &Matrix) -> Finding {
-    let kinds: Vec<_> = node.gpus.iter().map(|gpu| matrix.gpu_kind(&gpu.id())).collect();
-    let lines = node.gpus.iter().zip(&kinds).flat_map(|(gpu, kind)| {
+    let gpus = node.gpus.iter().map(|gpu| (gpu, matrix.gpu_kind(&gpu.id())));
+    let lines = gpus.clone().flat_map(|(gpu, kind)| {
         joined([
             Some(if gpu.name.is_none() && gpu.pci_id.is_none() { "NVIDIA GPU".to_owned() } else { kind.name.clone() }),
             kind.sm().map(|sm| format!("sm_{sm}")),
@@ -105,20 +91,16 @@ fn gpus(node: &Node, matrix: &Matrix) -> Finding {
             (!gpu.is_usable()).then(|| "not usable".to_owned()),
         ])
     });
-    let items =
-        node.gpus.iter().zip(&kinds).map(|(gpu, kind)| Gpu { capability: kind.capability.clone(), ..gpu.clone() });
-    found("gpu", counted(lines), items.collect::<Vec<_>>())
+    let counted = lines.sorted().dedup_with_count().map(|(count, line)| format!("{count} x {line}"));
+    let items = gpus.map(|(gpu, kind)| Gpu { capability: kind.capability, ..gpu.clone() });
+    found("gpu", counted.collect(), items.collect_vec())
 }
 
 fn driver(node: &Node, matrix: &Matrix) -> Finding {
     let on_disk = node.module_file().and_then(|module| module.version.as_ref());
-    let ceiling = node
-        .driver
-        .as_ref()
-        .filter(|_| node.os.platform != Platform::Jetson)
-        .and_then(|loaded| matrix.cuda_ceiling(loaded));
-    let version =
-        node.driver.as_ref().map(ToString::to_string).or(on_disk.map(|version| format!("{version} (not loaded)")));
+    let loaded = node.driver.as_ref();
+    let ceiling = loaded.filter(|_| node.os.platform != Platform::Jetson).and_then(|one| matrix.cuda_ceiling(one));
+    let version = loaded.map(ToString::to_string).or(on_disk.map(|version| format!("{version} (not loaded)")));
     let lines = joined([
         version.or_else(|| node.is_driver_loaded().then(|| "release not known".to_owned())),
         node.flavour().map(|flavour| format!("{flavour} modules")),
@@ -159,12 +141,11 @@ fn install(facts: &Facts, install: &Install, one_of_several: bool) -> String {
 
 fn verbs(facts: &Facts) -> Finding {
     let stack = facts.stack();
-    let present = [Component::OFED, Component::DOCA_OFED, Component::RDMA_CORE]
-        .into_iter()
-        .filter_map(|component| Some((component, stack.version(component)?)));
+    let components = [Component::OFED, Component::DOCA_OFED, Component::RDMA_CORE];
+    let present = components.into_iter().filter_map(|component| Some((component, stack.version(component)?)));
     let lines = joined(present.clone().map(|(component, version)| Some(format!("{} {version}", component.title()))));
     let items = present.map(|(component, version)| json!({ "component": component, "version": version }));
-    found("verbs", lines, items.collect::<Vec<_>>())
+    found("verbs", lines, items.collect_vec())
 }
 
 fn ports(facts: &Facts) -> Finding {

@@ -3,24 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::CheckContext;
-use crate::host::Facts;
-use crate::matrix::Matrix;
 use crate::stack::Key;
 
 /// The version of each component's copy that would load, and of the compiler and glibc.
 pub fn stack(cx: &CheckContext) -> BTreeMap<String, String> {
-    let is_shown =
-        |key: &Key| key.component().is_some() || [Key::Gcc, Key::Clang, Key::Glibc, Key::CudaCompat].contains(key);
-    let shown =
-        cx.stack.iter().filter(|(key, _)| is_shown(key)).map(|(key, value)| (key.to_string(), value.to_string()));
+    let others = [Key::Gcc, Key::Clang, Key::Glibc, Key::CudaCompat];
+    let shown = cx.stack.iter().filter(|(key, _)| key.component().is_some() || others.contains(key));
+    let shown = shown.map(|(key, value)| (key.to_string(), value.to_string()));
     shown.chain(cx.node.driver.iter().map(|loaded| (Key::DRIVER.to_string(), loaded.to_string()))).collect()
 }
 
-pub fn of(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {
-    let node = &facts.node;
-    if !node.inspected {
-        return BTreeMap::new();
-    }
+pub fn of(cx: &CheckContext) -> BTreeMap<String, String> {
+    let node = cx.node;
     let gpus = || node.gpus.iter();
     let links = gpus().filter_map(|gpu| node.pci_device(gpu.slot.as_ref()?));
     let entries = [
@@ -29,7 +23,7 @@ pub fn of(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {
         ("arch", distinct(&node.os.arch)),
         ("module", distinct(node.flavour())),
         ("gpus", gpus().filter(|gpu| !gpu.lost).count().to_string()),
-        ("gpu-model", distinct(matrix.gpu_kinds(&node.gpu_ids()).iter().map(|kind| &kind.name))),
+        ("gpu-model", distinct(cx.gpus.iter().map(|kind| &kind.name))),
         ("gpu-memory", distinct(gpus().filter_map(|gpu| Some(format!("{} MiB", gpu.memory_mib?))))),
         ("gpu-vbios", distinct(gpus().filter_map(|gpu| gpu.vbios.as_ref()))),
         // A link's current speed varies with the GPU's load, so the highest speed is listed.
@@ -37,7 +31,7 @@ pub fn of(facts: &Facts, matrix: &Matrix) -> BTreeMap<String, String> {
         ("fabric-manager", distinct(&node.fabric.manager_version)),
     ];
     let known = entries.into_iter().filter(|(_, value)| !value.is_empty());
-    known.map(|(name, value)| (name.to_owned(), value)).chain(facts.rdma.inventory()).collect()
+    known.map(|(name, value)| (name.to_owned(), value)).chain(cx.rdma.inventory()).collect()
 }
 
 fn distinct(values: impl IntoIterator<Item = impl ToString>) -> String {

@@ -12,6 +12,11 @@ pub fn put_first(name: &str, dir: &Path) -> String {
     format!("export {name}={}${{{name}:+:${name}}}", quoted(dir))
 }
 
+/// The command that sets a variable to what is left of its list.
+pub fn export_or_unset(name: &str, list: &str) -> String {
+    if list.is_empty() { format!("unset {name}") } else { format!("export {name}={}", quote(list)) }
+}
+
 pub fn quoted(path: &Path) -> String {
     quote(&path.to_string_lossy())
 }

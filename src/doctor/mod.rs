@@ -8,9 +8,9 @@ mod causes;
 mod checks;
 mod context;
 mod driver;
+mod finding;
 mod found;
 mod inventory;
-mod kernel_module;
 mod libraries;
 mod ports;
 mod rules;
@@ -38,7 +38,7 @@ pub fn diagnose(facts: &Facts, matrix: &Matrix, demands: &[Demand]) -> Report {
         host: facts.node.hostname.clone(),
         time: facts.time,
         stack: inventory::stack(&cx),
-        inventory: inventory::of(facts, matrix),
+        inventory: if facts.node.inspected { inventory::of(&cx) } else { Default::default() },
         ..Report::new("doctor", findings)
     }
 }

@@ -1,5 +1,7 @@
 //! Works out which RDMA ports a job would use, from the settings that select ports and from `--require`.
 
+use itertools::Itertools;
+
 use crate::host::rdma::{Entry, Fabric, NameList, PortRef, Rdma, Setting, widest_group};
 use crate::host::{Facts, Topic};
 use crate::stack::{Demand, FindingId};
@@ -29,14 +31,13 @@ impl<'a> PortUsage<'a> {
         let is_all_read = facts.unread(&[Topic::Adapters]).is_none();
         let is_open = |one: &PortRef| one.device.is_open() && (is_all_read || one.device.node.is_some());
         let working = present.iter().copied().filter(|one| one.port.is_active() && is_open(one)).collect();
-        let mut usage = Self { selections: PortSelection::all(facts), rails: Vec::new(), present, working, required };
+        let usage = Self { selections: PortSelection::all(facts), rails: Vec::new(), present, working, required };
         let (mut rails, usual) = (rdma.active_ports(), default_rails(rdma));
         rails.retain(|port| usage.is_selected(port) || (!usage.has_nccl_list() && usual.contains(port)));
-        let mut rails = if rails.is_empty() { usual } else { rails };
+        let rails = if rails.is_empty() { usual } else { rails };
         // Many on-board Ethernet ports offer iWARP although no job uses them, so they count only when asked for.
-        rails.retain(|one| required.is_some() || one.port.fabric != Fabric::Iwarp || usage.is_selected(one));
-        usage.rails = rails;
-        usage
+        let counts = |one: &PortRef| required.is_some() || one.port.fabric != Fabric::Iwarp || usage.is_selected(one);
+        Self { rails: rails.into_iter().filter(counts).collect(), ..usage }
     }
 
     pub fn is_selected(&self, port: &PortRef) -> bool {
@@ -103,9 +104,7 @@ impl CommLibrary {
         match self {
             Self::Nccl => setting("NCCL_IB_HCA").map(|setting| (setting, NameList::nccl(setting.value))),
             Self::Nvshmem => setting("NVSHMEM_HCA_LIST").or_else(|| setting("NVSHMEM_HCA_PE_MAPPING")).map(exact),
-            Self::Ucx => {
-                setting("UCX_NET_DEVICES").filter(|one| !one.value.split(',').any(|name| name == "all")).map(exact)
-            }
+            Self::Ucx => setting("UCX_NET_DEVICES").filter(|one| !one.value.split(',').contains(&"all")).map(exact),
         }
     }
 }
@@ -122,9 +121,8 @@ impl<'a> PortSelection<'a> {
     fn all(facts: &'a Facts) -> Vec<Self> {
         let of = |library: CommLibrary| {
             let (setting, list) = library.list(facts).filter(|_| library.switched_off_by(facts).is_none())?;
-            let ports =
-                facts.rdma.ports().filter(|one| list.selects(&one.device.name, Some(one.port.number))).collect();
-            Some(Self { library, setting, list, ports })
+            let ports = facts.rdma.ports().filter(|one| list.selects(&one.device.name, Some(one.port.number)));
+            Some(Self { library, setting, ports: ports.collect(), list })
         };
         CommLibrary::ALL.into_iter().filter_map(of).collect()
     }

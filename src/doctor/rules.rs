@@ -2,7 +2,7 @@
 
 use super::context::CheckContext;
 use super::driver::{driver_after_reboot, install_driver};
-use super::unread::pass_rests_on;
+use super::settings::listed;
 use crate::host::Topic;
 use crate::host::node::Platform;
 use crate::matrix::NEEDS;
@@ -31,9 +31,7 @@ fn judge(cx: &CheckContext) -> Vec<Finding> {
     let is_left_to_checks =
         |id| id == FindingId::CudaCompiler || (id == FindingId::CudaPtx && cx.software.cuda.nvcc.is_none());
     let findings = cx.matrix.judge(&stack, &cx.gpus).into_iter().filter(|finding| !is_left_to_checks(finding.id));
-    findings
-        .map(|finding| if finding.status >= Status::Warn { broken(finding, &stack, cx) } else { unbroken(finding, cx) })
-        .collect()
+    findings.map(|one| if one.status >= Status::Warn { broken(one, &stack, cx) } else { unbroken(one, cx) }).collect()
 }
 
 /// Adds this node's fixes and possible causes to the finding of a broken rule.
@@ -67,8 +65,8 @@ fn unbroken(finding: Finding, cx: &CheckContext) -> Finding {
     let mut rules = cx.matrix.rules().iter().filter(|rule| rule.finding == finding.id);
     let is_of_library = finding.id == FindingId::DriverCompat
         || Component::installable().any(|component| [component.name(), component.role()].contains(&finding.id.area()));
-    let bus = cx.facts.unread(&[Topic::Bus]).filter(|_| rules.any(|rule| rule.keys().any(|key| key == Key::Gpu)));
-    pass_rests_on(finding, bus.or(cx.facts.unread(&[Topic::Variables]).filter(|_| is_of_library)))
+    let bus = cx.unread(Topic::Bus).filter(|_| rules.any(|rule| rule.keys().any(|key| key == Key::Gpu)));
+    finding.pass_rests_on(bus.or(cx.unread(Topic::Variables).filter(|_| is_of_library)))
 }
 
 /// Without a GPU or a loaded driver, replaces the skips of the rules that need them by a single `gpu.rules`.
@@ -78,11 +76,10 @@ fn without_driver(findings: &mut Vec<Finding>, cx: &CheckContext) -> Option<Find
         return None;
     }
     let keys = [Key::DRIVER, Key::Gpu, Key::GpuClass, Key::Module];
-    let needs_driver = |finding: &mut Finding| {
-        finding.details.get(NEEDS).is_some_and(|needs| keys.iter().any(|key| needs == key.name()))
-    };
-    let ids: Vec<_> = findings.extract_if(.., needs_driver).map(|finding| finding.id.as_str()).collect();
+    let is_of_driver = |needs: &serde_json::Value| keys.iter().any(|key| needs == key.name());
+    let unjudged = findings.extract_if(.., |finding| finding.details.get(NEEDS).is_some_and(is_of_driver));
+    let ids = listed(unjudged.map(|finding| finding.id));
     let skip = Finding::skip(GpuRules, "", "not checked: the rules about the GPU and its driver");
     let causes = [GpuNone, DriverMissing, DriverNoModule, DriverSecureBoot, DriverNotLoaded];
-    (!ids.is_empty()).then(|| skip.evidence(ids.join(", ")).may_follow_from(causes))
+    (!ids.is_empty()).then(|| skip.evidence(ids).may_follow_from(causes))
 }

@@ -1,21 +1,26 @@
 //! Describes the settings of NCCL, NVSHMEM and UCX in findings, and says how to change them.
 
-use crate::host::rdma::Setting;
-use crate::stack::Finding;
+use std::fmt::Display;
 
-pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+use itertools::Itertools;
+
+use crate::host::rdma::Setting;
+use crate::stack::{Finding, FindingId, Status};
+
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().join(", ")
+}
+
+/// A finding whose subject is a setting, and whose summary says `what` the setting does.
+pub fn about_setting(status: Status, id: FindingId, setting: Setting, what: &str) -> Finding {
+    Finding::new(status, id, setting.name, format!("{} {what}", assignment(setting)))
 }
 
 /// `NAME=value`, followed by the file that sets it. The value is quoted if it holds characters that are easy to miss.
 pub fn assignment(setting: Setting) -> String {
-    let value = if has_stray_characters(setting.value) { format!("{:?}", setting.value) } else { setting.value.into() };
+    let value = stray_characters(setting).map_or(setting.value.into(), |_| format!("{:?}", setting.value));
     let place = setting.file.map(|file| format!(" (in {})", file.display())).unwrap_or_default();
     format!("{}={value}{place}", setting.name)
-}
-
-fn has_stray_characters(value: &str) -> bool {
-    value.contains(|c: char| c.is_whitespace() || c.is_control() || "\"'".contains(c))
 }
 
 /// Says how to give a setting another value, or to remove it, in the file or the environment that sets it.
@@ -29,9 +34,8 @@ pub fn change(setting: Setting, value: Option<&str>) -> String {
     }
 }
 
-pub fn note_stray_characters(finding: Finding, setting: Setting) -> Finding {
-    match has_stray_characters(setting.value) {
-        true => finding.evidence("quotes, spaces and a carriage return count as part of a name"),
-        false => finding,
-    }
+/// A line of evidence for a list of names that holds characters that are easy to miss.
+pub fn stray_characters(setting: Setting) -> Option<&'static str> {
+    let is_stray = |c: char| c.is_whitespace() || c.is_control() || "\"'".contains(c);
+    setting.value.contains(is_stray).then_some("quotes, spaces and a carriage return count as part of a name")
 }

@@ -4,7 +4,7 @@
 //! makes that finding a `skip`, and gives its status to the finding about the path, so that an unreadable path never
 //! improves the verdict.
 
-use std::path::Path;
+use itertools::Itertools;
 
 use crate::host::{Facts, Problem, ProblemKind};
 use crate::stack::{Finding, FindingId, Status};
@@ -13,30 +13,26 @@ const ID: FindingId = FindingId::OsUnreadable;
 /// The detail that holds the path.
 const PATH: &str = "unreadable";
 
-/// Marks a finding as resting on `problem`, if there is one. The first mark stays.
-pub fn rests_on(mut finding: Finding, problem: Option<&Problem>) -> Finding {
-    if let Some(problem) = problem {
-        finding.details.entry(PATH.to_owned()).or_insert_with(|| problem.path.to_string_lossy().into());
+impl Finding {
+    /// Marks the finding as resting on `problem`, if there is one. The first mark stays.
+    pub(super) fn rests_on(mut self, problem: Option<&Problem>) -> Self {
+        if let Some(problem) = problem {
+            self.details.entry(PATH.to_owned()).or_insert_with(|| problem.path.to_string_lossy().into());
+        }
+        self
     }
-    finding
-}
 
-/// Like [`rests_on`], for a check that needs complete facts only in order to pass: a fault that it saw stands.
-pub fn pass_rests_on(finding: Finding, problem: Option<&Problem>) -> Finding {
-    if finding.status == Status::Ok { rests_on(finding, problem) } else { finding }
-}
-
-/// A problem at, above or below one of these paths.
-pub fn near<'a>(facts: &'a Facts, paths: &[impl AsRef<Path>]) -> Option<&'a Problem> {
-    facts.problems.iter().find(|problem| paths.iter().any(|path| problem.touches(path.as_ref())))
+    /// Like [`Self::rests_on`], for a check that needs complete facts only to pass: a fault that it saw stands.
+    pub(super) fn pass_rests_on(self, problem: Option<&Problem>) -> Self {
+        if self.status == Status::Ok { self.rests_on(problem) } else { self }
+    }
 }
 
 /// Lets the finding about an unreadable file follow from the failures that already report that file.
 pub fn link_broken_files(findings: &mut [Finding]) {
     let failures = findings.iter().filter(|finding| finding.status == Status::Fail);
-    let mut files: Vec<_> = failures.filter_map(|failure| Some((failure.id, failure.broken_file.clone()?))).collect();
-    files.sort();
-    for (id, file) in files {
+    let files = failures.filter_map(|failure| Some((failure.id, failure.broken_file.clone()?)));
+    for (id, file) in files.sorted() {
         let is_about_it = |own: &&mut Finding| own.id == ID && file.starts_with(&own.subject);
         findings.iter_mut().filter(is_about_it).for_each(|own| own.possible_causes.push(id));
     }
@@ -55,19 +51,17 @@ pub fn withhold(findings: &mut [Finding], facts: &Facts) {
             true => format!("what is required was not checked: {problem}"),
             false => format!("this was not checked: {problem}"),
         };
-        let mut replaced = rests_on(Finding::fail(finding.id, &finding.subject, summary), Some(problem));
+        let replaced = Finding::fail(finding.id, &finding.subject, summary).rests_on(Some(problem));
         // A requirement that could not be checked is not met, whatever becomes of the finding about the path.
-        if finding.is_required {
-            replaced = replaced.evidence(problem.to_string()).fix(problem.advice());
-            replaced.fix.extend(finding.fix.first().map(|fix| format!("if that is not the cause: {fix}")));
+        *finding = if finding.is_required {
+            let otherwise = finding.fix.first().map(|fix| format!("if that is not the cause: {fix}"));
+            replaced.evidence(problem.to_string()).fix(problem.advice()).fixes(otherwise)
         } else {
             withheld.push((finding.id, finding.status, problem));
-            replaced = replaced.follows_from(if problem.trouble == ProblemKind::Hung { FindingId::OsHang } else { ID });
-        }
-        *finding = replaced;
+            replaced.follows_from(if problem.trouble == ProblemKind::Hung { FindingId::OsHang } else { ID })
+        };
     }
-    withheld.sort();
-    for (id, status, problem) in withheld.into_iter().filter(|(_, status, _)| *status >= Status::Warn) {
+    for (id, status, problem) in withheld.into_iter().sorted().filter(|(_, status, _)| *status >= Status::Warn) {
         let is_about_it = |own: &&mut Finding| own.id == ID && own.subject == problem.path.to_string_lossy();
         if let Some(own) = findings.iter_mut().find(is_about_it) {
             *own = Finding { status: own.status.max(status), evidence: own.evidence.clone(), ..problem.finding() };

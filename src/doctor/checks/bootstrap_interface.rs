@@ -4,8 +4,7 @@
 use std::net::IpAddr;
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::settings::{assignment, change, listed, note_stray_characters};
-use crate::doctor::unread::{pass_rests_on, rests_on};
+use crate::doctor::settings::{about_setting, assignment, change, listed, stray_characters};
 use crate::host::Topic;
 use crate::host::rdma::{Interface, NameList, Setting};
 use crate::stack::{Finding, FindingId, Status};
@@ -20,64 +19,49 @@ const SETTINGS: [(FindingId, &str, &str); 2] = [
 const LOCAL: &str = "lo,docker,virbr,veth,br-,cni,cali,flannel";
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let judge = |(id, names, family)| {
+    let of_setting = |(id, names, family)| {
         // A value of one character counts as unset.
         let setting = cx.setting(names).filter(|setting| setting.value.len() > 1)?;
-        Some(match &cx.rdma.interfaces {
-            Some(interfaces) => match judge(id, setting, cx.setting(family), interfaces) {
-                failure if failure.status == Status::Fail => {
-                    failure.may_follow_from(causes(cx, setting).iter().copied())
-                }
-                finding => finding,
-            },
-            None => Finding::skip(id, names, format!("{names} not checked: no list of interfaces can be read")),
-        })
+        let of_nccl = |topic| cx.unread(topic).filter(|_| id == FindingId::NcclInterface);
+        let finding = judge(cx, id, setting, cx.setting(family)).rests_on(of_nccl(Topic::Interfaces));
+        Some(finding.pass_rests_on(cx.unread(Topic::Variables).or(of_nccl(Topic::NcclSettings))))
     };
-    let marked = |finding: Finding| {
-        let of_nccl = |topic| cx.facts.unread(&[topic]).filter(|_| finding.id == FindingId::NcclInterface);
-        let (interfaces, files) = (of_nccl(Topic::Interfaces), of_nccl(Topic::NcclSettings));
-        pass_rests_on(rests_on(finding, interfaces), cx.facts.unread(&[Topic::Variables]).or(files))
-    };
-    SETTINGS.into_iter().filter_map(judge).map(marked).chain(ignored_lines(cx)).collect()
+    SETTINGS.into_iter().filter_map(of_setting).chain(ignored_lines(cx)).collect()
 }
 
-fn judge(id: FindingId, setting: Setting, family: Option<Setting>, interfaces: &[Interface]) -> Finding {
-    let finding =
-        |status, what: String| Finding::new(status, id, setting.name, format!("{} {what}", assignment(setting)));
+fn judge(cx: &CheckContext, id: FindingId, setting: Setting, family: Option<Setting>) -> Finding {
+    let Some(interfaces) = &cx.rdma.interfaces else {
+        let summary = format!("{} not checked: no list of interfaces can be read", setting.name);
+        return Finding::skip(id, setting.name, summary);
+    };
     let list = NameList::nccl(setting.value);
-    let usable = |interface: &&Interface| why_unusable(interface, family).is_none();
     let matched: Vec<&Interface> = interfaces.iter().filter(|interface| list.selects(&interface.name, None)).collect();
-    let chosen: Vec<&str> = matched.iter().copied().filter(usable).map(|interface| interface.name.as_str()).collect();
+    let usable = interfaces.iter().filter(|one| why_unusable(one, family).is_none()).map(|one| one.name.as_str());
+    let chosen: Vec<&str> = usable.clone().filter(|name| list.selects(name, None)).take(8).collect();
     if !chosen.is_empty() {
-        return finding(Status::Ok, format!("selects {}", listed(chosen.iter().take(8))));
+        return about_setting(Status::Ok, id, setting, &format!("selects {}", listed(chosen)));
     }
-    let mut failure = finding(
-        Status::Fail,
-        format!("selects no {}network interface", if matched.is_empty() { "" } else { "usable " }),
-    );
-    failure
-        .evidence
-        .extend(matched.iter().filter_map(|one| Some(format!("{} {}", one.name, why_unusable(one, family)?))));
-    let mut others: Vec<&str> = interfaces.iter().filter(usable).map(|interface| interface.name.as_str()).collect();
+    let what = if matched.is_empty() { "selects no network interface" } else { "selects no usable network interface" };
+    let mut others: Vec<&str> = usable.collect();
     others.sort_by_key(|name| NameList::nccl(LOCAL).selects(name, None));
-    let failure = failure.evidence(format!("usable interfaces: {}", listed(others.iter().take(16))));
-    let failure = note_stray_characters(failure, setting).fix(change(setting, None));
-    match others.first() {
-        Some(name) => failure.fix(format!("or {}", change(setting, Some(name)))),
-        None => failure,
-    }
+    about_setting(Status::Fail, id, setting, what)
+        .evidence_lines(matched.iter().filter_map(|one| Some(format!("{} {}", one.name, why_unusable(one, family)?))))
+        .evidence(format!("usable interfaces: {}", listed(others.iter().take(16))))
+        .evidence_lines(stray_characters(setting))
+        .fix(change(setting, None))
+        .fixes(others.first().map(|name| format!("or {}", change(setting, Some(name)))))
+        .may_follow_from(causes(cx, &list))
 }
 
 /// The RDMA faults that would also take down the interfaces that this setting names.
-fn causes(cx: &CheckContext, setting: Setting) -> &'static [FindingId] {
-    let list = NameList::nccl(setting.value);
+fn causes(cx: &CheckContext, list: &NameList) -> Vec<FindingId> {
     let mut idle = cx.rdma.ports().filter(|one| !one.port.is_active()).filter_map(|one| one.port.netdev.as_ref());
     if idle.any(|netdev| list.selects(netdev, None)) {
-        &[FindingId::RdmaSubnetManager, FindingId::RdmaPortDown]
+        vec![FindingId::RdmaSubnetManager, FindingId::RdmaPortDown]
     } else if !list.excludes && list.entries.iter().any(|entry| entry.name.starts_with("ib")) {
-        &[FindingId::RdmaModules]
+        vec![FindingId::RdmaModules]
     } else {
-        &[]
+        Vec::new()
     }
 }
 
@@ -102,9 +86,8 @@ fn ignored_lines(cx: &CheckContext) -> Option<Finding> {
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let ignored: Vec<_> = cx.rdma.nccl_conf.iter().filter(|(name, _)| !is_name(name)).collect();
     let file = ignored.first()?.1.file.display();
-    let mut finding = Finding::warn(FindingId::NcclConf, file.to_string(), format!("NCCL ignores a line of {file}"));
-    finding
-        .evidence
-        .extend(ignored.iter().map(|(name, line)| format!("{}: {name:?} is no variable's name", line.file.display())));
-    Some(finding.fix("write each line as NAME=value, with no `export`, spaces or byte-order mark"))
+    let finding = Finding::warn(FindingId::NcclConf, file.to_string(), format!("NCCL ignores a line of {file}"));
+    let lines = ignored.iter().map(|(name, line)| format!("{}: {name:?} is no variable's name", line.file.display()));
+    let fix = "write each line as NAME=value, with no `export`, spaces or byte-order mark";
+    Some(finding.evidence_lines(lines).fix(fix))
 }

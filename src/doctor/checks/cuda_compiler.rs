@@ -2,25 +2,23 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::quoted;
-use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::node::Family;
 use crate::host::software::{Compiler, Nvcc};
-use crate::matrix::Verdict;
+use crate::matrix::{Rule, Verdict};
 use crate::process::quote;
 use crate::stack::{Component, Finding, FindingId, Key, Stack, Status};
 
 const ID: FindingId = FindingId::CudaCompiler;
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let cuda = &cx.software.cuda;
-    let Some(nvcc) = &cuda.nvcc else { return Vec::new() };
+    let Some(nvcc) = &cx.software.cuda.nvcc else { return Vec::new() };
     let mut findings = of_host_compiler(cx, nvcc);
     if let Some(clash) = against_glibc(cx, nvcc) {
         findings.retain(|finding| finding.status != Status::Ok);
         findings.push(clash);
     }
-    findings.into_iter().map(|finding| pass_rests_on(finding, cx.facts.unread(&[Topic::Variables]))).collect()
+    findings.into_iter().map(|finding| finding.pass_rests_on(cx.unread(Topic::Variables))).collect()
 }
 
 fn against_glibc(cx: &CheckContext, nvcc: &Nvcc) -> Option<Finding> {
@@ -29,16 +27,13 @@ fn against_glibc(cx: &CheckContext, nvcc: &Nvcc) -> Option<Finding> {
     let mut stack = cx.stack.clone();
     stack.set(Key::CUDA, version.clone());
     stack.set_cuda_header(toolkit.maths_header);
-    cx.violations(&stack, ID)
-        .into_iter()
-        .find(|finding| cx.matrix.rule_of(finding).is_some_and(|rule| rule.compared().contains(&Key::CudaHeader)))
+    let compares_header = |rule: &Rule| rule.compared().contains(&Key::CudaHeader);
+    cx.violations(&stack, ID).into_iter().find(|finding| cx.matrix.rule_of(finding).is_some_and(compares_header))
 }
 
 fn of_host_compiler(cx: &CheckContext, nvcc: &Nvcc) -> Vec<Finding> {
-    let cuda = &cx.software.cuda;
-    let compiler = cx.software.compilers.iter().find(|compiler| compiler.default);
-    let install = || cx.node.os.install_command("g++", "gcc-c++");
-    let lacking = match (compiler, &cuda.host_compiler.program, &cuda.host_compiler.setting) {
+    let chosen = &cx.software.cuda.host_compiler;
+    let lacking = match (cx.software.compilers.iter().find(|one| one.default), &chosen.program, &chosen.setting) {
         (Some(compiler), ..) => return judged(cx, nvcc, compiler),
         (None, Some(program), _) => {
             finding(Status::Skip, format!("not checked: the version of {} is not known", program.display()))
@@ -50,9 +45,9 @@ fn of_host_compiler(cx: &CheckContext, nvcc: &Nvcc) -> Vec<Finding> {
         }
         (None, None, None) => finding(Status::Warn, "nvcc has no host compiler, so nothing can be built".into())
             .evidence(format!("no gcc on PATH={}", cx.variable("PATH").unwrap_or_default()))
-            .fix(install()),
+            .fix(cx.node.os.install_command("g++", "gcc-c++")),
     };
-    vec![rests_on(lacking, cx.facts.unread_program())]
+    vec![lacking.rests_on(cx.facts.unread_program())]
 }
 
 fn finding(status: Status, summary: String) -> Finding {
@@ -62,13 +57,14 @@ fn finding(status: Status, summary: String) -> Finding {
 fn judged(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
     let name = format!("{} {}", compiler.family.title(), compiler.version);
     let seen = format!("{} is {name}", compiler.cc.display());
+    let flags = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| cx.variable(name).unwrap_or_default());
     let mut broken = violations(cx, nvcc, compiler);
     for finding in &mut broken {
         finding.evidence.push(seen.clone());
         if finding.status == Status::Fail {
             finding.fix = compiler_fix(cx, nvcc).unwrap_or(std::mem::take(&mut finding.fix));
             // With this flag nvcc goes ahead, and the build may well succeed.
-            if flags(cx).any(|flags| flags.contains("-allow-unsupported-compiler")) {
+            if flags.iter().any(|flags| flags.contains("-allow-unsupported-compiler")) {
                 finding.status = Status::Warn;
             }
         }
@@ -81,7 +77,7 @@ fn judged(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
         let lacking = finding(Status::Warn, format!("{name} has no C++ compiler, which nvcc needs"))
             .evidence(format!("{seen}, with no g++ of that release beside it"))
             .fix(cx.node.os.install_command(&format!("g++ {own}"), "gcc-c++"));
-        rests_on(lacking, cx.facts.unread_program())
+        lacking.rests_on(cx.facts.unread_program())
     } else if newest(nvcc, compiler).is_some() || is_known_to_the_matrix(cx, nvcc, compiler) {
         finding(Status::Ok, format!("nvcc accepts its host compiler, {name}")).evidence(seen)
     } else {
@@ -95,14 +91,10 @@ fn violations(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Findin
     let (Some(limit), Some(header)) = (newest(nvcc, compiler), &nvcc.host_config) else { return broken };
     let rule = broken.iter().find(|finding| finding.status == Status::Fail).cloned();
     broken.retain(|finding| finding.status != Status::Fail);
-    if compiler.version.major() > limit {
-        let (maker, toolkit) =
-            (compiler.family.title(), nvcc.toolkit.iter().map(|(_, version)| format!(" of CUDA {version}")));
-        let summary = format!(
-            "nvcc{} refuses {maker} {}: it takes {maker} up to {limit}",
-            toolkit.collect::<String>(),
-            compiler.version
-        );
+    let (maker, version) = (compiler.family.title(), &compiler.version);
+    if version.major() > limit {
+        let toolkit = nvcc.toolkit.as_ref().map(|(_, toolkit)| format!(" of CUDA {toolkit}")).unwrap_or_default();
+        let summary = format!("nvcc{toolkit} refuses {maker} {version}: it takes {maker} up to {limit}");
         let refusal = Finding { rule: rule.and_then(|rule| rule.rule), ..finding(Status::Fail, summary) };
         broken.push(refusal.evidence(format!("{} stops at {maker} {limit}", header.display())));
     }
@@ -124,30 +116,21 @@ fn stack_with(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Stack {
 
 fn is_known_to_the_matrix(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> bool {
     let stack = stack_with(cx, nvcc, compiler);
-    let mut limits =
-        cx.matrix.rules().iter().filter(|rule| rule.finding == ID && rule.strength.status() == Status::Fail);
-    limits.any(|rule| rule.verdict(&stack) == Verdict::Kept)
-}
-
-fn flags<'a>(cx: &'a CheckContext) -> impl Iterator<Item = &'a str> {
-    ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].into_iter().filter_map(|name| cx.variable(name))
+    let mut limits = cx.matrix.rules().iter().filter(|rule| rule.finding == ID);
+    limits.any(|rule| rule.strength.status() == Status::Fail && rule.verdict(&stack) == Verdict::Kept)
 }
 
 /// Suggests an installed compiler that fits, or else the distribution's package of such a compiler.
 fn compiler_fix(cx: &CheckContext, nvcc: &Nvcc) -> Option<Vec<String>> {
     let fitting = cx.software.compilers.iter().filter(|compiler| violations(cx, nvcc, compiler).is_empty());
-    let installed = fitting
-        .filter_map(|compiler| Some((compiler.family == Key::Gcc, &compiler.version, compiler.cxx.as_ref()?)))
-        .max();
-    if let Some((.., cxx)) = installed {
+    let ranked = fitting.filter_map(|one| Some((one.family == Key::Gcc, &one.version, one.cxx.as_ref()?)));
+    if let Some((.., cxx)) = ranked.max() {
         return Some(vec![choose(cx, &quoted(cxx))]);
     }
     let (limit, os) = (nvcc.newest_gcc?, &cx.node.os);
-    let (package, cxx) = match os.family {
-        Family::Rhel if os.id.as_deref() != Some("fedora") => {
-            (format!("gcc-toolset-{limit}-gcc-c++"), format!("/opt/rh/gcc-toolset-{limit}/root/usr/bin/g++"))
-        }
-        _ => (format!("gcc{limit}-c++"), format!("g++-{limit}")),
+    let (package, cxx) = match os.family == Family::Rhel && os.id.as_deref() != Some("fedora") {
+        true => (format!("gcc-toolset-{limit}-gcc-c++"), format!("/opt/rh/gcc-toolset-{limit}/root/usr/bin/g++")),
+        false => (format!("gcc{limit}-c++"), format!("g++-{limit}")),
     };
     Some(vec![os.install_command(&format!("g++-{limit}"), &package), choose(cx, &cxx)])
 }

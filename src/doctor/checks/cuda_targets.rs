@@ -1,6 +1,7 @@
 //! Whether nvcc still supports the GPU architectures that the environment tells builds to compile for.
 
 use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::export_or_unset;
 use crate::stack::{Finding, FindingId, GpuKind, Key, Status};
 
 const ID: FindingId = FindingId::CudaArch;
@@ -24,23 +25,15 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
         let entries = list.split([';', ' ']).filter(|entry| !entry.is_empty());
         let (refused, kept): (Vec<&str>, Vec<&str>) = entries.partition(|entry| refusal(entry).is_some());
         let rule = refusal(refused.first()?)?;
-        let fix = match kept.is_empty() {
-            true => format!("unset {name}"),
-            false => format!("export {name}={}", crate::process::quote(&kept.join(";"))),
-        };
         Some(Finding {
             subject: name.into(),
             summary: format!("{name} asks for {}, which nvcc of CUDA {toolkit} refuses", refused.join(" and ")),
             evidence: vec![format!("{name}={list}"), rule.summary.clone()],
-            fix: vec![fix],
+            fix: vec![export_or_unset(name, &kept.join(";"))],
             ..rule
         })
     };
-    LISTS.into_iter().filter_map(refused_in).reduce(|mut first, second| {
-        first.evidence.extend(second.evidence);
-        first.fix.extend(second.fix);
-        first
-    })
+    LISTS.into_iter().filter_map(refused_in).reduce(|one, other| one.evidence_lines(other.evidence).fixes(other.fix))
 }
 
 /// Parses an entry such as `7.0+PTX` or `70-real`. Words such as `native` and `All` always suit the toolkit.

@@ -2,40 +2,34 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, quoted, series};
-use crate::doctor::unread::{near, rests_on};
 use crate::host::ProblemKind;
 use crate::host::loader::SearchRule;
-use crate::host::software::{Install, Library, Pointer};
+use crate::host::software::{Install, Library, Nvcc, Pointer};
 use crate::stack::{Component, Finding, FindingId, Status, Version};
 
 const LINK: FindingId = FindingId::CudaBrokenLink;
 const MIXED: FindingId = FindingId::CudaMixed;
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let mixed = home_differs(cx).or_else(|| runtime_differs(cx)).or_else(|| default_is_newer(cx));
-    broken_pointers(cx).into_iter().chain(mixed).chain(ptx_without_nvcc(cx)).collect()
+    let others = match &cx.software.cuda.nvcc {
+        Some(nvcc) => Vec::from_iter(mixed(cx, nvcc)),
+        None => ptx_without_nvcc(cx),
+    };
+    [broken_pointers(cx), others].concat()
 }
 
 /// Reports each broken path once. A variable that points to the broken /usr/local/cuda link is the same fault.
 fn broken_pointers(cx: &CheckContext) -> Vec<Finding> {
-    let (mut ends, mut findings) = (Vec::new(), Vec::new());
-    let pointers = &cx.software.cuda.pointers;
-    let link_first = pointers
-        .iter()
-        .filter(|one| one.variable.is_none())
-        .chain(pointers.iter().filter(|one| one.variable.is_some()));
+    let link_first = cx.software.cuda.pointers.iter().sorted_by_key(|pointer| pointer.variable.is_some());
     // A toolkit whose version is unknown is not empty. The `unversioned` check reports it.
     let is_unversioned = cx.software.unversioned.iter().any(|(component, _)| *component == Component::CUDA);
     let is_empty = |pointer: &Pointer| pointer.variable.is_some() && pointer.version.is_none() && !is_unversioned;
-    for pointer in link_first.filter(|pointer| !pointer.exists || is_empty(pointer)) {
-        if !ends.contains(&pointer.steps.last()) {
-            ends.push(pointer.steps.last());
-            findings.extend(broken_pointer(cx, pointer));
-        }
-    }
-    findings
+    let broken = link_first.filter(|pointer| !pointer.exists || is_empty(pointer));
+    broken.unique_by(|pointer| pointer.steps.last()).filter_map(|pointer| broken_pointer(cx, pointer)).collect()
 }
 
 fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
@@ -44,9 +38,10 @@ fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
         Some(variable) => (variable.clone(), format!("{variable}={path}")),
         None => (path.to_string(), path.to_string()),
     };
-    let (status, state) =
-        if pointer.exists { (Status::Warn, "holds no CUDA toolkit") } else { (Status::Fail, "leads nowhere") };
-    let steps: Vec<String> = pointer.steps.iter().map(|step| step.display().to_string()).collect();
+    let (status, state, seen) = match pointer.exists {
+        true => (Status::Warn, "holds no CUDA toolkit", "has no nvcc and no libcudart"),
+        false => (Status::Fail, "leads nowhere", "does not exist"),
+    };
     let toolkits = cx.software.all(Component::CUDA).filter(|install| pointer.variable.is_some() || !install.shared);
     let best = toolkits.max_by_key(|install| (install.complete, install.active, &install.version));
     let fix = match (&pointer.variable, best) {
@@ -58,30 +53,32 @@ fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
         (None, Some(toolkit)) => format!("sudo ln -sfn {} {path}", quoted(&toolkit.prefix)),
         (None, None) => format!("sudo rm {path}"),
     };
-    let evidence = format!(
-        "{} {}",
-        steps.join(" -> "),
-        if pointer.exists { "has no nvcc and no libcudart" } else { "does not exist" }
-    );
+    let evidence = format!("{} {seen}", pointer.steps.iter().map(|step| step.display()).join(" -> "));
     let finding = Finding::new(status, LINK, subject, format!("{name} {state}")).evidence(evidence).fix(fix);
     // A link loop is broken for every user, so the finding stands although the path could not be read.
-    Some(match near(cx.facts, &pointer.steps) {
+    Some(match cx.unread_near(&pointer.steps) {
         Some(problem) if problem.trouble == ProblemKind::LinkLoop => finding.broken_file(&problem.path),
-        unread => rests_on(finding, unread),
+        unread => finding.rests_on(unread),
     })
 }
 
-fn home_differs(cx: &CheckContext) -> Option<Finding> {
-    let cuda = &cx.software.cuda;
-    let nvcc = cuda.nvcc.as_ref()?;
+/// Compares the rest of the environment with nvcc's toolkit.
+fn mixed(cx: &CheckContext, nvcc: &Nvcc) -> Option<Finding> {
     let (prefix, version) = nvcc.toolkit.as_ref()?;
-    let (variable, home, other) = cuda.pointers.iter().find_map(|pointer| {
+    let mut finding = home_differs(cx, prefix, version).or_else(|| {
+        let toolkit = cx.software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
+        runtime_differs(cx, toolkit, version).or_else(|| default_is_newer(cx, toolkit, version))
+    })?;
+    finding.evidence.insert(0, format!("{} is CUDA {version}", nvcc.path.display()));
+    Some(finding)
+}
+
+fn home_differs(cx: &CheckContext, prefix: &Path, version: &Version) -> Option<Finding> {
+    let (variable, home, other) = cx.software.cuda.pointers.iter().find_map(|pointer| {
         let other = pointer.version.as_ref().filter(|other| series(other) != series(version))?;
         Some((pointer.variable.as_ref()?, pointer.steps.first()?, other))
     })?;
-    let summary = format!("nvcc is CUDA {version}, but {variable} is CUDA {other}");
-    let finding = Finding::warn(MIXED, variable, summary)
-        .evidence(format!("{} is CUDA {version}", nvcc.path.display()))
+    let finding = Finding::warn(MIXED, variable, format!("nvcc is CUDA {version}, but {variable} is CUDA {other}"))
         .evidence(format!("{variable}={} is CUDA {other}", home.display()))
         .fix(format!("export {variable}={}", quoted(prefix)));
     Some(finding.fix(format!("or, for CUDA {other}: {}", put_first("PATH", &home.join("bin")))))
@@ -89,9 +86,7 @@ fn home_differs(cx: &CheckContext) -> Option<Finding> {
 
 /// Warns if the runtime that loads is from another toolkit than nvcc. A newer runtime of the same major is fine if it
 /// comes from the system's cache, which always offers the newest.
-fn runtime_differs(cx: &CheckContext) -> Option<Finding> {
-    let nvcc = cx.software.cuda.nvcc.as_ref()?;
-    let (prefix, version) = nvcc.toolkit.as_ref()?;
+fn runtime_differs(cx: &CheckContext, toolkit: &Install, version: &Version) -> Option<Finding> {
     let runtimes = cx.software.libraries.iter().filter(|(name, _)| name.starts_with("libcudart.so."));
     let runtimes: Vec<_> = runtimes.filter_map(|(_, library)| Some((library, release_of(cx, library)?))).collect();
     // A lone runtime of another major is there for an older program. A whole other toolkit on the library path means
@@ -105,23 +100,18 @@ fn runtime_differs(cx: &CheckContext) -> Option<Finding> {
         Some(one @ (_, runtime)) => (*runtime < series(version)).then_some(one).or_else(other_toolkits),
         None => runtimes.iter().find(|(library, _)| is_chosen(library)),
     }?;
-    let toolkit = cx.software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
     let summary = format!("nvcc is CUDA {version}, but the runtime that loads is CUDA {runtime}");
-    let finding = Finding::warn(MIXED, "libcudart", summary);
     let fix = match toolkit.lib.first() {
         Some(lib) if !is_chosen(library) => put_first("LD_LIBRARY_PATH", lib),
         _ => cx.removal(library),
     };
-    Some(finding.evidence(format!("{} is CUDA {version}", nvcc.path.display())).evidence(loads(library)).fix(fix))
+    Some(Finding::warn(MIXED, "libcudart", summary).evidence(loads(library)).fix(fix))
 }
 
 /// Warns if the nvcc on `PATH` is older than /usr/local/cuda, and nothing else in the environment chooses its toolkit.
-fn default_is_newer(cx: &CheckContext) -> Option<Finding> {
-    let (software, cuda) = (cx.software, &cx.software.cuda);
-    let nvcc = cuda.nvcc.as_ref()?;
-    let (prefix, version) = nvcc.toolkit.as_ref()?;
-    let [link @ Pointer { variable: None, version: Some(default), .. }] = cuda.pointers.as_slice() else { return None };
-    let toolkit = software.all(Component::CUDA).find(|install| install.prefix == *prefix)?;
+fn default_is_newer(cx: &CheckContext, toolkit: &Install, version: &Version) -> Option<Finding> {
+    let (software, prefix, pointers) = (cx.software, &toolkit.prefix, cx.software.cuda.pointers.as_slice());
+    let [Pointer { variable: None, version: Some(default), steps, .. }] = pointers else { return None };
     let is_of_environment = toolkit.in_store
         || (toolkit.shared && prefix != Path::new("/usr"))
         || cx.variable("CONDA_PREFIX").is_some_and(|conda| prefix == Path::new(conda));
@@ -131,11 +121,9 @@ fn default_is_newer(cx: &CheckContext) -> Option<Finding> {
     if series(default) <= series(version) || is_of_environment || software.libraries.iter().any(is_meant) {
         return None;
     }
-    let link = link.steps.first()?;
+    let link = steps.first()?;
     let summary = format!("nvcc is CUDA {version}, but {} is the newer CUDA {default}", link.display());
-    let finding = Finding::warn(MIXED, "nvcc", summary)
-        .evidence(format!("{} is CUDA {version}", nvcc.path.display()))
-        .fix(put_first("PATH", &link.join("bin")));
+    let finding = Finding::warn(MIXED, "nvcc", summary).fix(put_first("PATH", &link.join("bin")));
     Some(finding.fix(format!("or, for CUDA {version}: export CUDA_HOME={}", quoted(prefix))))
 }
 
@@ -156,9 +144,6 @@ fn release_of(cx: &CheckContext, runtime: &Library) -> Option<Version> {
 
 /// Without nvcc, the PTX rule is only a note: nothing here produces PTX, and most prebuilt programs hold machine code.
 fn ptx_without_nvcc(cx: &CheckContext) -> Vec<Finding> {
-    if cx.software.cuda.nvcc.is_some() {
-        return Vec::new();
-    }
     let note = |finding| Finding { status: Status::Info, fix: Vec::new(), ..finding };
     cx.violations(&cx.stack, FindingId::CudaPtx).into_iter().map(note).collect()
 }

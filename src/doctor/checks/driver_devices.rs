@@ -1,15 +1,14 @@
 //! Whether the driver's device nodes can be opened, and whether nvidia_uvm is available. CUDA needs both to start.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::node::{Access, Node};
-use crate::stack::{Finding, FindingId};
+use crate::stack::Finding;
+use crate::stack::FindingId::{DriverDeviceNodes, DriverUvm};
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let unread = |topic| cx.facts.unread(&[topic]);
-    let nodes = pass_rests_on(rests_on(nodes(cx.node), unread(Topic::Driver)), unread(Topic::Process));
-    let uvm = uvm(cx.node).map(|uvm| rests_on(uvm, unread(Topic::Driver).or(unread(Topic::Kernels))));
+    let nodes = nodes(cx.node).rests_on(cx.unread(Topic::Driver)).pass_rests_on(cx.unread(Topic::Process));
+    let uvm = uvm(cx.node).map(|uvm| uvm.rests_on(cx.unread(Topic::Driver).or(cx.unread(Topic::Kernels))));
     [nodes].into_iter().chain(uvm).collect()
 }
 
@@ -25,11 +24,10 @@ fn nodes(node: &Node) -> Finding {
     let of_gpus = of_gpus().filter(|(_, access)| !(has_one && *access == Access::Blocked));
     let uvm = Some(("/dev/nvidia-uvm".to_owned(), node.nvidia.uvm)).filter(|(_, access)| *access != Access::Missing);
     let all = [("/dev/nvidiactl".to_owned(), node.nvidia.control)].into_iter().chain(of_gpus).chain(uvm);
-    let shut: Vec<(String, Access)> = all
-        .filter(|(_, access)| *access != Access::Open && !(*access == Access::Missing && comes_on_demand(node)))
-        .collect();
+    let is_fine = |access| access == Access::Open || (access == Access::Missing && comes_on_demand(node));
+    let shut: Vec<(String, Access)> = all.filter(|(_, access)| !is_fine(*access)).collect();
     let Some((_, access)) = shut.first() else {
-        return Finding::ok(FindingId::DriverDeviceNodes, "nvidia", "the GPUs' device nodes are open to this user");
+        return Finding::ok(DriverDeviceNodes, "nvidia", "the GPUs' device nodes are open to this user");
     };
     let (fault, fix) = match (access, node.os.container) {
         (Access::Denied, _) => {
@@ -48,21 +46,18 @@ fn nodes(node: &Node) -> Finding {
         }
     };
     let paths: Vec<&str> = shut.iter().filter(|(_, other)| other == access).map(|(path, _)| path.as_str()).collect();
-    Finding::fail(FindingId::DriverDeviceNodes, "nvidia", format!("the driver's device nodes are {fault}"))
-        .evidence(paths.join(" "))
-        .fix(fix)
+    let summary = format!("the driver's device nodes are {fault}");
+    Finding::fail(DriverDeviceNodes, "nvidia", summary).evidence(paths.join(" ")).fix(fix)
 }
 
 fn uvm(node: &Node) -> Option<Finding> {
     // A sandbox does not show the host's modules, so trust the list only if it has nvidia.
     let unloaded = node.has_module("nvidia") == Some(true) && node.has_module("nvidia_uvm") == Some(false);
+    let fail = |fault| Finding::fail(DriverUvm, "nvidia", format!("{fault}, so nvidia-smi works and CUDA does not"));
     if let Some(kernel) = node.running_kernel().filter(|kernel| unloaded && kernel.lacks_uvm) {
-        let summary = "nvidia_uvm is not installed, so nvidia-smi works and CUDA does not";
-        return Some(
-            Finding::fail(FindingId::DriverUvm, "nvidia", summary)
-                .evidence(format!("/lib/modules/{} has the nvidia module and no nvidia-uvm", kernel.release))
-                .fix("install the driver again with all its modules; with a runfile, leave out --no-unified-memory"),
-        );
+        let seen = format!("/lib/modules/{} has the nvidia module and no nvidia-uvm", kernel.release);
+        let fix = "install the driver again with all its modules; with a runfile, leave out --no-unified-memory";
+        return Some(fail("nvidia_uvm is not installed").evidence(seen).fix(fix));
     }
     if comes_on_demand(node) || !(unloaded || node.nvidia.uvm == Access::Missing) {
         return None;
@@ -72,7 +67,5 @@ fn uvm(node: &Node) -> Option<Finding> {
         true => "on the host, run `sudo nvidia-modprobe -u -c=0`; then restart the container",
         false => "sudo modprobe nvidia_uvm, and install nvidia-modprobe, which makes the device node when it is needed",
     };
-    let finding =
-        Finding::fail(FindingId::DriverUvm, "nvidia", format!("{seen}, so nvidia-smi works and CUDA does not"));
-    Some(finding.evidence("there is no setuid /usr/bin/nvidia-modprobe that could load it on demand").fix(fix))
+    Some(fail(seen).evidence("there is no setuid /usr/bin/nvidia-modprobe that could load it on demand").fix(fix))
 }

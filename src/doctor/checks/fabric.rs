@@ -2,24 +2,24 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::driver::driver_after_reboot;
-use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::node::{FabricState, Gpu, Node};
 use crate::host::{Facts, Topic};
 use crate::matrix::Matrix;
-use crate::stack::{Finding, FindingId, Remedy, Status};
+use crate::stack::FindingId::{DriverRebootNeeded, FabricMismatch, FabricMissing, GpuLost};
+use crate::stack::{Finding, Remedy, Status};
 
+const SUBJECT: &str = "nvidia-fabricmanager";
 const START: &str = "sudo systemctl enable --now nvidia-fabricmanager";
 
 pub fn check(cx: &CheckContext) -> Option<Finding> {
     let finding = judge(cx.facts, cx.matrix)?;
-    let unread = |topic| cx.facts.unread(&[topic]).filter(|_| finding.id == FindingId::FabricMissing);
+    let unread = |topic| cx.unread(topic).filter(|_| finding.id == FabricMissing);
     let (manager, switches) = (unread(Topic::Fabric), unread(Topic::Bus));
-    Some(pass_rests_on(rests_on(finding, manager), switches))
+    Some(finding.rests_on(manager).pass_rests_on(switches))
 }
 
 fn judge(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
-    let node = &facts.node;
-    let fabric = &node.fabric;
+    let (node, fabric) = (&facts.node, &facts.node.fabric);
     let bridged = is_bridged_board(node, matrix);
     let states: Vec<FabricState> = node.gpus.iter().filter_map(|gpu| gpu.fabric).collect();
     let joined = (!states.is_empty()).then(|| states.iter().all(|state| *state == FabricState::Joined));
@@ -27,31 +27,26 @@ fn judge(facts: &Facts, matrix: &Matrix) -> Option<Finding> {
         return (joined == Some(false)).then(|| not_joined(node));
     }
     if joined == Some(true) {
-        let is_sound = about(Status::Ok, FindingId::FabricMissing, "the GPUs have joined the NVSwitch fabric");
+        let is_sound = Finding::ok(FabricMissing, SUBJECT, "the GPUs have joined the NVSwitch fabric");
         let until_restart = mismatch(facts).filter(|_| fabric.manager_version.as_ref() != driver_after_reboot(facts));
         return Some(until_restart.map_or(is_sound, |finding| Finding { status: Status::Warn, ..finding }));
     }
     let running = fabric.manager_running.filter(|running| *running || !node.os.container);
     let mismatch = mismatch(facts).filter(|_| !node.os.container);
+    // A Fabric Manager that runs in a container brings its own subnet manager.
+    let is_own_manager = fabric.manager_installed && !node.os.container;
+    let unseen = "not checked: Fabric Manager's process cannot be seen from here";
     Some(match (mismatch, running) {
         (Some(mismatch), _) => mismatch,
         _ if !node.os.container && !fabric.manager_installed && running != Some(true) => not_installed(facts, bridged),
         (_, Some(false)) => not_running(node, bridged),
-        _ if fabric.switches == 0 && is_own_manager(node) && lacking(node, bridged).next().is_some() => {
-            cannot_route(node)
+        _ if fabric.switches == 0 && is_own_manager && lacking(node, bridged).next().is_some() => {
+            with_lacking(node, bridged, "Fabric Manager has no working NVLink subnet manager").fix("sudo reboot")
         }
         _ if joined == Some(false) => not_joined(node),
-        (_, Some(true)) => about(Status::Ok, FindingId::FabricMissing, "Fabric Manager is running"),
-        (_, None) => about(
-            Status::Skip,
-            FindingId::FabricMissing,
-            "not checked: Fabric Manager's process cannot be seen from here",
-        ),
+        (_, Some(true)) => Finding::ok(FabricMissing, SUBJECT, "Fabric Manager is running"),
+        (_, None) => Finding::skip(FabricMissing, SUBJECT, unseen),
     })
-}
-
-fn about(status: Status, id: FindingId, summary: impl Into<String>) -> Finding {
-    Finding::new(status, id, "nvidia-fabricmanager", summary)
 }
 
 /// Whether this node manages its NVSwitches through an adapter. A guest that has only some of a board's GPUs leaves the
@@ -67,67 +62,51 @@ fn mismatch(facts: &Facts) -> Option<Finding> {
     let (manager, loaded) = (node.fabric.manager_version.as_ref()?, node.driver.as_ref()?);
     let after_reboot = driver_after_reboot(facts);
     let wanted = after_reboot.unwrap_or(loaded);
-    let finding = about(
-        Status::Fail,
-        FindingId::FabricMismatch,
-        format!("Fabric Manager {manager} does not start with driver {wanted}"),
-    )
-    .evidence(format!("Fabric Manager: {manager}"))
-    .evidence(format!("/proc/driver/nvidia/version: {loaded}"));
-    if manager != wanted {
-        // A manager that matches the loaded module works until the reboot, so that is only a warning.
-        let status = if manager == loaded { Status::Warn } else { Status::Fail };
-        return Some(
-            Finding { status, ..finding }
-                .fix(format!("install Fabric Manager {wanted}"))
-                .fix("hold its package together with the driver's, then reboot")
-                .remedy(Remedy::FabricManager(wanted.clone())),
-        );
-    }
     let summary = format!("Fabric Manager {manager} waits for its driver to be loaded");
-    after_reboot
-        .map(|_| Finding { summary, ..finding }.fix("sudo reboot").may_follow_from([FindingId::DriverRebootNeeded]))
+    let finding = Finding::fail(FabricMismatch, SUBJECT, summary)
+        .evidence(format!("Fabric Manager: {manager}"))
+        .evidence(format!("/proc/driver/nvidia/version: {loaded}"));
+    if manager == wanted {
+        return after_reboot.map(|_| finding.fix("sudo reboot").may_follow_from([DriverRebootNeeded]));
+    }
+    // A manager that matches the loaded module works until the reboot, so that is only a warning.
+    let status = if manager == loaded { Status::Warn } else { Status::Fail };
+    let summary = format!("Fabric Manager {manager} does not start with driver {wanted}");
+    let finding = Finding { status, summary, ..finding }.remedy(Remedy::FabricManager(wanted.clone()));
+    let hold = "hold its package together with the driver's, then reboot";
+    Some(finding.fix(format!("install Fabric Manager {wanted}")).fix(hold))
 }
 
 fn missing(node: &Node, fault: &str) -> Finding {
-    about(Status::Fail, FindingId::FabricMissing, format!("{fault}, so CUDA fails with error 802")).evidence(match node
-        .fabric
-        .switches
-    {
+    error_802(fault).evidence(match node.fabric.switches {
         0 => "this board's GPUs are joined by NVSwitch".to_owned(),
         count => format!("NVSwitch functions in /sys/bus/pci/devices: {count}"),
     })
 }
 
+fn error_802(fault: &str) -> Finding {
+    Finding::fail(FabricMissing, SUBJECT, format!("{fault}, so CUDA fails with error 802"))
+}
+
 fn not_installed(facts: &Facts, bridged: bool) -> Finding {
     let (node, wanted) = (&facts.node, driver_after_reboot(facts).or(facts.node.driver.as_ref()));
     let release = wanted.map(|release| format!(", {release}")).unwrap_or_default();
-    let mut finding = missing(node, "Fabric Manager is not installed")
-        .fix(format!("install the Fabric Manager of exactly the driver's release{release}"));
-    finding.fix.extend(lacking(node, bridged).map(|(_, fix)| fix.to_owned()));
+    let finding = missing(node, "Fabric Manager is not installed")
+        .fix(format!("install the Fabric Manager of exactly the driver's release{release}"))
+        .fixes(lacking(node, bridged).map(|(_, fix)| fix));
     Finding { remedy: wanted.cloned().map(Remedy::FabricManager), ..finding.fix(START) }
 }
 
 fn not_running(node: &Node, bridged: bool) -> Finding {
-    let mut finding = missing(node, "Fabric Manager is not running");
-    for (seen, fix) in lacking(node, bridged) {
-        finding = finding.evidence(seen).fix(fix);
-    }
-    let finding = finding
+    let finding = with_lacking(node, bridged, "Fabric Manager is not running")
         .fix("read why it stopped: journalctl -u nvidia-fabricmanager")
         .fix(format!("{START}; if it has run since boot, reboot instead, or NVLink SHARP breaks"));
     // Fabric Manager gives up when a GPU of its board does not answer.
-    finding.may_follow_from(node.gpus.iter().any(|gpu| gpu.lost).then_some(FindingId::GpuLost))
+    finding.may_follow_from(node.gpus.iter().any(|gpu| gpu.lost).then_some(GpuLost))
 }
 
-/// Whether Fabric Manager is installed on this host. One that runs in a container brings its own subnet manager.
-fn is_own_manager(node: &Node) -> bool {
-    node.fabric.manager_installed && !node.os.container
-}
-
-fn cannot_route(node: &Node) -> Finding {
-    let finding = missing(node, "Fabric Manager has no working NVLink subnet manager");
-    lacking(node, true).fold(finding, |finding, (seen, fix)| finding.evidence(seen).fix(fix)).fix("sudo reboot")
+fn with_lacking(node: &Node, bridged: bool, fault: &str) -> Finding {
+    lacking(node, bridged).fold(missing(node, fault), |finding, (seen, fix)| finding.evidence(seen).fix(fix))
 }
 
 /// The evidence and the fix for each missing prerequisite of a board that is managed through an adapter.
@@ -135,16 +114,14 @@ fn lacking(node: &Node, bridged: bool) -> impl Iterator<Item = (&'static str, &'
     let nvlsm = ("/opt/nvidia/nvlsm/sbin/nvlsm is missing", "install nvlsm, the NVLink subnet manager");
     let load = "sudo modprobe ib_umad && echo ib_umad | sudo tee /etc/modules-load.d/ib_umad.conf";
     let umad = ("/sys/class/infiniband_mad/abi_version is missing: ib_umad is not loaded", load);
-    [(node.fabric.nvlsm, nvlsm), (node.fabric.umad, umad)]
-        .into_iter()
-        .filter(move |(has, _)| bridged && !has)
-        .map(|(_, need)| need)
+    let needs = [(node.fabric.nvlsm, nvlsm), (node.fabric.umad, umad)];
+    needs.into_iter().filter(move |(has, _)| bridged && !has).map(|(_, need)| need)
 }
 
 fn not_joined(node: &Node) -> Finding {
     let outside = node.gpus.iter().filter(|gpu| gpu.fabric.is_some_and(|state| state != FabricState::Joined));
     let slots: Vec<&str> = outside.filter_map(|gpu| gpu.slot.as_deref()).collect();
-    about(Status::Fail, FindingId::FabricMissing, "GPUs have not joined their NVSwitch fabric, so CUDA fails with error 802")
+    error_802("GPUs have not joined their NVSwitch fabric")
         .evidence(format!("NVML's fabric state is not a success on {}", slots.join(" ")))
         .fix("just after boot, wait a minute; otherwise, on the machine that runs Fabric Manager: journalctl -u nvidia-fabricmanager")
 }

@@ -1,37 +1,38 @@
 //! Whether the GPUs are present, answer through NVML, and are visible to programs.
 
+use itertools::Itertools;
+
 use crate::doctor::context::CheckContext;
 use crate::doctor::driver::unsupported_display_card;
-use crate::doctor::unread::rests_on;
 use crate::host::node::nvml::Outcome;
-use crate::host::node::{Gpu, Node, Platform};
+use crate::host::node::{Gpu, Node, PciDevice, Platform};
 use crate::host::{Facts, Topic};
 use crate::stack::{Demand, Finding, FindingId, Status};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const READ_KERNEL_LOG: &str = "read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'";
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let (facts, node) = (cx.facts, cx.node);
-    let counts =
-        cx.demands.iter().filter_map(|demand| if let Demand::Gpus(count) = demand { Some(*count) } else { None });
+    let counts = cx.demands.iter().map(|demand| if let Demand::Gpus(count) = demand { *count } else { 0 });
     let required = counts.max().filter(|count| *count > 0);
     let unread = facts.unread(&[Topic::Bus, Topic::Driver]);
     // Having no GPU to use is a warning, unless `--require` asks for one.
     let absence = |finding: Finding| match required {
-        Some(_) => rests_on(Finding { status: Status::Fail, ..finding }.required(), unread),
-        None => rests_on(finding, unread),
+        Some(_) => Finding { status: Status::Fail, ..finding }.required().rests_on(unread),
+        None => finding.rests_on(unread),
     };
     if node.gpus.is_empty() {
         let hang = nvml(node).filter(|nvml| nvml.id == FindingId::GpuHang);
         return [absence(none(node))].into_iter().chain(hang).collect();
     }
     let left_out =
-        |gpu| unsupported_display_card(facts, cx.matrix, gpu).or_else(|| Some(rests_on(lost(node, gpu)?, unread)));
+        |gpu| unsupported_display_card(facts, cx.matrix, gpu).or_else(|| Some(lost(node, gpu)?.rests_on(unread)));
     let mut findings: Vec<Finding> = node.gpus.iter().filter_map(left_out).collect();
     findings.extend(hidden(facts).map(absence));
     findings.extend(without_instances(node));
     findings.extend(nvml(node));
-    findings.extend(required.map(|required| count(facts, required).required()));
+    findings.extend(required.map(|required| count(cx, required).required()));
     findings
 }
 
@@ -51,27 +52,22 @@ fn none(node: &Node) -> Finding {
 fn lost(node: &Node, gpu: &Gpu) -> Option<Finding> {
     let slot = gpu.slot.as_deref()?;
     let device = node.pci_device(slot);
-    let is_ours = device.is_some_and(|device| {
-        !device.virtual_function && device.driver.as_deref().is_none_or(|driver| driver == "nvidia")
-    });
+    let is_ours = |one: &PciDevice| !one.virtual_function && one.driver.as_deref().is_none_or(|name| name == "nvidia");
     let finding = |fault: &str| Finding::fail(FindingId::GpuLost, slot, format!("the GPU at {slot} {fault}"));
     let finding = if gpu.lost && !device.is_some_and(|device| device.is_passed_through()) {
         finding("has fallen off the bus").evidence(match device.filter(|device| device.off_the_bus) {
             Some(device) => format!("{}/config reads all ff", device.dir().display()),
             None => "NVML says that it is lost".to_owned(),
         })
-    } else if !gpu.in_driver && is_ours && node.is_driver_loaded() && !node.os.container {
+    } else if !gpu.in_driver && device.is_some_and(is_ours) && node.is_driver_loaded() && !node.os.container {
         finding("is on the bus, but the driver does not have it")
             .evidence(format!("/proc/driver/nvidia/gpus has no {slot}"))
     } else {
         return None;
     };
-    let mut finding = finding.fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'");
-    if !gpu.lost && node.gpus.iter().all(|other| !other.in_driver || other.pci_id != gpu.pci_id) {
-        finding
-            .fix
-            .push("if the driver does not support this model, use a branch that does, or take the card out".into());
-    }
+    let is_lone_model = !gpu.lost && node.gpus.iter().all(|other| !other.in_driver || other.pci_id != gpu.pci_id);
+    let other_branch = "if the driver does not support this model, use a branch that does, or take the card out";
+    let finding = finding.fix(READ_KERNEL_LOG).fixes(is_lone_model.then_some(other_branch));
     Some(finding.fix("power-cycle the node; if it comes back, check the GPU's power, cooling and seating"))
 }
 
@@ -79,11 +75,10 @@ fn hidden(facts: &Facts) -> Option<Finding> {
     let value = facts.variables.get(VISIBLE)?;
     let reason = why_hidden(value, &facts.node)?;
     let finding = Finding::warn(FindingId::GpuHidden, VISIBLE, format!("{VISIBLE} hides every GPU: {reason}"));
-    let finding = finding.evidence(format!("{VISIBLE}={value}"));
-    Some(match facts.variables.contains_key("SLURM_JOB_ID") {
-        true => finding.fix("ask Slurm for GPUs, as with --gpus-per-node=1, and let it set the variable"),
-        false => finding.fix(format!("unset {VISIBLE}")),
-    })
+    Some(finding.evidence(format!("{VISIBLE}={value}")).fix(match facts.variables.contains_key("SLURM_JOB_ID") {
+        true => "ask Slurm for GPUs, as with --gpus-per-node=1, and let it set the variable".to_owned(),
+        false => format!("unset {VISIBLE}"),
+    }))
 }
 
 /// Why this value of `CUDA_VISIBLE_DEVICES` leaves no GPU. CUDA reads the list up to its first invalid entry, and
@@ -110,20 +105,16 @@ fn why_hidden(value: &str, node: &Node) -> Option<String> {
     } else if indexes.is_empty() {
         Some(format!("`{first}` names none of the {known} here"))
     } else {
-        let repeated =
-            indexes.iter().enumerate().find(|(at, index)| indexes.iter().take(*at).any(|other| other == *index));
-        repeated.map(|(_, index)| format!("it names GPU {index} twice"))
+        indexes.iter().duplicates().next().map(|index| format!("it names GPU {index} twice"))
     }
 }
 
 fn without_instances(node: &Node) -> Option<Finding> {
     let empty = node.gpus.iter().filter(|gpu| gpu.mig_instances == Some(0));
-    let slots = empty.filter_map(|gpu| gpu.slot.as_deref()).collect::<Vec<_>>().join(",");
-    (!slots.is_empty()).then(|| {
-        Finding::warn(FindingId::GpuMig, "", "MIG is on and has no instance, so CUDA cannot use the GPU")
-            .evidence(format!("NVML shows no instance on {slots}"))
-            .fix(format!("create instances with `nvidia-smi mig`, or switch it off: sudo nvidia-smi -i {slots} -mig 0"))
-    })
+    let slots = empty.filter_map(|gpu| gpu.slot.as_deref()).join(",");
+    let finding = Finding::warn(FindingId::GpuMig, "", "MIG is on and has no instance, so CUDA cannot use the GPU");
+    let fix = format!("create instances with `nvidia-smi mig`, or switch it off: sudo nvidia-smi -i {slots} -mig 0");
+    (!slots.is_empty()).then(|| finding.evidence(format!("NVML shows no instance on {slots}")).fix(fix))
 }
 
 fn nvml(node: &Node) -> Option<Finding> {
@@ -143,21 +134,22 @@ fn nvml(node: &Node) -> Option<Finding> {
                 .fix("or wait longer: gpuenv doctor --timeout 60s")
         }
         Outcome::Hung => Finding::fail(FindingId::GpuHang, "", "the driver hangs: NVML did not answer in time")
-            .fix("read the kernel's reason: sudo dmesg | grep -E 'NVRM|Xid'")
+            .fix(READ_KERNEL_LOG)
             .fix("drain the node and reboot it"),
     })
 }
 
-fn count(facts: &Facts, required: usize) -> Finding {
-    let node = &facts.node;
+fn count(cx: &CheckContext, required: usize) -> Finding {
+    let node = cx.node;
     let usable = node.gpus.iter().filter(|gpu| gpu.is_usable() && gpu.mig_instances != Some(0)).count();
     let summary = format!("usable GPUs: {usable}, required: {required}");
     if usable >= required {
         // A GPU whose device node is not known counts as usable, unless the file that names the node was closed.
-        let unread = facts.unread(&[Topic::Driver]).filter(|_| node.gpus.iter().any(|gpu| gpu.access.is_none()));
-        return rests_on(Finding::ok(FindingId::GpuCount, "", summary), unread);
+        let unread = cx.unread(Topic::Driver).filter(|_| node.gpus.iter().any(|gpu| gpu.access.is_none()));
+        return Finding::ok(FindingId::GpuCount, "", summary).rests_on(unread);
     }
-    rests_on(Finding::fail(FindingId::GpuCount, "", summary), facts.unread(&[Topic::Bus, Topic::Driver]))
+    Finding::fail(FindingId::GpuCount, "", summary)
+        .rests_on(cx.facts.unread(&[Topic::Bus, Topic::Driver]))
         .evidence(format!("GPUs found: {}", node.gpus.len()))
         .fix("in a job or container, ask for more GPUs; on a host, compare `lspci -d 10de:` with a healthy node")
 }

@@ -2,7 +2,6 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::settings::{assignment, change};
-use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::rdma::Fabric;
 use crate::stack::{Demand, Finding, FindingId, Key, Remedy, Status};
@@ -34,27 +33,25 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
         // Without a port, the finding about the ports stands for the requirement.
         finding = Finding { status: Status::Fail, is_required: !cx.ports.rails.is_empty(), ..finding };
     }
-    Some(rests_on(finding, cx.facts.unread(&[Topic::Adapters])))
+    Some(finding.rests_on(cx.unread(Topic::Adapters)))
 }
 
 fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[OffSwitch]) -> Finding {
     let is_off = |(name, values): &OffSwitch| {
         cx.setting(name).filter(|setting| values.iter().any(|off| off.eq_ignore_ascii_case(setting.value.trim())))
     };
-    let Some(setting) = switches.iter().find_map(is_off).filter(|_| finding.status == Status::Ok) else {
-        return finding;
-    };
+    let setting = switches.iter().find_map(is_off).filter(|_| finding.status == Status::Ok);
+    let Some(setting) = setting else { return finding };
     let summary =
         format!("{} keeps NCCL from {}, so its traffic goes through host memory", setting.name, finding.summary);
     Finding::warn(ID, setting.name, summary).evidence(assignment(setting)).fix(change(setting, None))
 }
 
 fn why_impossible(cx: &CheckContext) -> Option<&'static str> {
-    let node = cx.node;
     let reasons = [
         (cx.ports.rails.is_empty(), "there is no active RDMA port"),
-        (node.gpus.is_empty(), "there is no GPU"),
-        (node.driver.is_none(), "the GPU driver is not loaded"),
+        (cx.node.gpus.is_empty(), "there is no GPU"),
+        (cx.node.driver.is_none(), "the GPU driver is not loaded"),
         (cx.ports.rails.iter().all(|rail| rail.device.is_software()), "a software RDMA device can't reach GPU memory"),
     ];
     reasons.into_iter().find_map(|(applies, why)| applies.then_some(why))
@@ -80,10 +77,9 @@ fn by_peer_memory(cx: &CheckContext) -> Option<Finding> {
     let has_dma_buf = verdicts(cx, "dmabuf").is_empty();
     let (status, result) = if has_dma_buf { (Status::Info, ", and needs DMA-BUF") } else { (Status::Warn, "") };
     let summary = format!("{module} is loaded, but {} can't see it{result}", library.display());
-    let finding = Finding::new(status, ID, "", summary)
-        .evidence("it looks only under /sys/kernel/mm/memory_peers, which this kernel lacks")
-        .fix("use a newer release of that library, which also looks at /sys/module/nvidia_peermem");
-    Some(finding)
+    let seen = "it looks only under /sys/kernel/mm/memory_peers, which this kernel lacks";
+    let fix = "use a newer release of that library, which also looks at /sys/module/nvidia_peermem";
+    Some(Finding::new(status, ID, "", summary).evidence(seen).fix(fix))
 }
 
 fn by_dma_buf(cx: &CheckContext) -> Finding {
@@ -92,9 +88,7 @@ fn by_dma_buf(cx: &CheckContext) -> Finding {
     let Some(first) = verdicts.first() else {
         let mut providers = cx.ports.rails.iter().filter_map(|rail| rail.device.provider());
         return match providers.find(|provider| !TAKE_DMA_BUF.contains(provider)) {
-            Some(other) => {
-                unknown(&format!("not checked: {other} may lack DMA-BUF; `gpuenv verify gpudirect` tries it"))
-            }
+            Some(name) => unknown(&format!("not checked: {name} may lack DMA-BUF; `gpuenv verify gpudirect` tries it")),
             None => Finding::ok(ID, "", "GPUDirect RDMA by DMA-BUF"),
         };
     };
@@ -109,26 +103,20 @@ fn by_dma_buf(cx: &CheckContext) -> Finding {
     }
     let summary =
         "no GPUDirect RDMA: neither peer memory nor DMA-BUF is available, so traffic goes through host memory";
-    let mut finding = Finding::warn(ID, "", summary).evidence("nvidia_peermem is not in /proc/modules");
-    finding
-        .evidence
-        .extend(verdicts.iter().map(|verdict| format!("{} ({})", verdict.summary, verdict.evidence.join("; "))));
-    with_peer_memory_fixes(cx, Finding { cite: first.cite.clone(), ..finding })
+    let finding = Finding::warn(ID, "", summary).evidence("nvidia_peermem is not in /proc/modules");
+    let reasons = verdicts.iter().map(|verdict| format!("{} ({})", verdict.summary, verdict.evidence.join("; ")));
+    with_peer_memory_fixes(cx, Finding { cite: first.cite.clone(), ..finding.evidence_lines(reasons) })
 }
 
-fn with_peer_memory_fixes(cx: &CheckContext, finding: Finding) -> Finding {
-    let build = cx.rdma.ofed.as_ref().and_then(|ofed| ofed.default_build.as_ref());
-    let kernel = cx.node.os.kernel.as_deref();
-    let is_stale = |name: &str, kernel: &str| name.starts_with(char::is_numeric) && name != kernel;
-    let stale = build
-        .zip(kernel)
-        .filter(|(build, kernel)| build.file_name().is_some_and(|name| is_stale(&name.to_string_lossy(), kernel)));
-    let finding = match stale {
-        Some((build, kernel)) => finding
+fn with_peer_memory_fixes(cx: &CheckContext, mut finding: Finding) -> Finding {
+    if let Some(build) = cx.rdma.ofed.as_ref().and_then(|ofed| ofed.default_build.as_ref())
+        && let Some(kernel) = cx.node.os.kernel.as_deref()
+        && build.file_name().is_some_and(|name| name.to_string_lossy().starts_with(char::is_numeric) && name != kernel)
+    {
+        finding = finding
             .evidence(format!("/usr/src/ofa_kernel/default points to {}, but the kernel is {kernel}", build.display()))
-            .fix("build OFED for the running kernel, point that link at it, then rebuild the GPU driver's modules"),
-        None => finding,
-    };
+            .fix("build OFED for the running kernel, point that link at it, then rebuild the GPU driver's modules");
+    }
     let finding = finding
         .fix("sudo modprobe nvidia_peermem && echo nvidia_peermem | sudo tee /etc/modules-load.d/nvidia-peermem.conf");
     match cx.rdma.ofed {

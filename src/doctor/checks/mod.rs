@@ -96,8 +96,6 @@ fn has_gpu(cx: &CheckContext) -> bool {
 
 /// Whether NVIDIA's Linux module is loaded, for the use of this host's own programs.
 fn has_loaded_driver(cx: &CheckContext) -> bool {
-    has_gpu(cx)
-        && cx.node.os.platform == Platform::Linux
-        && cx.node.is_driver_loaded()
-        && only_for_pods(cx.facts).is_none()
+    let is_loaded = cx.node.os.platform == Platform::Linux && cx.node.is_driver_loaded();
+    has_gpu(cx) && is_loaded && only_for_pods(cx.facts).is_none()
 }

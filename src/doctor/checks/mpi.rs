@@ -2,7 +2,6 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{is_system_dir, put_first, series};
-use crate::doctor::unread::{near, rests_on};
 use crate::host::loader::SearchRule;
 use crate::host::software::{Install, MpiProgram};
 use crate::process::quote;
@@ -21,18 +20,15 @@ fn mixed(cx: &CheckContext) -> Option<Finding> {
     let mpi = &cx.software.mpi;
     let launcher = mpi.launcher.as_ref()?;
     let others = mpi.compiler.iter().chain(library_in_use(cx, launcher));
-    let (status, other) = others
-        .filter_map(|other| Some((difference(launcher, other)?, other)))
-        .rev()
-        .max_by_key(|(status, _)| *status)?;
+    let differences = others.filter_map(|other| Some((difference(launcher, other)?, other)));
+    let (status, other) = differences.rev().max_by_key(|(status, _)| *status)?;
     let is_compiler = mpi.compiler.as_ref().is_some_and(|compiler| compiler.path == other.path);
     let role = if is_compiler { "mpicc" } else { "the library that loads" };
     let effect = if launcher.family == other.family { "" } else { ": each process would run alone, as rank 0 of 1" };
     let summary = format!("mpirun is {}, but {role} is {}{effect}", named(launcher), named(other));
-    let mut finding = Finding::new(status, MIXED, "mpirun", summary);
-    finding.evidence = [launcher, other].map(|one| format!("{} is {}", one.path.display(), named(one))).into();
-    finding.fix = mixed_fixes(cx, launcher, other, is_compiler);
-    Some(finding)
+    let seen = [launcher, other].map(|one| format!("{} is {}", one.path.display(), named(one)));
+    let finding = Finding::new(status, MIXED, "mpirun", summary).evidence_lines(seen);
+    Some(finding.fixes(mixed_fixes(cx, launcher, other, is_compiler)))
 }
 
 /// The MPI library that the launcher's programs would load. mpicc links with an rpath, which wins over ld.so.cache.
@@ -77,10 +73,8 @@ fn mixed_fixes(cx: &CheckContext, launcher: &MpiProgram, other: &MpiProgram, is_
     let own = cx.software.all(launcher.family).filter(|install| Some(&install.version) == launcher.version.as_ref());
     let own_lib = own.filter_map(|install| install.lib.first()).find(|lib| !is_system_dir(lib));
     let to_launcher = match (chosen, own_lib) {
-        (Some(library), Some(lib)) if library.rule == Some(SearchRule::LibraryPath) => {
-            put_first("LD_LIBRARY_PATH", lib)
-        }
-        (Some(library), _) => cx.removal(library),
+        (Some(one), Some(lib)) if one.rule == Some(SearchRule::LibraryPath) => put_first("LD_LIBRARY_PATH", lib),
+        (Some(one), _) => cx.removal(one),
         (None, _) => "build with its own mpicc".to_owned(),
     };
     let to_other = to_other.map(|command| format!("for {}: {command}", named(other)));
@@ -94,39 +88,29 @@ fn named(program: &MpiProgram) -> String {
 
 fn mpi_without_cuda(cx: &CheckContext) -> Option<Finding> {
     let mpi = cx.software.active(Component::OPENMPI)?;
-    let note = |state: &str| {
-        let summary = format!("Open MPI {} {state}, so MPI calls must not be given GPU memory", mpi.version);
-        Finding::info(NO_CUDA, "openmpi", summary)
+    let (state, seen, fix) = if mpi.cuda_aware? {
+        let seen = format!("{} turns opal_cuda_support off", cx.software.mpi.cuda_switched_off_by.as_ref()?);
+        ("has its CUDA support switched off", seen, "export OMPI_MCA_opal_cuda_support=true".to_owned())
+    } else {
+        let fix = format!("gpuenv install --openmpi {} --from openmpi=conda", series(&mpi.version));
+        ("was built without CUDA", "its mpiext_cuda_c.h has MPIX_CUDA_AWARE_SUPPORT 0".to_owned(), fix)
     };
-    match (mpi.cuda_aware?, &cx.software.mpi.cuda_switched_off_by) {
-        (false, _) => Some(
-            note("was built without CUDA")
-                .evidence("its mpiext_cuda_c.h has MPIX_CUDA_AWARE_SUPPORT 0")
-                .fix(format!("gpuenv install --openmpi {} --from openmpi=conda", series(&mpi.version))),
-        ),
-        (true, source) => Some(
-            note("has its CUDA support switched off")
-                .evidence(format!("{} turns opal_cuda_support off", source.as_ref()?))
-                .fix("export OMPI_MCA_opal_cuda_support=true"),
-        ),
-    }
+    let summary = format!("Open MPI {} {state}, so MPI calls must not be given GPU memory", mpi.version);
+    Some(Finding::info(NO_CUDA, "openmpi", summary).evidence(seen).fix(fix))
 }
 
 fn ucx_without_cuda(cx: &CheckContext) -> Option<Finding> {
     let note = |state: &str| Finding::info(NO_CUDA, "ucx", format!("{state}, so it cannot send from GPU memory"));
     let lacking = match cx.software.active(Component::UCX) {
-        Some(ucx) => ucx
-            .lib
-            .first()
-            .filter(|_| ucx.cuda_aware == Some(false))
-            .map(|lib| (format!("UCX {}", ucx.version), lib.as_path())),
+        Some(ucx) if ucx.cuda_aware != Some(false) => None,
+        Some(ucx) => ucx.lib.first().map(|lib| (format!("UCX {}", ucx.version), lib.as_path())),
         None => cx.software.mpi.uct_without_cuda.as_ref().and_then(|uct| Some(("UCX".to_owned(), uct.parent()?))),
     };
     if let Some((name, dir)) = lacking {
         let finding = note(&format!("{name} was built without CUDA"));
         let evidence = format!("no ucx/libuct_cuda.so.0 in {}", dir.display());
         let finding = finding.evidence(evidence).fix("use a UCX that was configured --with-cuda");
-        return Some(rests_on(finding, near(cx.facts, &[dir.join("ucx")])));
+        return Some(finding.rests_on(cx.unread_near(&[dir.join("ucx")])));
     }
     let transports = cx.variable("UCX_TLS")?;
     let (is_ban, names) = transports.strip_prefix('^').map_or((false, transports), |names| (true, names));

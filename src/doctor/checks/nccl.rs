@@ -2,52 +2,44 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, series};
-use crate::doctor::unread::{near, rests_on};
-use crate::host::software::{Library, Wheel};
+use crate::host::software::Wheel;
 use crate::process::{quote, quote_all};
-use crate::stack::{Component, Finding, FindingId, Status, Version};
+use crate::stack::{Component, Finding, FindingId, Status};
 
 const SHADOWED: FindingId = FindingId::NcclShadowed;
-const WHEELS: FindingId = FindingId::NcclWheels;
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let is_the_wheels_file =
-        |library: &Library| cx.software.python.nccl_wheel_library.as_ref().is_some_and(|own| own.real == library.real);
-    let shadowed = older_than_torch_needs(cx).map(|(finding, library)| {
-        finding.fix(if is_the_wheels_file(library) { reinstall(cx) } else { cx.removal(library) })
-    });
-    wheels(cx).into_iter().chain(shadowed.or_else(|| older_than_its_home(cx))).collect()
+    wheels(cx).into_iter().chain(older_than_torch_needs(cx).or_else(|| older_than_its_home(cx))).collect()
 }
 
 fn wheels(cx: &CheckContext) -> Option<Finding> {
     let python = &cx.software.python;
     let names: Vec<&str> = python.nccl_wheels.iter().map(|wheel| wheel.name.as_str()).collect();
     let in_file = python.nccl_wheel_library.as_ref().map(|library| library.version.as_ref());
-    let (summary, fix) = match (python.nccl_wheels.as_slice(), in_file) {
+    let torch = python.torch.as_ref().filter(|torch| torch.lacks_nccl);
+    let mut fix = reinstall(cx);
+    let summary = match (python.nccl_wheels.as_slice(), in_file) {
         ([], _) => {
-            let torch = python.torch.as_ref().filter(|torch| torch.lacks_nccl)?;
-            let (name, _) = torch.needs_nccl.as_ref()?;
-            (format!("PyTorch {} cannot be imported: {name} is not installed", torch.wheel.version), reinstall(cx))
+            let (name, _) = torch?.needs_nccl.as_ref()?;
+            format!("PyTorch {} cannot be imported: {name} is not installed", torch?.wheel.version)
         }
-        ([wheel], None) => (format!("{} is installed, but its libnccl.so.2 is gone", wheel.name), reinstall(cx)),
-        ([wheel], Some(Some(version))) if *version < wheel.version.truncated(3) => (
-            format!("The libnccl.so.2 of {} {} was overwritten with {version}", wheel.name, wheel.version),
-            reinstall(cx),
-        ),
+        ([wheel], None) => format!("{} is installed, but its libnccl.so.2 is gone", wheel.name),
+        ([wheel], Some(Some(version))) if *version < wheel.version.truncated(3) => {
+            format!("The libnccl.so.2 of {} {} was overwritten with {version}", wheel.name, wheel.version)
+        }
         ([_], _) => return None,
         // Uninstalling either wheel deletes the file that they share, so both must go before one is reinstalled.
-        _ => (
-            format!("{} install the same libnccl.so.2", names.join(" and ")),
-            format!("{} uninstall {} && {}", pip(cx), quote_all(&names), reinstall(cx)),
-        ),
+        _ => {
+            fix = format!("{} uninstall {} && {fix}", pip(cx), quote_all(&names));
+            format!("{} install the same libnccl.so.2", names.join(" and "))
+        }
     };
-    let mut finding = Finding::fail(WHEELS, "libnccl.so.2", summary).fix(fix);
-    finding.evidence = python.nccl_wheels.iter().map(|wheel| wheel.record.display().to_string()).collect();
-    finding.evidence.extend(python.nccl_wheel_library.iter().map(loads));
-    let lacking = python.torch.iter().filter(|torch| torch.lacks_nccl);
-    finding.evidence.extend(lacking.map(|torch| format!("{} needs libnccl.so.2", torch.wheel.record.display())));
+    let finding = Finding::fail(FindingId::NcclWheels, "libnccl.so.2", summary)
+        .evidence_lines(python.nccl_wheels.iter().map(|wheel| wheel.record.display().to_string()))
+        .evidence_lines(python.nccl_wheel_library.iter().map(loads))
+        .evidence_lines(torch.map(|torch| format!("{} needs libnccl.so.2", torch.wheel.record.display())));
     let dirs: Vec<_> = python.sites.iter().map(|site| site.join("nvidia/nccl/lib")).collect();
-    Some(rests_on(finding, near(cx.facts, &dirs).filter(|_| python.nccl_wheels.len() < 2)))
+    Some(finding.fix(fix).rests_on(cx.unread_near(&dirs).filter(|_| python.nccl_wheels.len() < 2)))
 }
 
 /// The command that installs the wheel that PyTorch asks for, or else the newest of those that are there.
@@ -63,15 +55,17 @@ fn pip(cx: &CheckContext) -> &'static str {
     if cx.software.python.needs_uv { "uv pip" } else { "python3 -m pip" }
 }
 
-fn older_than_torch_needs<'a>(cx: &'a CheckContext) -> Option<(Finding, &'a Library)> {
+fn older_than_torch_needs(cx: &CheckContext) -> Option<Finding> {
     let torch = cx.software.python.torch.as_ref()?;
     let ((name, needed), library) = (torch.needs_nccl.as_ref()?, torch.nccl.as_ref()?);
-    let version: &Version = library.version.as_ref().filter(|version| **version < needed.truncated(3))?;
+    let version = library.version.as_ref().filter(|version| **version < needed.truncated(3))?;
     // A patch release adds no functions, so PyTorch still imports.
     let status = if series(version) < series(needed) { Status::Fail } else { Status::Warn };
     let summary = format!("PyTorch {} needs NCCL {needed}, and would load {version}", torch.wheel.version);
-    let finding = Finding::new(status, SHADOWED, "pytorch", summary).evidence(loads(library));
-    Some((finding.evidence(format!("{}/METADATA requires {name} {needed}", torch.wheel.record.display())), library))
+    let is_wheels_file = cx.software.python.nccl_wheel_library.as_ref().is_some_and(|own| own.real == library.real);
+    let fix = if is_wheels_file { reinstall(cx) } else { cx.removal(library) };
+    let finding = Finding::new(status, SHADOWED, "pytorch", summary).evidence(loads(library)).fix(fix);
+    Some(finding.evidence(format!("{}/METADATA requires {name} {needed}", torch.wheel.record.display())))
 }
 
 fn older_than_its_home(cx: &CheckContext) -> Option<Finding> {

@@ -1,8 +1,9 @@
 //! Whether NVSHMEM's host and device libraries match, and whether its plugins, bootstrap and IBGDA can start.
 
+use itertools::Itertools;
+
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, quoted, series};
-use crate::doctor::unread::{near, pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::software::Nvshmem;
 use crate::stack::{Component, Finding, FindingId, Remedy, Status, Version};
@@ -14,13 +15,11 @@ const IBGDA_OPTIONS: &str =
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let nvshmem = cx.software.nvshmem.as_ref();
-    let mut findings = nvshmem.map_or_else(Vec::new, |nvshmem| {
-        let mismatch = mismatch(cx, nvshmem).or_else(|| mismatch_in_torch(cx, nvshmem));
-        [mismatch, plugins(cx, nvshmem), bootstrap(cx, nvshmem)].into_iter().flatten().collect()
+    let of_copy = nvshmem.into_iter().flat_map(|nvshmem| {
+        [mismatch(cx, nvshmem).or_else(|| mismatch_in_torch(cx, nvshmem)), plugins(cx, nvshmem), bootstrap(cx, nvshmem)]
     });
     // Programs such as DeepEP link NVSHMEM statically, so the IBGDA setting counts even where no copy is found.
-    findings.extend(ibgda(cx, nvshmem).map(|ibgda| pass_rests_on(ibgda, cx.facts.unread(&[Topic::Variables]))));
-    findings
+    of_copy.flatten().chain(ibgda(cx, nvshmem).map(|ibgda| ibgda.pass_rests_on(cx.unread(Topic::Variables)))).collect()
 }
 
 /// From 3.0, a host library works with the device libraries of its own and earlier minor releases. Before 3.0, the two
@@ -38,8 +37,8 @@ fn mismatch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
         (_, dir) => put_first("LD_LIBRARY_PATH", dir?),
     };
     let finding = Finding::fail(FindingId::NvshmemMismatch, "libnvshmem_host", summary).evidence(loads(&nvshmem.host));
-    (!serves(host, device))
-        .then(|| finding.evidence(format!("{} is {device}, by its headers", path.display())).fix(fix))
+    let seen = format!("{} is {device}, by its headers", path.display());
+    (!serves(host, device)).then(|| finding.evidence(seen).fix(fix))
 }
 
 /// A mismatch with PyTorch's own copy is only a warning, since programs outside Python load the right library.
@@ -47,21 +46,17 @@ fn mismatch_in_torch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     let variable = cx.software.named(Component::NVSHMEM)?.named_by.as_ref()?;
     let (library, (path, device)) = (cx.software.python.torch.as_ref()?.nvshmem.as_ref()?, nvshmem.device.as_ref()?);
     let host = library.version.as_ref().filter(|host| host.major() == device.major() && !serves(host, device))?;
-    let summary = format!(
-        "PyTorch loads the host library {host}, which does not serve extensions built with {variable} ({device})"
-    );
+    let extensions = format!("extensions built with {variable} ({device})");
+    let summary = format!("PyTorch loads the host library {host}, which does not serve {extensions}");
+    let prefix = quoted(library.real.parent()?.parent()?);
     let finding = Finding::warn(FindingId::NvshmemMismatch, "pytorch", summary)
         .evidence(loads(library))
         .evidence(format!("{} is {device}, by its headers", path.display()))
-        .fix(format!(
-            "build them with the copy that PyTorch loads: export {variable}={}",
-            quoted(library.real.parent()?.parent()?)
-        ));
+        .fix(format!("build them with the copy that PyTorch loads: export {variable}={prefix}"));
     Some(finding.fix(format!("or load this one first: {}", put_first("LD_PRELOAD", &nvshmem.host.path))))
 }
 
 fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
-    let lacks = |wanted: &str| !nvshmem.plugins.iter().any(|name| name.starts_with(wanted));
     let transport = keyword(cx, "NVSHMEM_REMOTE_TRANSPORT");
     let mut missing = Vec::new();
     if nvshmem.opens_bootstraps {
@@ -70,24 +65,19 @@ fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     if nvshmem.opens_transports && transport.as_deref() != Some("none") {
         missing.push(format!("transport_{}", transport.unwrap_or_default()));
     }
-    missing.retain(|name| lacks(name));
-    let files: Vec<String> = missing.iter().map(|name| format!("nvshmem_{name}*.so")).collect();
-    let dir = nvshmem.host.real.parent().filter(|_| !files.is_empty())?;
-    let finding = Finding::fail(
-        FindingId::NvshmemPlugins,
-        "nvshmem",
-        format!("NVSHMEM cannot start without {}", files.join(" and ")),
-    );
+    missing.retain(|wanted| !nvshmem.plugins.iter().any(|name| name.starts_with(wanted)));
+    let dir = nvshmem.host.real.parent().filter(|_| !missing.is_empty())?;
+    let files = missing.iter().map(|name| format!("nvshmem_{name}*.so")).join(" and ");
     let fix = if nvshmem.plugins.is_empty() {
         format!("copy NVSHMEM's whole lib directory to {}, not only libnvshmem_host", dir.display())
     } else {
         "install NVSHMEM again with that plugin, or choose one that is there by NVSHMEM_BOOTSTRAP or NVSHMEM_REMOTE_TRANSPORT".into()
     };
     let there = if nvshmem.plugins.is_empty() { "none".into() } else { nvshmem.plugins.join(", ") };
-    let finding =
-        finding.evidence(loads(&nvshmem.host)).evidence(format!("plugins beside it and on the library path: {there}"));
-    let unread = near(cx.facts, &[dir]).filter(|problem| problem.can_hide(&[]));
-    Some(rests_on(finding.fix(fix), unread))
+    let finding = Finding::fail(FindingId::NvshmemPlugins, "nvshmem", format!("NVSHMEM cannot start without {files}"))
+        .evidence(loads(&nvshmem.host))
+        .evidence(format!("plugins beside it and on the library path: {there}"));
+    Some(finding.fix(fix).rests_on(cx.unread_near(&[dir]).filter(|problem| problem.can_hide(&[]))))
 }
 
 /// The prefix of the bootstrap plugin's name. Without a setting it is empty, since the program then chooses any plugin.
@@ -116,7 +106,7 @@ fn bootstrap(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
                 None if *is_found => return None,
                 None => {
                     let missing = finding(Status::Fail, format!("{needs}, which is not on the library path"));
-                    rests_on(missing, cx.facts.unread_library(&[library]))
+                    missing.rests_on(cx.facts.unread_library(&[library]))
                 }
             };
             let installed = cx.software.all(family).max_by_key(|install| install.active).and_then(|install| install.lib.first());
@@ -156,8 +146,8 @@ fn ibgda(cx: &CheckContext, nvshmem: Option<&Nvshmem>) -> Option<Finding> {
     if let Some(nvshmem) = nvshmem.filter(lacks_plugin) {
         let lacking = finding(Status::Warn, "IBGDA is asked for, and this NVSHMEM has no plugin for it");
         let lacking = lacking.evidence(loads(&nvshmem.host)).fix("use an NVSHMEM built with NVSHMEM_IBGDA_SUPPORT=ON");
-        let unread = near(cx.facts, nvshmem.host.real.parent().as_slice()).filter(|problem| problem.can_hide(&[]));
-        return Some(rests_on(lacking, unread));
+        let unread = cx.unread_near(nvshmem.host.real.parent().as_slice()).filter(|problem| problem.can_hide(&[]));
+        return Some(lacking.rests_on(unread));
     }
     // With a CPU handler, the CPU rings the adapter's doorbell, so the GPU needs no driver setting to map it.
     if keyword(cx, "NVSHMEM_IBGDA_NIC_HANDLER").is_some_and(|handler| handler.starts_with("cpu")) {
@@ -165,27 +155,21 @@ fn ibgda(cx: &CheckContext, nvshmem: Option<&Nvshmem>) -> Option<Finding> {
     }
     let params = &cx.node.nvidia.params;
     let Some(dwords) = params.get("RegistryDwords") else {
-        return Some(finding(
-            Status::Skip,
-            "not checked: IBGDA is asked for, and the driver's parameters cannot be read",
-        ));
+        let summary = "not checked: IBGDA is asked for, and the driver's parameters cannot be read";
+        return Some(finding(Status::Skip, summary));
     };
     let stream_ops = params.get("EnableStreamMemOPs").map_or("1", String::as_str);
     if stream_ops != "0" && overrides_peer_mapping(dwords) {
         return Some(finding(Status::Ok, "The driver is set up for IBGDA"));
     }
-    let warning = finding(Status::Warn, "IBGDA is asked for, and the driver is not set up for it").evidence(format!(
-        "/proc/driver/nvidia/params: EnableStreamMemOPs: {stream_ops}, RegistryDwords: \"{dwords}\""
-    ));
-    let os = &cx.node.os;
-    let reboot =
-        format!("{} && sudo reboot{}", os.initramfs_command(), if os.container { "   # on the host" } else { "" });
+    let seen = format!("/proc/driver/nvidia/params: EnableStreamMemOPs: {stream_ops}, RegistryDwords: \"{dwords}\"");
+    let warning = finding(Status::Warn, "IBGDA is asked for, and the driver is not set up for it").evidence(seen);
+    let place = if cx.node.os.container { "   # on the host" } else { "" };
+    let reboot = format!("{} && sudo reboot{place}", cx.node.os.initramfs_command());
+    let configure = format!("echo '{IBGDA_OPTIONS}' | sudo tee /etc/modprobe.d/nvidia-ibgda.conf");
     Some(match nvshmem.and_then(|one| one.ibgda_configured_in.as_ref()).filter(|_| !overrides_peer_mapping(dwords)) {
         Some(file) => warning.evidence(format!("{} sets it, from the next boot", file.display())).fix(reboot),
-        None => warning
-            .fix(format!("echo '{IBGDA_OPTIONS}' | sudo tee /etc/modprobe.d/nvidia-ibgda.conf"))
-            .fix(reboot)
-            .remedy(Remedy::Ibgda),
+        None => warning.fix(configure).fix(reboot).remedy(Remedy::Ibgda),
     })
 }
 

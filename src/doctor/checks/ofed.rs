@@ -3,17 +3,12 @@
 use crate::doctor::context::CheckContext;
 use crate::stack::{Component, Finding, FindingId, Status};
 
-const ID: FindingId = FindingId::OfedMismatch;
-
 pub fn check(cx: &CheckContext) -> Option<Finding> {
     let (ofed, node) = (cx.rdma.ofed.as_ref()?, cx.node);
-    let installed = ofed.version.as_ref()?;
+    let (id, installed) = (FindingId::OfedMismatch, ofed.version.as_ref()?);
     let title = if ofed.is_doca { Component::DOCA_OFED } else { Component::OFED }.title();
-    let name = match &ofed.doca {
-        Some(doca) => format!("{title} {doca} ({installed})"),
-        None => format!("{title} {installed}"),
-    };
-    let finding = |status, what: String| Finding::new(status, ID, "mlx5_core", format!("{name} {what}"));
+    let release = ofed.doca.as_ref().map_or(installed.to_string(), |doca| format!("{doca} ({installed})"));
+    let finding = |status, what: String| Finding::new(status, id, "mlx5_core", format!("{title} {release} {what}"));
     // A container image brings its own user space whatever the host runs, so there a difference is only a note.
     let status = if node.os.container { Status::Info } else { Status::Warn };
     let finding = match &ofed.module {

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use crate::doctor::context::CheckContext;
-use crate::doctor::unread::pass_rests_on;
 use crate::host::node::{Node, PciDevice};
 use crate::host::{Facts, Topic};
 use crate::matrix::{Matrix, Nvlink};
 use crate::stack::{Finding, FindingId, GpuClass, Status};
+
+const WIDTH: FindingId = FindingId::PcieWidth;
 
 struct Endpoint<'a> {
     device: &'a PciDevice,
@@ -19,20 +22,18 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let node = cx.node;
     let (gpus, adapters) = (gpus(node, cx.matrix), adapters(cx.facts));
     let links = || gpus.iter().chain(&adapters).filter(|end| end.device.width.is_some());
-    let narrow =
-        links().filter_map(|end| narrow(node, end).or_else(|| narrow_above(node, end)).or_else(|| slow(node, end)));
-    let mut findings = Vec::from_iter(
-        narrow.map(|finding| (finding.subject.clone(), finding)).collect::<BTreeMap<_, _>>().into_values(),
-    );
+    let fault = |end| narrow(node, end).or_else(|| narrow_above(node, end)).or_else(|| slow(node, end));
+    let by_slot: BTreeMap<_, _> = links().filter_map(fault).map(|finding| (finding.subject.clone(), finding)).collect();
+    let mut findings = Vec::from_iter(by_slot.into_values());
     if findings.is_empty() && links().next().is_some() {
-        findings.push(Finding::ok(FindingId::PcieWidth, "", "every GPU and adapter link has its full width"));
+        findings.push(Finding::ok(WIDTH, "", "every GPU and adapter link has its full width"));
     }
     // A virtual machine needs both ACS and the IOMMU, and does not see the real PCIe tree.
     if !node.os.virtual_machine {
         findings.extend(acs(node, &gpus, &adapters));
         findings.extend(iommu(node, &gpus, !adapters.is_empty()));
     }
-    findings.into_iter().map(|finding| pass_rests_on(finding, cx.facts.unread(&[Topic::Bus]))).collect()
+    findings.into_iter().map(|finding| finding.pass_rests_on(cx.unread(Topic::Bus))).collect()
 }
 
 fn gpus<'a>(node: &'a Node, matrix: &Matrix) -> Vec<Endpoint<'a>> {
@@ -49,8 +50,7 @@ fn gpus<'a>(node: &'a Node, matrix: &Matrix) -> Vec<Endpoint<'a>> {
 fn adapters(facts: &Facts) -> Vec<Endpoint<'_>> {
     let ports = facts.rdma.active_ports();
     let devices = ports.iter().filter_map(|port| facts.node.pci_device(port.device.slot.as_ref()?));
-    let mut cards = BTreeSet::new();
-    let devices = devices.filter(|device| !device.virtual_function && cards.insert(device.card()));
+    let devices = devices.filter(|device| !device.virtual_function).unique_by(|device| device.card());
     devices.map(|device| Endpoint { device, in_server: true }).collect()
 }
 
@@ -64,17 +64,12 @@ fn narrow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let slot_is_full = port_above(node, device).is_some_and(|port| port.max_width == Some(width));
     let status = if slot_is_full && !end.in_server { Status::Info } else { Status::Warn };
     let kind = if device.is_gpu() { "GPU" } else { "adapter" };
-    let finding = Finding::new(
-        status,
-        FindingId::PcieWidth,
-        &device.slot,
-        format!("the {kind} at {} runs at x{width} of x{most}", device.slot),
-    );
+    let summary = format!("the {kind} at {} runs at x{width} of x{most}", device.slot);
+    let finding = Finding::new(status, WIDTH, &device.slot, summary);
+    let in_guest = "a guest can't fix this: ask the host's operator whether the link is meant to be so";
     Some(finding.evidence(widths(device, width, most)).fix(match slot_is_full {
         true => "move it to a wider slot, or check the slot's bifurcation in the firmware's setup",
-        false if node.os.virtual_machine => {
-            "a guest can't fix this: ask the host's operator whether the link is meant to be so"
-        }
+        false if node.os.virtual_machine => in_guest,
         false => "reseat the card and its riser, then power-cycle the node",
     }))
 }
@@ -86,17 +81,9 @@ fn narrow_above(node: &Node, end: &Endpoint) -> Option<Finding> {
     let mut links = bridges.filter_map(|bridge| Some((bridge, bridge.width?, bridge.max_width?)));
     let (bridge, width, most) = links.find(|(_, width, most)| width < most && *width < own)?;
     let summary = format!("the bridge at {} runs at x{width} of x{most}, which slows all below it", bridge.slot);
-    let finding = Finding::new(
-        if end.in_server { Status::Warn } else { Status::Info },
-        FindingId::PcieWidth,
-        &bridge.slot,
-        summary,
-    );
-    Some(
-        finding
-            .evidence(widths(bridge, width, most))
-            .fix("reseat the riser or switch board, then power-cycle the node"),
-    )
+    let status = if end.in_server { Status::Warn } else { Status::Info };
+    let finding = Finding::new(status, WIDTH, &bridge.slot, summary).evidence(widths(bridge, width, most));
+    Some(finding.fix("reseat the riser or switch board, then power-cycle the node"))
 }
 
 fn widths(device: &PciDevice, width: u32, most: u32) -> String {
@@ -109,11 +96,9 @@ fn slow(node: &Node, end: &Endpoint) -> Option<Finding> {
     let most = device.max_speed?.min(port_above(node, device).and_then(|port| port.max_speed).unwrap_or(f64::MAX));
     let speed = device.speed.filter(|speed| *speed < most)?;
     let summary = format!("the adapter at {} runs at {speed} of {most} GT/s", device.slot);
-    Some(
-        Finding::warn(FindingId::PcieWidth, &device.slot, summary)
-            .evidence(format!("{}/current_link_speed: {speed} GT/s", device.dir().display()))
-            .fix("reseat the card, and check the slot's PCIe generation in the firmware's setup"),
-    )
+    let seen = format!("{}/current_link_speed: {speed} GT/s", device.dir().display());
+    let fix = "reseat the card, and check the slot's PCIe generation in the firmware's setup";
+    Some(Finding::warn(WIDTH, &device.slot, summary).evidence(seen).fix(fix))
 }
 
 fn acs(node: &Node, gpus: &[Endpoint], adapters: &[Endpoint]) -> Option<Finding> {
@@ -123,7 +108,7 @@ fn acs(node: &Node, gpus: &[Endpoint], adapters: &[Endpoint]) -> Option<Finding>
     let slots: BTreeSet<&String> = pairs.filter(|(a, b)| a.slot != b.slot).flat_map(|(a, b)| between(a, b)).collect();
     let bridges: Vec<&PciDevice> = slots.into_iter().filter_map(|slot| node.pci_device(slot)).collect();
     let redirecting = bridges.iter().filter(|bridge| bridge.acs_redirects == Some(true));
-    let redirecting = redirecting.map(|bridge| bridge.slot.as_str()).collect::<Vec<_>>().join(" ");
+    let redirecting = redirecting.map(|bridge| bridge.slot.as_str()).join(" ");
     let finding = |status, summary| Finding::new(status, FindingId::PcieAcs, "", summary);
     bridges.first()?;
     Some(if !redirecting.is_empty() {
@@ -152,13 +137,8 @@ fn iommu(node: &Node, gpus: &[Endpoint], has_adapters: bool) -> Option<Finding> 
     }
     let mut groups = gpus.iter().filter_map(|gpu| Some((gpu.device, gpu.device.iommu.as_ref()?)));
     let (device, kind) = groups.find(|(_, kind)| kind.starts_with("DMA"))?;
-    Some(
-        Finding::warn(
-            FindingId::PcieIommu,
-            "",
-            "the IOMMU translates the GPUs' traffic, which can hang peer-to-peer copies",
-        )
-        .evidence(format!("{}/iommu_group/type: {kind}", device.dir().display()))
-        .fix("add iommu=pt to the kernel's command line (or intel_iommu=off, amd_iommu=off) and reboot"),
-    )
+    let summary = "the IOMMU translates the GPUs' traffic, which can hang peer-to-peer copies";
+    let seen = format!("{}/iommu_group/type: {kind}", device.dir().display());
+    let fix = "add iommu=pt to the kernel's command line (or intel_iommu=off, amd_iommu=off) and reboot";
+    Some(Finding::warn(FindingId::PcieIommu, "", summary).evidence(seen).fix(fix))
 }

@@ -23,17 +23,14 @@ impl<'a> PythonRuntime<'a> {
     fn of(cx: &CheckContext<'a>) -> Option<Self> {
         let python = &cx.software.python;
         let users = |package: &str| format!("the packages that require {package}");
-        let wheel = python.runtime.as_ref();
-        let wheel = wheel.map(|one| Self { users: users(&one.name), version: &one.version, place: &one.record });
-        let in_conda = || {
-            let own = cx.software.in_conda(Component::CUDA)?;
-            Some(Self { users: users("the CUDA runtime"), version: &own.version, place: &own.prefix })
-        };
-        let in_torch = || {
-            let torch = python.torch.as_ref()?;
-            Some(Self { users: "PyTorch".to_owned(), version: torch.cuda.as_ref()?, place: &torch.wheel.record })
-        };
-        wheel.or_else(in_conda).or_else(in_torch)
+        if let Some(wheel) = &python.runtime {
+            return Some(Self { users: users(&wheel.name), version: &wheel.version, place: &wheel.record });
+        }
+        if let Some(own) = cx.software.in_conda(Component::CUDA) {
+            return Some(Self { users: users("the CUDA runtime"), version: &own.version, place: &own.prefix });
+        }
+        let torch = python.torch.as_ref()?;
+        Some(Self { users: "PyTorch".to_owned(), version: torch.cuda.as_ref()?, place: &torch.wheel.record })
     }
 }
 
@@ -48,11 +45,8 @@ fn nccl_of(cx: &CheckContext) -> Option<(Option<Version>, Option<Version>, Strin
         return Some((library.version.clone(), library.built_for.clone(), loads(library)));
     }
     let own = cx.software.in_conda(Component::NCCL).filter(|_| python.nccl_wheel_library.is_none())?;
-    Some((
-        Some(own.version.clone()),
-        own.built_for.clone(),
-        format!("{} has NCCL {}", own.prefix.display(), own.version),
-    ))
+    let seen = format!("{} has NCCL {}", own.prefix.display(), own.version);
+    Some((Some(own.version.clone()), own.built_for.clone(), seen))
 }
 
 fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
@@ -81,13 +75,11 @@ fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
         let serves_some = finding.id == ARCH && cx.gpus.iter().any(fits);
         finding.subject = "python".into();
         finding.summary = format!("In the Python environment: {}", finding.summary);
+        // If two wheels own one file, the wheel for the wrong CUDA may be the one that wrote it.
+        let cause = (finding.id == FindingId::NcclCuda).then_some(FindingId::NcclWheels);
         let finding = match runtime.as_ref().filter(|_| finding.id.area() == "cuda") {
             Some(runtime) => with_other_build(cx, runtime, finding),
-            // If two wheels own one file, the wheel for the wrong CUDA may be the one that wrote it.
-            None if finding.id == FindingId::NcclCuda => {
-                finding.evidence(&nccl_evidence).may_follow_from([FindingId::NcclWheels])
-            }
-            None => finding.evidence(&nccl_evidence),
+            None => finding.evidence(&nccl_evidence).may_follow_from(cause),
         };
         if serves_some { Finding { status: Status::Warn, ..finding } } else { finding }
     };

@@ -2,7 +2,6 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::settings::listed;
-use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::node::Access;
 use crate::host::rdma::Device;
@@ -13,9 +12,9 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     let access = closed.first()?.node.as_ref()?.access;
     let names = listed(closed.iter().map(|device| &device.name));
     let summary = format!("programs can't open {names}: its file under /dev/infiniband {}", trouble(access));
-    let mut finding = Finding::new(status(cx, &closed), FindingId::RdmaDeviceNodes, names, summary);
     let nodes = closed.iter().filter_map(|device| device.node.as_ref());
-    finding.evidence.extend(nodes.map(|node| format!("{} {}", node.path.display(), trouble(node.access))));
+    let finding = Finding::new(status(cx, &closed), FindingId::RdmaDeviceNodes, names, summary)
+        .evidence_lines(nodes.map(|node| format!("{} {}", node.path.display(), trouble(node.access))));
     let finding = match (cx.node.os.container, access) {
         (_, Access::Denied) => finding.fix("sudo chmod a+rw /dev/infiniband/uverbs* /dev/infiniband/rdma_cm"),
         (true, _) => finding
@@ -24,7 +23,7 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
         (false, Access::Blocked) => finding.fix("let the job's or the service's device cgroup allow /dev/infiniband"),
         (false, _) => finding.fix("sudo udevadm trigger --action=add --subsystem-match=infiniband_verbs"),
     };
-    Some(rests_on(finding, cx.facts.unread(&[Topic::Adapters])))
+    Some(finding.rests_on(cx.unread(Topic::Adapters)))
 }
 
 fn trouble(access: Access) -> &'static str {
@@ -37,14 +36,11 @@ fn trouble(access: Access) -> &'static str {
 
 /// A container or a job is often given only some of the node's adapters, so a closed one fails only if it is needed.
 fn status(cx: &CheckContext, closed: &[&Device]) -> Status {
-    let active = cx.rdma.active_ports();
     let is_closed = |device: &Device| closed.iter().any(|other| other.name == device.name);
-    let named = active.iter().any(|port| {
-        is_closed(port.device) && cx.ports.selections.iter().any(|selection| selection.names_exactly(port))
-    });
+    let lost: Vec<_> = cx.rdma.active_ports().into_iter().filter(|port| is_closed(port.device)).collect();
+    let named = lost.iter().any(|port| cx.ports.selections.iter().any(|selection| selection.names_exactly(port)));
     let none_left = !cx.ports.rails.is_empty() && cx.ports.rails.iter().all(|rail| is_closed(rail.device));
     let blocked = |device: &&Device| device.node.as_ref().is_some_and(|node| node.access == Access::Blocked);
     let on_purpose = cx.node.os.container || closed.iter().all(blocked);
-    let loses_a_port = active.iter().any(|port| is_closed(port.device));
-    if named || none_left || (loses_a_port && !on_purpose) { Status::Fail } else { Status::Info }
+    if named || none_left || (!lost.is_empty() && !on_purpose) { Status::Fail } else { Status::Info }
 }

@@ -3,7 +3,6 @@
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::broken_file;
 use crate::doctor::settings::listed;
-use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::node::Os;
 use crate::host::rdma::{Provider, Verbs};
@@ -16,31 +15,28 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     if cx.rdma.devices.is_empty() {
         return Vec::new();
     }
-    let os = &cx.node.os;
     let status = if cx.ports.rails.is_empty() { Status::Info } else { Status::Fail };
     let unusable = |summary: &str, evidence: String| {
-        let finding = Finding::new(status, LIBRARY, "libibverbs.so.1", summary).evidence(evidence).fix(install(os));
+        let finding = Finding::new(status, LIBRARY, "libibverbs.so.1", summary).evidence(evidence);
         let has_package = cx.rdma.ofed.is_some() || cx.node.package("rdma-core").is_some();
         let remedy = (!has_package).then(|| Remedy::Install(Component::RDMA_CORE, Requirement::default()));
-        Finding { remedy, ..finding }
+        Finding { remedy, ..finding }.fix(install(&cx.node.os))
     };
     let error = cx.software.load_errors.as_ref().and_then(|errors| errors.get(&Component::RDMA_CORE));
     match (&cx.rdma.verbs, error) {
         (None, _) => {
             let summary = "there is an RDMA adapter but no libibverbs, so NCCL and MPI fall back to TCP";
             let missing = unusable(summary, "the loader finds no libibverbs.so.1".into());
-            vec![rests_on(missing, cx.facts.unread_library(&["libibverbs"]))]
+            vec![missing.rests_on(cx.facts.unread_library(&["libibverbs"]))]
         }
         (Some(verbs), _) if verbs.damaged => {
             let evidence = format!("{} is cut short or is no library", verbs.path.display());
             vec![unusable("libibverbs can't be loaded", evidence).broken_file(&verbs.path)]
         }
         (Some(_), Some(error)) => {
-            let unloadable = Finding {
-                broken_file: broken_file(error).map(Into::into),
-                ..unusable("libibverbs can't be loaded", error.to_string())
-            };
-            vec![rests_on(unloadable, cx.facts.unread_cause(error))]
+            let finding = unusable("libibverbs can't be loaded", error.to_string());
+            let unloadable = Finding { broken_file: broken_file(error).map(Into::into), ..finding };
+            vec![unloadable.rests_on(cx.facts.unread_cause(error))]
         }
         (Some(verbs), _) => with_providers(cx, verbs),
     }
@@ -52,10 +48,10 @@ fn with_providers(cx: &CheckContext, verbs: &Verbs) -> Vec<Finding> {
         let in_use = cx.ports.rails.iter().any(|rail| rail.device.provider() == Some(&provider.name));
         match fault(&cx.node.os, verbs, provider) {
             Some(fault) => {
-                let names = [format!("lib{}", provider.name), provider.wanted.to_string_lossy().into_owned()];
-                let unread = cx.facts.unread_library(&[&names[0], &names[1]]).filter(|_| provider.found.is_none());
+                let (name, wanted) = (format!("lib{}", provider.name), provider.wanted.to_string_lossy());
+                let unread = cx.facts.unread_library(&[&name, &wanted]).filter(|_| provider.found.is_none());
                 let status = if in_use { Status::Fail } else { Status::Info };
-                faults.push(rests_on(Finding { status, ..fault }, unread));
+                faults.push(Finding { status, ..fault }.rests_on(unread));
             }
             None => working.push(&provider.name),
         }
@@ -68,22 +64,17 @@ fn with_providers(cx: &CheckContext, verbs: &Verbs) -> Vec<Finding> {
     let release = verbs.version.as_ref().map(|version| format!(" of rdma-core {version}")).unwrap_or_default();
     let with = if working.is_empty() { String::new() } else { format!(", with its provider for {}", listed(working)) };
     let found = Finding::ok(LIBRARY, "libibverbs.so.1", format!("libibverbs{release}{with}"));
-    let unread = |topic| cx.facts.unread(&[topic]);
-    let found = rests_on(
-        found.evidence(verbs.path.display().to_string()),
-        unread(Topic::Adapters).or(unread(Topic::Providers)),
-    );
-    [found].into_iter().chain(faults.into_iter().map(|fault| rests_on(fault, unread(Topic::Providers)))).collect()
+    let found = found.evidence(verbs.path.display().to_string()).rests_on(cx.unread(Topic::Adapters));
+    [found].into_iter().chain(faults).map(|finding| finding.rests_on(cx.unread(Topic::Providers))).collect()
 }
 
 fn fault(os: &Os, verbs: &Verbs, provider: &Provider) -> Option<Finding> {
     let (name, library) = (&provider.name, verbs.path.display());
     let fail = |summary: String| Finding::fail(PROVIDER, name, summary);
-    let offered = verbs.interface.as_ref();
     let finding = if let Some((file, needed)) = verbs.mismatched_file(provider) {
         fail(format!("libibverbs and its {name} provider come from different releases"))
             .evidence(format!("{} needs {needed}", file.display()))
-            .evidence(format!("{library} offers {}", offered?))
+            .evidence(format!("{library} offers {}", verbs.interface.as_ref()?))
             .fix("take both from one release: remove the other copy from LD_LIBRARY_PATH, or reinstall them together")
     } else if provider.found.is_none() {
         fail(format!("libibverbs has no {name} provider, so it shows no such adapter"))

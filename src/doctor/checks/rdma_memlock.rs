@@ -1,7 +1,7 @@
 //! Whether the limit on locked memory is high enough for RDMA, which locks every buffer that it registers.
 
 use crate::doctor::context::CheckContext;
-use crate::host::node::{Limit, Node};
+use crate::host::node::{Limit, Node, process_dir};
 use crate::stack::{Finding, FindingId, Remedy, Status};
 
 const ID: FindingId = FindingId::RdmaMemlock;
@@ -16,24 +16,24 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let own = of_process(cx.node);
     // A container that was started without RDMA in mind lacks the devices too, and one set of flags fixes both.
     let cause = (cx.node.os.container && own.status == Status::Fail).then_some(FindingId::RdmaDeviceNodes);
-    std::iter::once(own.may_follow_from(cause)).chain(cx.rdma.slurmd_memlock.and_then(of_slurmd)).collect()
+    let slurmd = cx.rdma.slurmd_memlock.filter(|limit| is_low(limit.hard)).map(of_slurmd);
+    std::iter::once(own.may_follow_from(cause)).chain(slurmd).collect()
 }
 
 fn of_process(node: &Node) -> Finding {
-    let finding = |status, summary: String| Finding::new(status, ID, "", summary);
     let Some(limit) = node.process.memlock else {
-        return finding(Status::Skip, "not checked: the limit on locked memory can't be read".into());
+        return Finding::skip(ID, "", "not checked: the limit on locked memory can't be read");
     };
-    if node.process.may_lock_memory() && is_low(limit.soft) {
-        let summary =
-            format!("locked memory is limited to {}, which CAP_IPC_LOCK lifts for this user only", size(limit.soft));
-        return finding(Status::Info, summary);
-    }
     if !is_low(limit.soft) {
-        return finding(Status::Ok, format!("locked memory: {}", size(limit.soft)));
+        return Finding::ok(ID, "", format!("locked memory: {}", size(limit.soft)));
     }
-    let summary = format!("locked memory is limited to {}, too little to register a job's buffers", size(limit.soft));
-    let failure = finding(Status::Fail, summary).evidence(evidence(node.process.pid, limit));
+    let limited = format!("locked memory is limited to {}", size(limit.soft));
+    if node.process.may_lock_memory() {
+        return Finding::info(ID, "", format!("{limited}, which CAP_IPC_LOCK lifts for this user only"));
+    }
+    let file = process_dir(node.process.pid).join("limits");
+    let seen = format!("{}: Max locked memory is {} (hard {})", file.display(), size(limit.soft), size(limit.hard));
+    let failure = Finding::fail(ID, "", format!("{limited}, too little to register a job's buffers")).evidence(seen);
     if !is_low(limit.hard) {
         failure.fix("ulimit -l hard   # in the script that starts the job")
     } else if node.os.container {
@@ -46,18 +46,11 @@ fn of_process(node: &Node) -> Finding {
     }
 }
 
-fn of_slurmd(limit: Limit) -> Option<Finding> {
-    is_low(limit.hard).then(|| {
-        let summary = format!("slurmd's locked memory is limited to {}, and its jobs inherit that", size(limit.hard));
-        Finding::warn(ID, "slurmd", summary)
-            .evidence(format!("Max locked memory of slurmd is {} (hard {})", size(limit.soft), size(limit.hard)))
-            .fix("sudo systemctl edit slurmd   # add LimitMEMLOCK=infinity under [Service], then restart it")
-    })
-}
-
-fn evidence(pid: Option<u32>, limit: Limit) -> String {
-    let file = crate::host::node::process_dir(pid).join("limits");
-    format!("{}: Max locked memory is {} (hard {})", file.display(), size(limit.soft), size(limit.hard))
+fn of_slurmd(limit: Limit) -> Finding {
+    let summary = format!("slurmd's locked memory is limited to {}, and its jobs inherit that", size(limit.hard));
+    Finding::warn(ID, "slurmd", summary)
+        .evidence(format!("Max locked memory of slurmd is {} (hard {})", size(limit.soft), size(limit.hard)))
+        .fix("sudo systemctl edit slurmd   # add LimitMEMLOCK=infinity under [Service], then restart it")
 }
 
 fn is_low(bytes: Option<u64>) -> bool {

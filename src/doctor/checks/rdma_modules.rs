@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::settings::listed;
-use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::node::{Access, PciDevice};
 use crate::host::rdma::Fabric;
@@ -15,12 +14,12 @@ const MELLANOX: &str = "15b3";
 const AMAZON: &str = "1d0f";
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let unread = cx.facts.unread(&[Topic::Adapters]).or(cx.facts.unread(&[Topic::Bus]));
+    let unread = cx.unread(Topic::Adapters).or(cx.unread(Topic::Bus));
     // Secure Boot rejects OFED's modules for the same reason as NVIDIA's, since one key signs both.
     let same_key = cx.rdma.ofed.as_ref().map(|_| FindingId::DriverSecureBoot);
     let marked = |finding: Finding| {
         let cause = same_key.filter(|_| finding.status >= Status::Warn);
-        rests_on(finding.may_follow_from(cause), unread)
+        finding.may_follow_from(cause).rests_on(unread)
     };
     judge(cx).into_iter().map(marked).collect()
 }
@@ -31,22 +30,24 @@ fn judge(cx: &CheckContext) -> Vec<Finding> {
         return Vec::new();
     }
     if cx.node.modules.is_none() {
-        let summary = "not checked: the list of loaded kernel modules can't be read";
-        return vec![Finding::skip(ID, "", summary)];
+        return vec![Finding::skip(ID, "", "not checked: the list of loaded kernel modules can't be read")];
     }
-    let mut missing = missing_drivers(cx, &adapters);
-    let any_device = !cx.rdma.devices.is_empty();
+    let works = cx.rdma.devices.iter().any(|device| device.slot.is_some());
+    let mut missing = BTreeSet::<&str>::new();
+    for adapter in &adapters {
+        let at_work = |module: &str| works || adapter.driver.as_deref() == Some(module);
+        missing.extend(drivers_of(adapter).iter().filter(|module| is_missing(cx, module, at_work(module))));
+    }
     let any_verbs = cx.rdma.devices.iter().any(|device| device.node.is_some());
-    missing.extend(is_missing(cx, "ib_core", any_device).then_some("ib_core"));
+    missing.extend(is_missing(cx, "ib_core", !cx.rdma.devices.is_empty()).then_some("ib_core"));
     missing.extend(is_missing(cx, "ib_uverbs", any_verbs).then_some("ib_uverbs"));
     if missing.is_empty() {
         return unbound(cx, &adapters).into_iter().chain(connection_manager(cx)).collect();
     }
     let summary = format!("an RDMA adapter is present, but these kernel modules are not loaded: {}", listed(&missing));
-    let mut finding = Finding::fail(ID, listed(&missing), summary);
     let driver = |device: &PciDevice| device.driver.clone().unwrap_or_else(|| "none".into());
     let describe = |one: &&PciDevice| format!("{} is {}:{}, driver {}", one.slot, one.vendor, one.device, driver(one));
-    finding.evidence.extend(adapters.iter().take(4).map(describe));
+    let finding = Finding::fail(ID, listed(&missing), summary).evidence_lines(adapters.iter().take(4).map(describe));
     vec![with_fixes(cx, finding.evidence("/proc/modules does not list them"), &Vec::from_iter(missing))]
 }
 
@@ -55,10 +56,10 @@ fn unbound(cx: &CheckContext, adapters: &[&PciDevice]) -> Option<Finding> {
     let unbound: Vec<_> = adapters.iter().filter(|one| one.driver.is_none() && !one.virtual_function).collect();
     let (first, slots) = (unbound.first()?, listed(unbound.iter().map(|one| &one.slot)));
     let status = if cx.rdma.devices.is_empty() { Status::Fail } else { Status::Warn };
-    let finding =
-        Finding::new(status, ID, &slots, format!("the driver is loaded, and has not taken the adapter at {slots}"))
-            .evidence(format!("{} has no driver link", first.dir().display()))
-            .fix(format!("read the kernel's reason: sudo dmesg | grep -F {}", crate::process::quote(&first.slot)));
+    let summary = format!("the driver is loaded, and has not taken the adapter at {slots}");
+    let finding = Finding::new(status, ID, &slots, summary)
+        .evidence(format!("{} has no driver link", first.dir().display()))
+        .fix(format!("read the kernel's reason: sudo dmesg | grep -F {}", crate::process::quote(&first.slot)));
     Some(finding.fix("power-cycle the node; if it stays, check the adapter's firmware and seating"))
 }
 
@@ -74,16 +75,6 @@ fn drivers_of(device: &PciDevice) -> &'static [&'static str] {
     }
 }
 
-fn missing_drivers(cx: &CheckContext, adapters: &[&PciDevice]) -> BTreeSet<&'static str> {
-    let mut missing = BTreeSet::new();
-    for adapter in adapters {
-        let works = cx.rdma.devices.iter().any(|device| device.slot.is_some());
-        let at_work = |module: &str| works || adapter.driver.as_deref() == Some(module);
-        missing.extend(drivers_of(adapter).iter().filter(|module| is_missing(cx, module, at_work(module))));
-    }
-    missing
-}
-
 /// A driver that is built into the kernel is not in /proc/modules, and shows only by being `at_work`.
 /// If `ib_core` is a module, no driver that depends on it can be built in.
 fn is_missing(cx: &CheckContext, module: &str, at_work: bool) -> bool {
@@ -94,16 +85,14 @@ fn is_missing(cx: &CheckContext, module: &str, at_work: bool) -> bool {
 
 fn connection_manager(cx: &CheckContext) -> Option<Finding> {
     let uses_it = cx.rdma.ports().any(|one| one.port.fabric != Fabric::Efa);
-    let at_work = cx.rdma.connection_manager != Access::Missing;
-    (uses_it && is_missing(cx, "rdma_cm", at_work)).then(|| {
-        let summary = "rdma_cm is not loaded, so programs that connect by IP address (perftest -R, some MPIs) fail";
-        let finding = Finding::warn(ID, "rdma_cm", summary).evidence("/proc/modules does not list it");
-        with_fixes(cx, finding, &["rdma_cm", "rdma_ucm"])
-    })
+    let is_lacking = uses_it && is_missing(cx, "rdma_cm", cx.rdma.connection_manager != Access::Missing);
+    let summary = "rdma_cm is not loaded, so programs that connect by IP address (perftest -R, some MPIs) fail";
+    let finding = Finding::warn(ID, "rdma_cm", summary).evidence("/proc/modules does not list it");
+    is_lacking.then(|| with_fixes(cx, finding, &["rdma_cm", "rdma_ucm"]))
 }
 
 fn with_fixes(cx: &CheckContext, finding: Finding, modules: &[&str]) -> Finding {
-    let os = &cx.node.os;
+    let (os, at_boot) = (&cx.node.os, "to load them at every boot");
     let place = if os.container { "on the host: " } else { "" };
     let finding = finding.fix(format!("{place}sudo modprobe -a {}", modules.join(" ")));
     match (&os.signatures_enforced, &cx.rdma.ofed) {
@@ -111,9 +100,7 @@ fn with_fixes(cx: &CheckContext, finding: Finding, modules: &[&str]) -> Finding 
         (Some(why), Some(_)) => finding
             .evidence(format!("the kernel takes only signed modules: {why}"))
             .fix("if modprobe says that the key was rejected, enrol OFED's signing key with mokutil --import"),
-        (None, Some(_)) => finding.fix("to load them at every boot: sudo systemctl enable --now openibd"),
-        (_, None) => {
-            finding.fix(format!("to load them at every boot: {}", os.install_command("rdma-core", "rdma-core")))
-        }
+        (None, Some(_)) => finding.fix(format!("{at_boot}: sudo systemctl enable --now openibd")),
+        (_, None) => finding.fix(format!("{at_boot}: {}", os.install_command("rdma-core", "rdma-core"))),
     }
 }

@@ -1,8 +1,9 @@
 //! Whether the RDMA ports that a job would use are active, and whether there are as many as `--require` asks for.
 
+use itertools::Itertools;
+
 use crate::doctor::context::CheckContext;
 use crate::doctor::settings::{assignment, listed};
-use crate::doctor::unread::rests_on;
 use crate::host::Topic;
 use crate::host::node::Os;
 use crate::host::rdma::{Fabric, PortRef, widest_group};
@@ -23,8 +24,8 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     }
     // These findings rest on one port's own files, so they stand even if other ports could not be read.
     let is_certain = |finding: &Finding| matches!(finding.id, SUBNET_MANAGER | FindingId::RdmaLanes);
-    let unread = cx.facts.unread(&[Topic::Adapters]);
-    findings.into_iter().map(|finding| if is_certain(&finding) { finding } else { rests_on(finding, unread) }).collect()
+    let unread = cx.unread(Topic::Adapters);
+    findings.into_iter().map(|finding| if is_certain(&finding) { finding } else { finding.rests_on(unread) }).collect()
 }
 
 fn states(cx: &CheckContext) -> Vec<Finding> {
@@ -56,8 +57,8 @@ fn on_one_lane(cx: &CheckContext, active: &[PortRef]) -> Option<Finding> {
     let is_used = |one: &PortRef| !cx.ports.has_nccl_list() || cx.ports.is_selected(one);
     let narrow: Vec<&PortRef> = infiniband().filter(|one| one.port.lanes == Some(1) && is_used(one)).collect();
     let summary = format!("the link of {} runs on one lane, and others on {widest}", listed(&narrow));
-    let mut finding = Finding::warn(FindingId::RdmaLanes, listed(&narrow), summary);
-    finding.evidence.extend(narrow.iter().map(|one| format!("{} shows 1X", one.file("rate"))));
+    let seen = narrow.iter().map(|one| format!("{} shows 1X", one.file("rate")));
+    let finding = Finding::warn(FindingId::RdmaLanes, listed(&narrow), summary).evidence_lines(seen);
     (!narrow.is_empty()).then(|| finding.fix("reseat or replace the cable, and check the port at its other end"))
 }
 
@@ -76,9 +77,8 @@ fn by_kind(ports: &[PortRef]) -> String {
 fn without_subnet_manager(cx: &CheckContext, stuck: &[PortRef]) -> Vec<Finding> {
     let wanted = |port: &&PortRef| !cx.ports.has_nccl_list() || cx.ports.is_selected(port);
     let (wanted, unused): (Vec<PortRef>, Vec<PortRef>) = stuck.iter().partition(wanted);
-    let os = &cx.node.os;
     let groups = [(wanted, Status::Fail), (unused, Status::Info)].into_iter().filter(|(ports, _)| !ports.is_empty());
-    groups.map(|(ports, status)| Finding { status, ..not_active(os, &ports) }).collect()
+    groups.map(|(ports, status)| Finding { status, ..not_active(&cx.node.os, &ports) }).collect()
 }
 
 fn links_down(cx: &CheckContext, down: &[PortRef], all_are_down: bool) -> Vec<Finding> {
@@ -114,23 +114,18 @@ fn has_lost_infiniband(cx: &CheckContext, down: &[PortRef]) -> bool {
 /// The failure of ports that are needed and not active, with the cause that their state shows.
 fn not_active(os: &Os, ports: &[PortRef]) -> Finding {
     let names = listed(ports);
-    let mut finding = if ports.iter().all(|one| one.port.awaits_subnet_manager()) {
+    let finding = if ports.iter().all(|one| one.port.awaits_subnet_manager()) {
         let is_omni_path = ports.iter().all(|one| one.device.driver.as_deref() == Some("hfi1"));
         let (package, service) = if is_omni_path { ("opa-fm", "opafm") } else { ("opensm", "opensm") };
         Finding::fail(SUBNET_MANAGER, &names, format!("{names}: the link is up, but no subnet manager answers"))
             .fix("start the subnet manager on the switch, or run one on one host of the fabric:")
             .fix(format!("{} && sudo systemctl enable --now {service}", os.install_command(package, package)))
     } else {
-        let mut finding = Finding::fail(DOWN, &names, format!("no link on {names}"));
-        finding.fix = ports.iter().map(link_fix).collect();
-        finding.fix.dedup();
-        finding
+        Finding::fail(DOWN, &names, format!("no link on {names}")).fixes(ports.iter().map(link_fix).dedup())
     };
     let word = |word: &Option<String>| word.clone().unwrap_or_else(|| "unknown".into());
-    let state =
-        |one: &PortRef| format!("{} is {} ({})", one.file("state"), word(&one.port.state), word(&one.port.physical));
-    finding.evidence.extend(ports.iter().map(state));
-    finding
+    let state = |one: &PortRef| format!("{} ({})", word(&one.port.state), word(&one.port.physical));
+    finding.evidence_lines(ports.iter().map(|one| format!("{} is {}", one.file("state"), state(one))))
 }
 
 fn link_fix(one: &PortRef) -> String {

@@ -1,9 +1,10 @@
 //! Whether `NCCL_IB_HCA`, `NVSHMEM_HCA_LIST` and `UCX_NET_DEVICES` select ports that exist, are active and are alike.
 
+use itertools::Itertools;
+
 use crate::doctor::context::CheckContext;
 use crate::doctor::ports::{CommLibrary, PortSelection};
-use crate::doctor::settings::{assignment, change, listed, note_stray_characters};
-use crate::doctor::unread::{pass_rests_on, rests_on};
+use crate::doctor::settings::{about_setting, change, listed, stray_characters};
 use crate::host::Topic;
 use crate::host::rdma::{Entry, Fabric, PortRef, widest_group};
 use crate::stack::{Finding, FindingId, Status};
@@ -19,42 +20,36 @@ impl<'a> PortSelection<'a> {
     }
 
     fn is_interface(&self, cx: &CheckContext, entry: &Entry) -> bool {
-        let interfaces = cx.rdma.interfaces.as_ref();
-        self.library == CommLibrary::Ucx
-            && entry.port.is_none()
-            && interfaces.is_none_or(|interfaces| interfaces.iter().any(|one| one.name == entry.name))
+        let may_exist = cx.rdma.interfaces.as_ref().is_none_or(|all| all.iter().any(|one| one.name == entry.name));
+        self.library == CommLibrary::Ucx && entry.port.is_none() && may_exist
     }
 
     fn finding(&self, status: Status, what: &str) -> Finding {
-        let summary = format!("{} {what}", assignment(self.setting));
-        Finding::new(status, self.library.finding_id(), self.setting.name, summary)
+        about_setting(status, self.library.finding_id(), self.setting, what)
     }
 
     /// Adds the node's ports as evidence, and as the fix a value that selects `ports`.
     fn with_fix(&self, finding: Finding, cx: &CheckContext, ports: &[PortRef]) -> Finding {
-        let names: Vec<String> = ports.iter().map(PortRef::to_string).collect();
-        let value = format!("{}{}", if self.library == CommLibrary::Nccl { "=" } else { "" }, names.join(","));
-        let present = match listed(cx.rdma.ports()) {
-            none if none.is_empty() => "this node has no RDMA port".to_owned(),
-            ports => format!("this node has {ports}"),
-        };
+        let value = format!("{}{}", if self.library == CommLibrary::Nccl { "=" } else { "" }, ports.iter().join(","));
+        let all = listed(cx.rdma.ports());
+        let present = format!("this node has {}", if all.is_empty() { "no RDMA port" } else { &all });
         let fix = change(self.setting, Some(value.as_str()).filter(|_| !ports.is_empty()));
-        note_stray_characters(finding.evidence(present), self.setting).fix(fix)
+        finding.evidence(present).evidence_lines(stray_characters(self.setting)).fix(fix)
     }
 }
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let mut findings: Vec<Finding> = cx.ports.selections.iter().filter_map(|one| judge(cx, one)).collect();
     if let Some(switch) = CommLibrary::Nccl.switched_off_by(cx.facts).filter(|_| !cx.ports.rails.is_empty()) {
-        let summary = format!("{} keeps NCCL off the RDMA ports", assignment(switch));
-        findings.push(Finding::info(FindingId::NcclHca, switch.name, summary).fix(change(switch, None)));
+        let note = about_setting(Status::Info, FindingId::NcclHca, switch, "keeps NCCL off the RDMA ports");
+        findings.push(note.fix(change(switch, None)));
     }
     let marked = |finding: Finding| {
-        let unread = |topic| cx.facts.unread(&[topic]);
         // Only UCX's list can name a network interface, and only NCCL's can stand in a file.
-        let interfaces = unread(Topic::Interfaces).filter(|_| finding.id == FindingId::UcxDevices);
-        let files = unread(Topic::NcclSettings).filter(|_| finding.id == FindingId::NcclHca);
-        pass_rests_on(rests_on(finding, unread(Topic::Adapters).or(interfaces)), unread(Topic::Variables).or(files))
+        let interfaces = cx.unread(Topic::Interfaces).filter(|_| finding.id == FindingId::UcxDevices);
+        let files = cx.unread(Topic::NcclSettings).filter(|_| finding.id == FindingId::NcclHca);
+        let finding = finding.rests_on(cx.unread(Topic::Adapters).or(interfaces));
+        finding.pass_rests_on(cx.unread(Topic::Variables).or(files))
     };
     findings.into_iter().map(marked).collect()
 }

@@ -3,30 +3,27 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{broken_file, put_first};
-use crate::doctor::unread::{pass_rests_on, rests_on};
 use crate::host::Topic;
 use crate::host::loader::LoadError;
 use crate::process::quote;
 use crate::stack::{Component, Demand, Finding, FindingId, Remedy, Requirement, Status, Version};
 
-const ID: FindingId = FindingId::SoftwareRequired;
-
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let findings = cx.demands.iter().filter_map(|demand| judge(cx, demand));
-    findings.map(|finding| pass_rests_on(finding.required(), cx.facts.unread(&[Topic::Variables]))).collect()
+    findings.map(|finding| finding.required().pass_rests_on(cx.unread(Topic::Variables))).collect()
 }
 
 fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
-    let finding =
-        |status, state: String| Finding::new(status, ID, demand.to_string(), format!("{demand} is required, {state}"));
+    let summary = |state: String| format!("{demand} is required, {state}");
+    let finding = |status, state| Finding::new(status, FindingId::SoftwareRequired, demand.to_string(), summary(state));
     let (component, wanted) = match demand {
         Demand::Version(component, wanted) => (*component, wanted.clone()),
         Demand::Mpi if cx.software.active(Component::MPICH).is_some() => (Component::MPICH, Requirement::default()),
         Demand::Mpi => (Component::OPENMPI, Requirement::default()),
         _ => return None,
     };
-    let (title, is_any) =
-        (if *demand == Demand::Mpi { "MPI" } else { component.title() }, wanted.bounds().next().is_none());
+    let title = if *demand == Demand::Mpi { "MPI" } else { component.title() };
+    let is_any = wanted.bounds().next().is_none();
     let version = if component == Component::DRIVER { cx.node.driver.as_ref() } else { cx.stack.version(component) };
     let unversioned = cx.software.unversioned.iter().find(|(one, _)| *one == component);
     let launcher = cx.software.mpi.launcher.as_ref().filter(|_| *demand == Demand::Mpi);
@@ -44,16 +41,17 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
     let mut in_use = [component].into_iter().chain(launcher.map(|launcher| launcher.family)).filter(|_| is_met);
     if let Some(error) = in_use.find_map(|component| cx.software.load_error(component)) {
         let failure = finding(Status::Fail, format!("but {title} would not load")).evidence(error.to_string());
-        let unread = cx.facts.unread_cause(&error);
         let is_lost = matches!(error, LoadError::NotFound { needed_by: None, .. } | LoadError::Lost { .. });
-        let unread = unread.or(cx.facts.unread_copy(component).filter(|_| is_lost));
+        let unread = cx.facts.unread_cause(&error).or(cx.facts.unread_copy(component).filter(|_| is_lost));
         let failure = Finding { broken_file: broken_file(&error).map(Into::into), ..failure };
-        return Some(rests_on(with_repair(failure, &error, component, &wanted), unread));
+        return Some(with_repair(failure, &error, component, &wanted).rests_on(unread));
     }
     let state = match (version, place) {
         (Some(version), _) if is_too_vague(version) => format!("and {title} is known here only as {version}"),
         (Some(version), _) if wanted.matches(version) => {
-            return Some(match version_in_torch(cx, component).filter(|own| !wanted.matches(own)) {
+            let torch = cx.software.python.torch.as_ref().filter(|_| component == Component::NCCL);
+            let in_torch = torch.and_then(|torch| torch.nccl.as_ref()?.version.as_ref());
+            return Some(match in_torch.filter(|own| !wanted.matches(own)) {
                 Some(own) => finding(Status::Warn, format!("and {title} {version} is in use, but PyTorch loads {own}")),
                 None => finding(Status::Ok, format!("and {} {version} is in use", component.title())),
             });
@@ -64,42 +62,31 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
         (None, None) if component == Component::CMAKE => "but doctor does not inspect CMake".into(),
         (None, None) => format!("but no {title} is in use"),
     };
-    let mut failure = finding(Status::Fail, state);
-    let installed = cx.software.all(component);
-    failure.evidence = installed
-        .map(|one| format!("installed: {} {} in {}", component.title(), one.version, one.prefix.display()))
-        .collect();
+    let copies = cx.software.all(component).map(|one| format!("{} in {}", one.version, one.prefix.display()));
+    let installed = copies.map(|copy| format!("installed: {} {copy}", component.title()));
+    let failure = finding(Status::Fail, state).evidence_lines(installed);
     let unread = match component {
-        Component::DRIVER => cx.facts.unread(&[Topic::Driver]),
+        Component::DRIVER => cx.unread(Topic::Driver),
         Component::OFED | Component::DOCA_OFED => cx.facts.unread(&[Topic::Setup, Topic::Packages]),
         Component::CMAKE => None,
         _ => cx.facts.unread_copy(component),
     };
-    Some(rests_on(with_install(failure, component, &wanted), unread.filter(|_| version.is_none_or(is_too_vague))))
+    Some(with_install(failure, component, &wanted).rests_on(unread.filter(|_| version.is_none_or(is_too_vague))))
 }
 
 fn with_repair(failure: Finding, error: &LoadError, component: Component, wanted: &Requirement) -> Finding {
     let first = match error {
         LoadError::NotSearched { path } => {
-            return Finding {
-                fix: Vec::from_iter(path.parent().map(|lib| put_first("LD_LIBRARY_PATH", lib))),
-                ..failure
-            };
+            return failure.fixes(path.parent().map(|lib| put_first("LD_LIBRARY_PATH", lib)));
         }
         LoadError::NotFound { name, needed_by: Some(_) } => {
-            format!(
-                "install {name}, or put its directory on LD_LIBRARY_PATH; `gpuenv why {}` lists its copies",
-                quote(name)
-            )
+            let quoted = quote(name);
+            format!("install {name}, or put its directory on LD_LIBRARY_PATH; `gpuenv why {quoted}` lists its copies")
         }
         LoadError::Stub { .. } => return failure.fix("take the stub's directory off the library path"),
         _ => "reinstall the package that owns that library".to_owned(),
     };
     with_install(failure.fix(first), component, wanted)
-}
-
-fn version_in_torch<'a>(cx: &'a CheckContext, component: Component) -> Option<&'a Version> {
-    cx.software.python.torch.as_ref().filter(|_| component == Component::NCCL)?.nccl.as_ref()?.version.as_ref()
 }
 
 /// Says how to get a version that fits: from gpuenv's store where the component can go there, or else on the system.

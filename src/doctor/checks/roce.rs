@@ -2,10 +2,10 @@
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::ports::{CommLibrary, default_rails};
-use crate::doctor::settings::{assignment, change, listed};
-use crate::doctor::unread::{pass_rests_on, rests_on};
+use crate::doctor::settings::{about_setting, change, listed};
 use crate::host::Topic;
 use crate::host::rdma::{Fabric, GID_SETTINGS, Gid, PortRef, Setting};
+use crate::process::quote;
 use crate::stack::{Finding, FindingId, Status};
 
 const ID: FindingId = FindingId::RdmaGid;
@@ -26,9 +26,9 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     if findings.is_empty() && !rails.is_empty() {
         findings.push(addresses(&rails));
     }
-    let unread = |topic| cx.facts.unread(&[topic]);
-    let marked = |finding| pass_rests_on(rests_on(finding, unread(Topic::Adapters)), unread(Topic::NcclSettings));
-    let mtu = mtu(&rails).map(|mtu| pass_rests_on(mtu, unread(Topic::Adapters).or(unread(Topic::Interfaces))));
+    let (adapters, files) = (cx.unread(Topic::Adapters), cx.unread(Topic::NcclSettings));
+    let marked = |finding: Finding| finding.rests_on(adapters).pass_rests_on(files);
+    let mtu = mtu(&rails).map(|mtu| mtu.pass_rests_on(adapters.or(cx.unread(Topic::Interfaces))));
     too_few_addresses(cx).into_iter().chain(findings).map(marked).chain(mtu).collect()
 }
 
@@ -38,8 +38,7 @@ fn too_few_addresses(cx: &CheckContext) -> Option<Finding> {
     let wanted = cx.ports.required.filter(|wanted| working.len() >= *wanted)?;
     let (usable, bare): (Vec<&PortRef>, Vec<&PortRef>) = working.iter().partition(|one| one.is_addressable());
     let summary = format!("RDMA ports with an address: {} of the {wanted} required", usable.len());
-    let mut finding = Finding::fail(ID, "required", summary).required();
-    finding.fix.extend(bare.iter().map(|one| give_address(one)));
+    let finding = Finding::fail(ID, "required", summary).required().fixes(bare.iter().copied().map(give_address));
     (usable.len() < wanted).then(|| finding.evidence(format!("no routable RoCE v2 address on {}", listed(&bare))))
 }
 
@@ -55,12 +54,9 @@ fn roce_ports_of<'a>(cx: &CheckContext<'a>, library: CommLibrary) -> Vec<PortRef
 }
 
 fn fixed_index(setting: Setting, index: u32, ports: &[PortRef]) -> Finding {
-    let finding =
-        |status, what: String| Finding::new(status, ID, setting.name, format!("{} {what}", assignment(setting)));
-    let those = |test: fn(Option<&Gid>) -> bool| -> Vec<&PortRef> {
-        ports.iter().filter(|one| test(one.port.gid(index))).collect()
-    };
-    let (empty, local) = (those(|gid| gid.is_none()), those(|gid| gid.is_some_and(|gid| !gid.is_routable())));
+    let finding = |status, what: String| about_setting(status, ID, setting, &what);
+    let empty: Vec<_> = ports.iter().filter(|one| one.port.gid(index).is_none()).collect();
+    let local: Vec<_> = ports.iter().filter(|one| one.port.gid(index).is_some_and(|gid| !gid.is_routable())).collect();
     let (mut finding, wrong) = if !empty.is_empty() {
         (finding(Status::Fail, format!("is an empty entry on {}", listed(&empty))), empty)
     } else if !local.is_empty() {
@@ -83,9 +79,8 @@ fn index_zero(cx: &CheckContext, ports: &[PortRef]) -> Option<Finding> {
     let summary =
         format!("this NCCL takes GID index 0 unless told otherwise, which is not routable RoCE v2 on {wrong}");
     let fix = common_index(ports).map(|index| format!("export NCCL_IB_GID_INDEX={index}"));
-    let finding = Finding::warn(ID, "NCCL_IB_GID_INDEX", summary)
-        .evidence(entry(wrong, 0))
-        .evidence(format!("{} does not know NCCL_IB_ROCE_VERSION_NUM", library.display()));
+    let seen = format!("{} does not know NCCL_IB_ROCE_VERSION_NUM", library.display());
+    let finding = Finding::warn(ID, "NCCL_IB_GID_INDEX", summary).evidence(entry(wrong, 0)).evidence(seen);
     Some(finding.fix(fix.unwrap_or_else(|| "use a newer NCCL, which finds each port's index itself".into())))
 }
 
@@ -94,11 +89,10 @@ fn addresses(rails: &[PortRef]) -> Finding {
     if bare.is_empty() {
         return Finding::ok(ID, "", right_indices(rails));
     }
-    let summary = format!("no routable RoCE v2 address on {}", listed(&bare));
-    let mut finding = Finding::warn(ID, listed(&bare), summary);
-    finding.evidence.extend(bare.iter().map(|one| entry(one, one.port.best_gid().map_or(0, |gid| gid.index))));
-    finding.fix.extend(bare.iter().map(|one| give_address(one)));
-    finding.fix("or leave it out: `gpuenv rdma` prints the settings that select the usable ports")
+    Finding::warn(ID, listed(&bare), format!("no routable RoCE v2 address on {}", listed(&bare)))
+        .evidence_lines(bare.iter().map(|one| entry(one, one.port.best_gid().map_or(0, |gid| gid.index))))
+        .fixes(bare.into_iter().map(give_address))
+        .fix("or leave it out: `gpuenv rdma` prints the settings that select the usable ports")
 }
 
 fn common_index(ports: &[PortRef]) -> Option<u32> {
@@ -120,32 +114,24 @@ fn entry(one: &PortRef, index: u32) -> String {
 
 fn give_address(one: &PortRef) -> String {
     match &one.port.netdev {
-        Some(netdev) => format!("sudo ip address add ADDRESS/PREFIX dev {}", crate::process::quote(netdev)),
+        Some(netdev) => format!("sudo ip address add ADDRESS/PREFIX dev {}", quote(netdev)),
         None => format!("give the network interface of {one} an IP address"),
     }
 }
 
 /// Compares the RDMA MTUs and not the interfaces' own: interfaces of 4200 and 9000 bytes give the same RDMA MTU.
 fn mtu(rails: &[PortRef]) -> Option<Finding> {
-    let known = || {
-        rails
-            .iter()
-            .filter_map(|one| Some((one, one.port.netdev.as_ref()?, one.port.netdev_mtu?, one.port.roce_mtu()?)))
-    };
-    let (_, _, widest, largest) = known().max_by_key(|(_, _, _, rdma)| *rdma)?;
-    let smaller = || known().filter(|(_, _, _, rdma)| *rdma < largest);
-    if smaller().next().is_none() {
+    let with_netdev = rails.iter().filter_map(|one| Some((one, one.port.netdev.as_ref()?)));
+    let known = with_netdev.filter_map(|(one, netdev)| Some((one, netdev, one.port.netdev_mtu?, one.port.roce_mtu()?)));
+    let (_, _, widest, largest) = known.clone().max_by_key(|(.., rdma)| *rdma)?;
+    let smaller: Vec<_> = known.clone().filter(|(.., rdma)| *rdma < largest).collect();
+    if smaller.is_empty() {
         return Some(Finding::ok(FindingId::RdmaMtu, "", format!("the RDMA MTU is {largest} on every RoCE rail")));
     }
-    let names = listed(smaller().map(|(one, ..)| one));
+    let names = listed(smaller.iter().map(|(one, ..)| one));
     let summary = format!("the RDMA MTU of {names} is smaller than the {largest} of the other rails");
-    let mut finding = Finding::warn(FindingId::RdmaMtu, names, summary);
-    finding.evidence.extend(
-        known()
-            .map(|(one, netdev, mtu, rdma)| format!("/sys/class/net/{netdev}/mtu is {mtu}, which gives {one} {rdma}")),
-    );
-    finding.fix.extend(
-        smaller().map(|(_, netdev, ..)| format!("sudo ip link set {} mtu {widest}", crate::process::quote(netdev))),
-    );
-    Some(finding)
+    let seen =
+        known.map(|(one, name, mtu, rdma)| format!("/sys/class/net/{name}/mtu is {mtu}, which gives {one} {rdma}"));
+    let fixes = smaller.iter().map(|(_, netdev, ..)| format!("sudo ip link set {} mtu {widest}", quote(netdev)));
+    Some(Finding::warn(FindingId::RdmaMtu, names, summary).evidence_lines(seen).fixes(fixes))
 }

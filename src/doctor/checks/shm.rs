@@ -13,13 +13,11 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
     if free >= LEAST_SHM {
         return Some(finding(Status::Ok, format!("/dev/shm has {} MiB", size >> 20)));
     }
-    let (fault, fix) = match (size < LEAST_SHM, cx.node.os.container) {
-        (true, true) => (
-            "too small",
-            "start the container with --shm-size=1g or more; in Kubernetes, mount a memory emptyDir at /dev/shm",
-        ),
-        (true, false) => ("too small", "sudo mount -o remount,size=50% /dev/shm"),
-        (false, _) => ("nearly full", "remove what ended jobs left behind, such as /dev/shm/nccl-*"),
+    let fault = if size < LEAST_SHM { "too small" } else { "nearly full" };
+    let fix = match cx.node.os.container {
+        _ if size >= LEAST_SHM => "remove what ended jobs left behind, such as /dev/shm/nccl-*",
+        true => "start the container with --shm-size=1g or more; in Kubernetes, mount a memory emptyDir at /dev/shm",
+        false => "sudo mount -o remount,size=50% /dev/shm",
     };
     let finding =
         finding(Status::Warn, format!("/dev/shm is {fault}, so NCCL may fail to connect the ranks of this node"));

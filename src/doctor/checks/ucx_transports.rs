@@ -1,18 +1,15 @@
 //! Whether an active port offers one of the transports that `UCX_TLS` allows.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::settings::{assignment, change};
+use crate::doctor::settings::{about_setting, change};
 use crate::host::rdma::{Fabric, PortRef};
 use crate::stack::{Finding, FindingId, Status};
-
-const ID: FindingId = FindingId::UcxTransports;
 
 pub fn check(cx: &CheckContext) -> Option<Finding> {
     let setting = cx.setting("UCX_TLS").filter(|setting| !setting.value.starts_with('^'))?;
     let name = |word: &str| word.trim_start_matches('\\').split(':').next().unwrap_or_default().to_owned();
     let names: Vec<String> = setting.value.split(',').map(name).collect();
-    let finding =
-        |status, what: &str| Finding::new(status, ID, setting.name, format!("{} {what}", assignment(setting)));
+    let finding = |status, what| about_setting(status, FindingId::UcxTransports, setting, what);
     let allows = |wanted: &str| names.iter().any(|name| name == wanted);
     let for_rdma: Vec<fn(&PortRef) -> bool> = names.iter().filter_map(|name| ports_for(name)).collect();
     let active = cx.rdma.active_ports();

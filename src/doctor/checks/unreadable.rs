@@ -1,7 +1,6 @@
 //! Reports each path that could not be read, and the parts of the inspection that did not finish.
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::unread::rests_on;
 use crate::host::{Problem, ProblemKind, Topic};
 use crate::stack::{Finding, FindingId, Status};
 
@@ -23,11 +22,10 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     }
     if facts.node.inspected && !facts.rdma.inspected {
         let summary = "RDMA was not checked: its files could not be read in time";
-        let mut unchecked = Finding::skip(FindingId::RdmaNone, "", summary);
-        if cx.ports.required.is_some() {
-            unchecked = Finding { status: Status::Fail, ..unchecked }.required();
-        }
-        findings.push(rests_on(unchecked, facts.unread(&[Topic::Adapters])));
+        let is_required = cx.ports.required.is_some();
+        let status = if is_required { Status::Fail } else { Status::Skip };
+        let unchecked = Finding { is_required, ..Finding::new(status, FindingId::RdmaNone, "", summary) };
+        findings.push(unchecked.rests_on(cx.unread(Topic::Adapters)));
     }
     findings
 }

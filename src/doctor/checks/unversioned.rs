@@ -1,7 +1,5 @@
 //! Reports the copies whose version is unknown, since no rule can judge them.
 
-use std::path::PathBuf;
-
 use crate::doctor::context::CheckContext;
 use crate::stack::{Component, Finding, FindingId};
 
@@ -9,9 +7,9 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     // The benchmarks' files never hold a version, and no rule needs one.
     let is_judged = |component| !matches!(component, Component::PERFTEST | Component::NCCL_TESTS);
     let copies = cx.software.unversioned.iter().filter(|(component, _)| is_judged(*component));
-    let finding = |(component, prefix): &(Component, PathBuf)| {
+    let findings = copies.map(|(component, prefix)| {
         let summary = format!("not checked: {} in {} does not tell its version", component.title(), prefix.display());
         Finding::skip(FindingId::SoftwareVersion, prefix.to_string_lossy(), summary)
-    };
-    copies.map(finding).collect()
+    });
+    findings.collect()
 }
