@@ -239,16 +239,29 @@ impl<'a> Planner<'a> {
             .hint(format!("the nearest with a recipe are {}", wanted.nearest_of(&offered)))
     }
 
-    /// A host copy never satisfies a requested option, because its build options are not known.
+    /// A host copy's build options are not known. It never satisfies an option that the user asked for, and is assumed
+    /// to have those that another recipe implies.
     fn has_asked_options(&self, recipe: &Recipe, candidate: &StoreCandidate) -> bool {
         let mut asked =
             recipe.options.keys().filter(|option| self.request.option_choice(recipe.component, option) == Some(true));
-        asked.all(|option| candidate.build().is_some_and(|build| build.options.contains(option)))
+        let Some(build) = candidate.build() else { return asked.next().is_none() };
+        asked.chain(self.implied_options(recipe)).all(|option| build.options.contains(option))
     }
 
     pub(super) fn options_of(&self, candidate: &StoreCandidate) -> Vec<String> {
         let Origin::Build(recipe, build) = candidate.origin else { return Vec::new() };
-        self.request.options(recipe).filter(|option| build.options.contains(option)).cloned().collect()
+        let wanted: BTreeSet<&String> = self.request.options(recipe).chain(self.implied_options(recipe)).collect();
+        wanted.into_iter().filter(|option| build.options.contains(option)).cloned().collect()
+    }
+
+    /// The options of this recipe that another recipe of the plan turns on, unless `--without` names them.
+    fn implied_options(&self, recipe: &Recipe) -> impl Iterator<Item = &'a String> {
+        let (component, known) = (recipe.component, self.recipes);
+        let is_planned = move |other: &Recipe| {
+            self.request.recipes(known).is_ok_and(|planned| planned.iter().any(|one| one.component == other.component))
+        };
+        let lists = known.iter().filter_map(move |other| other.with.get(&component).filter(|_| is_planned(other)));
+        lists.flat_map(|list| list.as_slice()).filter(move |name| self.request.option_choice(component, name).is_none())
     }
 
     pub(super) fn is_available(&self, candidate: &StoreCandidate) -> bool {

@@ -31,10 +31,11 @@ impl Recipes {
     }
 
     pub fn from_documents(documents: &[Document]) -> Result<Self> {
-        let (mut recipes, mut orderings) = (BTreeMap::new(), Vec::new());
+        let (mut recipes, mut orderings, mut implied) = (BTreeMap::new(), Vec::new(), Vec::new());
         for document in documents {
             let added = document.toml::<RecipeFile>()?.recipe;
             orderings.extend(added.dependencies().map(|role| (document, added.component, *role)));
+            implied.extend(added.with.iter().map(|(component, names)| (document, *component, names.list())));
             let recipe = match recipes.entry(added.component) {
                 Entry::Vacant(entry) => entry.insert(added),
                 Entry::Occupied(entry) => entry.into_mut().overlay(added),
@@ -43,6 +44,14 @@ impl Recipes {
                 recipe.env.entry(name.clone()).or_insert_with(|| "{prefix}".to_owned());
             }
             recipe.check(document)?;
+        }
+        for (document, component, names) in implied {
+            let option = |name| recipes.get(&component)?.options.get(name);
+            if let Some(name) = names.iter().find(|name| option(*name).is_none_or(|option| !option.needs.is_empty())) {
+                let cause =
+                    format!("`with` takes options that add no component, and {component} has none named `{name}`");
+                return Err(document.error_about(name, &cause));
+            }
         }
         in_build_order(recipes.into_values().collect()).map(Self).map_err(|cycle| {
             let is_in_cycle =
@@ -87,6 +96,7 @@ impl Recipe {
         }
         replace(&mut self.needs, added.needs);
         replace(&mut self.uses, added.uses);
+        self.with.extend(added.with);
         replace(&mut self.provides, added.provides);
         replace(&mut self.edits, added.edits);
         replace(&mut self.refuses, added.refuses);

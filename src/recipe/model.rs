@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::build::{Build, Edit};
-use super::template::Placeholders;
+use super::template::{Placeholders, StringOrList};
 use crate::stack::{Component, ErrorCode, Result, Version};
 
 /// Every component's recipe, in build order.
@@ -40,6 +40,9 @@ pub struct Recipe {
     /// Built first and wired in when they are in the plan.
     #[serde(default)]
     pub uses: Vec<Role>,
+    /// Options that are turned on in other components of the plan, as in `{ cuda = "math" }`.
+    #[serde(default)]
+    pub with: BTreeMap<Component, StringOrList>,
     /// Globs that must match once it is installed.
     #[serde(default)]
     pub provides: Vec<String>,

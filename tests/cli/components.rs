@@ -167,13 +167,24 @@ fn doctor_judges_a_cudnn_wheel_against_the_driver_and_the_gpu() {
 }
 
 #[test]
-fn plan_picks_the_cudnn_that_the_gpu_and_the_toolkit_allow() {
-    let pick = |args: &str| {
-        let command = format!("plan --json --from pip,conda --gcc 11 --cudnn latest {args}");
-        let plan = Sandbox::new().run(&command.split(' ').collect::<Vec<_>>()).exits(0).json();
-        let step = plan["steps"].as_array().unwrap().iter().find(|step| step["component"] == "cudnn").unwrap();
-        step["packages"][0].as_str().unwrap().to_owned()
+fn plan_picks_the_cudnn_that_fits_and_adds_the_libraries_that_it_loads() {
+    // `plan` looks for the clients on PATH, and never starts them.
+    let clients = Tree::new();
+    clients.executable("/bin/pip").executable("/bin/micromamba");
+    let plan = |args: &str| {
+        let mut command =
+            clients.sandbox.command(&["plan", "--json", "--from=pip,conda", "--gcc=11", "--cudnn=latest"]);
+        let plan = Ran::of(command.args(args.split(' ')).env("PATH", clients.path("/bin"))).exits(0).json();
+        json!([plan["steps"][0]["options"], plan["steps"][1]["packages"][0]])
     };
-    assert_eq!(pick("--driver 570 --cuda 12.8 --gpu V100"), "nvidia-cudnn-cu12==9.10.2.21");
-    assert_eq!(pick("--driver 580 --cuda 13.0 --gpu H100"), "nvidia-cudnn-cu13==9.29.0.40");
+    assert_eq!(plan("--driver 570 --cuda 12.8 --gpu V100"), json!([["math"], "nvidia-cudnn-cu12==9.10.2.21"]));
+    assert_eq!(plan("--driver 580 --cuda 13.0 --gpu H100"), json!([["math"], "nvidia-cudnn-cu13==9.29.0.40"]));
+    assert_eq!(plan("--driver 580 --cuda 13.0 --gpu H100 --without math"), json!([[], "nvidia-cudnn-cu13==9.29.0.40"]));
+}
+
+#[test]
+fn a_recipe_that_turns_on_an_unknown_option_is_refused() {
+    let site = Sandbox::new();
+    site.write("site/recipes/nccl.toml", "format = 1\n[recipe]\ncomponent = 'nccl'\nwith = { cuda = 'maths' }\n");
+    site.run(&["plan", "--nccl"]).exits(2).stderr_has("nccl.toml:4: ").stderr_has("cuda has none named `maths`");
 }

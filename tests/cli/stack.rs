@@ -71,6 +71,21 @@ fn an_older_toolkit_compiles_beside_a_newer_glibc() {
 
 #[test]
 #[ignore = "needs pip and the network"]
+fn cudnn_links_and_finds_the_libraries_that_it_loads() {
+    let sandbox = Sandbox::new();
+    let source = r#"#include <cudnn.h>
+        #include <dlfcn.h>
+        int main() {
+            return cudnnGetVersion() != 91400 || !dlopen("libcublasLt.so.13", RTLD_NOW) || !dlopen("libnvrtc.so.13", RTLD_NOW);
+        }"#;
+    sandbox.write("a.c", source);
+    let script = "test -e $CUDNN_HOME/include/cudnn.h && cc a.c -lcudnn -ldl && ./a.out";
+    let stack = ("cudnn", "--cuda 13.0 --cudnn 9.14 --from pip");
+    Ran::of(&mut sandbox.real(stack, &["run", "--env", "cudnn", "--", "sh", "-c", script])).exits(0);
+}
+
+#[test]
+#[ignore = "needs pip and the network"]
 fn the_newest_wheels_build() {
     builds_and_starts(WHEELS, "2");
 }

@@ -191,7 +191,7 @@ impl<'a> SystemPlanner<'a> {
             _ if !others.is_empty() => format!("the nearest that these flags allow are {}", wanted.nearest_of(&others)),
             Some(component) => format!("put it in the store instead: --from {component}=pip,conda"),
             None => {
-                "leave out --from, --repository, --modules or --signed, or add a way under /etc/gpuenv/recipes/system"
+                "leave out --from, --repository, --modules or --signed, or add a [[way]] under /etc/gpuenv/recipes/system"
                     .into()
             }
         };
