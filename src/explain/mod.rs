@@ -10,7 +10,6 @@
 //! - `verdict` picks the first real cause.
 
 mod block;
-mod first_error;
 mod here;
 mod json;
 mod matcher;

@@ -126,9 +126,8 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, HostlistError> {
     for range in ranges.split(',') {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let bounds = low.trim().parse::<u64>().ok().zip(high.trim().parse::<u64>().ok());
-        let (first, last) = bounds
-            .filter(|(first, last)| first <= last && low.len() <= 20)
-            .ok_or_else(|| HostlistError::BadRange(range.to_owned()))?;
+        let rising = bounds.filter(|(first, last)| first <= last && low.len() <= 20);
+        let (first, last) = rising.ok_or_else(|| HostlistError::BadRange(range.to_owned()))?;
         if last - first >= room.saturating_sub(numbers.len()) as u64 {
             return Err(HostlistError::TooMany);
         }

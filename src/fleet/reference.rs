@@ -10,7 +10,7 @@ use super::collector::Collector;
 use super::hostlist::NameIndex;
 use super::input;
 use super::message::{Envelope, Message};
-use super::model::{Fleet, ReportKind};
+use super::model::{Fleet, Group, ReportKind};
 use super::node::{FleetNode, Profile};
 use crate::stack::{Error, ErrorCode, Result, Version, lookup};
 
@@ -155,8 +155,8 @@ fn read(path: PathBuf) -> Result<Vec<FleetNode>> {
 }
 
 fn nodes_of(fleet: Fleet) -> Vec<FleetNode> {
-    let profiles: Vec<Rc<Profile>> =
-        fleet.groups.into_iter().map(|group| Rc::new(Profile { kinds: group.reports, values: group.values })).collect();
+    let profile = |group: Group| Rc::new(Profile { kinds: group.reports, values: group.values });
+    let profiles = fleet.groups.into_iter().map(profile).collect_vec();
     let nodes = fleet.nodes.into_iter().map(|node| FleetNode {
         profile: profiles.get(node.group).cloned().unwrap_or_default(),
         measured: node.measured,

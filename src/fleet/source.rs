@@ -139,8 +139,8 @@ impl InputReader {
         };
         let (mut tasks, location) = (note.tasks.into_iter(), self.location(line));
         for node in note.nodes {
-            self.notes
-                .push((tasks.next(), Envelope::fallback(node, location.clone(), Message::Ended(note.end.clone()))));
+            let envelope = Envelope::fallback(node, location.clone(), Message::Ended(note.end.clone()));
+            self.notes.push((tasks.next(), envelope));
         }
     }
 

@@ -42,7 +42,7 @@ pub struct ProbeBuild<'a> {
 impl ProbeBuild<'_> {
     /// Returns the cached program, or builds it. The error is a finding of `probe` that says why the build failed.
     pub fn program(&self, session: &Session, probe: Probe) -> ProbeResult<Program> {
-        cached(session, probe, &format!("{}-{}", self.name, self.key(session)), |dir| {
+        cached(session, probe, &format!("{}-{}", self.name, self.key(session)), &|dir| {
             started(probe, self.sources.iter().try_for_each(|(name, text)| fs_err::write(dir.join(name), text)))?;
             let mut command = session.command(&self.compiler);
             command.args(&self.arguments).args(["-o", OUTPUT]).current_dir(dir);
@@ -94,7 +94,7 @@ pub fn self_copy(session: &Session, probe: Probe) -> ProbeResult<Program> {
     let (own, mut hash) = (started(probe, std::env::current_exe())?, Sha256::new());
     hash_files(&mut hash, &own, 0);
     let name = format!("gpuenv-{}", hex::encode(&hash.finalize()[..8]));
-    cached(session, probe, &name, |dir| started(probe, fs_err::copy(&own, dir.join(OUTPUT))).map(drop))
+    cached(session, probe, &name, &|dir| started(probe, fs_err::copy(&own, dir.join(OUTPUT))).map(drop))
 }
 
 /// Creates a scratch directory in the cache, or in the temporary directory if the cache cannot be written.
@@ -107,14 +107,12 @@ fn dir(session: &Session) -> Option<PathBuf> {
     Some(session.cache.as_ref()?.join("probes"))
 }
 
+/// Creates the file [`OUTPUT`] in the given directory.
+type Make<'a> = &'a dyn Fn(&Path) -> ProbeResult<()>;
+
 /// Returns the cached program `name`, or calls `make` to create it. A hard link publishes the result atomically and
 /// never replaces a file, so nodes that share the cache can build and run it at the same time.
-fn cached(
-    session: &Session,
-    probe: Probe,
-    name: &str,
-    make: impl Fn(&Path) -> ProbeResult<()>,
-) -> ProbeResult<Program> {
+fn cached(session: &Session, probe: Probe, name: &str, make: Make) -> ProbeResult<Program> {
     let cached_path = dir(session).map(|dir| dir.join(name));
     // A cache that cannot be read only costs a new build.
     let is_cached = |path: &PathBuf| lookup::is_file(path).unwrap_or(false);

@@ -65,11 +65,10 @@ impl<'a> Toolchain<'a> {
         // A framework's wheel may bring an NVSHMEM for another major CUDA version. That is no fault, because the
         // framework never compiles it with the host's nvcc.
         let nvshmem = usable(Component::NVSHMEM).and_then(|install| match &install.built_for {
-            Some(built_for) if built_for.major() != cuda.version.major() && !install.in_store => Err(format!(
-                "{} is built for CUDA {built_for}, and nvcc is {}",
-                title_and_prefix(install),
-                cuda.version
-            )),
+            Some(built_for) if built_for.major() != cuda.version.major() && !install.in_store => {
+                let title = title_and_prefix(install);
+                Err(format!("{title} is built for CUDA {built_for}, and nvcc is {}", cuda.version))
+            }
             _ => Ok(install),
         });
         let mpi = session.mpi().filter(|mpi| mpi.complete || mpi.in_store);
@@ -93,7 +92,11 @@ impl<'a> Toolchain<'a> {
         }
         if let Ok(nvshmem) = self.nvshmem {
             arguments.extend(["-rdc=true", "-DPROBE_WITH_NVSHMEM"].map(str::to_owned));
-            arguments.extend(self.nvshmem_flags(nvshmem));
+            arguments.extend(self.library_flags(nvshmem, "nvshmem_host"));
+            // Before CUDA 12.2, nvlink does not search LIBRARY_PATH.
+            arguments.extend(dir_flags("-L", &nvshmem.lib));
+            arguments.push("-lnvshmem_device".to_owned());
+            arguments.extend(driver_flags(&nvshmem.version, &self.cuda.lib));
         }
         if let Ok(nccl) = self.nccl {
             arguments.push("-DPROBE_WITH_NCCL".to_owned());
@@ -128,26 +131,15 @@ impl<'a> Toolchain<'a> {
         if install.in_store {
             return vec![format!("-l{name}")];
         }
-        let mut flags: Vec<String> = install.include.iter().map(|dir| format!("-I{}", dir.display())).collect();
+        let mut flags = dir_flags("-I", &install.include);
         let stem = format!("lib{name}.so");
         let Some((dir, file)) = shared_library(install, &stem) else {
-            flags.extend(install.lib.iter().map(|dir| format!("-L{}", dir.display())));
-            flags.push(format!("-l{name}"));
-            return flags;
+            return [flags, dir_flags("-L", &install.lib), vec![format!("-l{name}")]].concat();
         };
         flags.extend([format!("-L{}", dir.display()), format!("-l:{file}")]);
         if !self.session.facts.software.libraries.keys().any(|soname| soname.starts_with(&stem)) {
             flags.push(format!("-Xlinker=--enable-new-dtags,-rpath,{}", dir.display()));
         }
-        flags
-    }
-
-    fn nvshmem_flags(&self, nvshmem: &Install) -> Vec<String> {
-        let mut flags = self.library_flags(nvshmem, "nvshmem_host");
-        // Before CUDA 12.2, nvlink does not search LIBRARY_PATH.
-        flags.extend(nvshmem.lib.iter().map(|dir| format!("-L{}", dir.display())));
-        flags.push("-lnvshmem_device".to_owned());
-        flags.extend(driver_flags(&nvshmem.version, &self.cuda.lib));
         flags
     }
 
@@ -162,6 +154,10 @@ impl<'a> Toolchain<'a> {
         let flags: Vec<String> = shown.into_iter().filter_map(for_nvcc).collect();
         if flags.is_empty() { self.library_flags(mpi, "mpi") } else { flags }
     }
+}
+
+fn dir_flags(flag: &str, dirs: &[PathBuf]) -> Vec<String> {
+    dirs.iter().map(|dir| format!("{flag}{}", dir.display())).collect()
 }
 
 /// NVIDIA's builds of NVSHMEM 2 require the program to link the driver's libraries. On a machine without a driver, the

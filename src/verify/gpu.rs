@@ -7,12 +7,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::child::{self, ProbeError};
+use super::child::{self, ProbeError, RankEnv};
 use super::failure::ProbeResult;
 use super::ffi::cuda::{self, CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY, Cuda, Device};
 use super::ffi::memory::DeviceMemory;
 use super::ffi::{self, kernel};
-use super::ranks::{Job, RankEnv};
+use super::ranks::Job;
 use super::{Probe, Session, cache, spawn};
 use crate::doctor;
 use crate::host::Topic;
@@ -180,9 +180,8 @@ fn check_all(host: &HostInfo) -> Result<(), ProbeError> {
         let subject = subject(*device);
         child::step(&format!("running a kernel on {subject}"));
         let failed = |error| Probe::Gpu.finding(Status::Fail, &subject, format!("{subject}: {error}"));
-        child::report(
-            &run_kernel(*device).and_then(|()| describe(cuda, *device, &devices, host)).unwrap_or_else(failed),
-        );
+        let described = run_kernel(*device).and_then(|()| describe(cuda, *device, &devices, host));
+        child::report(&described.unwrap_or_else(failed));
     }
     if devices.len() > 1 {
         child::report(&peer_table(&devices)?);

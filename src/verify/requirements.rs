@@ -62,7 +62,7 @@ fn is_pass(finding: &Finding) -> bool {
     matches!(finding.status, Status::Ok | Status::Warn)
 }
 
-fn has_failed(id: FindingId, findings: &[Finding]) -> bool {
+pub fn has_failed(id: FindingId, findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.id == id && finding.status == Status::Fail)
 }
 

@@ -9,6 +9,7 @@ use super::compile::{self, Toolchain};
 use super::failure::DRIVER_LIBRARY;
 use super::nccl::{self, GpuLayout};
 use super::ranks::{Job, is_multi_node};
+use super::requirements::has_failed;
 use super::{Probe, Session, bandwidth, gpu, mpi, nvshmem, rdma};
 use crate::stack::{Component, Finding, FindingId, GpuKind, Status};
 
@@ -140,8 +141,7 @@ impl<'a> Sequence<'a> {
     }
 
     fn unless_failed(&self, cause: Probe, reason: &str) -> Result<(), EarlyExit> {
-        let failed = |finding: &Finding| finding.id == cause.id() && finding.status == Status::Fail;
-        if self.findings.borrow().iter().any(failed) { Err(EarlyExit::after(cause, reason)) } else { Ok(()) }
+        if has_failed(cause.id(), &self.findings.borrow()) { Err(EarlyExit::after(cause, reason)) } else { Ok(()) }
     }
 
     /// Runs the `gpu` probe once, for whichever probe first needs a GPU. If the user did not ask for it, only its

@@ -33,10 +33,10 @@ pub enum Error {
 /// Loads a library and never unloads it, because its threads outlive any handle.
 fn open(name: &OsStr) -> Result<&'static Library> {
     // SAFETY: this runs the library's initialisers. The probe has its own process in case they crash.
-    let library = unsafe { Library::new(name) };
-    let library =
-        library.map_err(|error| Error::Load(error.source().map_or(error.to_string(), ToString::to_string)))?;
-    Ok(Box::leak(Box::new(library)))
+    match unsafe { Library::new(name) } {
+        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Err(error) => Err(Error::Load(error.source().map_or(error.to_string(), ToString::to_string))),
+    }
 }
 
 /// # Safety

@@ -7,9 +7,10 @@ mod sweep;
 use std::path::PathBuf;
 use std::process::Command;
 
+use super::child::RankEnv;
 use super::failure::{self, ProbeResult};
 use super::gpu::{self, CudaGpu};
-use super::ranks::{Job, JobResult, LauncherKind, RankEnv, transport};
+use super::ranks::{Job, JobResult, LauncherKind, transport};
 use super::session::file_in;
 use super::{Probe, Session, cache, spawn};
 use crate::stack::{Component, count};

@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::process::Output;
-use crate::verify::child::{self, ProbeError};
+use crate::verify::child::{self, ProbeError, RankEnv, RankInfo, report_metric};
 use crate::verify::ffi::cuda::Cuda;
 use crate::verify::ffi::nccl::{Communicator, Member, Nccl, UniqueId};
 use crate::verify::pattern::Pattern;
-use crate::verify::ranks::{RankEnv, RankInfo, report_metric};
 
 pub const BUS: &str = "bus_gb_s";
 pub const ALGORITHM: &str = "algorithm_gb_s";

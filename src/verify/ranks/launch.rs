@@ -9,8 +9,9 @@ use itertools::Itertools;
 use rustix::process::{Pid, Signal, kill_process};
 use tracing::debug;
 
-use super::{JobResult, RankEnv};
+use super::results::JobResult;
 use crate::process::{self, spell};
+use crate::verify::child::RankEnv;
 use crate::verify::failure::{self, ProbeResult};
 use crate::verify::{Launcher, Probe, Session};
 
@@ -61,8 +62,7 @@ impl<'a> Job<'a> {
         let launcher = session.tool("mpirun", session.mpi()).ok_or("there is no mpirun to start ranks with")?;
         // Ask mpirun itself, because it may belong to another MPI than the library. The probe must catch that mistake.
         let version = process::run(session.command(&launcher).arg("--version"), session.options.timeout);
-        let is_open_mpi =
-            version.is_ok_and(|version| version.stdout.contains("Open") || version.stdout.contains("PRRTE"));
+        let is_open_mpi = version.is_ok_and(|said| said.stdout.contains("Open") || said.stdout.contains("PRRTE"));
         debug!(is_open_mpi, "ranks will be started by {}", launcher.display());
         Ok(Self { session, launcher, kind: if is_open_mpi { LauncherKind::OpenMpi } else { LauncherKind::Hydra } })
     }

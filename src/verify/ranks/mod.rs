@@ -6,8 +6,6 @@
 mod launch;
 mod results;
 pub mod transport;
-mod worker;
 
 pub use launch::{Job, LauncherKind, is_multi_node};
 pub use results::JobResult;
-pub use worker::{RankEnv, RankInfo, report_metric};

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::worker::{FIGURE, RANK};
 use crate::process::Output;
 use crate::stack::{Finding, Status, count};
-use crate::verify::child::marked;
+use crate::verify::child::{FIGURE, RANK, marked};
 use crate::verify::failure::{self, ProbeResult};
 use crate::verify::{Probe, Session};
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use regex::Regex;
 
-use super::JobResult;
+use super::results::JobResult;
 use crate::stack::{Finding, Status};
 use crate::verify::failure;
 

@@ -90,9 +90,7 @@ mod tests {
         let matrix = Matrix::load(&[]).unwrap();
         let diagnosis = Diagnosis::of(&facts, &matrix);
         let causes = facts.rdma.ports().map(|port| diagnosis.of_port(port).unwrap());
-        assert_eq!(
-            causes.map(|cause| format!("{} {}", cause.id, cause.subject)).collect::<Vec<_>>(),
-            ["rdma.port-down mlx5_0:1", "rdma.subnet-manager mlx5_0:2", "rdma.port-down mlx5_0:3"]
-        );
+        let causes: Vec<_> = causes.map(|cause| format!("{} {}", cause.id, cause.subject)).collect();
+        assert_eq!(causes, ["rdma.port-down mlx5_0:1", "rdma.subnet-manager mlx5_0:2", "rdma.port-down mlx5_0:3"]);
     }
 }

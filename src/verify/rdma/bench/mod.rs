@@ -1,16 +1,14 @@
 //! `gpuenv rdma bench`: runs perftest as one command. It picks the ports, starts the client and server, and turns their
 //! output into results or a diagnosis.
 
-mod address;
-mod clock;
 mod endpoint;
 mod error;
 mod failure;
 mod gpu;
 mod host;
 mod options;
-mod pair;
 mod plan;
+mod retry;
 mod run;
 mod table;
 

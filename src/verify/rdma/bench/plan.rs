@@ -3,7 +3,6 @@
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::path::Path;
 
-use super::address;
 use super::endpoint::{self, Endpoint};
 use super::error::{BenchError, BenchResult};
 use super::host::PerftestHost;
@@ -45,8 +44,8 @@ impl<'a> BenchPlanner<'a> {
     /// Checks the request, and picks this host's port.
     pub fn new(options: &'a BenchOptions, local: &'a LocalHost, diagnosis: &'a Diagnosis) -> BenchResult<Self> {
         let target = match &options.role {
-            BenchRole::Client { host, ssh: true } => Some(address::resolve(address::host_of(host)?)),
-            BenchRole::Client { host, ssh: false } => Some(Ok(address::resolve(address::host_of(host)?)?)),
+            BenchRole::Client { host, ssh: true } => Some(endpoint::resolve(endpoint::host_of(host)?)),
+            BenchRole::Client { host, ssh: false } => Some(Ok(endpoint::resolve(endpoint::host_of(host)?)?)),
             _ => None,
         };
         let (address, best) = (target.clone().and_then(Result::ok), local.facts.rdma.recommended_ports());

@@ -12,7 +12,7 @@ use super::failure::{self, EndpointRun};
 use super::options::{BenchOptions, LocalHost};
 use super::plan::{BenchPlan, BenchPlanner, Invocation};
 use super::table::{self, BANDWIDTH, LATENCY, ResultRow};
-use super::{Endpoint, Measure, Operation, clock, host, pair};
+use super::{Endpoint, Measure, Operation, host, retry};
 use crate::process::{self, Output};
 use crate::stack::document::Format;
 use crate::stack::{Error, Finding, FindingId, Report, Result, Status};
@@ -92,7 +92,7 @@ fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> Benc
         return Err(failure.into());
     }
     bench.findings.extend(failure::unequal_versions(&runs));
-    let result = runs.last().map(|run| clock::annotate(result(bench, &run.output), &run.output));
+    let result = runs.last().map(|run| retry::note_clock_failure(result(bench, &run.output), &run.output));
     bench.findings.extend(result);
     Ok(())
 }
@@ -101,9 +101,9 @@ fn measure(options: &BenchOptions, local: &LocalHost, bench: &mut Bench) -> Benc
 fn start(plan: &BenchPlan, deadline: Duration) -> io::Result<Vec<Output>> {
     let command = |invocation: &Invocation| invocation.host.perftest(&invocation.arguments);
     Ok(match (plan.server.as_ref().map(command), plan.client.as_ref().map(command)) {
-        (Some(mut server), Some(mut client)) => clock::until_timed(|| pair::both(&mut server, &mut client, deadline))?,
+        (Some(mut server), Some(mut client)) => retry::until_timed(|| retry::both(&mut server, &mut client, deadline))?,
         (Some(mut server), None) => vec![process::run(&mut server, deadline)?],
-        (None, Some(mut client)) => vec![pair::client_alone(&mut client, deadline)?],
+        (None, Some(mut client)) => vec![retry::client_alone(&mut client, deadline)?],
         (None, None) => Vec::new(),
     })
 }
