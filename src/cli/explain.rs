@@ -4,15 +4,14 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::host::HostArgs;
+use super::flags::{HostArgs, usage_error};
 use super::output::{Output, exit_code, print_raw};
-use crate::explain::Page;
 use crate::ops::{self, Context};
 use crate::report;
 use crate::report::explain::PageList;
-use crate::stack::{ErrorCode, Result};
+use crate::stack::Result;
 
-/// Name the cause behind a job's log, or say what a finding id means
+/// Find the cause of a failure in a job's log, or say what a finding id means
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  gpuenv explain slurm-4242.out\n  dmesg | gpuenv explain --here\n  gpuenv explain driver.stub"
@@ -39,42 +38,29 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+pub fn run(mut args: Args, context: &Context) -> Result<ExitCode> {
     if args.list {
-        list_pages(&args, context)?;
-    } else if let [input] = args.inputs.as_slice()
+        let list = PageList::of(ops::finding_pages(context)?.iter());
+        if args.markdown {
+            print_raw(&report::explain::manual(&list.pages))?;
+        } else {
+            args.output.show(&list, |list| report::explain::index(&list.pages))?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let [input] = args.inputs.as_slice()
         && let Some(page) = ops::finding_page(context, input)?
     {
-        show_page(&args, &page)?;
-    } else {
-        return explain_logs(args, context);
+        if args.here {
+            return Err(usage_error("--here checks a log, not a finding id", "`gpuenv doctor` checks this host"));
+        }
+        args.output.show(&PageList::of([&page]), |_| report::explain::page(&page))?;
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn list_pages(args: &Args, context: &Context) -> Result<()> {
-    let list = PageList::of(ops::finding_pages(context)?.iter());
-    if args.markdown {
-        return print_raw(&report::explain::manual(&list.pages));
-    }
-    args.output.show(&list, |list| report::explain::index(&list.pages))
-}
-
-fn show_page(args: &Args, page: &Page) -> Result<()> {
-    if args.here {
-        return Err(ErrorCode::Usage
-            .error("--here checks a log, not a finding id")
-            .hint("`gpuenv doctor` checks this host"));
-    }
-    args.output.show(&PageList::of([page]), |_| report::explain::page(page))
-}
-
-fn explain_logs(mut args: Args, context: &Context) -> Result<ExitCode> {
     if args.inputs.is_empty() {
         if io::stdin().is_terminal() {
-            return Err(ErrorCode::Usage
-                .error("there is no log to read")
-                .hint("name a file or a finding id, pipe a log in, or give `-` to paste one"));
+            let hint = "name a file or a finding id, pipe a log in, or give `-` to paste one";
+            return Err(usage_error("there is no log to read", hint));
         }
         args.inputs.push(ops::STDIN.into());
     }

@@ -17,9 +17,7 @@ const RUN_FAILED: u8 = 125;
 
 pub fn report(error: &Error) -> ExitCode {
     match requested_format().as_deref() {
-        Some("json") => {
-            let _ = json(&Failure { format: Format, error: error.clone() }).and_then(|text| print(&text));
-        }
+        Some("json") => _ = json(&Failure { format: Format, error: error.clone() }).and_then(|text| print(&text)),
         Some("nagios") => {
             let _ = print(&format!("GPUENV UNKNOWN - {}\n", error.message.replace(['|', '\n'], " ")));
             return ExitCode::from(NAGIOS_UNKNOWN);

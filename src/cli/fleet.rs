@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use glob::Pattern;
 
-use super::destination::Destination;
-use super::output::{Output, OutputFormat, exit_code, json};
+use super::flags::{timeout, usage_error};
+use super::output::{Destination, Output, OutputFormat, exit_code, json};
 use crate::fleet::{CompareOptions, FleetOptions, hostlist};
-use crate::ops::{self, Context};
+use crate::ops;
 use crate::report;
-use crate::stack::{ErrorCode, Result, Timestamp};
+use crate::stack::{Result, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum FleetFormat {
@@ -24,10 +24,10 @@ enum FleetFormat {
 
 impl OutputFormat for FleetFormat {
     const JSON: Self = Self::Json;
-    const HELP: &str = "How to print the result; html is one page that needs no other file";
+    const HELP: &str = "How to print the result; html is one self-contained page";
 }
 
-/// Merge many nodes' doctor and verify reports, and show the odd nodes first
+/// Merge many nodes' doctor and verify reports, and show first the nodes that fail or differ
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pdsh -w 'gpu[001-064]' gpuenv doctor --json | gpuenv fleet --expect 'gpu[001-064]'
@@ -36,7 +36,7 @@ pub struct Args {
     /// Directories or files of JSON reports, also with the prefixes of pdsh, clush or srun --label; - is standard input
     #[arg(value_name = "PATH", default_value = "-")]
     paths: Vec<PathBuf>,
-    /// Fail each of these nodes that sent nothing, as in 'gpu[001-064]'
+    /// The nodes that must report, as in 'gpu[001-064]'; a node that sent nothing fails
     #[arg(long, value_name = "NODES")]
     expect: Vec<String>,
     /// Fail each node whose report is older than this: a time such as 30m or 7d, or none
@@ -73,14 +73,12 @@ fn max_age(text: &str) -> Result<MaxAge, String> {
     if text.trim().eq_ignore_ascii_case("none") {
         return Ok(None);
     }
-    super::duration::timeout(text).map(Some).map_err(|advice| format!("{advice}, or none"))
+    timeout(text).map(Some).map_err(|advice| format!("{advice}, or none"))
 }
 
-pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
     if args.paths == [PathBuf::from("-")] && io::stdin().is_terminal() {
-        return Err(ErrorCode::Usage
-            .error("no reports were given")
-            .hint("name a directory of reports, or pipe them in"));
+        return Err(usage_error("no reports were given", "name a directory of reports, or pipe them in"));
     }
     let rules =
         CompareOptions { locked: BTreeMap::new(), tolerance: f64::from(args.tolerance) / 100.0, ignored: args.ignore };
@@ -102,9 +100,7 @@ pub fn run(args: Args, _context: &Context) -> Result<ExitCode> {
 }
 
 fn expected(lists: &[String]) -> Result<Vec<String>> {
-    let refusal = |cause: String| {
-        ErrorCode::Usage.error(format!("--expect: {cause}")).hint("write the nodes as in 'gpu[001-064,070],login1'")
-    };
+    let refusal = |cause| usage_error(format!("--expect: {cause}"), "write the nodes as in 'gpu[001-064,070],login1'");
     // An empty list is most likely a `$(sinfo ...)` that failed.
     match hostlist::expand(&lists.join(",")).map_err(|fault| refusal(fault.to_string()))? {
         names if names.is_empty() && !lists.is_empty() => Err(refusal("the list is empty".to_owned())),

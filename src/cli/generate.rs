@@ -1,6 +1,6 @@
 //! `gpuenv generate`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -8,8 +8,7 @@ use clap_complete::Shell;
 
 use super::Command;
 use super::output::json;
-use crate::ops::Context;
-use crate::report::{reference, schemas};
+use crate::report::generated;
 use crate::stack::Result;
 
 /// Write shell completions, man pages, JSON Schemas or the command reference into a directory
@@ -18,7 +17,6 @@ use crate::stack::Result;
 pub struct Args {
     #[arg(value_enum)]
     what: Generated,
-    #[arg(value_name = "DIR")]
     dir: PathBuf,
 }
 
@@ -32,24 +30,21 @@ enum Generated {
     Reference,
 }
 
-pub fn run(args: Args, _: &Context) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
     fs_err::create_dir_all(&args.dir)?;
     match args.what {
-        Generated::Completions => completions(&args.dir)?,
+        Generated::Completions => {
+            for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+                clap_complete::generate_to(shell, &mut Command::command(), "gpuenv", &args.dir)?;
+            }
+        }
         Generated::Man => clap_mangen::generate_to(Command::command(), &args.dir)?,
-        Generated::Reference => fs_err::write(args.dir.join("reference.md"), reference::markdown(Command::command()))?,
+        Generated::Reference => fs_err::write(args.dir.join("reference.md"), generated::reference(Command::command()))?,
         Generated::Schemas => {
-            for (name, schema) in schemas::all() {
+            for (name, schema) in generated::schemas() {
                 fs_err::write(args.dir.join(format!("{name}.json")), json(&schema)?)?;
             }
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn completions(dir: &Path) -> Result<()> {
-    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-        clap_complete::generate_to(shell, &mut Command::command(), "gpuenv", dir)?;
-    }
-    Ok(())
 }

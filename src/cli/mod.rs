@@ -1,40 +1,23 @@
-//! A file a command: parse, call, print.
+//! Parses the command line. Each command then calls one operation of `ops`, and prints the result through `report`.
 
-mod bundle;
-mod change;
-mod check;
-mod destination;
-mod doctor;
-mod duration;
-mod env;
+mod activate;
 mod explain;
 mod failure;
-mod fetching;
+mod flags;
 mod fleet;
-mod gc;
 mod generate;
-mod host;
+mod inspect;
 mod install;
-mod list;
 mod lock;
 mod logging;
 mod matrix;
 mod monitoring;
 mod output;
-mod plan;
-mod probe;
-mod project;
 mod rdma;
-mod remove;
 mod request;
-mod rollback;
-mod run;
-mod snapshot;
+mod store;
 mod switch;
-mod system;
 mod verify;
-mod versions;
-mod why;
 
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -50,35 +33,35 @@ use crate::stack::Result;
 #[derive(Parser)]
 #[command(name = "gpuenv", version, max_term_width = 100)]
 enum Command {
-    Doctor(doctor::Args),
-    Why(why::Args),
-    Snapshot(snapshot::Args),
+    Doctor(inspect::DoctorArgs),
+    Why(inspect::WhyArgs),
+    Snapshot(inspect::SnapshotArgs),
     Explain(explain::Args),
-    Check(check::Args),
-    Matrix(matrix::Args),
-    Plan(plan::Args),
-    Install(install::Args),
-    Lock(lock::Args),
-    Bundle(bundle::Args),
-    List(list::Args),
-    Use(switch::Args),
-    Rollback(rollback::Args),
-    Env(env::Args),
-    Run(run::Args),
-    Remove(remove::Args),
-    Gc(gc::Args),
-    Verify(verify::Args),
+    Check(matrix::CheckArgs),
+    Matrix(matrix::MatrixArgs),
+    Plan(install::PlanArgs),
+    Install(install::InstallArgs),
+    Lock(lock::LockArgs),
+    Bundle(lock::BundleArgs),
+    List(store::ListArgs),
+    Use(switch::UseArgs),
+    Rollback(switch::RollbackArgs),
+    Env(activate::EnvArgs),
+    Run(activate::RunArgs),
+    Remove(switch::RemoveArgs),
+    Gc(store::GcArgs),
+    Verify(verify::VerifyArgs),
     Rdma(rdma::Args),
     Fleet(fleet::Args),
     Generate(generate::Args),
     #[command(hide = true)]
-    Probe(probe::Args),
+    Probe(verify::ProbeArgs),
 }
 
 pub fn main() -> ExitCode {
     logging::start();
     let context = Context::from_environment();
-    define_components(&context.overlays("matrix"), is_flag);
+    define_components(&context.overlays_without_warning("matrix"), is_flag);
     match Command::try_parse() {
         Ok(command) => dispatch(command, &context).unwrap_or_else(|error| failure::report(&error)),
         Err(usage) => {
@@ -94,38 +77,35 @@ fn is_flag(name: &str) -> bool {
     static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let command = Command::command();
         let arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
-        arguments
-            .flat_map(|argument| [argument.get_long(), Some(argument.get_id().as_str())])
-            .flatten()
-            .map(Into::into)
-            .collect()
+        let names = arguments.flat_map(|argument| [argument.get_long(), Some(argument.get_id().as_str())]);
+        names.flatten().map(Into::into).collect()
     });
     name == "help" || FLAGS.iter().any(|flag| flag == name)
 }
 
 fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
     match command {
-        Command::Doctor(args) => doctor::run(args, context),
-        Command::Why(args) => why::run(args, context),
-        Command::Snapshot(args) => snapshot::run(args, context),
+        Command::Doctor(args) => inspect::doctor(args, context),
+        Command::Why(args) => inspect::why(args, context),
+        Command::Snapshot(args) => inspect::snapshot(args, context),
         Command::Explain(args) => explain::run(args, context),
-        Command::Check(args) => check::run(args, context),
-        Command::Matrix(args) => matrix::run(args, context),
-        Command::Plan(args) => plan::run(args, context),
-        Command::Install(args) => install::run(args, context),
-        Command::Lock(args) => lock::run(args, context),
-        Command::Bundle(args) => bundle::run(args, context),
-        Command::List(args) => list::run(args, context),
-        Command::Use(args) => switch::run(args, context),
-        Command::Rollback(args) => rollback::run(args, context),
-        Command::Env(args) => env::run(args, context),
-        Command::Run(args) => run::run(args, context),
-        Command::Remove(args) => remove::run(args, context),
-        Command::Gc(args) => gc::run(args, context),
-        Command::Verify(args) => verify::run(args, context),
+        Command::Check(args) => matrix::check(args, context),
+        Command::Matrix(args) => matrix::matrix(args, context),
+        Command::Plan(args) => install::plan(args, context),
+        Command::Install(args) => install::install(args, context),
+        Command::Lock(args) => lock::lock(args, context),
+        Command::Bundle(args) => lock::bundle(args, context),
+        Command::List(args) => store::list(args, context),
+        Command::Use(args) => switch::switch(args, context),
+        Command::Rollback(args) => switch::rollback(args, context),
+        Command::Env(args) => activate::env(args, context),
+        Command::Run(args) => activate::run(args, context),
+        Command::Remove(args) => switch::remove(args, context),
+        Command::Gc(args) => store::gc(args, context),
+        Command::Verify(args) => verify::verify(args, context),
         Command::Rdma(args) => rdma::run(args, context),
-        Command::Fleet(args) => fleet::run(args, context),
-        Command::Generate(args) => generate::run(args, context),
-        Command::Probe(args) => probe::run(args, context),
+        Command::Fleet(args) => fleet::run(args),
+        Command::Generate(args) => generate::run(args),
+        Command::Probe(args) => Ok(verify::probe(args)),
     }
 }

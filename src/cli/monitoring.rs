@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::destination::Destination;
-use super::output::{Output, OutputFormat, exit_code, json};
+use super::output::{Destination, Output, OutputFormat, exit_code, json};
+use crate::ops;
 use crate::report::monitoring::{nagios, prometheus};
-use crate::stack::{Finding, Report, Result, Timestamp};
+use crate::stack::{Report, Result, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum MonitoringFormat {
@@ -37,11 +37,7 @@ pub struct MonitoredOutput {
 impl MonitoredOutput {
     /// Applies `--ignore`, prints the report, and returns the exit code.
     pub fn finish(&self, mut report: Report, text: impl FnOnce(&Report) -> String) -> Result<ExitCode> {
-        report
-            .findings
-            .iter_mut()
-            .filter(|finding| Finding::is_listed(finding.id, &self.ignore))
-            .for_each(Finding::ignore);
+        ops::ignore(&mut report.findings, &self.ignore);
         report.status = Report::status_of(&report.findings);
         // A report on a snapshot keeps the snapshot's time.
         let time = *report.time.get_or_insert_with(Timestamp::now);

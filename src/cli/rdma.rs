@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use clap::{ArgGroup, value_parser};
 
-use super::host::HostArgs;
+use super::flags::{HostArgs, timeout, usage_error};
 use super::output::{self, Output};
 use crate::ops::{self, Context};
 use crate::report;
-use crate::stack::{ErrorCode, Result};
+use crate::stack::Result;
 use crate::store::EnvName;
 use crate::verify::rdma::bench::{BenchOptions, BenchRole, GpuChoice, Measure, Operation, Test};
 use crate::verify::rdma::map::Map;
@@ -50,7 +50,7 @@ struct BenchArgs {
     /// Be the client of this host, given by name or IP address
     #[arg(long, group = "role", value_name = "HOST")]
     to: Option<String>,
-    /// Join two ports of this host
+    /// Run both ends on this host
     #[arg(long, group = "role")]
     loopback: bool,
     /// Start the server on HOST through ssh
@@ -65,7 +65,7 @@ struct BenchArgs {
     /// The size of a message, such as 4096, 64K or 1M
     #[arg(short, long, value_name = "BYTES", value_parser = bytes)]
     size: Option<u64>,
-    /// Every size from 2 bytes to 8 MiB, with a chart
+    /// Measure every size from 2 bytes to 8 MiB, and draw a chart
     #[arg(short, long, conflicts_with_all = ["size", "duration"])]
     all_sizes: bool,
     /// How many messages to send
@@ -86,14 +86,14 @@ struct BenchArgs {
     /// The server's port, with --loopback or --ssh
     #[arg(long, value_name = "NAME", conflicts_with = "server")]
     peer_device: Option<String>,
-    /// [default: on RoCE, that of the routable RoCE v2 address]
+    /// The GID index [default: on RoCE, that of the routable RoCE v2 address]
     #[arg(short = 'x', long, value_name = "INDEX", conflicts_with = "rdma_cm")]
     gid_index: Option<u32>,
-    /// The TCP port on which the ends meet [default: 18515]
+    /// The TCP port on which the server listens [default: 18515]
     #[arg(short, long, value_parser = value_parser!(u16).range(1..))]
     port: Option<u16>,
-    /// Give up after this long, besides --duration
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = super::duration::timeout)]
+    /// Give up after this long, not counting --duration
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = timeout)]
     timeout: Duration,
     /// Use the perftest of this environment
     #[arg(long, value_name = "ENV")]
@@ -106,16 +106,14 @@ struct BenchArgs {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    match args.command {
-        Some(Command::Bench(bench)) => run_bench(*bench, context),
-        None => args
-            .output
-            .show(&Map::of(&args.host.source().facts(context)?)?, report::rdma::map)
-            .map(|()| ExitCode::SUCCESS),
+    if let Some(Command::Bench(bench)) = args.command {
+        return run_bench(&bench, context);
     }
+    args.output.show(&Map::of(&args.host.source().facts(context)?)?, report::rdma::map)?;
+    Ok(ExitCode::SUCCESS)
 }
 
-fn run_bench(args: BenchArgs, context: &Context) -> Result<ExitCode> {
+fn run_bench(args: &BenchArgs, context: &Context) -> Result<ExitCode> {
     let announce = |command: &str| {
         let line = report::rdma::command(command);
         if args.output.is_json() || output::print(&format!("{line}\n")).is_err() {
@@ -123,16 +121,15 @@ fn run_bench(args: BenchArgs, context: &Context) -> Result<ExitCode> {
         }
     };
     let bench = ops::rdma_bench(context, args.env.as_ref(), &args.request()?, &announce)?;
-    args.output.show(&bench, report::rdma::bench)?;
-    Ok(output::exit_code(bench.status, false))
+    args.output.finish(&bench, report::rdma::bench, bench.status)
 }
 
 impl BenchArgs {
     fn request(&self) -> Result<BenchOptions> {
         let role = match &self.to {
             Some(_) if self.peer_device.is_some() && !self.ssh => {
-                let error = ErrorCode::Usage.error("--peer-device needs --ssh or --loopback");
-                return Err(error.hint("give --device to the server instead"));
+                let hint = "give --device to the server instead";
+                return Err(usage_error("--peer-device needs --ssh or --loopback", hint));
             }
             Some(host) => BenchRole::Client { host: host.trim().to_owned(), ssh: self.ssh },
             None if self.server => BenchRole::Server,
@@ -150,15 +147,8 @@ impl BenchArgs {
             extra: self.extra.clone(),
         };
         let (device, peer_device) = (self.device.clone(), self.peer_device.clone());
-        Ok(BenchOptions {
-            role,
-            test,
-            device,
-            peer_device,
-            gid_index: self.gid_index,
-            port: self.port,
-            timeout: self.timeout,
-        })
+        let Self { gid_index, port, timeout, .. } = *self;
+        Ok(BenchOptions { role, test, device, peer_device, gid_index, port, timeout })
     }
 }
 
@@ -174,7 +164,6 @@ fn bytes(text: &str) -> Result<u64, String> {
         _ => None,
     };
     let bytes = factor.and_then(|factor| number.trim().parse::<u64>().ok()?.checked_mul(factor));
-    bytes
-        .filter(|bytes| (1..=LARGEST_MESSAGE).contains(bytes))
-        .ok_or("give a size below 2G, such as 4096, 64K or 1M".into())
+    let bytes = bytes.filter(|bytes| (1..=LARGEST_MESSAGE).contains(bytes));
+    bytes.ok_or("give a size below 2G, such as 4096, 64K or 1M".into())
 }

@@ -1,14 +1,17 @@
-//! `gpuenv verify`.
+//! `gpuenv verify`, and the hidden `gpuenv probe` that it runs as a child, so that a crash or hang fails one probe only.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
+use itertools::Itertools;
+
+use super::flags::{timeout, usage_error};
 use super::monitoring::MonitoredOutput;
-use crate::ops::{self, Context};
+use crate::ops::{self, Context, note};
 use crate::report;
-use crate::stack::{Demand, ErrorCode, Result};
+use crate::stack::{Demand, Result};
 use crate::store::EnvName;
-use crate::verify::{Launch, Launcher, Options, Probe};
+use crate::verify::{self, Launch, Launcher, Options, Probe};
 
 /// Move real data over the GPUs and the network, and check what arrives
 #[derive(clap::Args)]
@@ -16,18 +19,18 @@ use crate::verify::{Launch, Launcher, Options, Probe};
   gpuenv verify
   gpuenv verify --env dev --require gpus=8
   gpuenv verify nccl --hosts node01,node02 --min-bandwidth 150")]
-pub struct Args {
+pub struct VerifyArgs {
     /// Which of gpu, bandwidth, compile, rdma, gpudirect, mpi, nccl and nvshmem to run [default: all]
     #[arg(value_name = "PROBE", value_delimiter = ',')]
     probes: Vec<Probe>,
     /// Test this gpuenv environment instead of what is active
     #[arg(long, value_name = "ENV")]
     env: Option<EnvName>,
-    /// Fail unless it is shown to work: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, mpi, nvshmem, nccl>=2.19
+    /// Fail unless this is shown to work: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, mpi, nvshmem, nccl>=2.19
     #[arg(long, value_name = "WHAT")]
     require: Vec<Demand>,
     /// Give up on a probe or a compiler after this long: seconds, or a time such as 5m [default: 120]
-    #[arg(long, value_name = "TIME", value_parser = super::duration::timeout)]
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
     timeout: Option<Duration>,
     /// How many ranks mpi, nccl and nvshmem run, on all nodes together
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
@@ -66,19 +69,15 @@ fn host_name(text: &str) -> Result<String, String> {
     Ok(name.to_owned())
 }
 
-impl Args {
+impl VerifyArgs {
     fn options(&self) -> Result<Options> {
-        let mut hosts = Vec::new();
-        for host in self.hosts.iter().filter(|host| !host.is_empty()) {
-            hosts.extend((!hosts.contains(host)).then(|| host.clone()));
-        }
+        let hosts: Vec<String> = self.hosts.iter().filter(|host| !host.is_empty()).unique().cloned().collect();
         if hosts.is_empty() && !self.hosts.is_empty() {
-            return Err(ErrorCode::Usage.error("--hosts names no host").hint("leave it out to test this node"));
+            return Err(usage_error("--hosts names no host", "leave it out to test this node"));
         }
         if let Some(np) = self.np.filter(|np| usize::from(*np) < hosts.len()) {
-            return Err(ErrorCode::Usage
-                .error(format!("--np {np} would leave some of the {} hosts untested", hosts.len()))
-                .hint("--np counts the ranks on all nodes together"));
+            let message = format!("--np {np} would leave some of the {} hosts untested", hosts.len());
+            return Err(usage_error(message, "--np counts the ranks on all nodes together"));
         }
         let asked = Options::requiring(self.probes.clone(), &self.require);
         let options = Options {
@@ -90,23 +89,33 @@ impl Args {
         };
         let launches = self.np.is_some() || !self.hosts.is_empty() || self.launcher.is_some();
         let has_ranks = [Probe::Mpi, Probe::Nccl, Probe::Nvshmem].iter().any(|probe| options.asks(*probe));
-        let no_effect = |flag: &str, probes: &str| {
-            Err(ErrorCode::Usage
-                .error(format!("{flag} would do nothing for these probes"))
-                .hint(format!("add {probes}")))
+        let (flag, probes) = if launches && !has_ranks {
+            ("--np, --hosts or --launcher", "mpi, nccl or nvshmem")
+        } else if self.nccl_tests && !options.asks(Probe::Nccl) {
+            ("--nccl-tests", "nccl")
+        } else if self.min_bandwidth.is_some() && options.held_to_bandwidth().is_empty() {
+            ("--min-bandwidth", "bandwidth, mpi, nccl or nvshmem")
+        } else {
+            return Ok(options);
         };
-        match options {
-            _ if launches && !has_ranks => no_effect("--np, --hosts or --launcher", "mpi, nccl or nvshmem"),
-            _ if self.nccl_tests && !options.asks(Probe::Nccl) => no_effect("--nccl-tests", "nccl"),
-            _ if self.min_bandwidth.is_some() && options.held_to_bandwidth().is_empty() => {
-                no_effect("--min-bandwidth", "bandwidth, mpi, nccl or nvshmem")
-            }
-            options => Ok(options),
-        }
+        Err(usage_error(format!("{flag} would do nothing for these probes"), format!("add {probes}")))
     }
 }
 
-pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+pub fn verify(args: VerifyArgs, context: &Context) -> Result<ExitCode> {
     let report = ops::verify(context, args.env.as_ref(), &args.options()?)?;
     args.output.finish(report, report::findings::text)
+}
+
+/// The child process of one of `verify`'s probes
+#[derive(clap::Args)]
+pub struct ProbeArgs {
+    probe: Probe,
+    /// What to do, as JSON
+    request: String,
+}
+
+pub fn probe(args: ProbeArgs) -> ExitCode {
+    let served = verify::serve(args.probe, &args.request).inspect_err(|fault| note(&fault.to_string()));
+    if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

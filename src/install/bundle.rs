@@ -30,9 +30,8 @@ impl Installer<'_> {
         }
         let files = self.fetch(plan, |step| step.artifacts.iter().any(|artifact| missing.contains(artifact)))?;
         fs_err::create_dir_all(dir)?;
-        for file in
-            files.into_values().flatten().chain(self.micromamba(plan)?).filter(|file| missing.contains(&file.artifact))
-        {
+        let files = files.into_values().flatten().chain(self.micromamba(plan)?);
+        for file in files.filter(|file| missing.contains(&file.artifact)) {
             let partial = tempfile::NamedTempFile::new_in(dir)?;
             fs_err::copy(&file.path, partial.path())?;
             partial.persist(dir.join(&file.artifact.file)).map_err(std::io::Error::from)?;

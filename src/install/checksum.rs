@@ -32,16 +32,16 @@ pub fn pinned_hash<'x>(artifacts: &'x [Artifact], file: &str) -> Option<&'x str>
 pub fn verify_file(path: &Path, file: &str, expected: Option<&str>) -> Result<Fetched> {
     let sha256 = sha256_of(path)?;
     if expected != Some(&sha256) && is_web_page(path)? {
-        return Err(ErrorCode::NotAnArchive
-            .error(format!("{file} is an HTML page, perhaps one that asks for a login"))
-            .hint("fetch the file with a browser, and give its directory to --mirror"));
+        let message = format!("{file} is an HTML page, perhaps one that asks for a login");
+        let hint = "fetch the file with a browser, and give its directory to --mirror";
+        return Err(ErrorCode::NotAnArchive.error(message).hint(hint));
     }
-    match expected.filter(|expected| *expected != sha256) {
-        Some(expected) => Err(ErrorCode::Checksum
-            .error(format!("{file} has the wrong checksum: its sha256 is {sha256}, and should be {expected}"))
-            .hint("the file was damaged on its way or has been replaced at its source; nothing of it was used")),
-        None => Ok(Fetched { path: path.to_owned(), artifact: Artifact { file: file.to_owned(), sha256 } }),
+    if let Some(expected) = expected.filter(|expected| *expected != sha256) {
+        let message = format!("{file} has the wrong checksum: its sha256 is {sha256}, and should be {expected}");
+        let hint = "the file was damaged on its way or has been replaced at its source; nothing of it was used";
+        return Err(ErrorCode::Checksum.error(message).hint(hint));
     }
+    Ok(Fetched { path: path.to_owned(), artifact: Artifact { file: file.to_owned(), sha256 } })
 }
 
 fn is_web_page(path: &Path) -> io::Result<bool> {

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::checksum::Fetched;
 use super::installer::{Installer, PackageMap, all_steps, switched_compiler};
 use super::parallel::in_parallel;
@@ -14,11 +16,11 @@ use crate::store::{Contents, Member, Reuse};
 impl Installer<'_> {
     /// Makes every package that the store lacks, and returns what the environment would hold. Changes no environment.
     pub fn install(&self, plan: &mut Plan) -> Result<Contents> {
-        let ready = self.claim_existing(plan)?;
+        let ready = self.find_existing(plan, Reuse::Claim)?;
         self.preflight(plan, &ready)?;
         let files = self.fetch(plan, |step| !ready.contains_key(&step.component))?;
         // Fetching has revealed more hashes, and so more keys that the store may already have.
-        let mut ready = self.claim_existing(plan)?;
+        let mut ready = self.find_existing(plan, Reuse::Claim)?;
         while let batch @ [_, ..] = self.next_batch(plan, &ready).as_slice() {
             let compiling = batch.iter().filter(|step| step.source == Source::Tarball).count();
             let jobs = (self.jobs / compiling.max(1)).max(1);
@@ -48,21 +50,15 @@ impl Installer<'_> {
 
     /// Fetches the files of the `wanted` steps, and records their hashes in the plan.
     pub fn fetch(&self, plan: &mut Plan, wanted: impl Fn(&Step) -> bool) -> Result<BTreeMap<Component, Vec<Fetched>>> {
-        let steps: Vec<&mut Step> = plan
-            .tools
-            .iter_mut()
-            .chain(&mut plan.steps)
-            .filter(|step| step.source != Source::Host && wanted(step))
-            .collect();
-        self.fetcher.require_checksums(
-            steps.iter().flat_map(|step| step.downloads.iter().map(|fetch| (fetch, &step.artifacts[..]))),
-        )?;
+        let steps = plan.tools.iter_mut().chain(&mut plan.steps);
+        let steps: Vec<&mut Step> = steps.filter(|step| step.source != Source::Host && wanted(step)).collect();
+        let downloads = steps.iter().flat_map(|step| step.downloads.iter().map(|fetch| (fetch, &step.artifacts[..])));
+        self.fetcher.require_checksums(downloads)?;
         let results = in_parallel(&steps, |step| self.fetcher.files(step, &*self.progress.task(&step.title())));
         let mut files = BTreeMap::new();
         for (step, fetched) in steps.into_iter().zip(results) {
             let fetched = fetched?;
-            step.artifacts = fetched.iter().map(|one| one.artifact.clone()).collect();
-            step.artifacts.sort();
+            step.artifacts = fetched.iter().map(|one| one.artifact.clone()).sorted().collect();
             files.insert(step.component, fetched);
         }
         Ok(files)

@@ -1,17 +1,17 @@
-//! Computes a package's key, which is a hash of everything that affects its files, and its receipt. Steps with the same
-//! key share one package, so this is also where a plan's existing packages are looked up.
+//! Computes a package's key, which is a hash of everything that affects its files. Steps with the same key share one
+//! package, so this is also where a plan's existing packages are looked up.
 //!
 //! A change to what goes into a key makes every store build its packages again.
 
 use sha2::{Digest, Sha256};
 
-use super::installer::{Installer, PackageMap, all_steps};
+use super::installer::{Installer, PackageMap, all_steps, packages_of};
 use super::prefix;
 use crate::host::software::Install;
 use crate::plan::{Plan, Step};
-use crate::recipe::{Build, Placeholders, Recipe};
+use crate::recipe::Recipe;
 use crate::stack::{Component, Result, Version};
-use crate::store::{Package, Receipt, Reuse};
+use crate::store::{Package, Reuse};
 
 fn key_of(component: Component, version: &Version, parts: &[String]) -> String {
     let hash = hex::encode(Sha256::digest(parts.join("\n")));
@@ -20,37 +20,21 @@ fn key_of(component: Component, version: &Version, parts: &[String]) -> String {
 
 /// The key of a copy on the host. It covers every link, so a file added to or removed from that copy gives a new package.
 pub(super) fn host_key(recipe: &Recipe, install: &Install) -> Result<String> {
-    let links = prefix::host::links(recipe, install)?
-        .into_iter()
-        .map(|(link, target)| format!("{} {}", link.display(), target.display()));
-    Ok(key_of(install.component, &install.version, &links.collect::<Vec<_>>()))
+    let links = prefix::host::links(recipe, install)?;
+    let parts = links.iter().map(|(link, target)| format!("{} {}", link.display(), target.display()));
+    Ok(key_of(install.component, &install.version, &parts.collect::<Vec<_>>()))
 }
 
 impl Installer<'_> {
-    /// Finds the plan's packages that the store already has, and claims them so that `gc` leaves them alone.
-    pub(super) fn claim_existing(&self, plan: &Plan) -> Result<PackageMap> {
-        self.find_existing(plan, Reuse::Claim)
-    }
-
+    /// Finds the plan's packages that the store already has. Under [`Reuse::Claim`], `gc` then leaves them alone.
     pub(super) fn find_existing(&self, plan: &Plan, reuse: Reuse) -> Result<PackageMap> {
         let mut ready = PackageMap::new();
         for step in all_steps(plan) {
             let Some(key) = self.key(step, plan, &ready)? else { continue };
-            let package = self.find_package(step, &key, &ready, reuse)?;
+            let package = self.packages.find(&key, &packages_of(&step.needs, &ready), reuse)?;
             ready.extend(package.map(|package| (step.component, package)));
         }
         Ok(ready)
-    }
-
-    pub(super) fn find_package(
-        &self,
-        step: &Step,
-        key: &str,
-        ready: &PackageMap,
-        reuse: Reuse,
-    ) -> Result<Option<Package>> {
-        let needs: Vec<&Package> = step.needs.iter().filter_map(|need| ready.get(need)).collect();
-        self.packages.find(key, &needs, reuse)
     }
 
     /// The components whose paths end up in the step's files. A prebuilt binary has none, so environments with
@@ -58,12 +42,8 @@ impl Installer<'_> {
     pub(super) fn dependencies_of(&self, step: &Step, plan: &Plan) -> Vec<Component> {
         let Some(build) = self.build_of(step).filter(|build| build.is_bound_to_stack()) else { return Vec::new() };
         let is_planned = |tool: &&Component| all_steps(plan).any(|other| other.component == **tool);
-        let tools = build
-            .build_with
-            .keys()
-            .filter(is_planned)
-            .filter(|tool| **tool != step.component && !step.needs.contains(tool));
-        step.needs.iter().chain(tools).copied().collect()
+        let is_extra = |tool: &&Component| **tool != step.component && !step.needs.contains(tool);
+        step.needs.iter().chain(build.build_with.keys().filter(is_planned).filter(is_extra)).copied().collect()
     }
 
     /// Returns `None` until the hashes of the step's files and the packages of its dependencies are known.
@@ -72,12 +52,8 @@ impl Installer<'_> {
             return Ok(Some(host_key(self.recipes.existing(step.component)?, install)?));
         }
         let Some(build) = self.build_of(step).filter(|_| !step.artifacts.is_empty()) else { return Ok(None) };
-        let mut parts = vec![
-            build.name.clone(),
-            build.revision.to_string(),
-            step.options.join(","),
-            std::env::consts::ARCH.to_owned(),
-        ];
+        let arch = std::env::consts::ARCH.to_owned();
+        let mut parts = vec![build.name.clone(), build.revision.to_string(), step.options.join(","), arch];
         // The build's revision does not cover the edits that the recipe applies to all its builds.
         let edits = self.recipes.existing(step.component)?.edits.iter();
         parts.extend(edits.filter(|edit| edit.versions.matches(&step.version)).map(|edit| edit.with.clone()));
@@ -92,33 +68,5 @@ impl Installer<'_> {
             parts.extend(step.cuda_archs.iter().map(|sm| format!("sm_{sm}")));
         }
         Ok(Some(key_of(step.component, &step.version, &parts)))
-    }
-
-    pub(super) fn receipt(
-        &self,
-        step: &Step,
-        (recipe, build): (&Recipe, &Build),
-        plan: &Plan,
-        ready: &PackageMap,
-        values: &Placeholders,
-    ) -> Receipt {
-        let mut values = values.clone();
-        values.set("prefix", Receipt::PREFIX);
-        let dependencies: Vec<&Package> =
-            self.dependencies_of(step, plan).iter().filter_map(|need| ready.get(need)).collect();
-        let toolkit = dependencies.iter().find(|package| package.receipt.component == Component::CUDA);
-        Receipt {
-            build: step.build.clone(),
-            options: step.options.clone(),
-            arch: plan.target.arch.clone(),
-            cuda_archs: step.cuda_archs.clone(),
-            packages: step.packages.clone(),
-            artifacts: step.artifacts.clone(),
-            dependencies: dependencies.iter().map(|package| package.id()).collect(),
-            built_for: build.built_for.clone().or_else(|| Some(toolkit?.receipt.version.truncated(2))),
-            cuda_aware: step.cuda_aware,
-            env: values.fill_values(recipe.env.iter().chain(&build.env)),
-            ..Receipt::new(step.component, &step.version, step.source.into_str())
-        }
     }
 }

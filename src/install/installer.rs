@@ -33,6 +33,11 @@ impl Installer<'_> {
     }
 }
 
+/// The packages of those of these components that exist so far.
+pub(super) fn packages_of<'a>(components: &[Component], ready: &'a PackageMap) -> Vec<&'a Package> {
+    components.iter().filter_map(|component| ready.get(component)).collect()
+}
+
 /// The plan's build tools, and then the environment's own components.
 pub(super) fn all_steps(plan: &Plan) -> impl Iterator<Item = &Step> {
     plan.tools.iter().chain(&plan.steps)

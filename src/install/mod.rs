@@ -4,9 +4,7 @@
 //! `fetch`, and has `package` make each package that `reuse` did not find. `prefix` holds the steps that fill a
 //! package's directory. `system` is separate: it installs into the operating system, as root.
 
-mod adopt;
 mod build;
-mod build_progress;
 mod bundle;
 mod checksum;
 mod execute;
@@ -22,8 +20,8 @@ mod resolve;
 mod reuse;
 pub mod system;
 
-pub use adopt::adopt;
 pub use installer::Installer;
+pub use package::adopt;
 pub use progress::{Progress, Task};
 pub use resolve::{Pins, ResolveMode};
 pub use reuse::InstalledPackages;

@@ -2,46 +2,48 @@
 //! programs that builds need, and the free space. One error names every problem.
 
 use std::collections::BTreeSet;
+use std::env::consts::ARCH;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
+
+use itertools::Itertools;
 
 use super::installer::{Installer, PackageMap, all_steps};
 use crate::plan::{Plan, Step};
 use crate::process;
 use crate::recipe::{Build, Source};
 use crate::stack::{Component, ErrorCode, Result, Version};
+use crate::store::Reuse;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Installer<'_> {
     pub(super) fn preflight(&self, plan: &Plan, ready: &PackageMap) -> Result<()> {
         let steps: Vec<&Step> = all_steps(plan).filter(|step| !ready.contains_key(&step.component)).collect();
-        if let Some(arch) =
-            plan.target.arch.as_ref().filter(|arch| *arch != std::env::consts::ARCH && !steps.is_empty())
-        {
-            return Err(ErrorCode::OtherArch
-                .error(format!("the plan is for {arch}, and this machine is {}", std::env::consts::ARCH))
-                .hint("run `gpuenv lock` and `gpuenv bundle` here, and install on a machine of that kind"));
+        if let Some(arch) = plan.target.arch.as_ref().filter(|arch| *arch != ARCH && !steps.is_empty()) {
+            let message = format!("the plan is for {arch}, and this machine is {ARCH}");
+            let hint = "run `gpuenv lock` and `gpuenv bundle` here, and install on a machine of that kind";
+            return Err(ErrorCode::OtherArch.error(message).hint(hint));
         }
         let (paths, programs, space) =
             (self.unusable_paths(&steps), self.missing_programs(&steps, plan), self.missing_space(&steps)?);
-        let error = match (paths.is_empty(), programs.is_empty(), &space) {
+        let code = match (paths.is_empty(), programs.is_empty(), &space) {
             (true, true, None) => return Ok(()),
-            (true, true, Some(_)) => |message| ErrorCode::DiskFull.error(message),
-            (true, false, _) => |message| ErrorCode::MissingTools.error(message),
-            (false, ..) => |message| ErrorCode::StorePath.error(message),
+            (true, true, Some(_)) => ErrorCode::DiskFull,
+            (true, false, _) => ErrorCode::MissingTools,
+            (false, ..) => ErrorCode::StorePath,
         };
+        let install = "install those programs with the distribution's package manager, or choose binaries with --from";
         let hints = [
-            (!programs.is_empty()).then_some(
-                "install those programs with the distribution's package manager, or choose binaries with --from",
-            ),
+            (!programs.is_empty()).then_some(install),
             (!paths.is_empty() || space.is_some()).then_some("GPUENV_HOME chooses another directory for the store"),
             space.is_some().then_some("`gpuenv gc --older-than 0s` frees the space of what no environment needs"),
         ];
-        let lines: String = paths.into_iter().chain(programs).chain(space).map(|line| format!("\n  {line}")).collect();
-        Err(error(format!("nothing was fetched, because:{lines}"))
-            .hint(hints.into_iter().flatten().collect::<Vec<_>>().join("\n")))
+        let lines = paths.into_iter().chain(programs).chain(space).join("\n  ");
+        Err(code
+            .error(format!("nothing was fetched, because:\n  {lines}"))
+            .hint(hints.into_iter().flatten().join("\n")))
     }
 
     fn unusable_paths(&self, steps: &[&Step]) -> Vec<String> {
@@ -52,10 +54,9 @@ impl Installer<'_> {
             let odd = || path.chars().find(|c| needs_plain && !is_plain(c));
             let character = self.recipes.get(step.component)?.refused_in(self.store.path()).or_else(odd)?;
             let character = if character == ' ' { "a space".to_owned() } else { format!("`{character}`") };
+            let (title, source) = (step.title(), step.source);
             Some(format!(
-                "{} from {} does not work under a path with {character}, as the store's is: {path}",
-                step.title(),
-                step.source
+                "{title} from {source} does not work under a path with {character}, as the store's is: {path}"
             ))
         };
         steps.iter().filter_map(unusable).collect()
@@ -68,14 +69,13 @@ impl Installer<'_> {
             _ => self.fetcher.on_path(tool).is_none(),
         };
         let tools_of = |step: &Step| self.build_of(step).map_or(&[][..], |build| &build.tools);
-        let missing: BTreeSet<&String> =
-            steps.iter().flat_map(|step| tools_of(step)).filter(|tool| is_missing(tool)).collect();
         let line = |tool: &String| {
-            let users: Vec<String> =
-                steps.iter().filter(|step| tools_of(step).contains(tool)).map(|step| step.title()).collect();
-            format!("`{tool}` is missing, for building {}", users.join(" and "))
+            let users =
+                steps.iter().filter(|step| tools_of(step).contains(tool)).map(|step| step.title()).join(" and ");
+            format!("`{tool}` is missing, for building {users}")
         };
-        missing.into_iter().map(line).collect()
+        let tools: BTreeSet<&String> = steps.iter().flat_map(|step| tools_of(step)).collect();
+        tools.into_iter().filter(|tool| is_missing(tool)).map(line).collect()
     }
 
     /// The programs that some recipe's build needs and that are not on `PATH`. Compilers are left to the planner.
@@ -90,9 +90,7 @@ impl Installer<'_> {
         let of_step =
             |step: &&Step| Some(self.recipes.get(step.component)?.disk_mb(self.build_of(step)?, &step.options));
         let needed_mb = steps.iter().filter_map(of_step).fold(0, u64::saturating_add);
-        let Some(dir) = self.store.path().ancestors().find(|dir| dir.metadata().is_ok()) else {
-            return Ok(None);
-        };
+        let Some(dir) = self.store.path().ancestors().find(|dir| dir.metadata().is_ok()) else { return Ok(None) };
         let disk = rustix::fs::statvfs(dir).map_err(std::io::Error::from)?;
         let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) >> 20;
         // Some network file systems report no size at all.
@@ -102,7 +100,7 @@ impl Installer<'_> {
 
     /// Removes each build tool from the plan unless a pending build needs it and the host has no suitable copy.
     pub(super) fn drop_needless_tools(&self, plan: &mut Plan) -> Result<()> {
-        let ready = self.claim_existing(plan)?;
+        let ready = self.find_existing(plan, Reuse::Claim)?;
         let builds =
             plan.steps.iter().filter(|step| step.source != Source::Host && !ready.contains_key(&step.component));
         let mut needed = BTreeSet::new();
@@ -120,9 +118,8 @@ impl Installer<'_> {
         let provides = build.need_provided.get(&tool).or(self.recipes.get(tool).map(|recipe| &recipe.provides));
         let (Some(provides), Some(versions)) = (provides, build.build_with.get(&tool)) else { return false };
         let output = |command: &mut Command| {
-            process::run(command.env_clear().envs(self.variables), QUERY_TIMEOUT)
-                .ok()
-                .filter(|output| output.end.success())
+            let output = process::run(command.env_clear().envs(self.variables), QUERY_TIMEOUT).ok();
+            output.filter(|output| output.end.success())
         };
         let has_program = |name: &str| {
             let text = output(Command::new(name).arg("--version")).map(|output| output.stdout).unwrap_or_default();

@@ -3,13 +3,15 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::fetch::Unavailable;
 use super::installer::{Installer, all_steps};
 use super::parallel::in_parallel;
 use crate::plan::{History, Lock, Pinning, Plan, Planner, Step};
 use crate::recipe::Source;
 use crate::stack::{Component, Error, ErrorCode, Result};
-use crate::store::Receipt;
+use crate::store::{Receipt, Reuse};
 
 /// The records that may already name a step's exact files and their hashes.
 #[derive(Clone, Copy, Default)]
@@ -31,16 +33,9 @@ pub enum ResolveMode {
 impl Installer<'_> {
     /// Returns a plan whose files are all available, or a plan that says that no versions fit.
     pub fn resolve(&self, planner: &Planner, pins: Pins, mode: ResolveMode) -> Result<Plan> {
-        let mut history = History {
-            closed: self.fetcher.closed_sources(),
-            missing_tools: self.missing_tools(),
-            ..planner.history.clone()
-        };
-        tracing::debug!(
-            "sources with no client: {:?}; missing build tools: {:?}",
-            history.closed,
-            history.missing_tools
-        );
+        let (closed, missing_tools) = (self.fetcher.closed_sources(), self.missing_tools());
+        tracing::debug!("sources with no client: {closed:?}; missing build tools: {missing_tools:?}");
+        let mut history = History { closed, missing_tools, ..planner.history.clone() };
         // The error names the first failure of each component, since that was the best pick.
         let (mut first_failures, mut last_failed) = (BTreeMap::new(), Vec::new());
         loop {
@@ -53,13 +48,8 @@ impl Installer<'_> {
                     return Planner { history: &History { closed: Vec::new(), ..history.clone() }, ..planner }.plan();
                 }
                 _ => {
-                    return Err(self.unavailable_error(
-                        &planner,
-                        &last_failed
-                            .iter()
-                            .filter_map(|component| first_failures.remove(component))
-                            .collect::<Vec<_>>(),
-                    ));
+                    let failures = last_failed.iter().filter_map(|component| first_failures.remove(component));
+                    return Err(self.unavailable_error(&planner, &failures.collect_vec()));
                 }
             };
             let pinning = match mode {
@@ -111,7 +101,7 @@ impl Installer<'_> {
 
     /// Checks direct downloads before pip and conda, because they are the quickest to check and the likeliest to fail.
     fn find_unavailable(&self, plan: &Plan, mode: ResolveMode) -> Result<Vec<Unavailable>> {
-        let ready = self.claim_existing(plan)?;
+        let ready = self.find_existing(plan, Reuse::Claim)?;
         let is_needed = |step: &&Step| match mode {
             ResolveMode::Lock => step.artifacts.is_empty(),
             _ => !ready.contains_key(&step.component),
@@ -119,10 +109,8 @@ impl Installer<'_> {
         let needed = all_steps(plan).filter(|step| step.source != Source::Host).filter(is_needed);
         let (by_client, direct): (Vec<&Step>, Vec<&Step>) = needed.partition(|step| step.downloads.is_empty());
         for steps in [direct, by_client] {
-            let found = in_parallel(&steps, |step| self.fetcher.check_availability(step))
-                .into_iter()
-                .filter_map(Result::transpose);
-            let found = found.collect::<Result<Vec<_>>>()?;
+            let checks = in_parallel(&steps, |step| self.fetcher.check_availability(step));
+            let found: Vec<Unavailable> = checks.into_iter().flatten_ok().try_collect()?;
             if !found.is_empty() {
                 return Ok(found);
             }
@@ -134,26 +122,22 @@ impl Installer<'_> {
     fn unavailable_error(&self, planner: &Planner, failures: &[Unavailable]) -> Error {
         let clients = self.fetcher.missing_clients(|source| planner.request.may_use(source));
         if failures.is_empty() {
-            let names: Vec<&str> = clients.iter().map(|(name, _)| *name).collect();
-            let remedies: Vec<&str> = clients.iter().map(|(_, how)| *how).collect();
-            return ErrorCode::MissingClient
-                .error(format!("this stack needs {}, which cannot be found", names.join(" or ")))
-                .hint(remedies.join("\n"));
+            let (names, advice): (Vec<&str>, Vec<&str>) = clients.into_iter().unzip();
+            let message = format!("this stack needs {}, which cannot be found", names.join(" or "));
+            return ErrorCode::MissingClient.error(message).hint(advice.join("\n"));
         }
-        let lines: String =
-            failures.iter().flat_map(|failure| &failure.reasons).map(|reason| format!("\n  {reason}")).collect();
-        let mut hints = vec![format!(
-            "fetch them on another machine, drop them into {}, and run the same command again",
-            self.fetcher.drop_dir().display()
-        )];
+        let lines = failures.iter().flat_map(|failure| &failure.reasons).join("\n  ");
+        let dir = self.fetcher.drop_dir().display().to_string();
+        let mut hints =
+            vec![format!("fetch them on another machine, drop them into {dir}, and run the same command again")];
         if !planner.history.frozen && failures.iter().any(|failure| failure.dead_source == Some(Source::Conda)) {
             hints.push("conda packages are taken from there only with --locked; `gpuenv bundle` gathers them".into());
         }
         hints.extend(failures.iter().filter_map(|failure| suggest_available(planner, failure.pick.component)));
-        hints.extend(
-            clients.iter().map(|(name, how)| format!("{name} was not found, and might be able to fetch it: {how}")),
-        );
-        ErrorCode::Unreachable.error(format!("these cannot be fetched:{lines}")).hint(hints.join("\n"))
+        for (name, how) in clients {
+            hints.push(format!("{name} was not found, and might be able to fetch it: {how}"));
+        }
+        ErrorCode::Unreachable.error(format!("these cannot be fetched:\n  {lines}")).hint(hints.join("\n"))
     }
 }
 

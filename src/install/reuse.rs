@@ -6,15 +6,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::progress::Progress;
 use crate::stack::{Component, Result};
-use crate::store::{Draft, EnvName, Package, Receipt, Reuse, Store};
+use crate::store::{Draft, EnvName, Member, Package, Receipt, Reuse, Store};
 
 pub struct InstalledPackages<'a> {
     pub store: &'a Store,
     /// The environment being installed, whose own packages are looked at first.
     environment: Option<&'a EnvName>,
     progress: &'a dyn Progress,
-    /// Whether to reuse another environment's package that has no file list, and so can't be checked.
-    reuses_unlisted: bool,
+    /// `--fresh`: do not reuse another environment's package that has no file list, and so can't be checked.
+    is_fresh: bool,
     checked: Mutex<CheckedPackages>,
 }
 
@@ -29,13 +29,8 @@ struct CheckedPackages {
 }
 
 impl<'a> InstalledPackages<'a> {
-    pub fn new(store: &'a Store, environment: Option<&'a EnvName>, progress: &'a dyn Progress) -> Self {
-        Self { store, environment, progress, reuses_unlisted: true, checked: Mutex::default() }
-    }
-
-    /// Under `--fresh`, a package that can't be checked is made again.
-    pub fn fresh(self, is_fresh: bool) -> Self {
-        Self { reuses_unlisted: !is_fresh, ..self }
+    pub fn new(store: &'a Store, environment: Option<&'a EnvName>, progress: &'a dyn Progress, is_fresh: bool) -> Self {
+        Self { store, environment, progress, is_fresh, checked: Mutex::default() }
     }
 
     fn checked(&self) -> MutexGuard<'_, CheckedPackages> {
@@ -77,11 +72,8 @@ impl<'a> InstalledPackages<'a> {
         if let Some(damage) = package.damage()? {
             return Ok(Err(format!("{title} {damage}")));
         }
-        if !package.receipt.has_file_list
-            && package.receipt.origin.is_none()
-            && !self.reuses_unlisted
-            && !self.is_in_environment(id)?
-        {
+        let is_unlisted = !package.receipt.has_file_list && package.receipt.origin.is_none();
+        if self.is_fresh && is_unlisted && !self.is_in_environment(id)? {
             return Ok(Err(format!("{title} has no list of its files to check")));
         }
         // A built package loads the exact copy that it was linked with. So if another copy with the same key has
@@ -97,11 +89,8 @@ impl<'a> InstalledPackages<'a> {
 
     fn is_in_environment(&self, id: &str) -> Result<bool> {
         let own = self.environment.map(|name| self.store.intact(name)).transpose()?.flatten().unwrap_or_default();
-        Ok(own
-            .contents
-            .members
-            .iter()
-            .any(|member| member.package == id || member.receipt.dependencies.iter().any(|one| one == id)))
+        let uses = |member: &Member| member.package == id || member.receipt.dependencies.iter().any(|one| one == id);
+        Ok(own.contents.members.iter().any(uses))
     }
 
     /// Adds a finished package to the store, in place of a damaged package with the same key if possible.

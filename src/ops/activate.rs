@@ -4,13 +4,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::context::{Context, note};
 use super::project::{Project, usable_environment};
 use crate::host::Variables;
+use crate::process::quote;
 use crate::stack::Result;
+use crate::stack::lookup::unless_absent;
 use crate::store::{Contents, EnvName, SearchPaths, Store};
 use crate::switch;
 
@@ -134,4 +137,21 @@ pub fn command_in_environment(context: &Context, selector: EnvSelector, program:
     }
     command.envs(after);
     Ok(command)
+}
+
+/// Adds to an rc file the line that makes a shell follow `gpuenv use`. Returns the line, and whether the file lacked it.
+pub fn add_to_rc_file(file: &Path, for_fish: bool, dry_run: bool) -> Result<(String, bool)> {
+    let program = quote(&std::env::current_exe()?.display().to_string());
+    let line = match for_fish {
+        true => format!("{program} env --rc --shell fish | source"),
+        false => format!("eval \"$({program} env --rc --shell bash)\""),
+    };
+    let text = String::from_utf8_lossy(&unless_absent(fs_err::read(file))?.unwrap_or_default()).into_owned();
+    let is_new = text.lines().all(|existing| existing.trim() != line);
+    if is_new && !dry_run {
+        file.parent().map(fs_err::create_dir_all).transpose()?;
+        let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+        writeln!(fs_err::File::options().create(true).append(true).open(file)?, "{gap}{line}")?;
+    }
+    Ok((line, is_new))
 }

@@ -1,14 +1,16 @@
-//! `--dry-run` and `--yes`, which every operation that changes something obeys.
+//! `--dry-run`, `--yes` and `--force`, which the operations that change something obey.
 
 use std::io::IsTerminal;
 
 use super::context::note;
 use crate::stack::{ErrorCode, Result};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct ChangeOptions {
     pub dry_run: bool,
     pub yes: bool,
+    /// Go ahead even if the new stack fails a check.
+    pub force: bool,
 }
 
 impl ChangeOptions {

@@ -1,7 +1,7 @@
 //! What every operation starts from: the site's and the user's configuration, the store, and this process's variables.
 
 use std::env;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Once;
 
@@ -10,13 +10,15 @@ use crate::matrix::Matrix;
 use crate::plan::MANIFEST_FILE;
 use crate::recipe::Recipes;
 use crate::stack::document::is_toml;
-use crate::stack::{ErrorCode, Finding, Result};
+use crate::stack::{ErrorCode, Finding, Result, lookup};
 use crate::store::{EnvName, Generation, SearchPaths, Store};
 use crate::switch;
 
 pub struct Context {
     /// The site's configuration directory, then the user's.
     configuration: Vec<PathBuf>,
+    /// Why the user's directory is left out. A service account often inherits a `HOME` that it may not read.
+    denied: Option<io::Error>,
     /// The store's directory. `None` if none of `GPUENV_HOME`, `XDG_DATA_HOME` and `HOME` is set.
     store: Option<PathBuf>,
 }
@@ -24,16 +26,27 @@ pub struct Context {
 impl Context {
     pub fn from_environment() -> Self {
         let site = dir_in("GPUENV_SITE").unwrap_or_else(|| "/etc/gpuenv".into());
-        let configuration = std::iter::once(site).chain(xdg_dir("XDG_CONFIG_HOME", ".config")).collect();
+        let user = xdg_dir("XDG_CONFIG_HOME", ".config");
+        let denied = user.as_deref().and_then(|dir| lookup::exists(dir).err());
+        let denied = denied.filter(|cause| cause.kind() == io::ErrorKind::PermissionDenied);
+        let configuration = std::iter::once(site).chain(user.filter(|_| denied.is_none())).collect();
         let store = dir_in("GPUENV_HOME").or_else(|| xdg_dir("XDG_DATA_HOME", ".local/share"));
         tracing::debug!("the configuration is in {configuration:?}, and the store is {store:?}");
-        Self { configuration, store }
+        Self { configuration, denied, store }
     }
 
     /// The directories that overlay the built-in `matrix`, `matrix/signatures` or `recipes`.
     pub fn overlays(&self, kind: &str) -> Vec<PathBuf> {
-        let (site, user) = self.configuration.split_at(1);
-        site.iter().chain(user.iter().filter(|dir| is_accessible(dir))).map(|dir| dir.join(kind)).collect()
+        static WARNING: Once = Once::new();
+        if let Some(cause) = &self.denied {
+            WARNING.call_once(|| note(&format!("warning: the user's configuration is not read: {cause}")));
+        }
+        self.overlays_without_warning(kind)
+    }
+
+    /// For start-up, when the command may turn out to need no overlay, as `run` and `env` do not.
+    pub fn overlays_without_warning(&self, kind: &str) -> Vec<PathBuf> {
+        self.configuration.iter().map(|dir| dir.join(kind)).collect()
     }
 
     pub fn matrix(&self) -> Result<Matrix> {
@@ -59,12 +72,11 @@ impl Context {
     }
 
     pub fn store(&self) -> Result<Store> {
-        let missing = || {
-            ErrorCode::NoHome
-                .error("there is no place for the store: neither HOME nor GPUENV_HOME is set")
-                .hint("set GPUENV_HOME to a directory")
+        let Some(dir) = &self.store else {
+            let message = "there is no place for the store: neither HOME nor GPUENV_HOME is set";
+            return Err(ErrorCode::NoHome.error(message).hint("set GPUENV_HOME to a directory"));
         };
-        Store::open(self.store.clone().ok_or_else(missing)?)
+        Store::open(dir.clone())
     }
 
     /// The directory for files that can be made again, such as compiled probes.
@@ -91,11 +103,11 @@ impl Context {
 
     /// This process's variables, with any environment of gpuenv's deactivated.
     pub fn plain_variables(&self) -> Variables {
-        switch::deactivate(&own_variables())
+        switch::deactivate(&self.variables())
     }
 
     pub fn variables(&self) -> Variables {
-        own_variables()
+        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
     }
 
     /// This process's variables, as they would be with this generation of the environment `name` active.
@@ -105,21 +117,19 @@ impl Context {
 
     pub fn activated(&self, name: &str, paths: &SearchPaths) -> Result<Variables> {
         let is_not_text = |name: &&&str| matches!(env::var(name), Err(env::VarError::NotUnicode(_)));
-        match paths.prepend.keys().find(is_not_text) {
-            Some(variable) => Err(ErrorCode::NotUtf8
-                .error(format!("{variable} is not UTF-8 text"))
-                .hint("take the odd entry out of it")),
-            None => Ok(switch::activate(&own_variables(), name, paths)),
+        if let Some(variable) = paths.prepend.keys().find(is_not_text) {
+            let message = format!("{variable} is not UTF-8 text");
+            return Err(ErrorCode::NotUtf8.error(message).hint("remove the entry that is not UTF-8 from it"));
         }
+        Ok(switch::activate(&self.variables(), name, paths))
     }
 
     /// After the environment `name` has changed, checks whether the calling shell needs to be refreshed. Only a shell
     /// that follows the `current` link to that environment is affected.
     pub fn open_shell_findings(&self, store: &Store, name: &EnvName) -> Result<Vec<Finding>> {
-        let variables = own_variables();
-        if store.current()?.as_ref() != Some(name)
-            || variables.get(switch::ACTIVE).is_none_or(|active| active != switch::FOLLOWING)
-        {
+        let variables = self.variables();
+        let is_following = variables.get(switch::ACTIVE).is_some_and(|active| active == switch::FOLLOWING);
+        if store.current()?.as_ref() != Some(name) || !is_following {
             return Ok(Vec::new());
         }
         Ok(switch::after_switch(&store.current_link(), &store.existing(name)?.contents, &variables))
@@ -130,22 +140,6 @@ impl Context {
 pub fn note(text: &str) {
     // If standard error is closed, there is nowhere to report that.
     let _ = writeln!(anstream::stderr(), "{text}");
-}
-
-/// A service account often inherits a `HOME` that it may not read. Warn of that, and go on without the user's overlays.
-fn is_accessible(configuration: &std::path::Path) -> bool {
-    static WARNING: Once = Once::new();
-    match crate::stack::lookup::exists(configuration) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
-            WARNING.call_once(|| note(&format!("warning: the user's configuration is not read: {cause}")));
-            false
-        }
-        _ => true,
-    }
-}
-
-fn own_variables() -> Variables {
-    env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
 }
 
 fn xdg_dir(variable: &str, under_home: &str) -> Option<PathBuf> {

@@ -9,7 +9,8 @@ use super::context::Context;
 use super::host::HostSource;
 use super::inspect::diagnose;
 use super::project::unreadable;
-use crate::explain::{Page, Pages, Scan, Signatures, check_here};
+use crate::explain::{Scan, Signatures, check_here};
+use crate::matrix::{Page, Pages};
 use crate::stack::{ErrorCode, Report, Result, Status, lookup, nearest};
 
 /// The input that stands for standard input.
@@ -38,9 +39,8 @@ pub fn finding_page(context: &Context, input: &Path) -> Result<Option<Page>> {
     }
     exists.map_err(unreadable)?;
     let guess = nearest(&id, pages.ids()).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
-    Err(ErrorCode::UnreadableFile
-        .error(format!("{id} is neither a file that can be read nor a finding id"))
-        .hint(format!("{guess}`gpuenv explain --list` shows the ids")))
+    let message = format!("{id} is neither a file that can be read nor a finding id");
+    Err(ErrorCode::UnreadableFile.error(message).hint(format!("{guess}`gpuenv explain --list` shows the ids")))
 }
 
 /// Scans the logs of one job. With a `host`, also checks each suspected cause against doctor's findings there.
@@ -66,9 +66,8 @@ fn read_log(scan: &mut Scan, path: &Path) -> Result<()> {
     if path == Path::new(STDIN) {
         scan.read_file("stdin", &File::from(io::stdin().as_fd().try_clone_to_owned()?));
     } else if lookup::is_dir(path).map_err(unreadable)? {
-        return Err(ErrorCode::UnreadableFile
-            .error(format!("{} is a directory", path.display()))
-            .hint(format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display())));
+        let hint = format!("name the logs in it, as in `gpuenv explain {}`", path.join("*.log").display());
+        return Err(ErrorCode::UnreadableFile.error(format!("{} is a directory", path.display())).hint(hint));
     } else {
         scan.read_file(&path.to_string_lossy(), fs_err::File::open(path).map_err(unreadable)?.file());
     }

@@ -102,22 +102,17 @@ fn open_image(dir: &Path) -> Result<Root> {
     if let Some(problem) = probe.problems().first().filter(|_| is_dir) {
         return Err(unreadable(format!("{} cannot be read as a system: in it, {problem}", dir.display())));
     }
-    let fault = match is_dir {
-        true => "holds no system: it has no etc/os-release, usr, proc or sys",
-        false => "is not a directory",
-    };
-    Err(ErrorCode::BadRoot
-        .error(format!("{} {fault}", dir.display()))
-        .hint("--root takes the top directory of an image or a chroot"))
+    let fault =
+        if is_dir { "holds no system: it has no etc/os-release, usr, proc or sys" } else { "is not a directory" };
+    let hint = "--root takes the top directory of an image or a chroot";
+    Err(ErrorCode::BadRoot.error(format!("{} {fault}", dir.display())).hint(hint))
 }
 
 fn bad_pid(pid: u32, cause: io::ErrorKind) -> Error {
-    match cause {
-        io::ErrorKind::PermissionDenied => ErrorCode::BadPid
-            .error(format!("this user may not inspect process {pid}: /proc/{pid} cannot be read"))
-            .hint("run gpuenv as the user who owns it, or as root"),
-        _ => ErrorCode::BadPid
-            .error(format!("there is no running process {pid}"))
-            .hint("`ps -e` lists the processes; from outside a container, use the PID that the host sees"),
+    if cause == io::ErrorKind::PermissionDenied {
+        let message = format!("this user may not inspect process {pid}: /proc/{pid} cannot be read");
+        return ErrorCode::BadPid.error(message).hint("run gpuenv as the user who owns it, or as root");
     }
+    let hint = "`ps -e` lists the processes; from outside a container, use the PID that the host sees";
+    ErrorCode::BadPid.error(format!("there is no running process {pid}")).hint(hint)
 }

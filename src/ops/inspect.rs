@@ -1,12 +1,14 @@
-//! `gpuenv doctor`, `snapshot` and `why`: the commands that inspect a host and change nothing.
+//! `gpuenv doctor`, `snapshot`, `why` and `fleet`: the commands that inspect hosts and change nothing.
 
 use std::path::{Path, PathBuf};
 use std::thread;
 
 use super::context::Context;
 use super::host::{ExamineOptions, HostSource, open_root};
+use super::plan_options::find_lock;
 use super::remedy::add_commands;
 use crate::doctor;
+use crate::fleet::{Fleet, FleetOptions, merge};
 use crate::host::software::{self, Explanation};
 use crate::host::{self, Facts};
 use crate::matrix::Matrix;
@@ -50,9 +52,16 @@ pub fn why(context: &Context, root: Option<&Path>, library: String, program: Opt
     let (root, scope) = open_root(root, None, context)?;
     // A dead network mount on the search path would block the search for ever.
     let search = Background::start(move || software::explain(&root, &scope, &library, program.as_deref()));
-    search.wait(host::DEADLINE).ok_or_else(|| {
-        ErrorCode::Hung
-            .error("a directory on the search path does not answer")
-            .hint("`gpuenv doctor` names the directory")
-    })?
+    let hung = ErrorCode::Hung.error("a directory on the search path does not answer");
+    search.wait(host::DEADLINE).ok_or(hung.hint("`gpuenv doctor` names the directory"))?
+}
+
+/// Merges the reports of many nodes, and compares them with each other. The nodes are also held to the versions of
+/// `lock_file` if it is given, or else under `locked` to the nearest lock's.
+pub fn fleet(mut request: FleetOptions, locked: bool, lock_file: Option<PathBuf>) -> Result<Fleet> {
+    if locked || lock_file.is_some() {
+        let versions = find_lock(lock_file)?.versions().into_iter();
+        request.rules.locked = versions.map(|(component, version)| (component.to_string(), version)).collect();
+    }
+    merge(&request)
 }

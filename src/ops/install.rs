@@ -9,7 +9,8 @@ use super::change::ChangeOptions;
 use super::context::{Context, note};
 use super::plan::{FetchOptions, PlanInputs};
 use super::plan_options::PlanOptions;
-use super::verify::{is_failure, run_probes};
+use super::verify::{ignore, is_failure, run_probes};
+use crate::host::software::Install;
 use crate::install::{Installer, ResolveMode};
 use crate::plan::Plan;
 use crate::stack::lookup::exists;
@@ -27,7 +28,6 @@ pub struct InstallOptions {
     pub change: ChangeOptions,
     /// `None` under `--no-verify`.
     pub verify: Option<Verification>,
-    pub force: bool,
 }
 
 /// What the new stack must pass. Each field is the flag of the same name.
@@ -96,20 +96,14 @@ pub fn install(options: &InstallOptions, context: &Context) -> Result<Installed>
     if !options.plan.host.is_live() {
         // A package links to a host copy's files, so the copy must also exist on this machine.
         let here = context.plain_facts().software.installs;
-        inputs
-            .target
-            .installs
-            .retain(|copy| here.iter().any(|one| (&one.prefix, &one.version) == (&copy.prefix, &copy.version)));
+        let is_here = |copy: &Install| here.iter().any(|one| one.prefix == copy.prefix && one.version == copy.version);
+        inputs.target.installs.retain(is_here);
     }
     install_environment(options, inputs, context)
 }
 
 /// Installs the request of `inputs`, verifies it, and makes it the environment that `options` name.
-pub(super) fn install_environment(
-    options: &InstallOptions,
-    mut inputs: PlanInputs,
-    context: &Context,
-) -> Result<Installed> {
+pub fn install_environment(options: &InstallOptions, mut inputs: PlanInputs, context: &Context) -> Result<Installed> {
     let name = inputs.add_store(&options.plan, options.change.dry_run, context)?;
     inputs.with_installer(&options.fetch, context, |installer| {
         let (store, dry_run) = (installer.store, options.change.dry_run);
@@ -154,11 +148,10 @@ fn carry_out(
     installed.changed = !installed.repaired.is_empty();
     let lock = inputs.lock_path.display();
     if options.plan.upgrade && exists(&inputs.lock_path)? {
-        note(&format!("{lock} keeps its picks for the next install; `gpuenv lock --upgrade` renews them"));
+        note(&format!("{lock} still pins its versions for the next install; `gpuenv lock --upgrade` renews them"));
     } else if inputs.lock.as_ref().is_some_and(|lock| !lock.unmet(&contents).is_empty()) {
-        note(&format!(
-            "warning: {lock} does not pin this stack, which `run` and `env` require; `gpuenv lock` renews it"
-        ));
+        let advice = "`gpuenv lock` renews it";
+        note(&format!("warning: {lock} does not pin this stack, which `run` and `env` require; {advice}"));
     }
 
     let before = store.intact(&name)?;
@@ -172,7 +165,7 @@ fn carry_out(
         before.as_ref().is_some_and(|old| !switch::stale(old, Depth::KeyFiles).is_ok_and(|faults| !faults.is_empty()))
     };
     match staged {
-        Some(_) if !has_passed && !options.force && has_working_stack() => installed.reject(),
+        Some(_) if !has_passed && !options.change.force && has_working_stack() => installed.reject(),
         Some(staged) => {
             staged.commit()?;
             installed.changed = true;
@@ -196,7 +189,7 @@ impl Verification {
         let options =
             Options { target_archs: installed.plan.target_archs(), ..Options::requiring(probes, &self.require) };
         let mut findings = run_probes(context, Some((&installed.name, generation)), &options)?.findings;
-        findings.iter_mut().filter(|finding| Finding::is_listed(finding.id, &self.ignore)).for_each(Finding::ignore);
+        ignore(&mut findings, &self.ignore);
         let has_passed = !is_failure(Report::status_of(&findings), self.strict);
         installed.plan.findings.extend(findings);
         installed.verified = true;

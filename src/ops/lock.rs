@@ -1,10 +1,13 @@
 //! `gpuenv lock`, which pins a plan's files in the lock, and `gpuenv bundle`, which copies those files to a directory.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::context::Context;
 use super::plan::{FetchOptions, PlanInputs};
-use super::plan_options::{PlanOptions, locate_lock, read_lock};
+use super::plan_options::{PlanOptions, find_lock};
 use crate::install::ResolveMode;
 use crate::plan::{Lock, Plan, Target};
 use crate::recipe::Source;
@@ -12,13 +15,18 @@ use crate::stack::lookup::exists;
 use crate::stack::{ErrorCode, Result};
 use crate::store::write_whole;
 
-/// Returns the plan, the lock's path, and whether the lock has changed or would change.
-pub fn lock(
-    options: &PlanOptions,
-    fetch: &FetchOptions,
-    dry_run: bool,
-    context: &Context,
-) -> Result<(Plan, PathBuf, bool)> {
+/// What `lock` and `bundle` print.
+#[derive(Serialize, JsonSchema)]
+pub struct LockResult {
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// The lock file, or the bundle's directory.
+    pub path: PathBuf,
+    pub changed: bool,
+    pub dry_run: bool,
+}
+
+pub fn lock(options: &PlanOptions, fetch: &FetchOptions, dry_run: bool, context: &Context) -> Result<LockResult> {
     let mut inputs = PlanInputs::read(options, context)?;
     inputs.require_request()?;
     // A lock should work on any host, so it takes a host's copy only if `--from` names the host.
@@ -47,23 +55,23 @@ pub fn lock(
     if changed && !dry_run {
         write_whole(&inputs.lock_path, lock.text()?.as_bytes())?;
     }
-    Ok((Plan { kind: "lock", ..plan }, inputs.lock_path, changed))
+    Ok(LockResult { plan: Plan { kind: "lock", ..plan }, path: inputs.lock_path, changed, dry_run })
 }
 
-/// Fetches the files for the lock's own machine, whatever this one is. Returns the plan, and whether `dir` lacked any.
+/// Fetches the files for the lock's own machine, whatever this one is, into the directory `path`.
 pub fn bundle(
     lock_file: Option<PathBuf>,
-    dir: &Path,
+    path: PathBuf,
     fetch: &FetchOptions,
     dry_run: bool,
     context: &Context,
-) -> Result<(Plan, bool)> {
-    let lock = read_lock(&locate_lock(lock_file)?)?;
+) -> Result<LockResult> {
+    let lock = find_lock(lock_file)?;
     let (recipes, matrix, target) = (context.recipes()?, context.matrix()?, Target::of_spec(&lock.target));
     let (request, pinned) = (lock.request.clone(), Some(lock.clone()));
     let inputs = PlanInputs { recipes, matrix, target, request, lock: pinned, ..PlanInputs::default() };
-    let mut plan = Plan { kind: "bundle", ..inputs.planner().files_of(&lock)? };
+    let mut plan = Plan { kind: "bundle", target: lock.target.clone(), ..inputs.planner().files_of(&lock)? };
     let changed =
-        inputs.with_installer(fetch, context, |installer| installer.bundle(&lock, &mut plan, dir, dry_run))?;
-    Ok((plan, changed))
+        inputs.with_installer(fetch, context, |installer| installer.bundle(&lock, &mut plan, &path, dry_run))?;
+    Ok(LockResult { plan, path, changed, dry_run })
 }

@@ -24,9 +24,8 @@ pub fn plan(options: &PlanOptions, fetch: &FetchOptions, context: &Context) -> R
     if !context.has_store() {
         return inputs.planner().plan();
     }
-    inputs.with_installer(fetch, context, |installer| {
-        installer.resolve(&inputs.planner(), inputs.pins(), ResolveMode::Preview)
-    })
+    let preview = |installer: &Installer| installer.resolve(&inputs.planner(), inputs.pins(), ResolveMode::Preview);
+    inputs.with_installer(fetch, context, preview)
 }
 
 /// How files are fetched and built, and where the progress is shown.
@@ -43,7 +42,7 @@ impl FetchOptions {
 }
 
 #[derive(Default)]
-pub(super) struct PlanInputs {
+pub struct PlanInputs {
     pub matrix: Matrix,
     pub recipes: Recipes,
     pub facts: Facts,
@@ -106,9 +105,8 @@ impl PlanInputs {
         }
         let on_host = self.target.host_components(&self.recipes);
         if on_host.is_empty() {
-            return Err(ErrorCode::NoRecipe
-                .error("this host has no CUDA, NCCL, MPI or NVSHMEM to build with")
-                .hint("`gpuenv doctor` shows what was found"));
+            let message = "this host has no CUDA, NCCL, MPI or NVSHMEM to build with";
+            return Err(ErrorCode::NoRecipe.error(message).hint("`gpuenv doctor` shows what was found"));
         }
         self.request.versions.extend(on_host.into_iter().map(|component| (component, Requirement::default())));
         Ok(())
@@ -116,7 +114,7 @@ impl PlanInputs {
 
     /// Decides which environment is meant, and lets the plan keep that environment's picks and use the store's packages.
     ///
-    /// An upgrade picks anew and asks pip and conda for the files. A preview asks nothing, so it assumes that an
+    /// An upgrade chooses again and asks pip and conda for the files. A preview asks nothing, so it assumes that an
     /// unchanged pick keeps its files.
     pub fn add_store(&mut self, options: &PlanOptions, is_preview: bool, context: &Context) -> Result<EnvName> {
         let name = options.name.clone().or(self.name.take()).unwrap_or_default();
@@ -158,7 +156,7 @@ impl PlanInputs {
         let micromamba = self.lock.as_ref().and_then(|lock| lock.micromamba.clone());
         let settings = FetchSettings { micromamba, ..options.settings.clone() };
         let (fetcher, progress) = (&Fetcher::new(store, settings, variables, self.target.spec())?, &*options.progress);
-        let packages = InstalledPackages::new(store, self.name.as_ref(), progress).fresh(self.fresh);
+        let packages = InstalledPackages::new(store, self.name.as_ref(), progress, self.fresh);
         work(&Installer { store, packages, recipes: &self.recipes, fetcher, progress, variables, jobs: options.jobs() })
     }
 }

@@ -61,9 +61,8 @@ impl PlanOptions {
         }
         let with = Request::option_names(&self.with);
         if let Some(both) = with.intersection(&Request::option_names(&self.without)).next() {
-            return Err(ErrorCode::Usage
-                .error(format!("`{both}` is given to both --with and --without"))
-                .hint("leave one out"));
+            let message = format!("`{both}` is given to both --with and --without");
+            return Err(ErrorCode::Usage.error(message).hint("leave one out"));
         }
         request.without.retain(|name| !with.contains(name));
         request.without.extend(Request::option_names(&self.without));
@@ -101,9 +100,9 @@ pub fn parse_gcc(text: &str) -> Result<Version, String> {
     Version::leading(number).ok_or_else(|| format!("`{text}` is not a GCC version such as 13 or 11.4.0"))
 }
 
-/// The path of the named lock, or else of the nearest `gpuenv.lock`.
-pub fn locate_lock(lock_file: Option<PathBuf>) -> Result<PathBuf> {
-    PlanOptions { lock_file, locked: true, ..PlanOptions::default() }.lock_path(None)
+/// Reads the named lock, or else the nearest `gpuenv.lock`.
+pub fn find_lock(lock_file: Option<PathBuf>) -> Result<Lock> {
+    read_lock(&PlanOptions { lock_file, locked: true, ..PlanOptions::default() }.lock_path(None)?)
 }
 
 pub fn read_lock(path: &Path) -> Result<Lock> {

@@ -114,7 +114,7 @@ pub(super) fn choose_environment(project: Option<&Project>, name: Option<&EnvNam
 }
 
 /// Like [`choose_environment`], but fails if the environment does not match the project or has lost files.
-pub(super) fn usable_environment(
+pub fn usable_environment(
     project: Option<&Project>,
     name: Option<&EnvName>,
     context: &Context,
@@ -136,19 +136,16 @@ pub(super) fn nearest_file(name: &str) -> Result<Option<PathBuf>> {
     for dir in unless_absent(std::env::current_dir())?.iter().flat_map(|dir| dir.ancestors()) {
         let path = dir.join(name);
         tracing::trace!("looking for {}", path.display());
-        match is_file(&path) {
+        let cause = match is_file(&path) {
             Ok(true) => return Ok(Some(path)),
-            Err(cause)
-                if cause.kind() != ErrorKind::PermissionDenied
-                    || fs_err::symlink_metadata(name).is_ok()
-                    || path.is_symlink() =>
-            {
-                return Err(unreadable(cause));
-            }
-            Err(cause) if !std::mem::replace(&mut has_warned, true) => {
-                note(&format!("warning: cannot tell whether there is a {name}: {cause}"));
-            }
-            _ => {}
+            Ok(false) => continue,
+            Err(cause) => cause,
+        };
+        if cause.kind() != ErrorKind::PermissionDenied || fs_err::symlink_metadata(name).is_ok() || path.is_symlink() {
+            return Err(unreadable(cause));
+        }
+        if !std::mem::replace(&mut has_warned, true) {
+            note(&format!("warning: cannot tell whether there is a {name}: {cause}"));
         }
     }
     Ok(None)

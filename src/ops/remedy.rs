@@ -22,17 +22,16 @@ pub(super) fn add_commands(findings: &mut [Finding], facts: &Facts, matrix: &Mat
     if findings.peek().is_none() || facts.node.os.container || facts.node.os.platform != Platform::Linux {
         return;
     }
-    let recipes =
-        match context.recipes().and_then(|store| SystemRecipes::load(&context.overlays("recipes/system"), &store)) {
-            Ok(recipes) => recipes,
-            Err(error) => return note(&format!("warning: the fixes lack their commands: {error}")),
-        };
+    let load = |store| SystemRecipes::load(&context.overlays("recipes/system"), &store);
+    let recipes = match context.recipes().and_then(load) {
+        Ok(recipes) => recipes,
+        Err(error) => return note(&format!("warning: the fixes lack their commands: {error}")),
+    };
     for finding in findings {
         let Some(remedy) = finding.remedy.take() else { continue };
         let planned = planned_commands(&remedy, facts, matrix, &recipes);
-        finding.fix.extend(
-            planned.or_else(|| Some(vec![unplanned_command(&remedy, facts, matrix, &recipes)?])).into_iter().flatten(),
-        );
+        let unplanned = || Vec::from_iter(unplanned_command(&remedy, facts, matrix, &recipes));
+        finding.fix.extend(planned.unwrap_or_else(unplanned));
     }
 }
 
@@ -109,11 +108,8 @@ fn unplanned_command(remedy: &Remedy, facts: &Facts, matrix: &Matrix, recipes: &
         os.family == Family::Rhel && os.release.as_ref().is_some_and(|release| matches!(release.major(), 8 | 9 | 2023));
     let command = match remedy {
         Remedy::Install(Component::DRIVER, _) if has_streams => {
-            let stream = values.get("manual-stream")?;
-            format!(
-                "sudo dnf module switch-to {stream} --allowerasing && {}",
-                install("manual-driver", "manual-driver")?
-            )
+            let (stream, driver) = (values.get("manual-stream")?, install("manual-driver", "manual-driver")?);
+            format!("sudo dnf module switch-to {stream} --allowerasing && {driver}")
         }
         Remedy::Install(Component::DRIVER, _) => install("manual-driver", "manual-driver")?,
         Remedy::FabricManager(_) => install("manual-manager-deb", "manual-manager-rpm")?,

@@ -25,30 +25,22 @@ pub enum Selection {
     Previous,
 }
 
-#[derive(Clone, Copy)]
-pub struct SwitchOptions {
-    /// Switch even if the new stack fails a check.
-    pub force: bool,
-    pub change: ChangeOptions,
-}
-
 /// Points the store's `current` link to an environment, which is created first if a toolkit was selected.
 pub fn use_for_user(
     context: &Context,
     selection: &Selection,
-    options: SwitchOptions,
+    options: ChangeOptions,
     progress: &dyn Progress,
 ) -> Result<SwitchResult> {
     let (store, matrix) = (context.store()?, context.matrix()?);
     let target = Target::of(&context.plain_facts(), &matrix);
     let checker = StackChecker { matrix: &matrix, target, force: options.force };
-    let user = UserSwitch { context, store: &store, checker, dry_run: options.change.dry_run };
+    let user = UserSwitch { context, store: &store, checker, dry_run: options.dry_run };
+    let parse = |name: &str| name.parse().map_err(|cause: String| ErrorCode::Usage.error(cause));
     let (name, mut result) = match selection {
         Selection::Cuda(wanted) => user.to_toolkit(wanted, progress)?,
         Selection::Previous => user.to_environment(store.previous()?.ok_or_else(no_previous)?)?,
-        Selection::Environment(name) => {
-            user.to_environment(name.parse().map_err(|cause: String| ErrorCode::Usage.error(cause))?)?
-        }
+        Selection::Environment(name) => user.to_environment(parse(name)?)?,
     };
     if result.should_apply() {
         store.make_current(&name)?;
@@ -98,7 +90,7 @@ impl UserSwitch<'_> {
     }
 
     fn package_of(&self, toolkit: Toolkit, progress: &dyn Progress) -> Result<Package> {
-        let packages = InstalledPackages::new(self.store, None, progress);
+        let packages = InstalledPackages::new(self.store, None, progress, false);
         match toolkit {
             Toolkit::Stored(package) => packages.find(&package.key(), &[], Reuse::Claim)?.ok_or_else(|| {
                 ErrorCode::NoToolkit
@@ -120,14 +112,26 @@ pub fn use_for_system(
     context: &Context,
     selection: &Selection,
     host: &HostSource,
-    options: SwitchOptions,
+    options: ChangeOptions,
 ) -> Result<SwitchResult> {
     let (matrix, facts) = (context.matrix()?, host.plain_facts(context)?);
     let link = SystemLink::new(host.root())?;
     let checker = StackChecker { matrix: &matrix, target: Target::of(&facts, &matrix), force: options.force };
     let Target { installs, unread_toolkits, .. } = &checker.target;
     let toolkits: Vec<Install> = installs.iter().filter(|install| !install.shared).cloned().collect();
-    let toolkit = system_toolkit(selection, &link, &toolkits, unread_toolkits)?;
+    let toolkit = match selection {
+        Selection::Cuda(wanted) => Toolkit::find(wanted, &[], &toolkits, unread_toolkits)?,
+        Selection::Previous => {
+            let previous = link.previous().ok_or_else(no_previous)?;
+            let found = toolkits.iter().find(|toolkit| link.resolved(&toolkit.prefix) == previous);
+            let unread = unread_toolkits.first().map(|problem| problem.error("the previous toolkit was not found"));
+            Toolkit::Host(found.ok_or_else(|| unread.unwrap_or_else(no_previous))?)
+        }
+        Selection::Environment(_) => {
+            let message = "--system switches a CUDA toolkit, not an environment";
+            return Err(ErrorCode::Usage.error(message).hint("give --cuda X.Y, or - to go back"));
+        }
+    };
 
     let others =
         facts.software.installs.iter().filter(|install| install.active && install.component != Component::CUDA);
@@ -140,7 +144,7 @@ pub fn use_for_system(
 
     let (prefix, shown) = (link.resolved(toolkit.prefix()), |path: PathBuf| path.display().to_string());
     let (before, after) = (link.target().map(shown), Some(shown(prefix.clone())));
-    let mut result = SwitchResult::new("use", before, after, findings, options.change.dry_run);
+    let mut result = SwitchResult::new("use", before, after, findings, options.dry_run);
     if result.changed {
         result.commands = link.commands(&prefix);
     }
@@ -148,7 +152,7 @@ pub fn use_for_system(
         link.check_access()?;
         // Only a change to an image goes ahead without a question, and `--root /` is not an image.
         if host.root().is_none_or(|root| root.canonicalize().is_ok_and(|root| root.parent().is_none())) {
-            options.change.confirm(&format!("Point /usr/local/cuda to {} for every user?", prefix.display()))?;
+            options.confirm(&format!("Point /usr/local/cuda to {} for every user?", prefix.display()))?;
         }
         link.switch(&prefix)?;
     }
@@ -158,42 +162,19 @@ pub fn use_for_system(
     Ok(result)
 }
 
-fn system_toolkit<'a>(
-    selection: &Selection,
-    link: &SystemLink,
-    toolkits: &'a [Install],
-    unread: &[Problem],
-) -> Result<Toolkit<'a>> {
-    match selection {
-        Selection::Cuda(wanted) => Toolkit::find(wanted, &[], toolkits, unread),
-        Selection::Previous => {
-            let previous = link.previous().ok_or_else(no_previous)?;
-            let found = toolkits.iter().find(|toolkit| link.resolved(&toolkit.prefix) == previous);
-            found.map(Toolkit::Host).ok_or_else(|| {
-                unread.first().map_or_else(no_previous, |problem| problem.error("the previous toolkit was not found"))
-            })
-        }
-        Selection::Environment(_) => Err(ErrorCode::Usage
-            .error("--system switches a CUDA toolkit, not an environment")
-            .hint("give --cuda X.Y, or - to go back")),
-    }
-}
-
 fn no_previous() -> Error {
-    ErrorCode::NoPrevious
-        .error("there is no previous choice to go back to")
-        .hint("`gpuenv list` shows what there is to use")
+    let message = "there is no previous choice to go back to";
+    ErrorCode::NoPrevious.error(message).hint("`gpuenv list` shows what there is to use")
 }
 
 /// Returns an environment to its previous generation.
-pub fn rollback(context: &Context, name: Option<&EnvName>, options: SwitchOptions) -> Result<SwitchResult> {
-    let (store, project, dry_run) = (context.store()?, Project::find(name)?, options.change.dry_run);
+pub fn rollback(context: &Context, name: Option<&EnvName>, options: ChangeOptions) -> Result<SwitchResult> {
+    let (store, project, dry_run) = (context.store()?, Project::find(name)?, options.dry_run);
     let name = choose_environment(project.as_ref(), name, &store)?;
     let latest = store.existing(&name)?;
     let earlier = store.earlier_generation(&latest, !dry_run)?.ok_or_else(|| {
-        ErrorCode::NoPrevious
-            .error(format!("the environment {name} has no earlier state"))
-            .hint("run `gpuenv install` with the versions that you want")
+        let message = format!("the environment {name} has no earlier state");
+        ErrorCode::NoPrevious.error(message).hint("run `gpuenv install` with the versions that you want")
     })?;
     let matrix = context.matrix()?;
     let target = Target::of(&context.plain_facts(), &matrix);
@@ -220,9 +201,8 @@ pub fn remove(context: &Context, name: &EnvName, dry_run: bool) -> Result<Switch
         store.existing(name)?;
     }
     if store.is_pinned(name)? {
-        note(&format!(
-            "warning: dotenv files were written for {name}; they stop working once `gc` has removed its files"
-        ));
+        let effect = "they stop working once `gc` has removed its files";
+        note(&format!("warning: dotenv files were written for {name}; {effect}"));
     }
     if !dry_run {
         store.remove(name)?;

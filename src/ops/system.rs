@@ -66,9 +66,8 @@ pub fn install_system(
         return Err(ErrorCode::Usage.error(message).hint("`gpuenv plan --system` takes them, and shows the commands"));
     }
     if !dry_run && !rustix::process::geteuid().is_root() {
-        return Err(ErrorCode::NeedsRoot
-            .error("install --system needs root; nothing was changed")
-            .hint("run it with sudo; `gpuenv plan --system` shows the commands without"));
+        let hint = "run it with sudo; `gpuenv plan --system` shows the commands without";
+        return Err(ErrorCode::NeedsRoot.error("install --system needs root; nothing was changed").hint(hint));
     }
     let inputs = SystemInputs::read(&options.plan, flags, &options.fetch, context)?;
     let mut plan = inputs.plan()?;
@@ -112,9 +111,8 @@ struct SystemInputs {
 impl SystemInputs {
     fn read(options: &PlanOptions, flags: SystemFlags, fetch: &FetchOptions, context: &Context) -> Result<Self> {
         if options.locked {
-            return Err(ErrorCode::Usage
-                .error("a lock covers the store, not the system")
-                .hint("run --system first, then `gpuenv install --locked`"));
+            let hint = "run --system first, then `gpuenv install --locked`";
+            return Err(ErrorCode::Usage.error("a lock covers the store, not the system").hint(hint));
         }
         let mut store = PlanInputs::read(options, context)?;
         let recipes = SystemRecipes::load(&context.overlays("recipes/system"), &store.recipes)?;
@@ -125,8 +123,8 @@ impl SystemInputs {
         let mut inputs = Self { request: store.request.split_off_system(&recipes)?, store, recipes };
         // Finding the processes that hold the driver is slow, so it is done only if the driver may be replaced.
         let may_unload = inputs.request.versions.contains_key(&Component::DRIVER);
-        if may_unload && inputs.store.facts.node.is_driver_loaded() && !matches!(options.host, HostSource::Snapshot(_))
-        {
+        let is_snapshot = matches!(options.host, HostSource::Snapshot(_));
+        if may_unload && inputs.store.facts.node.is_driver_loaded() && !is_snapshot {
             let root = options.host.root().map_or_else(Root::live, Root::at);
             let holders = setup::holders(&root, &inputs.planner().daemons());
             let setup = &mut inputs.store.facts.node.setup;
@@ -153,8 +151,7 @@ impl SystemInputs {
 }
 
 fn with_digest(patch: &Path) -> Result<(PathBuf, String)> {
-    let read = || Ok((fs_err::canonicalize(patch)?, hex::encode(Sha256::digest(fs_err::read(patch)?))));
-    read().map_err(|cause: std::io::Error| {
-        ErrorCode::UnreadableFile.error(format!("--patch: {cause}")).hint("check the path")
-    })
+    let unreadable = |cause| ErrorCode::UnreadableFile.error(format!("--patch: {cause}")).hint("check the path");
+    let path = fs_err::canonicalize(patch).map_err(unreadable)?;
+    Ok((path, hex::encode(Sha256::digest(fs_err::read(patch).map_err(unreadable)?))))
 }

@@ -8,7 +8,7 @@ use super::remedy::add_commands;
 use crate::doctor::diagnose;
 use crate::explain::Signatures;
 use crate::host::{self, Root};
-use crate::stack::{Report, Result, Status};
+use crate::stack::{Finding, Report, Result, Status};
 use crate::store::{Depth, EnvName, Generation};
 use crate::switch;
 use crate::verify::rdma::bench::{self, Bench, LocalHost};
@@ -30,7 +30,7 @@ pub fn verify(context: &Context, environment: Option<&EnvName>, options: &Option
 }
 
 /// Runs the probes in the given generation of an environment, or else with this process's variables.
-pub(super) fn run_probes(
+pub fn run_probes(
     context: &Context,
     environment: Option<(&EnvName, &Generation)>,
     options: &Options,
@@ -86,6 +86,11 @@ pub fn rdma_bench(
         bench::run(request, &LocalHost { facts: &facts, matrix: &matrix, variables: &variables, announce })?;
     add_commands(&mut bench.findings, &facts, &matrix, context);
     Ok(bench)
+}
+
+/// Applies `--ignore` to the findings with these ids.
+pub fn ignore(findings: &mut [Finding], ids: &[String]) {
+    findings.iter_mut().filter(|finding| Finding::is_listed(finding.id, ids)).for_each(Finding::ignore);
 }
 
 /// Whether a report with this status fails its command. Under `--strict`, so do a warning and a lack of any check.

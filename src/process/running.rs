@@ -118,10 +118,8 @@ impl Running {
 }
 
 fn end_of(status: io::Result<ExitStatus>) -> End {
-    match status {
-        Ok(status) => status.code().map_or_else(|| End::Signalled(status.signal().unwrap_or(0)), End::Exited),
-        Err(_) => End::Exited(-1),
-    }
+    let Ok(status) = status else { return End::Exited(-1) };
+    status.code().map_or_else(|| End::Signalled(status.signal().unwrap_or(0)), End::Exited)
 }
 
 struct Capture {

@@ -52,10 +52,8 @@ pub fn posix(changes: &VariableChanges) -> String {
 /// Search paths need no special form, because fish splits any variable whose name ends in `PATH` at its colons.
 pub fn fish(changes: &VariableChanges) -> String {
     let guard = |path: &PathBuf| {
-        format!(
-            "test -e '{}'; or begin; echo {FILES_GONE} >&2; exit 1; end;\n",
-            escaped(&path.display().to_string(), "\\'")
-        )
+        let path = escaped(&path.display().to_string(), "\\'");
+        format!("test -e '{path}'; or begin; echo {FILES_GONE} >&2; exit 1; end;\n")
     };
     let line = |(name, value): (&String, &Option<String>)| match value {
         Some(value) => format!("set -gx {name} '{}';\n", escaped(value, "\\'")),

@@ -1,14 +1,14 @@
 //! Formats the verdict of `gpuenv check` as text.
 
-use std::collections::BTreeMap;
+use itertools::Itertools;
 
-use super::findings::verdict;
+use super::findings::{headline, verdict};
 use super::text::{BOLD, DIM, INDENT, mark, printable};
 use crate::matrix::NEEDS;
 use crate::stack::{Finding, Key, Report, Status};
 
 pub fn text(report: &Report) -> String {
-    let values = Key::all().filter_map(|key| Some(format!("{} {}", key.title(), report.stack.get(key.name())?)));
+    let mut values = Key::all().filter_map(|key| Some(format!("{} {}", key.title(), report.stack.get(key.name())?)));
     let judged: String = report.findings.iter().filter(|finding| missing_key(finding).is_none()).map(finding).collect();
     let verdict = match report.status {
         Status::Skip => {
@@ -16,33 +16,25 @@ pub fn text(report: &Report) -> String {
         }
         _ => verdict(&report.findings),
     };
-    let stack = values.collect::<Vec<_>>().join(", ");
-    format!("{BOLD}Stack:{BOLD:#} {stack}\n\n{judged}{}\n{verdict}\n", not_checked(&report.findings))
+    format!("{BOLD}Stack:{BOLD:#} {}\n\n{judged}{}\n{verdict}\n", values.join(", "), not_checked(&report.findings))
 }
 
 fn finding(finding: &Finding) -> String {
-    let mut lines =
-        vec![format!("{} {} {DIM}({}){DIM:#}", mark(finding.status), printable(&finding.summary), finding.id)];
+    let mut lines = vec![headline(finding)];
     if finding.status >= Status::Info {
         lines.extend(finding.evidence.iter().map(|line| format!("here: {}", printable(line))));
-        let origin = [("rule", &finding.rule), ("source", &finding.cite)].into_iter();
-        lines.extend(
-            origin.filter_map(|(name, text)| Some(format!("{DIM}{name}: {}{DIM:#}", printable(text.as_ref()?)))),
-        );
+        lines.extend(finding.rule.iter().map(|rule| format!("{DIM}rule: {}{DIM:#}", printable(rule))));
+        lines.extend(finding.cite.iter().map(|cite| format!("{DIM}source: {}{DIM:#}", printable(cite))));
     }
-    let label = |index| if index == 0 { "fix:" } else { " or:" };
-    lines.extend(
-        finding.fix.iter().enumerate().map(|(at, fix)| format!("{BOLD}{}{BOLD:#} {}", label(at), printable(fix))),
-    );
+    let labels = std::iter::once("fix:").chain(std::iter::repeat(" or:"));
+    lines.extend(labels.zip(&finding.fix).map(|(label, fix)| format!("{BOLD}{label}{BOLD:#} {}", printable(fix))));
     lines.join(&format!("\n{INDENT}")) + "\n"
 }
 
 /// One line for each flag that would let more be checked.
 fn not_checked(findings: &[Finding]) -> String {
-    let mut by_key: BTreeMap<Key, Vec<&str>> = BTreeMap::new();
-    for (key, finding) in findings.iter().filter_map(|finding| Some((missing_key(finding)?, finding))) {
-        by_key.entry(key).or_default().push(finding.id.as_str());
-    }
+    let by_key =
+        findings.iter().filter_map(|finding| Some((missing_key(finding)?, finding.id.as_str()))).into_group_map();
     let line = |(key, ids): (Key, Vec<&str>)| {
         let flag = match key {
             Key::DRIVER | Key::Gpu | Key::Gcc => format!("--{key}"),
@@ -50,7 +42,7 @@ fn not_checked(findings: &[Finding]) -> String {
         };
         format!("{} not checked without {flag} {DIM}({}){DIM:#}\n", mark(Status::Skip), printable(&ids.join(", ")))
     };
-    by_key.into_iter().map(line).collect()
+    by_key.into_iter().sorted().map(line).collect()
 }
 
 /// The key whose missing value kept this finding's rule from being checked.

@@ -1,12 +1,14 @@
 //! Formats the output of `gpuenv explain`: the verdict on a log, and the pages that describe finding ids.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::findings;
 use super::text::{BOLD, DIM, INDENT, mark, printable, wrapped};
-use crate::explain::{Page, UNKNOWN, UNREADABLE};
+use crate::explain::{UNKNOWN, UNREADABLE};
+use crate::matrix::Page;
 use crate::stack::document::Format;
 use crate::stack::{Finding, Report, Status};
 
@@ -76,12 +78,12 @@ fn affected(finding: &Finding) -> Option<String> {
         listed("file", files.len(), &files).filter(|_| files.len() > 1),
         count.map(|count| format!("{count} such lines")),
     ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    (!parts.is_empty()).then(|| format!("affected: {}", parts.join("; ")))
+    let parts = parts.into_iter().flatten().join("; ");
+    (!parts.is_empty()).then(|| format!("affected: {parts}"))
 }
 
 fn listed(noun: &str, total: usize, names: &[String]) -> Option<String> {
-    let shown = names.iter().take(MAX_NAMES).map(String::as_str).collect::<Vec<_>>().join(", ");
+    let shown = names.iter().take(MAX_NAMES).join(", ");
     match total {
         0 => None,
         1 => Some(format!("{noun} {shown}")),
@@ -112,12 +114,8 @@ fn sections(page: &Page) -> [(&str, &str); 3] {
 
 pub fn page(page: &Page) -> String {
     let section = |(heading, body)| format!("\n{BOLD}{heading}{BOLD:#}\n{}", wrapped(&printable(body), "  ", "  "));
-    format!(
-        "{BOLD}{}{BOLD:#}: {}\n{}",
-        printable(&page.id),
-        printable(&page.title),
-        sections(page).map(section).concat()
-    )
+    let body = sections(page).map(section).concat();
+    format!("{BOLD}{}{BOLD:#}: {}\n{body}", printable(&page.id), printable(&page.title))
 }
 
 pub fn index(pages: &[Page]) -> String {

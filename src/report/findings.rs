@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::text::{BOLD, DIM, INDENT, count, mark, printable, wrapped};
 use crate::stack::{Component, Finding, FindingId, Report, Status};
 
@@ -46,16 +48,19 @@ fn row<'a>(subject: &str, lines: impl IntoIterator<Item = &'a String>) -> String
 }
 
 fn summed_up(status: Status, heading: &str, ids: &BTreeSet<&str>) -> String {
-    let ids = ids.iter().copied().collect::<Vec<_>>().join(" ");
-    wrapped(&format!("{} {heading} {DIM}{ids}{DIM:#}", mark(status)), "", INDENT)
+    wrapped(&format!("{} {heading} {DIM}{}{DIM:#}", mark(status), ids.iter().join(" ")), "", INDENT)
 }
 
 pub fn list(findings: &[Finding]) -> String {
     findings.iter().map(finding).collect()
 }
 
+pub fn headline(finding: &Finding) -> String {
+    format!("{} {} {DIM}({}){DIM:#}", mark(finding.status), printable(&finding.summary), finding.id)
+}
+
 pub fn finding(finding: &Finding) -> String {
-    let mut text = format!("{} {} {DIM}({}){DIM:#}\n", mark(finding.status), printable(&finding.summary), finding.id);
+    let mut text = headline(finding) + "\n";
     if finding.status >= Status::Warn {
         let evidence = finding.evidence.iter().map(|line| format!("{INDENT}{}\n", printable(line)));
         let source = finding.cite.iter().map(|cite| format!("{INDENT}{DIM}source: {}{DIM:#}\n", printable(cite)));
@@ -67,11 +72,8 @@ pub fn finding(finding: &Finding) -> String {
 
 pub fn verdict(findings: &[Finding]) -> String {
     let number = |status| findings.iter().filter(|finding| finding.status == status).count();
-    format!(
-        "{BOLD}Verdict: {}{BOLD:#} ({} failed, {}, {} not checked)",
-        Report::status_of(findings).into_str().to_uppercase(),
-        number(Status::Fail),
-        count(number(Status::Warn), "warning"),
-        number(Status::Skip),
-    )
+    let status = Report::status_of(findings).into_str().to_uppercase();
+    let (failed, warnings, skipped) =
+        (number(Status::Fail), count(number(Status::Warn), "warning"), number(Status::Skip));
+    format!("{BOLD}Verdict: {status}{BOLD:#} ({failed} failed, {warnings}, {skipped} not checked)")
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::text::{BOLD, DIM, escaped, printable, table};
+use itertools::Itertools;
+
+use super::text::{BOLD, DIM, cells, escaped, printable, table};
 use crate::matrix::{Chart, GpuModel, Row, Rule, Span, Strength};
 use crate::stack::{Component, Key, Version};
 
@@ -30,7 +32,7 @@ pub fn text(chart: &Chart, subject: Option<Key>) -> String {
     let main = subject.component().map_or_else(|| gpus(&chart.gpus), |component| releases(chart, component));
     let has_ranges = chart.releases.iter().any(|row| !row.fits.is_empty() || !row.suggested.is_empty());
     let legend = if has_ranges { format!("\n{DIM}{LEGEND}{DIM:#}") } else { String::new() };
-    let rules: String = strongest_first(&chart.rules).into_iter().map(rule_lines).collect();
+    let rules: String = strongest_first(&chart.rules).map(rule_lines).collect();
     let rules = if rules.is_empty() { rules } else { format!("\n{BOLD}Rules{BOLD:#}\n{rules}") };
     format!("{}{legend}{rules}", main.text())
 }
@@ -52,13 +54,7 @@ fn overview(chart: &Chart) -> Table {
         let rows = rows_of(chart, component);
         let rules = chart.rules.iter().filter(|rule| rule.compared().contains(&Key::from(component))).count();
         let (oldest, newest) = (&rows.first()?.release.version, &rows.last()?.release.version);
-        Some(vec![
-            component.to_string(),
-            oldest.to_string(),
-            newest.to_string(),
-            rows.len().to_string(),
-            rules.to_string(),
-        ])
+        Some(cells([&component, oldest, newest, &rows.len(), &rules]))
     };
     Table::new(&["Component", "Oldest", "Newest", "Releases", "Rules"], Component::all().filter_map(row))
 }
@@ -83,14 +79,11 @@ fn releases(chart: &Chart, component: Component) -> Table {
         column("Paired driver", &|row| spelled(&row.release.paired_driver)),
     ];
     columns.extend(keys(|row| &row.fits).into_iter().map(|key| column(title(key), &|row| allowed(row, key))));
-    columns.extend(keys(|row| &row.suggested).into_iter().map(|key| {
-        column(&format!("{}*", title(key)), &|row| {
-            row.suggested.get(&key).map(|spans| ranges(spans)).unwrap_or_default()
-        })
-    }));
-    columns.push(column("Note", &|row| {
-        row.release.note.iter().chain(&row.problems).cloned().collect::<Vec<_>>().join(". ")
-    }));
+    for key in keys(|row| &row.suggested) {
+        let suggested = |row: &Row| row.suggested.get(&key).map(|spans| ranges(spans)).unwrap_or_default();
+        columns.push(column(&format!("{}*", title(key)), &suggested));
+    }
+    columns.push(column("Note", &|row| row.release.note.iter().chain(&row.problems).join(". ")));
     columns.retain(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()));
     let row = |at: usize| columns.iter().filter_map(|(_, cells)| cells.get(at).cloned()).collect();
     Table { rows: (0..rows.len()).map(row).collect(), heading: columns.into_iter().map(|(title, _)| title).collect() }
@@ -119,22 +112,20 @@ fn ranges(spans: &[Span]) -> String {
         (Some(from), Some(to)) if from == to => from.to_string(),
         (Some(from), Some(to)) => format!("{from}-{to}"),
     };
-    if spans.is_empty() { "none".to_owned() } else { spans.iter().map(range).collect::<Vec<_>>().join(", ") }
+    if spans.is_empty() { "none".to_owned() } else { spans.iter().map(range).join(", ") }
 }
 
 fn gpus(models: &[GpuModel]) -> Table {
     let row = |alike: &[GpuModel]| {
-        let names: Vec<&str> = alike.iter().flat_map(|model| &model.names).map(String::as_str).collect();
-        alike.first().map(|model| vec![model.capability.to_string(), model.class.to_string(), names.join(", ")])
+        let names = alike.iter().flat_map(|model| &model.names).join(", ");
+        alike.first().map(|model| cells([&model.capability, &model.class, &names]))
     };
     let groups = models.chunk_by(|a, b| (&a.capability, a.class) == (&b.capability, b.class));
     Table::new(&["Capability", "Class", "Products"], groups.rev().filter_map(row))
 }
 
-fn strongest_first(rules: &[Rule]) -> Vec<&Rule> {
-    let mut rules: Vec<&Rule> = rules.iter().collect();
-    rules.sort_by_key(|rule| (std::cmp::Reverse(rule.strength), &rule.finding));
-    rules
+fn strongest_first(rules: &[Rule]) -> impl Iterator<Item = &Rule> {
+    rules.iter().sorted_by_key(|rule| (std::cmp::Reverse(rule.strength), &rule.finding))
 }
 
 fn rule_lines(rule: &Rule) -> String {
@@ -143,16 +134,8 @@ fn rule_lines(rule: &Rule) -> String {
 }
 
 fn rules(rules: &[Rule]) -> Table {
-    let row = |rule: &Rule| {
-        vec![
-            rule.strength.to_string(),
-            rule.finding.to_string(),
-            rule.name.clone(),
-            rule.summary.clone(),
-            rule.cite.clone(),
-        ]
-    };
-    Table::new(&["Strength", "Finding", "Name", "Rule", "Source"], strongest_first(rules).into_iter().map(row))
+    let row = |rule: &Rule| cells([&rule.strength, &rule.finding, &rule.name, &rule.summary, &rule.cite]);
+    Table::new(&["Strength", "Finding", "Name", "Rule", "Source"], strongest_first(rules).map(row))
 }
 
 impl Table {
@@ -161,13 +144,11 @@ impl Table {
     }
 
     fn text(&self) -> String {
-        table(&self.heading.iter().map(String::as_str).collect::<Vec<_>>(), &self.rows)
+        table(&self.heading, &self.rows)
     }
 
     fn markdown(&self) -> String {
-        let line = |cells: &Vec<String>| {
-            format!("| {} |\n", cells.iter().map(|cell| without_markup(cell)).collect::<Vec<_>>().join(" | "))
-        };
+        let line = |cells: &Vec<String>| format!("| {} |\n", cells.iter().map(|cell| without_markup(cell)).join(" | "));
         let rows: String = self.rows.iter().map(line).collect();
         format!("{}|{}\n{rows}", line(&self.heading), "---|".repeat(self.heading.len()))
     }

@@ -10,6 +10,13 @@ fn checks(report: &Report) -> impl Iterator<Item = &Finding> {
     report.findings.iter().filter(|finding| finding.id != FindingId::HostFound)
 }
 
+/// Each measured figure that is a number, with its finding and its name.
+fn measured(report: &Report) -> impl Iterator<Item = (&Finding, &str, f64)> {
+    let all =
+        report.findings.iter().flat_map(|one| one.measured.iter().map(move |(name, value)| (one, &**name, *value)));
+    all.filter(|(.., value)| value.is_finite())
+}
+
 fn number_of(report: &Report, status: Status) -> usize {
     checks(report).filter(|finding| finding.status == status).count()
 }

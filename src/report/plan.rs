@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::findings;
-use super::text::{BOLD, table};
+use super::text::{BOLD, cells, table};
 use crate::ops::Installed;
 use crate::plan::{Plan, Step};
 use crate::recipe::TestLevel;
@@ -14,30 +16,21 @@ pub fn text(plan: &Plan) -> String {
     if plan.steps.is_empty() {
         return format!("No stack fits {}.\n{}", machine(plan), findings::list(&plan.findings));
     }
-    format!("{}{}", steps(plan), notes(&plan.findings))
-}
-
-pub fn steps(plan: &Plan) -> String {
     let row = |(number, step): (String, &Step)| {
-        vec![number, step.component.title().to_owned(), step.version.to_string(), source(step), step.why.clone()]
+        cells([&number, &step.component.title(), &step.version, &source(step), &step.why])
     };
     let numbered = (1..).map(|number: u32| number.to_string()).zip(&plan.steps);
-    let rows: Vec<Vec<String>> =
-        plan.tools.iter().map(|tool| ("-".to_owned(), tool)).chain(numbered).map(row).collect();
-    let mut text =
-        format!("Plan for {}:\n\n{}", machine(plan), table(&["", "Component", "Version", "From", "Why"], &rows));
+    let rows = plan.tools.iter().map(|tool| ("-".to_owned(), tool)).chain(numbered).map(row).collect_vec();
+    let steps = table(&["", "Component", "Version", "From", "Why"], &rows);
+    let mut text = format!("Plan for {}:\n\n{steps}", machine(plan));
     if let Some(compiler) = plan.compiler.as_ref().filter(|_| plan.switches_compiler) {
         text += &format!("\nIt uses {} in place of the default compiler.\n", compiler.cxx.display());
     }
     for step in plan.steps.iter().filter(|step| !step.cuda_archs.is_empty() && plan.target.gpus.is_empty()) {
-        let archs: Vec<String> = step.cuda_archs.iter().map(|sm| format!("sm_{sm}")).collect();
-        text += &format!(
-            "\nNo GPU is known, so {} is compiled for {}; --gpu makes that quicker.\n",
-            step.title(),
-            archs.join(", ")
-        );
+        let (title, archs) = (step.title(), step.cuda_archs.iter().map(|sm| format!("sm_{sm}")).join(", "));
+        text += &format!("\nNo GPU is known, so {title} is compiled for {archs}; --gpu makes that quicker.\n");
     }
-    text
+    text + &notes(&plan.findings)
 }
 
 fn source(step: &Step) -> String {
@@ -55,7 +48,7 @@ fn machine(plan: &Plan) -> String {
         Some(if gpus.is_empty() { "no known GPU".to_owned() } else { gpus }),
         plan.compiler.as_ref().map(|compiler| format!("{} {}", Key::title(compiler.family), compiler.version)),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    parts.into_iter().flatten().join(", ")
 }
 
 /// Rules that could not be checked share one line for each reason.
@@ -78,11 +71,8 @@ pub fn installed(installed: &Installed) -> String {
     if plan.steps.is_empty() {
         return text(plan);
     }
-    let dropped: String = installed
-        .dropped
-        .iter()
-        .map(|component| format!("{} is no longer asked for, and is dropped.\n", component.title()))
-        .collect();
+    let line = |component: &Component| format!("{} is no longer asked for, and is dropped.\n", component.title());
+    let dropped: String = installed.dropped.iter().map(line).collect();
     let outcome = match (installed.dry_run, installed.changed) {
         (true, true) => return format!("{}\n{dropped}This would change the environment {name}.\n", text(plan)),
         (true, false) => return format!("{}\nThe environment {name} is up to date.\n", text(plan)),

@@ -1,15 +1,24 @@
 //! Formats the table of RDMA ports, and the results of `rdma bench`, as text.
 
 use super::findings;
-use super::text::{BOLD, DIM, count, printable, table};
+use super::text::{BOLD, DIM, not_checked, or_dash, printable, table};
 use crate::verify::rdma::bench::{self, BANDWIDTH, Bench, LATENCY, Measure};
 use crate::verify::rdma::map::{Map, PortRow};
 
 const CHART_WIDTH: f64 = 30.0;
+/// Each column's title, and the name of its figure.
+type Columns = &'static [(&'static str, &'static str)];
+const BANDWIDTH_COLUMNS: Columns = &[("Gb/s", BANDWIDTH), ("PEAK", "peak_gbit_s"), ("MESSAGES/s", "messages_s")];
+const LATENCY_COLUMNS: Columns = &[
+    ("AVERAGE µs", LATENCY),
+    ("TYPICAL", "typical_us"),
+    ("MIN", "minimum_us"),
+    ("99%", "p99_us"),
+    ("MAX", "maximum_us"),
+];
 
 pub fn map(map: &Map) -> String {
-    let unread = map.unreadable.iter().map(|problem| printable(&format!("Not checked: {problem}.")) + "\n");
-    unread.chain([ports(map)]).collect()
+    not_checked(&map.unreadable) + &ports(map)
 }
 
 fn ports(map: &Map) -> String {
@@ -18,7 +27,7 @@ fn ports(map: &Map) -> String {
     }
     let heading = ["PORT", "NETDEV", "ADDRESS", "STATE", "RATE", "LINK", "LID", "SM", "GID", "NUMA", "GPU", "USABLE"];
     let rows: Vec<Vec<String>> = map.ports.iter().map(port).collect();
-    let marked = count(map.ports.iter().filter(|port| port.recommended).count(), "port");
+    let marked = if map.ports.iter().filter(|port| port.recommended).count() == 1 { "port" } else { "ports" };
     let advice = match map.ports.iter().any(|port| port.usable) {
         false if !map.unreadable.is_empty() => "No port is known to be usable; `gpuenv doctor` says more.".to_owned(),
         false => "No port is usable; `gpuenv doctor` gives the cause and the fix.".to_owned(),
@@ -52,10 +61,6 @@ fn port(port: &PortRow) -> Vec<String> {
     ]
 }
 
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
-}
-
 pub fn command(command: &str) -> String {
     format!("{DIM}${DIM:#} {BOLD}{}{BOLD:#}", printable(command))
 }
@@ -66,20 +71,9 @@ pub fn bench(bench: &Bench) -> String {
 }
 
 fn results(bench: &Bench) -> String {
-    let (main, columns): (_, &[(&str, &str)]) = match bench.measure {
-        Measure::Bandwidth => {
-            (BANDWIDTH, &[("Gb/s", BANDWIDTH), ("PEAK", "peak_gbit_s"), ("MESSAGES/s", "messages_s")])
-        }
-        Measure::Latency => (
-            LATENCY,
-            &[
-                ("AVERAGE µs", LATENCY),
-                ("TYPICAL", "typical_us"),
-                ("MIN", "minimum_us"),
-                ("99%", "p99_us"),
-                ("MAX", "maximum_us"),
-            ],
-        ),
+    let (main, columns) = match bench.measure {
+        Measure::Bandwidth => (BANDWIDTH, BANDWIDTH_COLUMNS),
+        Measure::Latency => (LATENCY, LATENCY_COLUMNS),
     };
     let columns: Vec<_> =
         columns.iter().filter(|(_, name)| bench.results.iter().any(|row| row.figure(name).is_some())).collect();

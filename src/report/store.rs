@@ -1,90 +1,55 @@
 //! Formats the results of the commands that act on the store: `list`, `use`, `rollback`, `remove`, `lock`, `bundle`
 //! and `gc`.
 
-use std::path::PathBuf;
-
 use indicatif::DecimalBytes;
-use schemars::JsonSchema;
-use serde::Serialize;
+use itertools::Itertools;
 
 use super::plan;
-use super::text::{count, table};
-use crate::ops::GcResult;
-use crate::plan::Plan;
+use super::text::{cells, count, not_checked, or_dash, table};
+use crate::ops::{GcResult, LockResult};
 use crate::process::quote_all;
 use crate::stack::Status;
 use crate::store::Collection;
 use crate::switch::{ListedEnvironment, ListedToolkit, Listing, SwitchResult, describe_versions};
 
-/// What `lock` and `bundle` print.
-#[derive(Serialize, JsonSchema)]
-pub struct LockResult {
-    #[serde(flatten)]
-    pub plan: Plan,
-    /// The lock file, or the bundle's directory.
-    pub path: PathBuf,
-    pub changed: bool,
-    pub dry_run: bool,
-}
-
 pub fn listing(listing: &Listing) -> String {
     let environment = |one: &ListedEnvironment| {
-        let marks = [
-            one.current.then_some("current"),
-            one.active.then_some("active"),
-            (!one.whole).then_some(if one.unreadable.is_some() { "not checked" } else { "stale: install it again" }),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>();
-        vec![
-            one.name.to_string(),
-            marks.join(", "),
-            DecimalBytes(one.bytes).to_string(),
-            driver(one.driver),
-            describe_versions(&one.stack),
-        ]
+        let fault = if one.unreadable.is_some() { "not checked" } else { "stale: install it again" };
+        let marks = marks([(one.current, "current"), (one.active, "active"), (!one.whole, fault)]);
+        cells([&one.name, &marks, &DecimalBytes(one.bytes), &driver(one.driver), &describe_versions(&one.stack)])
     };
     let toolkit = |one: &ListedToolkit| {
         let is_unread = listing.unreadable.iter().any(|problem| problem.touches(&one.path));
         let lack = if is_unread { "not checked" } else { "no compiler" };
-        let marks =
-            [one.active.then_some("active"), (!one.complete).then_some(lack)].into_iter().flatten().collect::<Vec<_>>();
-        let size = one.bytes.map_or("-".to_owned(), |bytes| DecimalBytes(bytes).to_string());
-        vec![one.version.to_string(), marks.join(", "), size, driver(one.driver), one.path.display().to_string()]
+        let marks = marks([(one.active, "active"), (!one.complete, lack)]);
+        cells([&one.version, &marks, &or_dash(one.bytes.map(DecimalBytes)), &driver(one.driver), &one.path.display()])
     };
-    let unread =
-        listing.unreadable.iter().map(|problem| super::text::printable(&format!("Not checked: {problem}.")) + "\n");
-    let unread: String = unread.collect();
-    let section = |heading: &[&str], rows: Vec<Vec<String>>, none: &str| {
-        if rows.is_empty() { format!("{none}\n") } else { table(heading, &rows) }
+    let mut text = match listing.environments.iter().map(environment).collect_vec() {
+        rows if rows.is_empty() => "No environments; `gpuenv install` makes one.\n".to_owned(),
+        rows => table(&["Environment", "", "Size", "Driver", "Stack"], &rows),
     };
-    let unreadable =
-        |one: &ListedEnvironment| Some(format!("{} was not checked: {}\n", one.name, one.unreadable.as_ref()?));
-    format!(
-        "{}{}\n{}{unread}",
-        section(
-            &["Environment", "", "Size", "Driver", "Stack"],
-            listing.environments.iter().map(environment).collect(),
-            "No environments; `gpuenv install` makes one."
-        ),
-        listing.environments.iter().filter_map(unreadable).collect::<String>(),
-        section(
-            &["Host CUDA", "", "Size", "Driver", "Path"],
-            listing.toolkits.iter().map(toolkit).collect(),
-            if unread.is_empty() { "No CUDA toolkit on the host." } else { "No CUDA toolkit in what could be read." }
-        ),
-    )
+    for one in &listing.environments {
+        text.extend(one.unreadable.iter().map(|cause| format!("{} was not checked: {cause}\n", one.name)));
+    }
+    let toolkits = match listing.toolkits.iter().map(toolkit).collect_vec() {
+        rows if !rows.is_empty() => table(&["Host CUDA", "", "Size", "Driver", "Path"], &rows),
+        _ if listing.unreadable.is_empty() => "No CUDA toolkit on the host.\n".to_owned(),
+        _ => "No CUDA toolkit in what could be read.\n".to_owned(),
+    };
+    format!("{text}\n{toolkits}{}", not_checked(&listing.unreadable))
 }
 
-fn driver(verdict: Status) -> String {
+fn marks<const N: usize>(marks: [(bool, &str); N]) -> String {
+    marks.into_iter().filter_map(|(applies, mark)| applies.then_some(mark)).join(", ")
+}
+
+fn driver(verdict: Status) -> &'static str {
     match verdict {
         Status::Fail => "cannot run it",
         Status::Warn => "runs it, with limits",
         Status::Skip => "not checked",
         Status::Ok | Status::Info => "runs it",
     }
-    .to_owned()
 }
 
 pub fn switched(switched: &SwitchResult) -> String {
@@ -117,8 +82,11 @@ pub fn collected(collected: &GcResult) -> String {
     let Collection { removed, left } = &collected.collection;
     let listed = removed.iter().filter(|_| collected.dry_run).map(|garbage| format!("{}\n", garbage.path.display()));
     let left = left.iter().map(|left| format!("Left {}: {}\n", left.path.display(), left.reason));
-    let verb = if collected.dry_run { "Would remove" } else { "Removed" };
-    let total = format!("{verb} {}, {}.\n", count(removed.len(), "item"), DecimalBytes(collected.bytes));
+    let total = match (count(removed.len(), "item"), DecimalBytes(collected.bytes)) {
+        _ if removed.is_empty() => "Nothing to remove.\n".to_owned(),
+        (items, size) if collected.dry_run => format!("Would remove {items}, {size}.\n"),
+        (items, size) => format!("Removed {items}, {size}.\n"),
+    };
     let young = (collected.young_bytes > 0).then(|| {
         let size = DecimalBytes(collected.young_bytes);
         format!("{size} more is kept because it was used recently. If no job needs it, `gpuenv gc --older-than 0s` frees it.\n")

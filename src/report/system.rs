@@ -1,5 +1,7 @@
 //! Prints a system plan as a shell script to review, and the result of installing it.
 
+use itertools::Itertools;
+
 use super::findings;
 use super::text::{BOLD, DIM, INDENT, count, printable};
 use crate::ops::SystemInstalled;
@@ -38,21 +40,16 @@ pub fn installed(installed: &SystemInstalled) -> String {
     };
     let mut text: String = plan.steps.iter().map(|step| format!("{}: {}\n", step.title(), state(step))).collect();
     text += &notes(plan);
-    text.extend(
-        installed.record.iter().map(|dir| format!("The record and the replaced files are in {}\n", dir.display())),
-    );
-    text += if installed.changed { "" } else { "Nothing was changed.\n" };
-    let waiting = plan.steps.iter().filter(|step| step.after_reboot).count();
-    text + &match (plan.reboot_required, waiting) {
-        (true, 0) => format!(
-            "{BOLD}A reboot is due.{BOLD:#} Afterwards, check the node with `gpuenv doctor` and `gpuenv verify`.\n"
-        ),
-        (_, 1..) => format!(
-            "{BOLD}A reboot is due.{BOLD:#} Afterwards, run the same command for the other {}.\n",
-            count(waiting, "step")
-        ),
-        (false, 0) => String::new(),
+    if let Some(dir) = &installed.record {
+        text += &format!("The record and the replaced files are in {}\n", dir.display());
     }
+    text += if installed.changed { "" } else { "Nothing was changed.\n" };
+    let next = match plan.steps.iter().filter(|step| step.after_reboot).count() {
+        0 if !plan.reboot_required => return text,
+        0 => "check the node with `gpuenv doctor` and `gpuenv verify`".to_owned(),
+        waiting => format!("run the same command for the other {}", count(waiting, "step")),
+    };
+    format!("{text}{BOLD}A reboot is due.{BOLD:#} Afterwards, {next}.\n")
 }
 
 fn notes(plan: &SystemPlan) -> String {
@@ -75,8 +72,7 @@ fn step(number: usize, step: &SystemStep) -> String {
             source => format!("from {source}, into the store"),
         }),
     ];
-    let details: Vec<String> = details.into_iter().flatten().collect();
-    let mut text = format!("{BOLD}# {number}. {}{BOLD:#} ({})\n", step.title(), details.join(", "));
+    let mut text = format!("{BOLD}# {number}. {}{BOLD:#} ({})\n", step.title(), details.iter().flatten().join(", "));
     text.extend(proof(step).into_iter().chain(step.note.as_deref()).map(comment));
     for download in &step.downloads {
         let Some(path) = download.path.as_ref().map(|path| path.to_string_lossy()) else { continue };
@@ -111,16 +107,13 @@ fn operation(operation: &Operation) -> String {
         }
         Operation::Write(file) => {
             let lines: String = hide_secrets(&file.content).lines().map(|line| printable(line) + "\n").collect();
-            format!(
-                "install -D -m 644 /dev/stdin {} <<'END'\n{lines}END\n",
-                printable(&quote(&file.path.to_string_lossy()))
-            )
+            let path = printable(&quote(&file.path.to_string_lossy()));
+            format!("install -D -m 644 /dev/stdin {path} <<'END'\n{lines}END\n")
         }
-        Operation::Keep { path, copy } => comment(&format!(
-            "install {} {} into its record, if it exists",
-            if *copy { "copies" } else { "moves" },
-            path.display()
-        )),
+        Operation::Keep { path, copy } => {
+            let verb = if *copy { "copies" } else { "moves" };
+            comment(&format!("install {verb} {} into its record, if it exists", path.display()))
+        }
         Operation::Commit => String::new(),
     }
 }

@@ -1,20 +1,16 @@
 //! Formats the result of `gpuenv why` as text.
 
+use itertools::Itertools;
+
 use super::text::{BOLD, printable, table};
 use crate::host::software::{Explanation, LibraryCopy, Outcome};
 
 pub fn text(why: &Explanation) -> String {
-    let mut lines = vec![verdict(why)];
-    lines.extend(needed_by(why));
-    lines.extend(why.unreadable.iter().map(|problem| format!("Not checked: {problem}.")));
-    let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
+    let unread = why.unreadable.iter().map(|problem| format!("Not checked: {problem}."));
+    let lines = [verdict(why)].into_iter().chain(needed_by(why)).chain(unread).map(|line| printable(&line)).join("\n");
     let rows: Vec<Vec<String>> = why.copies.iter().map(row).collect();
-    let copies = if rows.is_empty() {
-        String::new()
-    } else {
-        format!("\n{}", table(&["RESULT", "VERSION", "FOUND BY", "FILE"], &rows))
-    };
-    format!("{BOLD}{}{BOLD:#}\n{copies}", lines.join("\n"))
+    let copies = (!rows.is_empty()).then(|| format!("\n{}", table(&["RESULT", "VERSION", "FOUND BY", "FILE"], &rows)));
+    format!("{BOLD}{lines}{BOLD:#}\n{}", copies.unwrap_or_default())
 }
 
 fn verdict(why: &Explanation) -> String {
@@ -34,10 +30,8 @@ fn verdict(why: &Explanation) -> String {
         }
         _ if !why.unreadable.is_empty() => format!("{name} does not load from any place that could be read."),
         (.., Some(copy)) => {
-            format!(
-                "{name} is not found. Add the directory of a copy such as {} to LD_LIBRARY_PATH.",
-                copy.path.display()
-            )
+            let example = copy.path.display();
+            format!("{name} is not found. Add the directory of a copy such as {example} to LD_LIBRARY_PATH.")
         }
         _ => format!("{name} is not found, and no usable copy is in the usual places."),
     }
@@ -51,11 +45,9 @@ fn reason(copy: &LibraryCopy) -> String {
 /// Says how the program given to `--for` comes to need the library.
 fn needed_by(why: &Explanation) -> Option<String> {
     let program = why.program.as_ref()?.display();
-    let chain: Vec<String> = why.needed_by.iter().map(|file| file.display().to_string()).collect();
-    Some(if chain.is_empty() {
-        format!("{program} is not linked with it; this is what its own dlopen would get.")
-    } else {
-        format!("Needed by {}.", chain.join(", for "))
+    Some(match why.needed_by.as_slice() {
+        [] => format!("{program} is not linked with it; this is what its own dlopen would get."),
+        chain => format!("Needed by {}.", chain.iter().map(|file| file.display()).join(", for ")),
     })
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Variables;
@@ -56,10 +57,9 @@ pub fn deactivate(variables: &Variables) -> Variables {
             old
         } else {
             let was_there = |entry: &str| old.iter().flat_map(|old| old.split(':')).any(|earlier| earlier == entry);
-            let kept = now
-                .split(':')
-                .filter(|entry| !entry.is_empty() && (was_there(entry) || !added.iter().any(|dir| dir == entry)));
-            Some(kept.collect::<Vec<_>>().join(":")).filter(|list| !list.is_empty())
+            let is_kept =
+                |entry: &&str| !entry.is_empty() && (was_there(entry) || !added.iter().any(|dir| dir == entry));
+            Some(now.split(':').filter(is_kept).join(":")).filter(|list| !list.is_empty())
         };
         variables.extend(restored.map(|value| (name, value)));
     }
@@ -87,10 +87,8 @@ mod tests {
     fn twice_adds_nothing_another_removes_the_first_and_deactivating_restores() {
         let before = variables(&[("PATH", "/bin::/usr/bin"), ("CUDA_HOME", "/old"), ("NVSHMEM_BOOTSTRAP", "PMI")]);
         let once = activate(&before, "a", &paths("/a"));
-        assert_eq!(
-            (&*once["PATH"], &*once["LD_LIBRARY_PATH"], &*once["NVSHMEM_BOOTSTRAP"]),
-            ("/a/bin:/bin:/usr/bin", "/a/lib", "PMI")
-        );
+        let values = ["PATH", "LD_LIBRARY_PATH", "NVSHMEM_BOOTSTRAP"].map(|name| once[name].as_str());
+        assert_eq!(values, ["/a/bin:/bin:/usr/bin", "/a/lib", "PMI"]);
         assert_eq!(activate(&once, "a", &paths("/a")), once);
         assert_eq!(activate(&once, "b", &paths("/b")), activate(&before, "b", &paths("/b")));
         assert_eq!(deactivate(&once), before);

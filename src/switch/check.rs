@@ -4,7 +4,7 @@ use super::staleness::stale;
 use crate::host::software::Install;
 use crate::matrix::Matrix;
 use crate::plan::Target;
-use crate::stack::{Component, CudaHeader, Finding, FindingId, Key, Result, Status, Version};
+use crate::stack::{Component, CudaHeader, Finding, Key, Result, Status, Version};
 use crate::store::{Depth, Generation, HostCompiler, Receipt};
 
 /// One component of the stack to switch to, from the store or from the host.
@@ -19,23 +19,15 @@ pub struct InstalledComponent {
 
 impl From<&Receipt> for InstalledComponent {
     fn from(receipt: &Receipt) -> Self {
-        Self {
-            component: receipt.component,
-            version: receipt.version.clone(),
-            built_for: receipt.built_for.clone(),
-            maths_header: None,
-        }
+        let Receipt { component, version, built_for, .. } = receipt;
+        Self { component: *component, version: version.clone(), built_for: built_for.clone(), maths_header: None }
     }
 }
 
 impl From<&Install> for InstalledComponent {
     fn from(install: &Install) -> Self {
-        Self {
-            component: install.component,
-            version: install.version.clone(),
-            built_for: install.built_for.clone(),
-            maths_header: install.maths_header,
-        }
+        let Install { component, maths_header, .. } = *install;
+        Self { component, version: install.version.clone(), built_for: install.built_for.clone(), maths_header }
     }
 }
 
@@ -81,11 +73,8 @@ impl StackChecker<'_> {
     pub fn other_compiler(&self, stack: &[InstalledComponent]) -> Option<HostCompiler> {
         let failures =
             |compiler| self.judge(stack, compiler).iter().filter(|finding| finding.status == Status::Fail).count();
-        let best = self
-            .target
-            .compilers
-            .iter()
-            .max_by_key(|compiler| (std::cmp::Reverse(failures(Some(compiler))), &compiler.version))?;
+        let compilers = self.target.compilers.iter();
+        let best = compilers.max_by_key(|compiler| (std::cmp::Reverse(failures(Some(compiler))), &compiler.version))?;
         (failures(Some(best)) < failures(None)).then(|| best.clone())
     }
 
@@ -124,14 +113,11 @@ impl StackChecker<'_> {
 fn built_for_other_cuda(member: &InstalledComponent, cuda: &Version) -> Option<Finding> {
     Key::built_for(member.component)?;
     let built_for = member.built_for.as_ref().filter(|built_for| built_for.major() != cuda.major())?.major();
-    let summary = format!(
-        "{} {} is built for CUDA {built_for}, and the toolkit would be {cuda}",
-        member.component.title(),
-        member.version
-    );
-    let fix = format!("gpuenv install --name NAME --cuda {} --{}", cuda.truncated(2), member.component);
-    let id = FindingId::from(format!("{}.cuda", member.component).as_str());
-    Some(Finding::fail(id, member.component.name(), summary).fix(fix))
+    let InstalledComponent { component, version, .. } = member;
+    let summary =
+        format!("{} {version} is built for CUDA {built_for}, and the toolkit would be {cuda}", component.title());
+    let fix = format!("gpuenv install --name NAME --cuda {} --{component}", cuda.truncated(2));
+    Some(Finding::fail(format!("{component}.cuda").as_str().into(), component.name(), summary).fix(fix))
 }
 
 #[cfg(test)]
@@ -142,12 +128,8 @@ mod tests {
     fn every_component_that_is_built_for_cuda_is_held_to_the_toolkits_major_release() {
         let version = |text: &str| text.parse::<Version>().unwrap();
         for component in Component::installable() {
-            let member = InstalledComponent {
-                component,
-                version: version("1.0"),
-                built_for: Some(version("12")),
-                maths_header: None,
-            };
+            let built_for = Some(version("12"));
+            let member = InstalledComponent { component, version: version("1.0"), built_for, maths_header: None };
             assert_eq!(built_for_other_cuda(&member, &version("12.9")), None);
             let id = built_for_other_cuda(&member, &version("13.0")).map(|finding| finding.id.to_string());
             assert_eq!(id, component.definition().built_for_cuda.then(|| format!("{component}.cuda")));

@@ -62,12 +62,10 @@ pub fn list_environments(checker: &StackChecker, store: &Store, path: &str) -> R
     let mut listed = Vec::new();
     for name in store.names()? {
         let mut generation = Generation::default();
-        let checked = store.intact(&name).and_then(|intact| match intact {
-            Some(intact) => {
-                generation = intact;
-                Ok(stale(&generation, Depth::KeyFiles)?.is_empty())
-            }
-            None => Ok(false),
+        let checked = store.intact(&name).and_then(|intact| {
+            let Some(intact) = intact else { return Ok(false) };
+            generation = intact;
+            Ok(stale(&generation, Depth::KeyFiles)?.is_empty())
         });
         let (whole, unreadable) = match checked {
             Err(error) if error.is_unreadable() => (false, Some(error.message)),
@@ -75,6 +73,7 @@ pub fn list_environments(checker: &StackChecker, store: &Store, path: &str) -> R
         };
         let (contents, current) = (&generation.contents, store.current()?.as_ref() == Some(&name));
         let prefixes = contents.receipts().filter_map(|receipt| generation.prefix_of(receipt).canonicalize().ok());
+        let components: Vec<InstalledComponent> = contents.receipts().map(Into::into).collect();
         listed.push(ListedEnvironment {
             current,
             whole,
@@ -82,11 +81,7 @@ pub fn list_environments(checker: &StackChecker, store: &Store, path: &str) -> R
             active: is_on_path(&generation.dir) || (current && is_on_path(&store.current_link())),
             stack: contents.versions(),
             bytes: prefixes.map(|prefix| size_on_disk(&prefix)).sum(),
-            driver: if whole {
-                checker.driver_verdict(&contents.receipts().map(InstalledComponent::from).collect::<Vec<_>>())
-            } else {
-                Status::Skip
-            },
+            driver: if whole { checker.driver_verdict(&components) } else { Status::Skip },
             path: generation.dir,
             name,
         });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -38,17 +39,8 @@ impl SwitchResult {
     ) -> Self {
         let status = Report::status_of(&findings).max(Status::Ok);
         let after = if status == Status::Fail { before.clone() } else { after };
-        Self {
-            format: Format,
-            kind,
-            status,
-            changed: before != after,
-            dry_run,
-            before,
-            after,
-            commands: Vec::new(),
-            findings,
-        }
+        let changed = before != after;
+        Self { format: Format, kind, status, changed, dry_run, before, after, commands: Vec::new(), findings }
     }
 
     pub fn is_refused(&self) -> bool {
@@ -68,5 +60,5 @@ impl SwitchResult {
 
 /// Spells a stack as in `CUDA 12.2, NCCL 2.20.5`.
 pub fn describe_versions(stack: &BTreeMap<Component, Version>) -> String {
-    stack.iter().map(|(component, version)| format!("{} {version}", component.title())).collect::<Vec<_>>().join(", ")
+    stack.iter().map(|(component, version)| format!("{} {version}", component.title())).join(", ")
 }

@@ -6,9 +6,11 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use crate::host::Variables;
 use crate::host::software::DEFAULT_LINK;
-use crate::stack::{Finding, FindingId, Status, lookup};
+use crate::stack::{Finding, FindingId, lookup};
 use crate::store::{Contents, SearchPaths};
 
 const REFRESH: &str = "eval \"$(gpuenv env)\"";
@@ -17,19 +19,13 @@ const REFRESH: &str = "eval \"$(gpuenv env)\"";
 pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> Vec<Finding> {
     let (own, following) = (SearchPaths::of(link, contents), SearchPaths::following(link, contents));
     let shadow = |name| {
-        Some(
-            shadowed(name, own.prepend.get(name)?, variables)?
-                .fix(format!("{REFRESH}, after whatever else sets {name}")),
-        )
+        let finding = shadowed(name, own.prepend.get(name)?, variables)?;
+        Some(finding.fix(format!("{REFRESH}, after whatever else sets {name}")))
     };
     let mut findings: Vec<Finding> = ["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(shadow).collect();
     if !entries("PATH", variables).any(|entry| entry.starts_with(link)) {
-        let summary = "this shell does not follow the current environment";
-        findings.push(
-            Finding::warn(FindingId::UseInactive, "", summary)
-                .fix(REFRESH)
-                .fix("For every new shell: gpuenv env --add-to ~/.bashrc"),
-        );
+        let inactive = Finding::warn(FindingId::UseInactive, "", "this shell does not follow the current environment");
+        findings.push(inactive.fix(REFRESH).fix("For every new shell: gpuenv env --add-to ~/.bashrc"));
         return findings;
     }
     let is_unset = |(name, value): &(&String, &String)| variables.get(*name) != Some(value);
@@ -37,16 +33,11 @@ pub fn after_switch(link: &Path, contents: &Contents, variables: &Variables) -> 
         Path::new(value).starts_with(link) && !value.contains([':', ' ']) && !following.set.contains_key(*name)
     };
     let is_missing = |(name, _): &(&String, &String)| !variables.contains_key(*name);
-    let stale = following
-        .set
-        .iter()
-        .filter(is_unset)
-        .chain(variables.iter().filter(is_left_over))
-        .chain(following.defaults.iter().filter(is_missing));
-    let stale: Vec<&str> = stale.map(|(name, _)| name.as_str()).collect::<BTreeSet<_>>().into_iter().collect();
-    if !stale.is_empty() {
-        let summary =
-            format!("open shells get the new search paths, but these variables are out of date: {}", stale.join(", "));
+    let wrong = following.set.iter().filter(is_unset).chain(variables.iter().filter(is_left_over));
+    let stale = wrong.chain(following.defaults.iter().filter(is_missing));
+    let names = stale.map(|(name, _)| name).sorted().dedup().join(", ");
+    if !names.is_empty() {
+        let summary = format!("open shells get the new search paths, but these variables are out of date: {names}");
         findings.push(Finding::warn(FindingId::UseInactive, "", summary).fix(REFRESH));
     }
     findings
@@ -69,10 +60,8 @@ fn entries(name: &str, variables: &Variables) -> impl Iterator<Item = PathBuf> {
 fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Finding> {
     let mut unread = None;
     let shadowing = ours.iter().map(Path::new).find_map(|dir| {
-        let earlier: Vec<PathBuf> = entries(variable, variables)
-            .take_while(|entry| entry != dir)
-            .filter(|entry| !ours.iter().any(|own| entry == Path::new(own)))
-            .collect();
+        let is_foreign = |entry: &PathBuf| !ours.iter().any(|own| entry == Path::new(own));
+        let earlier = entries(variable, variables).take_while(|entry| entry != dir).filter(is_foreign).collect_vec();
         let names = keep_first_error(&mut unread, names_in(dir))?;
         let is_another_file = |shadowing: &PathBuf| {
             shadowing.canonicalize().ok() != shadowing.file_name().and_then(|name| dir.join(name).canonicalize().ok())
@@ -81,13 +70,12 @@ fn shadowed(variable: &str, ours: &[String], variables: &Variables) -> Option<Fi
         let first_copy = |name| earlier.iter().map(|entry| entry.join(name)).find(&mut is_there);
         names.iter().filter_map(first_copy).find(is_another_file)
     });
-    let (status, summary) = match shadowing {
-        Some(shadowing) => (Status::Warn, format!("{} is earlier on {variable}, and still wins", shadowing.display())),
-        None => {
-            (Status::Skip, format!("not checked: whether a directory earlier on {variable} still wins: {}", unread?))
-        }
-    };
-    Some(Finding::new(status, FindingId::UseShadowed, variable, summary))
+    if let Some(shadowing) = shadowing {
+        let summary = format!("{} is earlier on {variable}, and still wins", shadowing.display());
+        return Some(Finding::warn(FindingId::UseShadowed, variable, summary));
+    }
+    let summary = format!("not checked: whether a directory earlier on {variable} still wins: {}", unread?);
+    Some(Finding::skip(FindingId::UseShadowed, variable, summary))
 }
 
 fn names_in(dir: &Path) -> io::Result<BTreeSet<OsString>> {

@@ -1,5 +1,7 @@
 //! Detects stale environments: those whose files, in the store or on the host, no longer match their receipts.
 
+use itertools::Itertools;
+
 use crate::host::{self, Root, Scope, Variables};
 use crate::stack::{ErrorCode, Finding, FindingId, Result};
 use crate::store::{Depth, EnvName, Generation, Receipt};
@@ -25,13 +27,12 @@ pub fn stale(generation: &Generation, depth: Depth) -> Result<Vec<Finding>> {
 
 /// Fails if the environment is stale, because a program run in it would silently load another copy or version.
 pub fn require_fresh(name: &EnvName, generation: &Generation) -> Result<()> {
-    let faults: Vec<String> = stale(generation, Depth::KeyFiles)?.into_iter().map(|finding| finding.summary).collect();
+    let faults = stale(generation, Depth::KeyFiles)?.into_iter().map(|finding| finding.summary).join("; ");
     if faults.is_empty() {
         return Ok(());
     }
-    Err(ErrorCode::StaleEnvironment
-        .error(format!("in the environment `{name}`, {}", faults.join("; ")))
-        .hint(format!("run {REPAIR}, which reinstalls that component")))
+    let hint = format!("run {REPAIR}, which reinstalls that component");
+    Err(ErrorCode::StaleEnvironment.error(format!("in the environment `{name}`, {faults}")).hint(hint))
 }
 
 /// Returns a `skip` for each member that was installed without a file list, since only its key files can be checked.

@@ -30,14 +30,11 @@ impl SystemLink {
         let link = Self { root: image.as_ref().map_or_else(Root::live, Root::at), image };
         link.check_readable()?;
         if link.root.exists(LINK) && link.root.read_link(LINK).is_none() {
-            return Err(ErrorCode::NotALink
-                .error(format!(
-                    "{} is a real directory, and is never replaced",
-                    link.path_from_outside(LINK)?.display()
-                ))
-                .hint(
-                    "rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again",
-                ));
+            let message =
+                format!("{} is a real directory, and is never replaced", link.path_from_outside(LINK)?.display());
+            let hint =
+                "rename it after its version, as in `mv /usr/local/cuda /usr/local/cuda-12.2`, and run this again";
+            return Err(ErrorCode::NotALink.error(message).hint(hint));
         }
         Ok(link)
     }
@@ -50,10 +47,8 @@ impl SystemLink {
         let _ = (self.target(), self.previous());
         // A link loop is no reason to stop, because the switch repairs it.
         let link_problems = self.root.problems().into_iter().filter(|problem| problem.trouble != ProblemKind::LinkLoop);
-        match record_problems.into_iter().chain(link_problems).next() {
-            Some(problem) => Err(problem.error(&format!("{LINK} is left as it is"))),
-            None => Ok(()),
-        }
+        let first = record_problems.into_iter().chain(link_problems).next();
+        first.map_or(Ok(()), |problem| Err(problem.error(&format!("{LINK} is left as it is"))))
     }
 
     pub fn target(&self) -> Option<PathBuf> {
@@ -125,15 +120,9 @@ impl SystemLink {
     /// no link can lead out of the image.
     fn path_from_outside(&self, path: &str) -> Result<PathBuf> {
         let (dir, name) = path.rsplit_once('/').unwrap_or_default();
-        let inside = self
-            .root
-            .resolve(dir)
-            .ok_or_else(|| ErrorCode::BadRoot.error(format!("there is no {dir} in this system")))?
-            .join(name);
-        Ok(self
-            .image
-            .as_ref()
-            .map_or_else(|| inside.clone(), |image| image.join(inside.strip_prefix("/").unwrap_or(&inside))))
+        let missing = || ErrorCode::BadRoot.error(format!("there is no {dir} in this system"));
+        let inside = self.root.resolve(dir).ok_or_else(missing)?.join(name);
+        Ok(self.image.as_deref().unwrap_or(Path::new("/")).join(inside.strip_prefix("/").unwrap_or(&inside)))
     }
 }
 

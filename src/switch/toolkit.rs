@@ -1,9 +1,12 @@
 //! `use --cuda`: finds the toolkit, and names the environment that holds it.
 
+use itertools::Itertools;
+
 use super::check::InstalledComponent;
 use crate::host::Problem;
 use crate::host::software::Install;
-use crate::stack::{Component, ErrorCode, Requirement, Result, Version};
+use crate::process::quote;
+use crate::stack::{Component, ErrorCode, Requirement, Result};
 use crate::store::{Contents, EnvName, Member, Package, Store};
 
 /// Joins an environment's name and the toolkit that replaces its own: `dev+cuda-12.2`.
@@ -26,36 +29,20 @@ impl<'a> Toolkit<'a> {
     ) -> Result<Self> {
         // Skip packages that link to the host. The host's copy may have changed or gone, so `installs` decides.
         let stored = packages.iter().filter(|package| package.receipt.origin.is_none()).map(Self::Stored);
-        let all: Vec<Self> = installs
-            .iter()
-            .rev()
-            .map(Self::Host)
-            .chain(stored)
-            .filter(|toolkit| toolkit.installed().component == Component::CUDA)
-            .collect();
-        if let Some(found) = all
-            .iter()
-            .filter(|toolkit| wanted.matches(&toolkit.installed().version))
-            .max_by_key(|toolkit| toolkit.installed().version)
-        {
+        let copies = installs.iter().rev().map(Self::Host).chain(stored);
+        let all: Vec<Self> = copies.filter(|toolkit| toolkit.installed().component == Component::CUDA).collect();
+        let matching = all.iter().filter(|toolkit| wanted.matches(&toolkit.installed().version));
+        if let Some(found) = matching.max_by_key(|toolkit| toolkit.installed().version) {
             tracing::debug!("CUDA {wanted} is the toolkit in {}", found.prefix().display());
             return Ok(*found);
         }
         if let Some(problem) = unread.first() {
             return Err(problem.error(&format!("whether a CUDA {wanted} toolkit is installed is not known")));
         }
-        let versions: std::collections::BTreeSet<Version> =
-            all.iter().map(|toolkit| toolkit.installed().version).collect();
-        let versions: Vec<&str> = versions.iter().map(Version::as_str).collect();
-        let found = if versions.is_empty() {
-            "none was found".to_owned()
-        } else {
-            format!("those found are {}", versions.join(", "))
-        };
-        Err(ErrorCode::NoToolkit.error(format!("no CUDA {wanted} toolkit is installed; {found}")).hint(format!(
-            "`gpuenv install --cuda {} --name NAME` installs it",
-            crate::process::quote(&wanted.to_string())
-        )))
+        let versions = all.iter().map(|toolkit| toolkit.installed().version).sorted().dedup().join(", ");
+        let found = if all.is_empty() { "none was found".to_owned() } else { format!("those found are {versions}") };
+        let hint = format!("`gpuenv install --cuda {} --name NAME` installs it", quote(&wanted.to_string()));
+        Err(ErrorCode::NoToolkit.error(format!("no CUDA {wanted} toolkit is installed; {found}")).hint(hint))
     }
 
     pub fn installed(&self) -> InstalledComponent {

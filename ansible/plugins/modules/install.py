@@ -11,8 +11,8 @@ DOCUMENTATION = r"""
 module: install
 short_description: Install CUDA, NCCL, NVSHMEM and MPI as a gpuenv environment
 description:
-  - Runs C(gpuenv install), which needs no root. It states the whole environment, so what is no longer asked
-    for is dropped. Earlier picks are kept unless O(upgrade=true).
+  - Runs C(gpuenv install), which needs no root. The request describes the whole environment, so a component
+    that it leaves out is dropped. Earlier choices of versions are kept unless O(upgrade=true).
   - Give exactly one of O(versions), O(manifest) and O(lock). With O(system=true), O(features) alone will do.
 author: The gpuenv project
 extends_documentation_fragment:
@@ -51,7 +51,7 @@ options:
     type: bool
     default: false
   upgrade:
-    description: Pick the best releases anew.
+    description: Choose the best releases again, instead of keeping earlier choices that still fit.
     type: bool
     default: false
   verify:
@@ -79,7 +79,7 @@ options:
     type: dict
     default: {}
   trust_unverified:
-    description: Take a download that has no checksum as it comes.
+    description: Accept a download that has no known checksum, without verifying it.
     type: bool
     default: false
 attributes:

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::{LazyLock, PoisonError};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -18,7 +19,7 @@ use crate::install::checksum::{Fetched, pinned_hash};
 use crate::install::parallel::try_in_parallel;
 use crate::install::prefix::conda::unpack_program;
 use crate::install::progress::Task;
-use crate::plan::Step;
+use crate::plan::{Step, TargetSpec};
 use crate::process::{self, Output};
 use crate::stack::{Error, ErrorCode, Result, lookup};
 use crate::store::Artifact;
@@ -77,24 +78,17 @@ impl Fetcher<'_> {
         })
     }
 
-    pub(super) fn conda_packages(
-        &self,
-        specs: &[String],
-        pinned: &[Artifact],
-        task: &dyn Task,
-    ) -> Result<Vec<Fetched>> {
+    pub fn conda_packages(&self, specs: &[String], pinned: &[Artifact], task: &dyn Task) -> Result<Vec<Fetched>> {
         if let Some(fetched) = self.find_all_local(pinned, task)? {
             return Ok(fetched);
         }
         task.stage("fetching with conda");
-        let stems = if pinned.is_empty() {
-            self.solve(specs)?
-        } else {
-            pinned.iter().map(|artifact| stem(&artifact.file).to_owned()).collect()
-        };
+        let pinned_stems = pinned.iter().map(|artifact| stem(&artifact.file).to_owned());
+        let stems = if pinned.is_empty() { self.solve(specs)? } else { pinned_stems.collect() };
         let scratch = self.store.scratch()?;
         let mut command = self.online_command(scratch.path())?;
-        self.run_conda(command.args(["--download-only", "--no-deps"]).args(stems.iter().map(|stem| exact_spec(stem))))?;
+        command.args(["--download-only", "--no-deps"]).args(stems.iter().map(|stem| exact_spec(stem)));
+        self.run_conda(&mut command)?;
         let fetched = Archives::in_caches([scratch.path().join("pkgs")]);
         // The client fetches nothing that is in one of the user's own package caches.
         let cached = LazyLock::new(|| {
@@ -108,11 +102,9 @@ impl Fetcher<'_> {
                 return self.add_to_cache(path, file, pinned_hash(pinned, file));
             }
             let (file, path) = names().find_map(|name| cached.by_name.get_key_value(name)).ok_or_else(|| {
-                let unread: String =
-                    fetched.unread.iter().chain(&cached.unread).map(|why| format!("; {why}")).collect();
-                ErrorCode::FetchFailed
-                    .error(format!("the conda client did not fetch {wanted}{unread}"))
-                    .hint("a directory of its `pkgs_dirs` may have that package unpacked, without the archive")
+                let unread = fetched.unread.iter().chain(&cached.unread).map(|why| format!("; {why}")).join("");
+                let hint = "a directory of its `pkgs_dirs` may have that package unpacked, without the archive";
+                ErrorCode::FetchFailed.error(format!("the conda client did not fetch {wanted}{unread}")).hint(hint)
             })?;
             let copy = scratch.path().join(file);
             fs_err::copy(path, &copy)?;
@@ -128,25 +120,22 @@ impl Fetcher<'_> {
             return Ok(MissingFiles::new(files.map(|one| self.describe_not_local(one)), false));
         }
         let exact: Vec<String> = step.artifacts.iter().map(|artifact| exact_spec(stem(&artifact.file))).collect();
-        match self.solve(if exact.is_empty() { &step.packages } else { &exact }) {
-            Ok(_) => Ok(MissingFiles::default()),
-            Err(CondaError { error, is_unsolvable })
-                if matches!(error.code, ErrorCode::FetchFailed | ErrorCode::Unreachable) =>
-            {
-                let reasons = match absent.as_slice() {
-                    [] => vec![format!("{}: {}", step.packages.join(" "), error.message)],
-                    files => files.iter().map(|one| self.describe_unfetchable(one, &error.message)).collect(),
-                };
-                Ok(MissingFiles::new(reasons, !is_unsolvable))
-            }
-            Err(failure) => Err(failure.error),
+        let solution = self.solve(if exact.is_empty() { &step.packages } else { &exact });
+        let Err(CondaError { error, is_unsolvable }) = solution else { return Ok(MissingFiles::default()) };
+        if !matches!(error.code, ErrorCode::FetchFailed | ErrorCode::Unreachable) {
+            return Err(error);
         }
+        let reasons = match absent.as_slice() {
+            [] => vec![format!("{}: {}", step.packages.join(" "), error.message)],
+            files => files.iter().map(|one| self.describe_unfetchable(one, &error.message)).collect(),
+        };
+        Ok(MissingFiles::new(reasons, !is_unsolvable))
     }
 
     /// Solves the specs, and returns the `name-version-build` of each package in the solution.
     fn solve(&self, specs: &[String]) -> Result<Vec<String>, CondaError> {
         // Hold the lock during the solve, so that parallel steps fetch the channel's index only once.
-        let mut solved = self.solved.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut solved = self.state.solved.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(stems) = solved.get(specs) {
             return Ok(stems.clone());
         }
@@ -154,12 +143,8 @@ impl Fetcher<'_> {
         let output = self.run_conda(self.online_command(scratch.path())?.arg("--dry-run").args(specs))?;
         let answer: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
         let stem = |package: &Value| {
-            Some(format!(
-                "{}-{}-{}",
-                package["name"].as_str()?,
-                package["version"].as_str()?,
-                package["build_string"].as_str()?
-            ))
+            let [name, version, build] = ["name", "version", "build_string"].map(|key| package[key].as_str());
+            Some(format!("{}-{}-{}", name?, version?, build?))
         };
         let stems: Option<Vec<String>> =
             answer["actions"]["LINK"].as_array().and_then(|packages| packages.iter().map(stem).collect());
@@ -204,9 +189,8 @@ impl Fetcher<'_> {
             return Err(ErrorCode::Unreachable
                 .error("--offline is set, and conda packages come from a mirror only as a lock names them"));
         }
-        let client = self.conda_on_path().ok_or_else(|| {
-            ErrorCode::Unreachable.error("it is in no mirror, and micromamba cannot be found").hint(HOW_TO_GET)
-        })?;
+        let missing = || ErrorCode::Unreachable.error("it is in no mirror, and micromamba cannot be found");
+        let client = self.conda_on_path().ok_or_else(|| missing().hint(HOW_TO_GET))?;
         // Keep the directory private, because micromamba writes each package's URL there, with the channel's password.
         fs_err::set_permissions(scratch, PermissionsExt::from_mode(0o700))?;
         fs_err::create_dir(scratch.join("pkgs"))?;
@@ -244,7 +228,7 @@ impl Fetcher<'_> {
                 _ => Ok(None),
             }
         };
-        if let Some(dir) = self.conda_cas.get_or_init(make).as_ref().map_err(Clone::clone)? {
+        if let Some(dir) = self.state.conda_cas.get_or_init(make).as_ref().map_err(Clone::clone)? {
             // conda fails if both CONDA_SSL_VERIFY and its alias CONDA_VERIFY_SSL are set.
             command.envs(SSL_VERIFY.map(|name| (name, dir.path().join(trust::BUNDLE)))).env_remove("CONDA_VERIFY_SSL");
         }
@@ -256,15 +240,10 @@ impl Fetcher<'_> {
         command.args(["create", "--yes", "--json", "--prefix"]).arg(prefix);
         command.env("CONDA_PKGS_DIRS", scratch.join("pkgs")).env("CONDA_REGISTER_ENVS", "false");
         // The solve is for the target, whatever driver and glibc the login node has.
-        command
-            .env("CONDA_OVERRIDE_CUDA", "")
-            .envs(self.target.glibc.as_ref().map(|glibc| ("CONDA_OVERRIDE_GLIBC", glibc.as_str())));
-        command.envs(
-            self.target
-                .arch
-                .as_ref()
-                .map(|arch| ("CONDA_SUBDIR", format!("linux-{}", arch.trim_start_matches("x86_")))),
-        );
+        let TargetSpec { glibc, arch, .. } = &self.target;
+        command.env("CONDA_OVERRIDE_CUDA", "");
+        command.envs(glibc.as_ref().map(|glibc| ("CONDA_OVERRIDE_GLIBC", glibc.as_str())));
+        command.envs(arch.as_ref().map(|arch| ("CONDA_SUBDIR", format!("linux-{}", arch.trim_start_matches("x86_")))));
         command.env_remove("CONDA_BUILD").env_remove("PKG_NAME");
         // Keep micromamba from creating a root prefix in the user's home. mamba keeps its own root prefix, which may
         // hold the site's settings.

@@ -2,8 +2,7 @@
 
 use reqwest::Url;
 
-use super::fetcher::Fetcher;
-use super::mirror::Mirror;
+use super::fetcher::{Fetcher, Mirror};
 use crate::install::checksum::{Fetched, pinned_hash};
 use crate::install::parallel::{in_parallel, try_in_parallel};
 use crate::install::progress::Task;
@@ -49,15 +48,15 @@ impl Fetcher<'_> {
         if let Some(fetched) = self.find_local(&fetch.file, sha256, task)? {
             return Ok(fetched);
         }
-        let unreachable = |cause| ErrorCode::Unreachable.error(format!("{}: {cause}", fetch.file));
-        let url = self.url_of(fetch, sha256).map_err(unreachable)?;
-        self.download(&url, &fetch.file, sha256, task).map_err(|error| match error.code {
+        let Fetch { file, page, .. } = fetch;
+        let url =
+            self.url_of(fetch, sha256).map_err(|cause| ErrorCode::Unreachable.error(format!("{file}: {cause}")))?;
+        self.download(&url, file, sha256, task).map_err(|error| match error.code {
             ErrorCode::Unreachable | ErrorCode::NotAnArchive => {
-                let page = fetch.page.as_ref().unwrap_or(&fetch.url);
+                let (page, dir) = (page.as_ref().unwrap_or(&fetch.url), self.drop_dir());
                 error.hint(format!(
-                    "run the command again, or get {} from {page} and drop it into {}",
-                    fetch.file,
-                    self.drop_dir().display()
+                    "run the command again, or get {file} from {page} and drop it into {}",
+                    dir.display()
                 ))
             }
             _ => error,

@@ -1,9 +1,10 @@
-//! Defines [`Fetcher`], the state that all sources share during one install, and runs the clients (pip and conda).
+//! Defines [`Fetcher`], which holds the settings and the state that all sources share during one install.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::str::FromStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -11,12 +12,11 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::http::Http;
-use super::mirror::Mirror;
 use super::wheels::WheelLink;
 use crate::host::Variables;
 use crate::plan::TargetSpec;
 use crate::process::{self, Output};
-use crate::stack::{Error, ErrorCode, Result, hide_secrets_in_output};
+use crate::stack::{Error, ErrorCode, Result, SafeUrl, hide_secrets_in_output, lookup};
 use crate::store::{Artifact, Store, Temporary};
 
 /// How long pip or conda may take to answer a query. Downloads have no limit.
@@ -42,19 +42,25 @@ pub struct Fetcher<'a> {
     pub(super) variables: &'a Variables,
     pub(super) target: TargetSpec,
     pub(super) http: Http,
+    pub(super) state: FetchState,
+}
+
+/// What has been found out or set up so far.
+#[derive(Default)]
+pub(super) struct FetchState {
     /// The program and first arguments that run pip, once they have been looked for.
-    pub(super) pip: OnceLock<Option<Vec<PathBuf>>>,
+    pub pip: OnceLock<Option<Vec<PathBuf>>>,
     /// Set once pip turns out to be too old for `pip index`.
-    pub(super) pip_lacks_index: AtomicBool,
+    pub pip_lacks_index: AtomicBool,
     /// The wheels that an old pip found for each requirement.
-    pub(super) old_pip_links: Mutex<BTreeMap<String, Vec<WheelLink>>>,
+    pub old_pip_links: Mutex<BTreeMap<String, Vec<WheelLink>>>,
     /// The directory with the CA bundle that each client is given, if it needs one.
-    pub(super) pip_cas: OnceLock<Result<Option<TempDir>>>,
-    pub(super) conda_cas: OnceLock<Result<Option<TempDir>>>,
+    pub pip_cas: OnceLock<Result<Option<TempDir>>>,
+    pub conda_cas: OnceLock<Result<Option<TempDir>>>,
     /// Holds the files that the cache could not take, for as long as the install runs.
-    pub(super) uncached: Mutex<Vec<Temporary>>,
+    pub uncached: Mutex<Vec<Temporary>>,
     /// The files that conda chose for each list of specs.
-    pub(super) solved: Mutex<BTreeMap<Vec<String>, Vec<String>>>,
+    pub solved: Mutex<BTreeMap<Vec<String>, Vec<String>>>,
 }
 
 impl<'a> Fetcher<'a> {
@@ -64,20 +70,7 @@ impl<'a> Fetcher<'a> {
         variables: &'a Variables,
         target: TargetSpec,
     ) -> Result<Self> {
-        Ok(Self {
-            store,
-            settings,
-            variables,
-            target,
-            http: Http::new(variables)?,
-            pip: OnceLock::new(),
-            pip_lacks_index: AtomicBool::new(false),
-            old_pip_links: Mutex::default(),
-            pip_cas: OnceLock::new(),
-            conda_cas: OnceLock::new(),
-            uncached: Mutex::default(),
-            solved: Mutex::default(),
-        })
+        Ok(Self { store, settings, variables, target, http: Http::new(variables)?, state: FetchState::default() })
     }
 
     pub fn on_path(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
@@ -102,9 +95,8 @@ impl<'a> Fetcher<'a> {
             let (_, log) = self.store.log(name)?;
             let printed = hide_secrets_in_output(&format!("{}{}", output.stdout, output.stderr));
             fs_err::write(&log, format!("$ {}\n{printed}", process::spell(command)))?;
-            Ok(ErrorCode::FetchFailed
-                .error(format!("{name} {}: {cause}", output.end))
-                .hint(format!("its log is {}", log.display())))
+            let message = format!("{name} {}: {cause}", output.end);
+            Ok(ErrorCode::FetchFailed.error(message).hint(format!("its log is {}", log.display())))
         };
         logged().unwrap_or_else(|error| error)
     }
@@ -127,4 +119,31 @@ impl MissingFiles {
 
 pub(super) fn last_line(text: &str) -> String {
     hide_secrets_in_output(text.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it gave no reason"))
+}
+
+/// A directory or a web server that has files by name, with no subdirectories, as `gpuenv bundle` writes them.
+#[derive(Clone, Debug)]
+pub enum Mirror {
+    Dir(PathBuf),
+    /// Its path ends in a slash.
+    Url(SafeUrl),
+}
+
+impl FromStr for Mirror {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let dir = match SafeUrl::new(text.trim()).expose() {
+            Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
+                url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+                return Ok(Self::Url(url.into()));
+            }
+            Ok(url) if url.scheme() == "file" => url.to_file_path().unwrap_or_default(),
+            _ => PathBuf::from(text),
+        };
+        match std::path::absolute(dir) {
+            Ok(dir) if lookup::is_dir(&dir).map_err(|cause| cause.to_string())? => Ok(Self::Dir(dir)),
+            _ => Err("it is neither a directory nor an http(s) address".to_owned()),
+        }
+    }
 }

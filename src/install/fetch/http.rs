@@ -39,16 +39,14 @@ enum AttemptError {
 
 impl Http {
     pub fn new(variables: &Variables) -> Result<Self> {
-        let read_timeout =
-            variables.get(TIMEOUT_VARIABLE).map(|text| humantime::parse_duration(text.trim())).transpose();
-        let read_timeout = read_timeout.map_err(|cause| {
-            ErrorCode::Usage.error(format!("{TIMEOUT_VARIABLE}: {cause}")).hint("write it as 90s or 5m")
-        })?;
-        let proxies = super::proxy::proxies(variables);
+        let invalid =
+            |cause| ErrorCode::Usage.error(format!("{TIMEOUT_VARIABLE}: {cause}")).hint("write it as 90s or 5m");
+        let parse = |text: &String| humantime::parse_duration(text.trim()).map_err(invalid);
+        let read_timeout = variables.get(TIMEOUT_VARIABLE).map_or(Ok(READ_TIMEOUT), parse)?;
         Ok(Self {
             client: OnceLock::new(),
-            proxies,
-            read_timeout: read_timeout.unwrap_or(READ_TIMEOUT),
+            proxies: super::proxy::proxies(variables),
+            read_timeout,
             dead: Mutex::default(),
         })
     }
@@ -75,11 +73,10 @@ impl Http {
 
     /// Completes `part`, which may hold the start of the file already.
     pub fn download(&self, url: &Url, part: &mut File, task: &dyn Task) -> Result<()> {
-        let (mut failed_tries, mut furthest, mut progress) =
-            (0, part.metadata()?.len(), DownloadProgress { task, shown: None });
+        let (mut failed_tries, mut furthest, mut shown) = (0, part.metadata()?.len(), None);
         tracing::debug!("downloading {} from byte {furthest}", SafeUrl::from(url.clone()));
         loop {
-            let (cause, pause) = match self.attempt(url, part, &mut progress) {
+            let (cause, pause) = match self.attempt(url, part, task, &mut shown) {
                 Ok(()) => return Ok(()),
                 Err(AttemptError::Disk(error)) => return Err(error.into()),
                 Err(AttemptError::Permanent(cause)) => return Err(unreachable(url, &cause)),
@@ -96,7 +93,14 @@ impl Http {
         }
     }
 
-    fn attempt(&self, url: &Url, part: &mut File, progress: &mut DownloadProgress) -> Result<(), AttemptError> {
+    /// `shown` is the number of bytes that the task has been told of, so that it counts no byte twice after a retry.
+    fn attempt(
+        &self,
+        url: &Url,
+        part: &mut File,
+        task: &dyn Task,
+        shown: &mut Option<u64>,
+    ) -> Result<(), AttemptError> {
         let mut offset = part.seek(SeekFrom::End(0)).map_err(AttemptError::Disk)?;
         let mut request = self.client().map_err(AttemptError::Permanent)?.get(url.clone());
         if offset > 0 {
@@ -121,14 +125,16 @@ impl Http {
         }
         // Without a length, a dropped connection would look like the end of the file, so ask for the size separately.
         let size = total_size(&response).or_else(|| total_size(&self.first_byte(url).ok()?.ok()?));
-        progress.begin(size.unwrap_or(offset));
-        let mut block = vec![0; 128 << 10];
-        while let count @ 1.. =
-            response.read(&mut block).map_err(|error| AttemptError::Transient(cause_of(&error), None))?
-        {
+        if shown.is_none() {
+            task.expect(size.unwrap_or(offset));
+        }
+        let (shown, mut block) = (shown.get_or_insert(0), vec![0; 128 << 10]);
+        let interrupted = |error: io::Error| AttemptError::Transient(cause_of(&error), None);
+        while let count @ 1.. = response.read(&mut block).map_err(interrupted)? {
             part.write_all(&block[..count]).map_err(AttemptError::Disk)?;
             offset += count as u64;
-            progress.reach(offset);
+            task.advance(offset.saturating_sub(*shown));
+            *shown = offset.max(*shown);
         }
         match size.filter(|size| offset < *size) {
             Some(size) => Err(AttemptError::Transient(format!("the answer ends after {offset} of {size} bytes"), None)),
@@ -138,12 +144,8 @@ impl Http {
 
     /// Requests only the file's first byte, because some servers refuse HEAD.
     fn first_byte(&self, url: &Url) -> Result<reqwest::Result<Response>, String> {
-        Ok(self
-            .client()?
-            .get(url.clone())
-            .header(RANGE, "bytes=0-0")
-            .timeout(self.read_timeout.min(2 * CONNECT_TIMEOUT))
-            .send())
+        let request = self.client()?.get(url.clone()).header(RANGE, "bytes=0-0");
+        Ok(request.timeout(self.read_timeout.min(2 * CONNECT_TIMEOUT)).send())
     }
 
     fn client(&self) -> Result<&Client, String> {
@@ -158,27 +160,6 @@ impl Http {
                 .map_err(|error| cause_of(&error))
         };
         self.client.get_or_init(build).as_ref().map_err(Clone::clone)
-    }
-}
-
-/// Reports each byte of a file to the task once, even if a retry sends it again.
-struct DownloadProgress<'a> {
-    task: &'a dyn Task,
-    shown: Option<u64>,
-}
-
-impl DownloadProgress<'_> {
-    fn begin(&mut self, length: u64) {
-        if self.shown.is_none() {
-            self.task.expect(length);
-            self.shown = Some(0);
-        }
-    }
-
-    fn reach(&mut self, offset: u64) {
-        let shown = self.shown.unwrap_or(0);
-        self.task.advance(offset.saturating_sub(shown));
-        self.shown = Some(shown.max(offset));
     }
 }
 

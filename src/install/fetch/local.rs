@@ -6,8 +6,7 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use super::fetcher::Fetcher;
-use super::mirror::Mirror;
+use super::fetcher::{Fetcher, Mirror};
 use crate::install::checksum::{Fetched, readable_file, verify_file};
 use crate::install::parallel::try_in_parallel;
 use crate::install::progress::Task;
@@ -85,9 +84,8 @@ impl Fetcher<'_> {
         }
         if let Some(path) = self.in_mirror_dir(file)? {
             tracing::debug!("using {}", path.display());
-            return verify_file(&path, file, sha256)
-                .map(Some)
-                .map_err(|error| error.hint(format!("replace {} with the right file", path.display())));
+            let hint = format!("replace {} with the right file", path.display());
+            return verify_file(&path, file, sha256).map(Some).map_err(|error| error.hint(hint));
         }
         let fetched = self.in_mirror_server(file).map(|url| self.download(&url, file, sha256, task)).transpose();
         fetched.map_err(|error| match error.code {

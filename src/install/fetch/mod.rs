@@ -10,7 +10,6 @@ mod direct;
 mod fetcher;
 mod http;
 mod local;
-mod mirror;
 mod old_pip;
 mod pip;
 mod pip_client;
@@ -19,7 +18,6 @@ mod sources;
 mod trust;
 mod wheels;
 
-pub use fetcher::{FetchSettings, Fetcher};
-pub use mirror::Mirror;
+pub use fetcher::{FetchSettings, Fetcher, Mirror};
 pub use proxy::with_encoded_credentials;
 pub use sources::Unavailable;

@@ -50,7 +50,7 @@ impl Fetcher<'_> {
 
     /// Returns the index's links for a requirement (at least one), or else why there is none.
     fn links(&self, requirement: &str) -> Result<Result<Vec<WheelLink>, IndexAnswer>> {
-        let known = || self.old_pip_links.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.state.old_pip_links.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(links) = known().get(requirement) {
             return Ok(Ok(links.clone()));
         }
@@ -63,11 +63,12 @@ impl Fetcher<'_> {
         let (output, log) = run_with_log(command.args(QUICK_QUERY), QUERY_TIMEOUT)?;
         let links = links_in(&log, name, version, &Platforms::of(&self.target));
         if links.is_empty() {
-            return Ok(Err(match failed_query(&output) {
-                IndexAnswer::Failed { is_network: false, .. } if output.stderr.contains(NO_MATCH) => {
-                    IndexAnswer::Unlisted
-                }
-                failed => failed,
+            let failed = failed_query(&output);
+            let was_reached = matches!(failed, IndexAnswer::Failed { is_network: false, .. });
+            return Ok(Err(if was_reached && output.stderr.contains(NO_MATCH) {
+                IndexAnswer::Unlisted
+            } else {
+                failed
             }));
         }
         known().insert(requirement.to_owned(), links.clone());

@@ -4,15 +4,18 @@ use std::cmp::Reverse;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT};
 use super::pip_client::{IndexAnswer, QUICK_QUERY, cause, failed_query};
 use super::wheels::{Platforms, name_and_version};
 use crate::install::checksum::{Fetched, pinned_hash};
 use crate::install::parallel::try_in_parallel;
+use crate::install::prefix::layout::file_names;
 use crate::install::progress::Task;
 use crate::plan::Step;
 use crate::process::{self, Output};
-use crate::stack::{ErrorCode, Result, Version, lookup, wheel_name};
+use crate::stack::{ErrorCode, Result, Version, wheel_name};
 
 /// gpuenv takes only libraries and headers from a wheel, so the version of Python does not matter.
 const ANY_PYTHON: &str = "--ignore-requires-python";
@@ -34,11 +37,9 @@ impl Fetcher<'_> {
         let mut command = match self.pip_command(&["download", "--no-deps", "--progress-bar=off", ANY_PYTHON]) {
             Ok(command) => command,
             Err(cause) => {
-                let files: Vec<&str> =
-                    self.missing_locally(&step.artifacts)?.iter().map(|one| one.file.as_str()).collect();
-                return Err(ErrorCode::Unreachable
-                    .error(format!("{} ({}): {cause}", step.title(), files.join(", ")))
-                    .hint("run it where pip reaches its index, or name a directory that has the files with --mirror"));
+                let files = self.missing_locally(&step.artifacts)?.iter().map(|one| &one.file).join(", ");
+                let hint = "run it where pip reaches its index, or name a directory that has the files with --mirror";
+                return Err(ErrorCode::Unreachable.error(format!("{} ({files}): {cause}", step.title())).hint(hint));
             }
         };
         command.args(self.platform_flags()).arg("--dest").arg(scratch.path()).args(&step.packages);
@@ -48,13 +49,11 @@ impl Fetcher<'_> {
         } else if !output.end.success() {
             return Err(self.client_failure("pip", &command, &output, &cause(&output)));
         }
-        let files = fs_err::read_dir(scratch.path())?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-            .collect::<Result<Vec<_>>>()?;
+        let files = file_names(scratch.path())?;
         if let Some(absent) = step.artifacts.iter().find(|artifact| !files.contains(&artifact.file)) {
-            return Err(ErrorCode::Checksum
-                .error(format!("pip fetched {}, and not the pinned {}", files.join(", "), absent.file))
-                .hint("`gpuenv lock --upgrade` or `gpuenv install --upgrade` takes what the index has now"));
+            let message = format!("pip fetched {}, and not the pinned {}", files.join(", "), absent.file);
+            let hint = "`gpuenv lock --upgrade` or `gpuenv install --upgrade` takes what the index has now";
+            return Err(ErrorCode::Checksum.error(message).hint(hint));
         }
         try_in_parallel(&files, |file| self.add_to_cache(&scratch.path().join(file), file, hash_of(file)))
     }
@@ -81,16 +80,14 @@ impl Fetcher<'_> {
             _ if !step.artifacts.is_empty() => Ok(MissingFiles::default()),
             answer => {
                 let answers = [answer].into_iter().chain(try_in_parallel(others, |one| self.query_index(one))?);
-                Ok(MissingFiles::new(
-                    step.packages.iter().zip(answers).filter_map(|(one, answer)| answer.problem(one)),
-                    false,
-                ))
+                let reasons = step.packages.iter().zip(answers).filter_map(|(one, answer)| answer.problem(one));
+                Ok(MissingFiles::new(reasons, false))
             }
         }
     }
 
     fn query_index(&self, requirement: &str) -> Result<IndexAnswer> {
-        if self.pip_lacks_index.load(Ordering::Relaxed) {
+        if self.state.pip_lacks_index.load(Ordering::Relaxed) {
             return self.old_pip_query(requirement);
         }
         let mut command = match self.pip_command(&["index", "versions", "--pre", ANY_PYTHON]) {
@@ -104,7 +101,7 @@ impl Fetcher<'_> {
         }
         if is_too_old(&output) {
             tracing::debug!("this pip has no `pip index`, so its log is read instead");
-            self.pip_lacks_index.store(true, Ordering::Relaxed);
+            self.state.pip_lacks_index.store(true, Ordering::Relaxed);
             return self.old_pip_query(requirement);
         }
         Ok(failed_query(&output))
@@ -120,12 +117,7 @@ impl Fetcher<'_> {
         if !step.artifacts.is_empty() {
             return Ok(None);
         }
-        let mut files = Vec::new();
-        for dir in self.mirror_dirs() {
-            for entry in lookup::unless_absent(fs_err::read_dir(dir))?.into_iter().flatten() {
-                files.extend(entry?.file_name().into_string());
-            }
-        }
+        let files: Vec<String> = self.mirror_dirs().iter().map(|dir| file_names(dir)).flatten_ok().try_collect()?;
         let platforms = Platforms::of(&self.target);
         let wheel_for = |requirement: &String| {
             let (name, version) = name_and_version(requirement);

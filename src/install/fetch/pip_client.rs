@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::fetcher::{Fetcher, QUERY_TIMEOUT, last_line};
-use super::mirror::Mirror;
+use super::fetcher::{Fetcher, Mirror, QUERY_TIMEOUT, last_line};
 use super::trust;
 use crate::process::{self, End, Output};
 use crate::stack::Result;
@@ -43,15 +42,11 @@ impl Fetcher<'_> {
     pub(super) fn pip(&self) -> Option<&[PathBuf]> {
         let as_module = || {
             let python = self.on_path("python3")?;
-            let works =
-                process::run(self.client(&python).args(["-m", "pip", "--version"]), QUERY_TIMEOUT).ok()?.end.success();
-            works.then(|| vec![python, "-m".into(), "pip".into()])
+            let output = process::run(self.client(&python).args(["-m", "pip", "--version"]), QUERY_TIMEOUT).ok()?;
+            output.end.success().then(|| vec![python, "-m".into(), "pip".into()])
         };
-        self.pip
-            .get_or_init(|| {
-                self.on_path("pip").or_else(|| self.on_path("pip3")).map(|pip| vec![pip]).or_else(as_module)
-            })
-            .as_deref()
+        let find = || self.on_path("pip").or_else(|| self.on_path("pip3")).map(|pip| vec![pip]).or_else(as_module);
+        self.state.pip.get_or_init(find).as_deref()
     }
 
     /// Returns a pip command, or the reason why pip can't be used. Adds only flags that pip 9 already had.
@@ -94,7 +89,7 @@ impl Fetcher<'_> {
         if self.variable("PIP_CERT").is_some() {
             return Ok(());
         }
-        let Some(dir) = self.pip_cas.get_or_init(make).as_ref().map_err(Clone::clone)? else { return Ok(()) };
+        let Some(dir) = self.state.pip_cas.get_or_init(make).as_ref().map_err(Clone::clone)? else { return Ok(()) };
         // With this setting pip reads no file at all.
         if self.variable("PIP_CONFIG_FILE") == Some("/dev/null") {
             command.env("PIP_CERT", dir.path().join(trust::BUNDLE));

@@ -25,10 +25,7 @@ pub fn with_encoded_credentials(mut variables: Variables) -> Variables {
 pub(super) fn proxies(variables: &Variables) -> Vec<Proxy> {
     let named = |name: &str| variables.get(&name.to_ascii_uppercase()).or_else(|| variables.get(name));
     let exceptions = named("no_proxy").and_then(|list| NoProxy::from_string(list));
-    let proxies = [
-        named("http_proxy").map(Proxy::http),
-        named("https_proxy").map(Proxy::https),
-        named("all_proxy").map(Proxy::all),
-    ];
+    let (http, https) = (named("http_proxy").map(Proxy::http), named("https_proxy").map(Proxy::https));
+    let proxies = [http, https, named("all_proxy").map(Proxy::all)];
     proxies.into_iter().flatten().flatten().map(|proxy| proxy.no_proxy(exceptions.clone())).collect()
 }

@@ -42,11 +42,8 @@ impl Fetcher<'_> {
             Source::Conda => self.unavailable_conda_packages(step)?,
             _ => MissingFiles::new(self.unavailable_downloads(step)?, false),
         };
-        Ok((!reasons.is_empty()).then(|| Unavailable {
-            pick: step.pick(),
-            dead_source: is_source_down.then_some(step.source),
-            reasons,
-        }))
+        let dead_source = is_source_down.then_some(step.source);
+        Ok((!reasons.is_empty()).then(|| Unavailable { pick: step.pick(), dead_source, reasons }))
     }
 
     /// The sources that the planner should skip, because there is neither a client nor a mirror for them.
@@ -55,11 +52,7 @@ impl Fetcher<'_> {
         let has_mirror = self.settings.mirror.is_some() || lookup::is_dir(&self.store.drop_dir()).unwrap_or(true);
         let no_pip = !has_mirror && !self.may_have_pip();
         let no_conda = self.conda_on_path().is_none() && self.settings.micromamba.is_none();
-        [(Source::Pip, no_pip), (Source::Conda, no_conda)]
-            .into_iter()
-            .filter(|(_, closed)| *closed)
-            .map(|(source, _)| source)
-            .collect()
+        no_pip.then_some(Source::Pip).into_iter().chain(no_conda.then_some(Source::Conda)).collect()
     }
 
     /// The name of each client that a `wanted` source needs and that is missing, with advice on how to get it.

@@ -1,9 +1,9 @@
 //! Reads the names of wheels: which release a file or a link is, and whether its platform tag suits the target.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 use reqwest::Url;
 
@@ -72,8 +72,6 @@ pub fn links_in(log: &str, name: &str, version: &str, platforms: &Platforms) -> 
         let python = format!("3.{}.99", found.name("minor").map_or("99", |minor| minor.as_str()));
         Some(((Reverse(release), rank), WheelLink { url, platform: platform.to_owned(), python }))
     };
-    let mut links: Vec<_> = WHEEL.captures_iter(log).filter_map(link).collect();
-    links.sort_by(|one, other| one.0.cmp(&other.0));
-    let mut seen = BTreeSet::new();
-    links.into_iter().map(|(_, link)| link).filter(|link| seen.insert(link.url.clone())).collect()
+    let links = WHEEL.captures_iter(log).filter_map(link).sorted_by(|one, other| one.0.cmp(&other.0));
+    links.map(|(_, link)| link).unique_by(|link| link.url.clone()).collect()
 }

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
@@ -62,10 +63,8 @@ fn extract_entries(stream: impl Read, dir: &Path) -> io::Result<()> {
         let path = entry.path()?.into_owned();
         size = size.saturating_add(entry.size());
         if size > SIZE_LIMIT || count > ENTRY_LIMIT {
-            return Err(io::Error::other(format!(
-                "it unpacks to more than the limit of {} GiB or {ENTRY_LIMIT} files",
-                SIZE_LIMIT >> 30
-            )));
+            let limit = format!("{} GiB or {ENTRY_LIMIT} files", SIZE_LIMIT >> 30);
+            return Err(io::Error::other(format!("it unpacks to more than the limit of {limit}")));
         }
         // `unpack_in` also refuses a path that goes through a link to the outside.
         if path.is_absolute() || !entry.unpack_in(dir)? {
@@ -84,15 +83,13 @@ fn extract_entries(stream: impl Read, dir: &Path) -> io::Result<()> {
 }
 
 pub fn damaged(name: &str, cause: io::Error) -> Error {
-    let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-    let causes: Vec<String> = causes.map(ToString::to_string).collect();
+    let mut causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
     let message = format!("{name} cannot be unpacked: {}", causes.join(": "));
     if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
         return io::Error::new(cause.kind(), message).into();
     }
-    ErrorCode::BadArchive
-        .error(message)
-        .hint("check that it is the file that the recipe expects; nothing was installed from it")
+    let hint = "check that it is the file that the recipe expects; nothing was installed from it";
+    ErrorCode::BadArchive.error(message).hint(hint)
 }
 
 fn single_dir(dir: &Path) -> Result<Option<PathBuf>> {
@@ -101,9 +98,7 @@ fn single_dir(dir: &Path) -> Result<Option<PathBuf>> {
         entry.file_type().is_ok_and(|kind| kind.is_dir())
             && !["bin", "include", "lib", "lib64"].iter().any(|name| entry.file_name() == *name)
     };
-    Ok(Some(&entries[..])
-        .and_then(|entries| entries.first().filter(|only| entries.len() == 1 && is_top(only)))
-        .map(fs_err::DirEntry::path))
+    Ok(entries.into_iter().exactly_one().ok().filter(is_top).map(|only| only.path()))
 }
 
 /// Removes the links that lead out of the directory, because later steps could write through them. Such links are not

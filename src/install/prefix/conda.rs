@@ -11,7 +11,7 @@ use super::archive::{damaged, extract};
 use super::layout::matches;
 use crate::install::checksum::Fetched;
 use crate::install::progress::Task;
-use crate::process;
+use crate::process::{self, Output};
 use crate::recipe::Expose;
 use crate::stack::lookup::is_file;
 use crate::stack::{ErrorCode, Result};
@@ -43,15 +43,11 @@ fn copy_with_rpath(library: &Path, copy: &Path, environment: &Path) -> Result<()
     fs_err::copy(library, copy)?;
     let mut patchelf = Command::new(environment.join("bin/patchelf"));
     patchelf.args(["--force-rpath", "--set-rpath"]).arg(environment.join("lib")).arg(copy);
-    match process::run(&mut patchelf, Duration::MAX)? {
-        output if output.end.success() => Ok(()),
-        output => Err(ErrorCode::BuildFailed.error(format!(
-            "`{}` {}: {}",
-            process::spell(&patchelf),
-            output.end,
-            output.stderr.trim()
-        ))),
+    let Output { end, stderr, .. } = process::run(&mut patchelf, Duration::MAX)?;
+    if end.success() {
+        return Ok(());
     }
+    Err(ErrorCode::BuildFailed.error(format!("`{}` {end}: {}", process::spell(&patchelf), stderr.trim())))
 }
 
 /// Extracts a self-contained program from its conda package, without a conda client.

@@ -11,11 +11,8 @@ use crate::store::write_whole;
 
 pub fn apply(tree: &Path, edits: &[Edit], version: &Version, values: &Placeholders) -> Result<()> {
     for edit in edits.iter().filter(|edit| edit.versions.matches(version)) {
-        let (Some(files), Some(old), Some(new)) =
-            (values.fill(&edit.file), values.fill(&edit.replace), values.fill(&edit.with))
-        else {
-            continue;
-        };
+        let filled = [&edit.file, &edit.replace, &edit.with].map(|text| values.fill(text));
+        let [Some(files), Some(old), Some(new)] = filled else { continue };
         // Several matches may be links to one file, which must be edited only once.
         let mut paths = BTreeSet::new();
         for path in matches(tree, &files)? {

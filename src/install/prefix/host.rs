@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
+use super::layout::{add_links, file_names};
 use crate::host::software::Install;
 use crate::process::quote;
 use crate::recipe::Recipe;
 use crate::stack::Result;
-use crate::stack::lookup::{exists, unless_absent};
+use crate::stack::lookup::exists;
+
+const NOT_LINKED_WHOLE: [&str; 5] = ["bin", "include", "lib", "lib64", "compat"];
 
 /// Maps each path in the package to the host's file that it links to.
 pub fn links(recipe: &Recipe, install: &Install) -> Result<BTreeMap<PathBuf, PathBuf>> {
@@ -22,7 +25,8 @@ pub fn links(recipe: &Recipe, install: &Install) -> Result<BTreeMap<PathBuf, Pat
         let globs: Vec<Pattern> = globs.iter().filter_map(|glob| Pattern::new(glob).ok()).collect();
         for dir in dirs {
             let takes_all = !install.shared || is_dedicated_dir(dir, install);
-            for name in names(dir)?.iter().filter(|name| takes_all || globs.iter().any(|glob| glob.matches(name))) {
+            for name in file_names(dir)?.iter().filter(|name| takes_all || globs.iter().any(|glob| glob.matches(name)))
+            {
                 // Debian's `mpicc` is whichever MPI is the default; `mpicc.openmpi` is always this one.
                 let fixed = dir.join(format!("{name}.{}", install.component));
                 let target = if exists(&fixed)? { fixed } else { dir.join(name) };
@@ -31,12 +35,10 @@ pub fn links(recipe: &Recipe, install: &Install) -> Result<BTreeMap<PathBuf, Pat
         }
     }
     if !install.shared {
-        let others = names(&install.prefix)?
-            .into_iter()
-            .filter(|name| !["bin", "include", "lib", "lib64", "compat"].contains(&name.as_str()));
-        links.extend(
-            others.filter(|name| !name.starts_with('.')).map(|name| (PathBuf::from(&name), install.prefix.join(name))),
-        );
+        let is_other = |name: &&String| !name.starts_with('.') && !NOT_LINKED_WHOLE.contains(&name.as_str());
+        for name in file_names(&install.prefix)?.iter().filter(is_other) {
+            links.insert(name.into(), install.prefix.join(name));
+        }
     }
     Ok(links)
 }
@@ -54,7 +56,7 @@ pub fn link(recipe: &Recipe, install: &Install, prefix: &Path) -> Result<()> {
             fs_err::os::unix::fs::symlink(target, destination)?;
         }
     }
-    super::layout::add_links(prefix, recipe.links.iter())
+    add_links(prefix, recipe.links.iter())
 }
 
 /// Whether the directory is named after the component and so holds nothing else, like
@@ -62,12 +64,4 @@ pub fn link(recipe: &Recipe, install: &Install, prefix: &Path) -> Result<()> {
 fn is_dedicated_dir(dir: &Path, install: &Install) -> bool {
     let below = dir.strip_prefix(&install.prefix).unwrap_or(Path::new(""));
     below.iter().any(|part| part.to_string_lossy().starts_with(install.component.name()))
-}
-
-fn names(dir: &Path) -> Result<Vec<String>> {
-    let entries = unless_absent(fs_err::read_dir(dir))?.into_iter().flatten();
-    entries
-        .filter_map(|entry| entry.map(|one| one.file_name().into_string().ok()).transpose())
-        .map(|name| Ok(name?))
-        .collect()
 }

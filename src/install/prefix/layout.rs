@@ -5,9 +5,16 @@ use std::path::{Path, PathBuf};
 
 use fs_err::os::unix::fs::symlink;
 use glob::Pattern;
+use itertools::Itertools;
 
-use crate::stack::lookup::exists;
+use crate::stack::lookup::{exists, unless_absent};
 use crate::stack::{ErrorCode, Result};
+
+/// The UTF-8 names in a directory, or none if there is no such directory.
+pub fn file_names(dir: &Path) -> std::io::Result<Vec<String>> {
+    let entries = unless_absent(fs_err::read_dir(dir))?.into_iter().flatten();
+    entries.filter_map_ok(|entry| entry.file_name().into_string().ok()).collect()
+}
 
 /// The paths below `dir` that match a recipe's glob.
 pub fn matches(dir: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
@@ -62,14 +69,11 @@ pub fn check_provides<'a>(
     patterns: impl Iterator<Item = &'a String>,
     title: &str,
 ) -> Result<Vec<PathBuf>> {
-    let found = provided(prefix, patterns)?;
-    let missing: Vec<&str> = found.iter().filter_map(|one| one.as_ref().err().copied()).collect();
+    let (found, missing): (Vec<PathBuf>, Vec<&str>) = provided(prefix, patterns)?.into_iter().partition_result();
     if !missing.is_empty() {
-        return Err(ErrorCode::Incomplete
-            .error(format!("{title} came without {}", missing.join(", ")))
-            .hint("it was not installed; try another source with --from"));
+        let hint = "it was not installed; try another source with --from";
+        return Err(ErrorCode::Incomplete.error(format!("{title} came without {}", missing.join(", "))).hint(hint));
     }
-    let found: Vec<PathBuf> = found.into_iter().flatten().collect();
     found.iter().filter(|file| file.starts_with("bin")).try_for_each(|file| make_executable(&prefix.join(file)))?;
     Ok(found)
 }

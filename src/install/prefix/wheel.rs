@@ -8,6 +8,7 @@ use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use glob::Pattern;
+use itertools::Itertools;
 use rayon::prelude::*;
 use zip::{CompressionMethod, ZipArchive};
 
@@ -35,18 +36,14 @@ pub fn unpack(wheels: &[Fetched], take: &[String], prefix: &Path, task: &dyn Tas
     }
     let size = entries.values().fold(0_u64, |sum, entry: &WheelEntry| sum.saturating_add(entry.size));
     if size > SIZE_LIMIT {
-        return Err(damaged(
-            "the wheels",
-            io::Error::other(format!("they unpack to more than the limit of {} GiB", SIZE_LIMIT >> 30)),
-        ));
+        let cause = format!("they unpack to more than the limit of {} GiB", SIZE_LIMIT >> 30);
+        return Err(damaged("the wheels", io::Error::other(cause)));
     }
     task.expect(size);
-    let mut dirs: Vec<&Path> = entries.keys().filter_map(|path: &PathBuf| path.parent()).collect();
-    dirs.dedup();
-    dirs.iter().try_for_each(|dir| fs_err::create_dir_all(prefix.join(dir)))?;
-    let mut entries: Vec<(PathBuf, WheelEntry)> = entries.into_iter().collect();
-    entries.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.size));
-    entries.into_iter().par_bridge().try_for_each_init(BTreeMap::<usize, WheelArchive>::new, |opened, (path, entry)| {
+    let mut dirs = entries.keys().filter_map(|path: &PathBuf| path.parent()).dedup();
+    dirs.try_for_each(|dir| fs_err::create_dir_all(prefix.join(dir)))?;
+    let entries = entries.into_iter().sorted_by_key(|(_, entry)| std::cmp::Reverse(entry.size));
+    entries.par_bridge().try_for_each_init(BTreeMap::<usize, WheelArchive>::new, |opened, (path, entry)| {
         let file = &wheels[entry.wheel];
         let mut write = || {
             let wheel = match opened.entry(entry.wheel) {
@@ -71,30 +68,24 @@ fn list(wheel: usize, file: &Fetched, take: &[String]) -> io::Result<Vec<(PathBu
     let (mut archive, mut wanted) = (open(file)?, Vec::new());
     for index in 0..archive.len() {
         let member = archive.by_index_raw(index)?;
-        let path = member
-            .enclosed_name()
-            .filter(|path| path.components().all(|part| matches!(part, std::path::Component::Normal(_))));
+        let is_plain = |path: &PathBuf| path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
+        let path = member.enclosed_name().filter(is_plain);
         let path = path.ok_or_else(|| io::Error::other("one of its entries leads out of the directory"))?;
         let is_taken =
             |(dir, depth): &&(Pattern, usize)| dir.matches_path(&path.components().take(*depth).collect::<PathBuf>());
         let depth = if dirs.is_empty() { Some(0) } else { dirs.iter().find(is_taken).map(|(_, depth)| *depth) };
         if let Some(depth) = depth.filter(|depth| !member.is_dir() && path.components().count() > *depth) {
             let executable = member.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
-            wanted.push((
-                path.components().skip(depth).collect(),
-                WheelEntry { wheel, index, size: member.size(), executable },
-            ));
+            let entry = WheelEntry { wheel, index, size: member.size(), executable };
+            wanted.push((path.components().skip(depth).collect(), entry));
         }
     }
     Ok(wanted)
 }
 
 fn extract(wheel: &mut WheelArchive, entry: &WheelEntry, path: &Path, task: &dyn Task) -> io::Result<()> {
-    let file = fs_err::File::options()
-        .write(true)
-        .create_new(true)
-        .mode(if entry.executable { 0o777 } else { 0o666 })
-        .open(path)?;
+    let mode = if entry.executable { 0o777 } else { 0o666 };
+    let file = fs_err::File::options().write(true).create_new(true).mode(mode).open(path)?;
     let mut output = BufWriter::with_capacity(BLOCK.min(entry.size as usize + 1), file);
     let member = wheel.by_index_raw(entry.index)?;
     let (crc, method) = (member.crc32(), member.compression());

@@ -10,12 +10,10 @@ type Driver<'a> = Option<(&'a Version, Option<Flavour>)>;
 /// Adds the node's state to the error of a step that builds kernel modules.
 pub fn describe(mut error: Error, part: SystemPart, before: &SystemPlanner, now: &SystemPlanner) -> Error {
     let state = match part {
-        SystemPart::Driver | SystemPart::Peermem | SystemPart::Gdrdrv => of_driver(
-            before.driver_on_disk(),
-            now.driver_on_disk(),
-            now.facts.node.driver.as_ref(),
-            &before.driver_flags(),
-        ),
+        SystemPart::Driver | SystemPart::Peermem | SystemPart::Gdrdrv => {
+            let loaded = now.facts.node.driver.as_ref();
+            of_driver(before.driver_on_disk(), now.driver_on_disk(), loaded, &before.driver_flags())
+        }
         _ if part.is_ofed() => of_ofed(part, before.installed(part).first(), now.installed(part).first()),
         _ => return error,
     };
@@ -28,12 +26,10 @@ fn of_driver(before: Driver, now: Driver, loaded: Option<&Version>, flags: &str)
     match (before, now) {
         (_, Some((kept, _))) if before == now => format!("The node still has driver {kept}, and {loaded}."),
         (_, Some((new, _))) => format!("Driver {new} is on the disk, but the step is not finished, and {loaded}."),
-        (Some((lost, _)), None) => {
-            format!(
-                "Driver {lost} is no longer whole on the disk, nor is any other, and {loaded}. Do not reboot. \
-                 `gpuenv install --system --install-driver {lost}{flags}` puts it back, if it is still on offer."
-            )
-        }
+        (Some((lost, _)), None) => format!(
+            "Driver {lost} is no longer whole on the disk, nor is any other, and {loaded}. Do not reboot. \
+             `gpuenv install --system --install-driver {lost}{flags}` puts it back, if it is still on offer."
+        ),
         (None, None) => format!("The node had no whole driver and has none now, and {loaded}."),
     }
 }
@@ -56,17 +52,12 @@ mod tests {
     fn a_driver_counts_as_kept_only_in_its_own_release_and_flavour() {
         let (old, new) = (Version::from_fields(&[550, 90]), Version::from_fields(&[580, 82]));
         let before = Some((&old, Some(Flavour::Open)));
-        assert_eq!(
-            of_driver(before, before, Some(&old), ""),
-            "The node still has driver 550.90, and driver 550.90 is loaded."
-        );
+        let kept = of_driver(before, before, Some(&old), "");
+        assert_eq!(kept, "The node still has driver 550.90, and driver 550.90 is loaded.");
         assert!(of_driver(before, Some((&old, Some(Flavour::Proprietary))), None, "").contains("not finished"));
-        assert!(
-            of_driver(before, Some((&new, Some(Flavour::Open))), None, "").starts_with("Driver 580.82 is on the disk")
-        );
-        assert!(
-            of_driver(before, None, None, " --modules open")
-                .contains("--install-driver 550.90 --modules open` puts it back")
-        );
+        let replaced = of_driver(before, Some((&new, Some(Flavour::Open))), None, "");
+        assert!(replaced.starts_with("Driver 580.82 is on the disk"));
+        let lost = of_driver(before, None, None, " --modules open");
+        assert!(lost.contains("--install-driver 550.90 --modules open` puts it back"));
     }
 }

@@ -104,12 +104,8 @@ impl SystemInstaller<'_> {
                 Ok(Some(release)) if part == SystemPart::Driver => *plan = self.settled_on(release)?,
                 Ok(_) => {}
                 Err(error) => {
-                    let is_before_commit = step_of(plan, part)?
-                        .operations
-                        .iter()
-                        .skip(done)
-                        .any(|operation| matches!(operation, Operation::Commit));
-                    if is_before_commit {
+                    let mut remaining = step_of(plan, part)?.operations.iter().skip(done);
+                    if remaining.any(|operation| matches!(operation, Operation::Commit)) {
                         self.undo(undoes.open, journal)?;
                         new_marks.iter().try_for_each(|mark| remove(mark))?;
                     } else if part == SystemPart::Driver && self.has_earlier_driver() {
@@ -162,7 +158,7 @@ impl SystemInstaller<'_> {
                     let paths = [path, &kept].map(|path| path.display().to_string());
                     shell.run(&[program.map(str::to_owned), paths].concat(), journal)?;
                     if *copy && fs_err::symlink_metadata(&kept)?.is_file() {
-                        undoes.open.push(Undo::Restore(Replaced::kept_at(path, kept)));
+                        undoes.open.push(Undo::Restore(Replaced::new(path, Some(kept))));
                     }
                 }
             }
@@ -203,16 +199,11 @@ impl SystemInstaller<'_> {
         plan.add_findings(now.unserved_kernel().filter(|_| part == SystemPart::Driver));
         let step = plan.steps.iter_mut().find(|step| step.part == Some(part)).ok_or_else(lost_step)?;
         if part.component().is_some() || part == SystemPart::FabricManager {
-            let installed = now.installed(part);
-            let is_planned =
-                |version: &Version| step.version.as_ref().is_none_or(|planned| planned.agrees_with(version));
-            let Some(found) = installed.into_iter().find(is_planned) else {
-                let (title, log) = (step.title(), journal.log_path());
+            let is_planned = |found: &Version| step.version.as_ref().is_none_or(|planned| planned.agrees_with(found));
+            let Some(found) = now.installed(part).into_iter().find(is_planned) else {
+                let (title, log) = (step.title(), journal.log_path().display().to_string());
                 let message = format!("the commands for {title} ended well, but it is not whole on the disk");
-                let hint = format!(
-                    "do not reboot yet; `gpuenv doctor` says what is missing, and the log is {}",
-                    log.display()
-                );
+                let hint = format!("do not reboot yet; `gpuenv doctor` says what is missing, and the log is {log}");
                 return Err(ErrorCode::NotInstalled.error(message).hint(hint));
             };
             plan.stack.insert(step.component.clone(), step.version.get_or_insert(found).clone());

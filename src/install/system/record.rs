@@ -52,8 +52,8 @@ pub struct Replaced {
 }
 
 impl Replaced {
-    pub fn kept_at(path: &Path, kept: PathBuf) -> Self {
-        Self { path: path.to_owned(), kept: Some(kept), restored: false }
+    pub fn new(path: &Path, kept: Option<PathBuf>) -> Self {
+        Self { path: path.to_owned(), kept, restored: false }
     }
 }
 
@@ -67,7 +67,7 @@ struct Change {
 /// Saves the record after each change, so that a run that is cut off leaves one too.
 pub struct Journal {
     dir: PathBuf,
-    log: File,
+    pub log: File,
     record: Record,
 }
 
@@ -75,10 +75,8 @@ pub struct Journal {
 pub fn lock() -> Result<File> {
     touch(Path::new(LOCK))?;
     let file = fs_err::File::open(LOCK)?.into_file();
-    file.try_lock().map_err(|_| {
-        ErrorCode::Busy.error("another `gpuenv install --system` is running").hint("wait for it to end")
-    })?;
-    Ok(file)
+    let busy = |_| ErrorCode::Busy.error("another `gpuenv install --system` is running").hint("wait for it to end");
+    file.try_lock().map(|()| file).map_err(busy)
 }
 
 impl Journal {
@@ -91,19 +89,13 @@ impl Journal {
         Ok(Self { dir, log, record })
     }
 
-    pub fn log(&self) -> &File {
-        &self.log
-    }
-
     pub fn log_path(&self) -> PathBuf {
         self.dir.join("log")
     }
 
     pub fn ran(&mut self, command: &[String], outcome: &str) -> Result<()> {
-        self.record.commands.push(Ran {
-            command: command.iter().map(|word| hide_secrets(word)).collect(),
-            outcome: outcome.to_owned(),
-        });
+        let command = command.iter().map(|word| hide_secrets(word)).collect();
+        self.record.commands.push(Ran { command, outcome: outcome.to_owned() });
         self.save()
     }
 
@@ -154,7 +146,7 @@ impl Journal {
     }
 
     fn note(&mut self, path: &Path, kept: Option<PathBuf>) -> Result<Replaced> {
-        let replaced = Replaced { path: path.to_owned(), kept, restored: false };
+        let replaced = Replaced::new(path, kept);
         self.record.files.push(replaced.clone());
         self.save().map(|()| replaced)
     }

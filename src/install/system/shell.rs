@@ -30,7 +30,7 @@ impl Shell<'_> {
 
     pub fn run(&self, words: &[String], journal: &mut Journal) -> Result<()> {
         let start = announce(words, journal)?;
-        let running = Running::start_logged(&mut self.command(words), journal.log());
+        let running = Running::start_logged(&mut self.command(words), &journal.log);
         let end = running.map(|running| running.finish(Duration::MAX).end);
         conclude(words, end, start, journal)
     }
@@ -40,7 +40,7 @@ impl Shell<'_> {
         let start = announce(words, journal)?;
         let output = process::run(&mut self.command(words), Duration::MAX);
         let answer = output.as_ref().map(|output| output.stdout.clone()).unwrap_or_default();
-        output.iter().try_for_each(|output| write!(journal.log(), "{}{}", output.stdout, output.stderr))?;
+        output.iter().try_for_each(|output| write!(&journal.log, "{}{}", output.stdout, output.stderr))?;
         conclude(words, output.map(|output| output.end), start, journal).map(|()| answer)
     }
 
@@ -55,24 +55,20 @@ impl Shell<'_> {
 /// Logs the command, and returns the offset in the log at which its output will start.
 fn announce(words: &[String], journal: &Journal) -> Result<u64> {
     tracing::debug!("running {}", show_all(words));
-    writeln!(journal.log(), "$ {}", show_all(words))?;
-    Ok(journal.log().metadata()?.len())
+    writeln!(&journal.log, "$ {}", show_all(words))?;
+    Ok(journal.log.metadata()?.len())
 }
 
 fn conclude(words: &[String], end: std::io::Result<process::End>, start: u64, journal: &mut Journal) -> Result<()> {
-    let outcome = match &end {
-        Ok(end) => end.to_string(),
-        Err(cause) => format!("could not be started: {cause}"),
-    };
-    process::hide_secrets_in_log(&journal.log_path(), start)?;
+    let outcome = end.as_ref().map_or_else(|cause| format!("could not be started: {cause}"), ToString::to_string);
+    let log = journal.log_path();
+    process::hide_secrets_in_log(&log, start)?;
     journal.ran(words, &outcome)?;
     if end.is_ok_and(process::End::success) {
         return Ok(());
     }
-    let message = format!("`{}` {outcome}{}", show_all(words), process::failure_excerpt(&journal.log_path(), start)?);
-    let hint = format!(
-        "the log is {}; fix the cause and run the same command, which goes on from this step",
-        journal.log_path().display()
-    );
+    let message = format!("`{}` {outcome}{}", show_all(words), process::failure_excerpt(&log, start)?);
+    let hint =
+        format!("the log is {}; fix the cause and run the same command, which goes on from this step", log.display());
     Err(ErrorCode::CommandFailed.error(message).hint(hint))
 }

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::number_of;
+use itertools::Itertools;
+
+use super::{measured, number_of};
 use crate::report::text::{count, printable};
 use crate::stack::{Finding, Report, Status};
 
@@ -55,18 +57,14 @@ fn details(finding: &Finding) -> impl Iterator<Item = String> {
 }
 
 fn performance(report: &Report) -> String {
-    let counts = [Status::Fail, Status::Warn, Status::Skip]
-        .map(|status| format!("{status}={};;;0", number_of(report, status)))
-        .into_iter();
+    let counts = [Status::Fail, Status::Warn, Status::Skip].map(|one| format!("{one}={};;;0", number_of(report, one)));
     let mut figures = BTreeMap::new();
-    for finding in &report.findings {
-        for (name, value) in finding.measured.iter().filter(|(_, value)| value.is_finite()) {
-            let label = [finding.id.as_str(), &finding.subject, name].join(" ");
-            let words = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').filter(|word| !word.is_empty());
-            figures.insert(words.collect::<Vec<_>>().join("_"), value);
-        }
+    for (finding, name, value) in measured(report) {
+        let label = [finding.id.as_str(), &finding.subject, name].join(" ");
+        let words = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
+        figures.insert(words.filter(|word| !word.is_empty()).join("_"), value);
     }
-    counts.chain(figures.iter().map(|(label, value)| format!("{label}={value};;;0"))).collect::<Vec<_>>().join(" ")
+    counts.into_iter().chain(figures.iter().map(|(label, value)| format!("{label}={value};;;0"))).join(" ")
 }
 
 /// Whatever follows a `|`, on any line, would be read as performance data.

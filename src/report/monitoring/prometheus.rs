@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
-use super::{checks, number_of};
+use super::{checks, measured, number_of};
 use crate::report::text::printable;
-use crate::stack::{Report, Status, Timestamp};
+use crate::stack::{Finding, Report, Status, Timestamp};
 
 /// A sample's labels, as printed, and its value.
 type Sample = (String, f64);
@@ -14,17 +14,11 @@ type Sample = (String, f64);
 pub fn metrics(report: &Report, time: Timestamp) -> String {
     // Every sample names its command, so that one collector can read the files of both doctor and verify.
     let gauge = |name: &str, help: &str, samples: Vec<Sample>| family(name, help, &report.kind, samples);
+    let of_status = |status: Status, value: f64| sample(&[("status", status.into_str())], value);
     let verdicts = [Status::Ok, Status::Warn, Status::Fail, Status::Skip]
-        .map(|status| sample(&[("status", status.into_str())], f64::from(status == report.status)));
-    let counts = Status::VARIANTS
-        .iter()
-        .map(|status| sample(&[("status", status.into_str())], number_of(report, *status) as f64));
-    let findings = checks(report).map(|finding| {
-        sample(
-            &[("id", finding.id.as_str()), ("subject", &finding.subject), ("status", finding.status.into_str())],
-            1.0,
-        )
-    });
+        .map(|one| of_status(one, f64::from(one == report.status)));
+    let counts = Status::VARIANTS.iter().map(|status| of_status(*status, number_of(report, *status) as f64));
+    let findings = checks(report).map(|finding| of_finding(finding, ("status", finding.status.into_str()), 1.0));
     let stack = report.stack.iter().map(|(name, version)| sample(&[("component", name), ("version", version)], 1.0));
     let inventory = report.inventory.iter().map(|(key, value)| sample(&[("key", key), ("value", value)], 1.0));
     let rates = [figures(report, "_gb_s", |gb| gb * 1e9), figures(report, "_gbit_s", |gbit| gbit * 1e9 / 8.0)].concat();
@@ -43,16 +37,14 @@ pub fn metrics(report: &Report, time: Timestamp) -> String {
 }
 
 fn figures(report: &Report, unit: &str, to_base_unit: fn(f64) -> f64) -> Vec<Sample> {
-    let mut samples = Vec::new();
-    for finding in &report.findings {
-        for (name, value) in finding.measured.iter().filter(|(_, value)| value.is_finite()) {
-            if let Some(name) = name.strip_suffix(unit) {
-                let labels = [("id", finding.id.as_str()), ("subject", &finding.subject), ("figure", name)];
-                samples.push(sample(&labels, to_base_unit(*value)));
-            }
-        }
-    }
-    samples
+    let figure = |(finding, name, value): (&Finding, &str, f64)| {
+        Some(of_finding(finding, ("figure", name.strip_suffix(unit)?), to_base_unit(value)))
+    };
+    measured(report).filter_map(figure).collect()
+}
+
+fn of_finding(finding: &Finding, label: (&str, &str), value: f64) -> Sample {
+    sample(&[("id", finding.id.as_str()), ("subject", &finding.subject), label], value)
 }
 
 fn sample(labels: &[(&str, &str)], value: f64) -> Sample {
@@ -74,7 +66,7 @@ fn family(name: &str, help: &str, kind: &str, samples: Vec<Sample>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stack::{Finding, FindingId};
+    use crate::stack::FindingId;
 
     #[test]
     fn labels_are_escaped_series_are_distinct_and_units_are_base_units() {

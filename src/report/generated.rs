@@ -1,18 +1,38 @@
-//! Generates the JSON Schemas in `docs/schemas`: one for each file that gpuenv reads, and one for each command's output.
+//! Generates the command reference (`docs/reference.md`) and the JSON Schemas (`docs/schemas`).
 
+use clap::Command;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 
-use super::store;
 use crate::{explain, fleet, host, matrix, recipe, stack, switch, verify};
 
-pub fn all() -> Vec<(&'static str, Schema)> {
+const HEADING: &str = "# Command reference\n\nWritten by `gpuenv generate reference docs`. [scripting.md](scripting.md) has the exit codes and the JSON.\n";
+
+/// Every command's help, as one Markdown page.
+pub fn reference(program: Command) -> String {
+    let mut program = program.term_width(100).disable_help_subcommand(true);
+    program.build();
+    format!("{HEADING}{}", sections(&mut program))
+}
+
+fn sections(parent: &mut Command) -> String {
+    let section = |command: &mut Command| {
+        let help = command.render_help().to_string();
+        let lines: String = help.lines().map(|line| format!("{}\n", line.trim_end())).collect();
+        let name = command.get_bin_name().unwrap_or_default().to_owned();
+        format!("\n## {name}\n\n```text\n{lines}```\n{}", sections(command))
+    };
+    parent.get_subcommands_mut().filter(|command| !command.is_hide_set()).map(section).collect()
+}
+
+/// One schema for each file that gpuenv reads, and one for each command's output.
+pub fn schemas() -> Vec<(&'static str, Schema)> {
     vec![
         ("manifest", read::<crate::plan::Manifest>()),
         ("lock", read::<crate::plan::Lock>()),
         ("rules", read::<matrix::MatrixFile>()),
         ("signatures", read::<explain::SignatureFile>()),
-        ("pages", read::<explain::PageFile>()),
+        ("pages", read::<matrix::PageFile>()),
         ("limits", read::<verify::LimitsFile>()),
         ("recipe", read::<recipe::RecipeFile>()),
         ("system-recipe", read::<recipe::system::SystemRecipeFile>()),
@@ -26,7 +46,7 @@ pub fn all() -> Vec<(&'static str, Schema)> {
         ("report", printed::<stack::Report>()),
         ("plan", printed::<crate::plan::Plan>()),
         ("install", printed::<crate::ops::Installed>()),
-        ("lock-result", printed::<store::LockResult>()),
+        ("lock-result", printed::<crate::ops::LockResult>()),
         ("switch", printed::<switch::SwitchResult>()),
         ("list", printed::<switch::Listing>()),
         ("gc", printed::<crate::ops::GcResult>()),

@@ -1,36 +1,71 @@
-//! `gpuenv env`.
+//! `gpuenv run` and `env`, which give a program or a shell the variables of an environment.
 
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 
-use super::change::ChangeArgs;
+use super::flags::{ChangeArgs, usage_error};
 use super::output::{Output, json, print_raw};
-use super::project::ProjectArgs;
-use crate::ops::{self, Consumer, Context};
+use crate::ops::{self, Consumer, Context, EnvSelector, note};
 use crate::report::activation::{self, Activation, EnvOutput, Modulefile};
-use crate::stack::{ErrorCode, Result};
+use crate::stack::Result;
 use crate::store::EnvName;
+
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Run a command in an environment
+///
+/// gpuenv replaces itself with the command, so signals and exit codes pass through. Its own failures exit 125.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  gpuenv run --env dev -- mpirun -np 2 ./hello")]
+pub struct RunArgs {
+    /// The environment [default: the nearest gpuenv.toml's, else the current one]
+    #[arg(long, value_name = "ENV")]
+    env: Option<EnvName>,
+    #[command(flatten)]
+    project: ProjectArgs,
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
+    let mut words = args.words.into_iter();
+    let program = words.next().unwrap_or_default();
+    let selector = EnvSelector { name: args.env.as_ref(), ignore_manifest: args.project.ignore_manifest };
+    let error = ops::command_in_environment(context, selector, &program)?.args(words).exec();
+    note(&format!("gpuenv: cannot run {}: {error}", program.display()));
+    Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }))
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct ProjectArgs {
+    /// Do not require the environment to match the nearest gpuenv.toml and gpuenv.lock
+    #[arg(long)]
+    ignore_manifest: bool,
+}
 
 /// Print the shell code or the modulefile that activates an environment
 ///
-/// With ENV, or in a project whose environment is not the current one, the result stays with that environment's
-/// present state. Otherwise it follows `gpuenv use`. A modulefile looks its environment up each time that it is loaded.
+/// With ENV, or in a project whose environment is not the current one, the output is fixed to that environment as it
+/// is now. Otherwise it follows `gpuenv use`. A modulefile looks its environment up each time that it is loaded.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  eval \"$(gpuenv env dev)\"\n  gpuenv env --add-to ~/.bashrc\n  gpuenv env dev --shell lmod > ~/modulefiles/dev.lua"
 )]
-pub struct Args {
+pub struct EnvArgs {
     #[arg(value_name = "ENV")]
     name: Option<EnvName>,
-    /// [default: the shell that SHELL names, else bash]
+    /// The shell or format to write for [default: the shell that SHELL names, else bash]
     #[arg(long, value_enum, ignore_case = true)]
     shell: Option<Shell>,
     /// Print the shell code that deactivates the active environment instead
     #[arg(long, conflicts_with = "name")]
     deactivate: bool,
-    /// Add the line that follows `gpuenv use` to this rc file, once
+    /// Add a line to this rc file, unless it is there, so that new shells follow `gpuenv use`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "deactivate"])]
     add_to: Option<PathBuf>,
     /// For an rc file: work before the first install too, and print nothing if a named environment is active
@@ -55,11 +90,12 @@ enum Shell {
     Dotenv,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+pub fn env(args: EnvArgs, context: &Context) -> Result<ExitCode> {
     if let Some(file) = &args.add_to {
         return add_line(&args, file);
     }
-    let shell = args.shell.unwrap_or_else(login_shell);
+    let is_fish = std::env::var("SHELL").is_ok_and(|shell| shell.ends_with("fish"));
+    let shell = args.shell.unwrap_or(if is_fish { Shell::Fish } else { Shell::Bash });
     let consumer = match shell {
         Shell::Bash | Shell::Zsh | Shell::Fish => Consumer::Shell,
         Shell::Lmod | Shell::Tcl => Consumer::Modulefile,
@@ -71,16 +107,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         let Some(changes) = ops::activate_at_startup(context)? else { return Ok(ExitCode::SUCCESS) };
         changes
     } else {
-        ops::activate(context, args.project.selector(args.name.as_ref()), consumer)?
+        let selector = EnvSelector { name: args.name.as_ref(), ignore_manifest: args.project.ignore_manifest };
+        ops::activate(context, selector, consumer)?
     };
     print_raw(&match shell {
         _ if args.output.is_json() => json(&Activation::of(EnvOutput::Variables { variables: changes.values() }))?,
         Shell::Bash | Shell::Zsh => activation::posix(&changes),
         Shell::Fish => activation::fish(&changes),
         _ if args.deactivate => {
-            return Err(ErrorCode::Usage
-                .error("--deactivate is for bash, zsh and fish")
-                .hint("to deactivate a module, run `module unload`"));
+            let hint = "to deactivate a module, run `module unload`";
+            return Err(usage_error("--deactivate is for bash, zsh and fish", hint));
         }
         Shell::Dotenv => activation::dotenv(&changes.values()),
         Shell::Lmod | Shell::Tcl => {
@@ -92,22 +128,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn login_shell() -> Shell {
-    if std::env::var("SHELL").is_ok_and(|shell| shell.ends_with("fish")) { Shell::Fish } else { Shell::Bash }
-}
-
-fn add_line(args: &Args, file: &Path) -> Result<ExitCode> {
+fn add_line(args: &EnvArgs, file: &Path) -> Result<ExitCode> {
     let is_of_csh = file.file_name().is_some_and(|name| name.to_string_lossy().contains("csh") || name == ".login");
     let for_fish = match args.shell {
         None if is_of_csh => {
-            return Err(ErrorCode::Usage
-                .error("--add-to is for bash, zsh and fish, and this is a file of csh")
-                .hint("under csh, use `gpuenv run`, or a modulefile from `gpuenv env ENV --shell tcl`"));
+            let hint = "under csh, use `gpuenv run`, or a modulefile from `gpuenv env ENV --shell tcl`";
+            return Err(usage_error("--add-to is for bash, zsh and fish, and this is a file of csh", hint));
         }
         Some(Shell::Lmod | Shell::Tcl | Shell::Dotenv) => {
-            return Err(ErrorCode::Usage
-                .error("--add-to is for bash, zsh and fish")
-                .hint("send the output of `gpuenv env ENV` to a file instead"));
+            let hint = "send the output of `gpuenv env ENV` to a file instead";
+            return Err(usage_error("--add-to is for bash, zsh and fish", hint));
         }
         Some(shell) => shell == Shell::Fish,
         None => file.extension().is_some_and(|extension| extension == "fish"),
