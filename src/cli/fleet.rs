@@ -11,9 +11,8 @@ use glob::Pattern;
 use super::flags::{timeout, usage_error};
 use super::output::{Destination, Output, OutputFormat, exit_code, json};
 use crate::fleet::{CompareOptions, FleetOptions, hostlist};
-use crate::ops;
-use crate::report;
 use crate::stack::{Result, Timestamp};
+use crate::{ops, report};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum FleetFormat {

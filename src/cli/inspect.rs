@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::flags::{ExamineArgs, HostArgs, usage_error};
-use super::monitoring::MonitoredOutput;
-use super::output::{Destination, Output, json, print_raw};
+use super::output::{Destination, MonitoredOutput, Output, json, print_raw};
 use crate::host::node::nvml;
 use crate::ops::{self, Context, HostSource};
 use crate::report;

@@ -11,7 +11,6 @@ mod install;
 mod lock;
 mod logging;
 mod matrix;
-mod monitoring;
 mod output;
 mod rdma;
 mod request;

@@ -1,4 +1,4 @@
-//! Writes results to standard output or to a file, and defines `--json`, `--format` and `--output`.
+//! Writes results to standard output or to a file, and defines the flags that choose the format and the destination.
 
 use std::fs::Permissions;
 use std::io::{self, Write};
@@ -8,9 +8,10 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::ops::is_failure;
+use crate::ops::{self, is_failure};
+use crate::report::monitoring::{nagios, prometheus};
 use crate::stack::lookup::unless_absent;
-use crate::stack::{ErrorCode, Result, Status};
+use crate::stack::{ErrorCode, Report, Result, Status, Timestamp};
 use crate::store::write_whole;
 
 /// The values of a command's `--format`. Every command has at least `text` and `json`.
@@ -101,11 +102,9 @@ impl Destination {
 
     pub fn send(&self, text: &str) -> Result<()> {
         let Some(file) = self.file() else { return print_raw(text) };
-        replace(file, text).map_err(|cause| {
-            ErrorCode::Io
-                .error(format!("could not write {}: {}", file.display(), cause.message))
-                .hint("--output needs a file in a directory that exists and that you may write to")
-        })
+        let failure = |cause| ErrorCode::Io.error(format!("could not write {}: {cause}", file.display()));
+        let hint = "--output needs a file in a directory that exists and that you may write to";
+        replace(file, text).map_err(|cause| failure(cause).hint(hint))
     }
 
     /// Like [`Self::send`], for text with terminal styles. A file gets the text without them.
@@ -128,5 +127,54 @@ fn replace(file: &Path, text: &str) -> Result<()> {
             // A monitoring system's collector runs as another user, and must be able to read the file.
             Ok(fs_err::set_permissions(file, Permissions::from_mode(0o644))?)
         }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum MonitoringFormat {
+    Text,
+    Json,
+    Nagios,
+    Prometheus,
+}
+
+impl OutputFormat for MonitoringFormat {
+    const JSON: Self = Self::Json;
+    const HELP: &str = "How to print the result; nagios also exits with Nagios's codes";
+}
+
+// The output flags of `doctor` and `verify`, which monitoring systems read too.
+#[derive(clap::Args)]
+pub struct MonitoredOutput {
+    /// Show this finding as info, so that it cannot warn or fail
+    #[arg(long, value_name = "ID")]
+    pub ignore: Vec<String>,
+    /// Exit 1 on a warning too, or if nothing could be checked
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    output: Output<MonitoringFormat>,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+impl MonitoredOutput {
+    /// Applies `--ignore`, prints the report, and returns the exit code.
+    pub fn finish(&self, mut report: Report, text: impl FnOnce(&Report) -> String) -> Result<ExitCode> {
+        ops::ignore(&mut report.findings, &self.ignore);
+        report.status = Report::status_of(&report.findings);
+        // A report on a snapshot keeps the snapshot's time.
+        let time = *report.time.get_or_insert_with(Timestamp::now);
+        match self.output.format() {
+            MonitoringFormat::Text => self.destination.send_styled(&text(&report))?,
+            MonitoringFormat::Json => self.destination.send(&json(&report)?)?,
+            MonitoringFormat::Prometheus => self.destination.send(&prometheus::metrics(&report, time))?,
+            MonitoringFormat::Nagios => {
+                let state = nagios::State::of(report.status, self.strict);
+                self.destination.send(&nagios::output(&report, state))?;
+                return Ok(ExitCode::from(state as u8));
+            }
+        }
+        Ok(exit_code(report.status, self.strict))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::flags::{timeout, usage_error};
-use super::monitoring::MonitoredOutput;
+use super::output::MonitoredOutput;
 use crate::ops::{self, Context, note};
 use crate::report;
 use crate::stack::{Demand, Result};

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Pages, UNKNOWN};
+use super::UNKNOWN;
+use crate::matrix::Pages;
 use crate::stack::{Finding, FindingId, Status};
 
 /// Adds a `here` detail to each warning and failure: `confirmed`, `refined`, `not-seen` or `not-checked`. If the log

@@ -22,7 +22,6 @@ mod signature;
 mod unpack;
 mod verdict;
 
-pub use crate::matrix::{Page, PageFile, Pages};
 pub use here::check_here;
 pub use scan::Scan;
 pub use signature::{SignatureFile, Signatures};

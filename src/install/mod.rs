@@ -5,7 +5,6 @@
 //! package's directory. `system` is separate: it installs into the operating system, as root.
 
 mod build;
-mod bundle;
 mod checksum;
 mod execute;
 pub mod fetch;
@@ -23,5 +22,5 @@ pub mod system;
 pub use installer::Installer;
 pub use package::adopt;
 pub use progress::{Progress, Task};
-pub use resolve::{Pins, ResolveMode};
+pub use resolve::ResolveMode;
 pub use reuse::InstalledPackages;

@@ -41,9 +41,8 @@ impl Installer<'_> {
             space.is_some().then_some("`gpuenv gc --older-than 0s` frees the space of what no environment needs"),
         ];
         let lines = paths.into_iter().chain(programs).chain(space).join("\n  ");
-        Err(code
-            .error(format!("nothing was fetched, because:\n  {lines}"))
-            .hint(hints.into_iter().flatten().join("\n")))
+        let hint = hints.into_iter().flatten().join("\n");
+        Err(code.error(format!("nothing was fetched, because:\n  {lines}")).hint(hint))
     }
 
     fn unusable_paths(&self, steps: &[&Step]) -> Vec<String> {
@@ -54,10 +53,8 @@ impl Installer<'_> {
             let odd = || path.chars().find(|c| needs_plain && !is_plain(c));
             let character = self.recipes.get(step.component)?.refused_in(self.store.path()).or_else(odd)?;
             let character = if character == ' ' { "a space".to_owned() } else { format!("`{character}`") };
-            let (title, source) = (step.title(), step.source);
-            Some(format!(
-                "{title} from {source} does not work under a path with {character}, as the store's is: {path}"
-            ))
+            let title = format!("{} from {}", step.title(), step.source);
+            Some(format!("{title} does not work under a path with {character}, as the store's is: {path}"))
         };
         steps.iter().filter_map(unusable).collect()
     }

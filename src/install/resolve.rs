@@ -13,14 +13,6 @@ use crate::recipe::Source;
 use crate::stack::{Component, Error, ErrorCode, Result};
 use crate::store::{Receipt, Reuse};
 
-/// The records that may already name a step's exact files and their hashes.
-#[derive(Clone, Copy, Default)]
-pub struct Pins<'a> {
-    pub lock: Option<&'a Lock>,
-    /// The environment's packages first, then the rest of the store's.
-    pub receipts: &'a [Receipt],
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ResolveMode {
     /// Plan once, without asking any source.
@@ -32,7 +24,15 @@ pub enum ResolveMode {
 
 impl Installer<'_> {
     /// Returns a plan whose files are all available, or a plan that says that no versions fit.
-    pub fn resolve(&self, planner: &Planner, pins: Pins, mode: ResolveMode) -> Result<Plan> {
+    ///
+    /// The lock and the receipts may already name a step's exact files. The first matching receipt is used.
+    pub fn resolve(
+        &self,
+        planner: &Planner,
+        lock: Option<&Lock>,
+        receipts: &[Receipt],
+        mode: ResolveMode,
+    ) -> Result<Plan> {
         let (closed, missing_tools) = (self.fetcher.closed_sources(), self.missing_tools());
         tracing::debug!("sources with no client: {closed:?}; missing build tools: {missing_tools:?}");
         let mut history = History { closed, missing_tools, ..planner.history.clone() };
@@ -57,7 +57,8 @@ impl Installer<'_> {
                 ResolveMode::Lock => Pinning::Renewing,
                 _ => Pinning::Preferred,
             };
-            self.pin(&mut plan, pins, pinning)?;
+            self.pin(&mut plan, receipts);
+            lock.map(|lock| lock.pin(&mut plan, self.recipes, pinning)).transpose()?;
             if mode == ResolveMode::Install {
                 self.drop_needless_tools(&mut plan)?;
             }
@@ -82,8 +83,8 @@ impl Installer<'_> {
         }
     }
 
-    /// Fills in each step's files and hashes from the recipe, an earlier receipt or the lock.
-    fn pin(&self, plan: &mut Plan, pins: Pins, pinning: Pinning) -> Result<()> {
+    /// Fills in each step's files and hashes from the recipe or from an earlier receipt.
+    fn pin(&self, plan: &mut Plan, receipts: &[Receipt]) {
         for step in plan.steps.iter_mut().chain(&mut plan.tools).filter(|step| step.source != Source::Host) {
             let is_same = |receipt: &&Receipt| {
                 let asked = (receipt.component, &receipt.version, &receipt.build, &receipt.options, &receipt.packages);
@@ -93,10 +94,9 @@ impl Installer<'_> {
                     && receipt.arch == plan.target.arch
                     && has_downloads
             };
-            let earlier = pins.receipts.iter().find(is_same).map(|receipt| receipt.artifacts.clone());
+            let earlier = receipts.iter().find(is_same).map(|receipt| receipt.artifacts.clone());
             step.artifacts = self.fetcher.declared(step).or(earlier).unwrap_or_default();
         }
-        pins.lock.map_or(Ok(()), |lock| lock.pin(plan, self.recipes, pinning))
     }
 
     /// Checks direct downloads before pip and conda, because they are the quickest to check and the likeliest to fail.

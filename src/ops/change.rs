@@ -20,9 +20,8 @@ impl ChangeOptions {
             return Ok(());
         }
         if !std::io::stdin().is_terminal() {
-            return Err(ErrorCode::NeedsYes
-                .error("this changes the system, and there is no terminal to ask on")
-                .hint("review it with --dry-run, then add --yes"));
+            let message = "this changes the system, and there is no terminal to ask on";
+            return Err(ErrorCode::NeedsYes.error(message).hint("review it with --dry-run, then add --yes"));
         }
         note(&format!("{question} [y/N]"));
         let mut answer = String::new();

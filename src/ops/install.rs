@@ -107,16 +107,13 @@ pub fn install_environment(options: &InstallOptions, mut inputs: PlanInputs, con
     let name = inputs.add_store(&options.plan, options.change.dry_run, context)?;
     inputs.with_installer(&options.fetch, context, |installer| {
         let (store, dry_run) = (installer.store, options.change.dry_run);
-        let resolve = |mode| installer.resolve(&inputs.planner(), inputs.pins(), mode);
         let before = store.intact(&name)?;
-        let is_up_to_date = |plan: &Plan| match installer.ready(plan)? {
-            Some(contents) => has_already(before.as_ref(), &contents),
-            None => Ok(false),
-        };
-        let mut plan = resolve(if dry_run { ResolveMode::Preview } else { ResolveMode::Install })?;
+        let is_up_to_date =
+            |plan: &Plan| installer.ready(plan)?.map_or(Ok(false), |new| has_already(before.as_ref(), &new));
+        let mut plan = inputs.resolve(installer, if dry_run { ResolveMode::Preview } else { ResolveMode::Install })?;
         // A real upgrade skips releases that cannot be fetched, so its preview must ask the sources too.
         if dry_run && options.plan.upgrade && before.is_some() && plan.fits() && !is_up_to_date(&plan)? {
-            plan = resolve(ResolveMode::Install).unwrap_or(plan);
+            plan = inputs.resolve(installer, ResolveMode::Install).unwrap_or(plan);
         }
         let versions = before.as_ref().map(|before| before.contents.versions()).unwrap_or_default();
         let mut installed = Installed::new(plan, name, versions, dry_run);

@@ -43,7 +43,7 @@ pub fn lock(options: &PlanOptions, fetch: &FetchOptions, dry_run: bool, context:
     }
     let mode = if dry_run { ResolveMode::Preview } else { ResolveMode::Lock };
     let (plan, lock) = inputs.with_installer(fetch, context, |installer| {
-        let mut plan = installer.resolve(&inputs.planner(), inputs.pins(), mode)?;
+        let mut plan = inputs.resolve(installer, mode)?;
         let micromamba = earlier.as_ref().and_then(|lock| lock.micromamba.clone());
         let lock = match dry_run || !plan.fits() {
             true => Lock { micromamba, ..Lock::of(&inputs.request, &plan, &inputs.recipes) },

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::plan_options::{PlanOptions, read_lock};
 use crate::host::Facts;
 use crate::install::fetch::{FetchSettings, Fetcher, with_encoded_credentials};
-use crate::install::{InstalledPackages, Installer, Pins, Progress, ResolveMode};
+use crate::install::{InstalledPackages, Installer, Progress, ResolveMode};
 use crate::matrix::Matrix;
 use crate::plan::{History, Lock, MANIFEST_FILE, Manifest, Pick, Plan, Planner, Request, Target};
 use crate::recipe::Recipes;
@@ -24,8 +24,7 @@ pub fn plan(options: &PlanOptions, fetch: &FetchOptions, context: &Context) -> R
     if !context.has_store() {
         return inputs.planner().plan();
     }
-    let preview = |installer: &Installer| installer.resolve(&inputs.planner(), inputs.pins(), ResolveMode::Preview);
-    inputs.with_installer(fetch, context, preview)
+    inputs.with_installer(fetch, context, |installer| inputs.resolve(installer, ResolveMode::Preview))
 }
 
 /// How files are fetched and built, and where the progress is shown.
@@ -56,6 +55,7 @@ pub struct PlanInputs {
     pub fresh: bool,
     pub lock: Option<Lock>,
     pub lock_path: PathBuf,
+    /// The environment's packages first, then the rest of the store's.
     pub receipts: Vec<Receipt>,
 }
 
@@ -142,8 +142,8 @@ impl PlanInputs {
         Planner { matrix, recipes, target, request, history }
     }
 
-    pub fn pins(&self) -> Pins<'_> {
-        Pins { lock: self.lock.as_ref(), receipts: &self.receipts }
+    pub fn resolve(&self, installer: &Installer, mode: ResolveMode) -> Result<Plan> {
+        installer.resolve(&self.planner(), self.lock.as_ref(), &self.receipts, mode)
     }
 
     pub fn with_installer<T>(

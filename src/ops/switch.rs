@@ -93,9 +93,8 @@ impl UserSwitch<'_> {
         let packages = InstalledPackages::new(self.store, None, progress, false);
         match toolkit {
             Toolkit::Stored(package) => packages.find(&package.key(), &[], Reuse::Claim)?.ok_or_else(|| {
-                ErrorCode::NoToolkit
-                    .error(format!("the store's {} cannot be used", package.receipt.title()))
-                    .hint(format!("`gpuenv install --cuda {} --name NAME` installs it", package.receipt.version))
+                let hint = format!("`gpuenv install --cuda {} --name NAME` installs it", package.receipt.version);
+                ErrorCode::NoToolkit.error(format!("the store's {} cannot be used", package.receipt.title())).hint(hint)
             }),
             Toolkit::Host(copy) => install::adopt(&packages, self.context.recipes()?.existing(Component::CUDA)?, copy),
         }

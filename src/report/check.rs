@@ -10,12 +10,8 @@ use crate::stack::{Finding, Key, Report, Status};
 pub fn text(report: &Report) -> String {
     let mut values = Key::all().filter_map(|key| Some(format!("{} {}", key.title(), report.stack.get(key.name())?)));
     let judged: String = report.findings.iter().filter(|finding| missing_key(finding).is_none()).map(finding).collect();
-    let verdict = match report.status {
-        Status::Skip => {
-            format!("{BOLD}Verdict: SKIP{BOLD:#} (nothing failed, but the matrix can't vouch for this stack)")
-        }
-        _ => verdict(&report.findings),
-    };
+    let unsure = format!("{BOLD}Verdict: SKIP{BOLD:#} (nothing failed, but the matrix can't vouch for this stack)");
+    let verdict = if report.status == Status::Skip { unsure } else { verdict(&report.findings) };
     format!("{BOLD}Stack:{BOLD:#} {}\n\n{judged}{}\n{verdict}\n", values.join(", "), not_checked(&report.findings))
 }
 

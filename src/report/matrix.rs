@@ -27,14 +27,14 @@ pub fn text(chart: &Chart, subject: Option<Key>) -> String {
             "`gpuenv matrix COMPONENT` shows its releases, rules and suggested stacks; `gpuenv matrix gpu` the GPUs.";
         let stacks = chart.rules.iter().filter(|rule| rule.strength == Strength::Suggested);
         let stacks: String = stacks.map(|rule| format!("  {}\n", printable(&rule.summary))).collect();
-        return format!("{}\n{BOLD}Suggestions{BOLD:#}\n{stacks}\n{hint}\n", overview(chart).text());
+        return format!("{}\n{BOLD}Suggestions{BOLD:#}\n{stacks}\n{hint}\n", overview(chart));
     };
     let main = subject.component().map_or_else(|| gpus(&chart.gpus), |component| releases(chart, component));
     let has_ranges = chart.releases.iter().any(|row| !row.fits.is_empty() || !row.suggested.is_empty());
     let legend = if has_ranges { format!("\n{DIM}{LEGEND}{DIM:#}") } else { String::new() };
     let rules: String = strongest_first(&chart.rules).map(rule_lines).collect();
     let rules = if rules.is_empty() { rules } else { format!("\n{BOLD}Rules{BOLD:#}\n{rules}") };
-    format!("{}{legend}{rules}", main.text())
+    format!("{}{legend}{rules}", table(&main.heading, &main.rows))
 }
 
 pub fn markdown(chart: &Chart) -> String {
@@ -49,14 +49,14 @@ pub fn markdown(chart: &Chart) -> String {
     page + &section("GPUs", gpus(&chart.gpus).markdown()) + &section("Rules", rules(&chart.rules).markdown())
 }
 
-fn overview(chart: &Chart) -> Table {
+fn overview(chart: &Chart) -> String {
     let row = |component: Component| {
         let rows = rows_of(chart, component);
         let rules = chart.rules.iter().filter(|rule| rule.compared().contains(&Key::from(component))).count();
         let (oldest, newest) = (&rows.first()?.release.version, &rows.last()?.release.version);
         Some(cells([&component, oldest, newest, &rows.len(), &rules]))
     };
-    Table::new(&["Component", "Oldest", "Newest", "Releases", "Rules"], Component::all().filter_map(row))
+    table(&["Component", "Oldest", "Newest", "Releases", "Rules"], &Component::all().filter_map(row).collect_vec())
 }
 
 fn rows_of(chart: &Chart, component: Component) -> Vec<&Row> {
@@ -141,10 +141,6 @@ fn rules(rules: &[Rule]) -> Table {
 impl Table {
     fn new(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Self {
         Self { heading: heading.iter().map(|title| (*title).to_owned()).collect(), rows: rows.collect() }
-    }
-
-    fn text(&self) -> String {
-        table(&self.heading, &self.rows)
     }
 
     fn markdown(&self) -> String {

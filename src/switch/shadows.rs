@@ -91,6 +91,7 @@ fn keep_first_error<T>(first_error: &mut Option<io::Error>, outcome: io::Result<
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stack::Status;
 
     #[test]
     fn an_earlier_directory_that_cannot_be_read_is_named() {

@@ -86,9 +86,10 @@ impl SystemLink {
     pub fn check_access(&self) -> Result<()> {
         let dir = self.path_from_outside(LINK)?.parent().map(Path::to_owned).unwrap_or_default();
         rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).map_err(|_| {
+            let hint = "run it with sudo, or leave out --system to switch for this user alone";
             ErrorCode::NeedsRoot
                 .error(format!("--system must write to {}, and this user may not", dir.display()))
-                .hint("run it with sudo, or leave out --system to switch for this user alone")
+                .hint(hint)
         })
     }
 
@@ -135,7 +136,8 @@ fn run(words: &[String]) -> Result<()> {
     if output.end.success() {
         return Ok(());
     }
+    let message = format!("`{}` {}: {}", process::quote_all(words), output.end, output.stderr.trim());
     Err(ErrorCode::CommandFailed
-        .error(format!("`{}` {}: {}", process::quote_all(words), output.end, output.stderr.trim()))
+        .error(message)
         .hint("fix the cause and run this again; `gpuenv doctor` shows the state"))
 }

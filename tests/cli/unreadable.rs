@@ -144,6 +144,8 @@ fn an_overlay_that_cannot_be_read_is_an_error() {
     with_closed(&sandbox, &sandbox.path("config"), "check --cuda 12.4")
         .exits(0)
         .stderr_has("configuration is not read");
+    let needs_no_overlay = with_closed(&sandbox, &sandbox.path("config"), "env --deactivate");
+    assert_eq!(needs_no_overlay.stderr, "");
     symlink("recipes", sandbox.path("site/recipes")).unwrap();
     sandbox.run(&["plan", "--cuda", "12.4"]).exits(2).stderr_has("site/recipes");
 }

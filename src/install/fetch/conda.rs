@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::conda_cause::CondaCause;
+use super::conda_cause::cause;
 use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT};
 use super::trust;
 use crate::install::checksum::{Fetched, pinned_hash};
@@ -209,7 +209,7 @@ impl Fetcher<'_> {
         if output.end.success() {
             return Ok(output);
         }
-        let CondaCause { message, is_unsolvable } = CondaCause::of(&output);
+        let (message, is_unsolvable) = cause(&output);
         Err(CondaError { error: self.client_failure("conda", command, &output, &message), is_unsolvable })
     }
 

@@ -32,9 +32,8 @@ impl Fetcher<'_> {
         let unknown = files.into_iter().filter(|(fetch, pinned)| self.hash_of(fetch, pinned).is_none());
         let unknown: Vec<&str> = unknown.map(|(fetch, _)| fetch.file.as_str()).collect();
         let Some(first) = unknown.first().filter(|_| !self.settings.trust_unverified) else { return Ok(()) };
-        let hint = format!(
-            "give it as --sha256 {first}=HASH, or accept it unchecked with --trust-unverified; `gpuenv lock` then pins it"
-        );
+        let advice = "or accept it unchecked with --trust-unverified; `gpuenv lock` then pins it";
+        let hint = format!("give it as --sha256 {first}=HASH, {advice}");
         Err(ErrorCode::NoChecksum.error(format!("no checksum is known for {}", unknown.join(", "))).hint(hint))
     }
 
@@ -48,17 +47,13 @@ impl Fetcher<'_> {
         if let Some(fetched) = self.find_local(&fetch.file, sha256, task)? {
             return Ok(fetched);
         }
-        let Fetch { file, page, .. } = fetch;
-        let url =
-            self.url_of(fetch, sha256).map_err(|cause| ErrorCode::Unreachable.error(format!("{file}: {cause}")))?;
+        let Fetch { file, page, url, .. } = fetch;
+        let unreachable = |cause| ErrorCode::Unreachable.error(format!("{file}: {cause}"));
+        let (page, dir) = (page.as_ref().unwrap_or(url), self.drop_dir());
+        let hint = format!("run the command again, or get {file} from {page} and drop it into {}", dir.display());
+        let url = self.url_of(fetch, sha256).map_err(unreachable)?;
         self.download(&url, file, sha256, task).map_err(|error| match error.code {
-            ErrorCode::Unreachable | ErrorCode::NotAnArchive => {
-                let (page, dir) = (page.as_ref().unwrap_or(&fetch.url), self.drop_dir());
-                error.hint(format!(
-                    "run the command again, or get {file} from {page} and drop it into {}",
-                    dir.display()
-                ))
-            }
+            ErrorCode::Unreachable | ErrorCode::NotAnArchive => error.hint(hint),
             _ => error,
         })
     }

@@ -1,4 +1,5 @@
-//! Downloads over HTTP, with retries and resuming. Proxies and private CAs come from the usual variables.
+//! Downloads over HTTP, with retries and resuming. Proxies and private CAs come from the usual variables, whose URLs are
+//! also made safe here to pass to pip and conda.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use reqwest::blocking::{Client, ClientBuilder, Response};
 use reqwest::header::{CONTENT_RANGE, CONTENT_TYPE, RANGE, RETRY_AFTER};
-use reqwest::{Proxy, StatusCode, Url};
+use reqwest::{NoProxy, Proxy, StatusCode, Url};
 
 use crate::host::Variables;
 use crate::install::progress::Task;
@@ -43,12 +44,7 @@ impl Http {
             |cause| ErrorCode::Usage.error(format!("{TIMEOUT_VARIABLE}: {cause}")).hint("write it as 90s or 5m");
         let parse = |text: &String| humantime::parse_duration(text.trim()).map_err(invalid);
         let read_timeout = variables.get(TIMEOUT_VARIABLE).map_or(Ok(READ_TIMEOUT), parse)?;
-        Ok(Self {
-            client: OnceLock::new(),
-            proxies: super::proxy::proxies(variables),
-            read_timeout,
-            dead: Mutex::default(),
-        })
+        Ok(Self { client: OnceLock::new(), proxies: proxies(variables), read_timeout, dead: Mutex::default() })
     }
 
     /// Checks that the file is there, without reading it. A server that is only busy counts as reachable.
@@ -153,11 +149,8 @@ impl Http {
             let builder = Client::builder().user_agent(concat!("gpuenv/", env!("CARGO_PKG_VERSION")));
             // After a redirect, `Referer` would give the next server the query, which may hold a signature.
             let builder = self.proxies.iter().cloned().fold(builder.no_proxy().referer(false), ClientBuilder::proxy);
-            builder
-                .connect_timeout(CONNECT_TIMEOUT)
-                .timeout(self.read_timeout)
-                .build()
-                .map_err(|error| cause_of(&error))
+            let builder = builder.connect_timeout(CONNECT_TIMEOUT).timeout(self.read_timeout);
+            builder.build().map_err(|error| cause_of(&error))
         };
         self.client.get_or_init(build).as_ref().map_err(Clone::clone)
     }
@@ -221,4 +214,29 @@ mod tests {
         assert!(parse_retry_after("Fri, 31 Dec 9999 23:59:59 GMT").unwrap() > LONGEST_PAUSE);
         assert_eq!((parse_retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), parse_retry_after("soon")), (None, None));
     }
+}
+
+/// The variables, apart from proxies, in which pip and conda take a URL.
+const CLIENT_URLS: [&str; 4] = ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"];
+
+/// Percent-encodes the credentials in these URLs. Otherwise a client would cut a password at a `#` or a `/`, and then
+/// print the pieces in its error.
+pub fn with_encoded_credentials(mut variables: Variables) -> Variables {
+    for (name, value) in &mut variables {
+        let name = name.to_ascii_uppercase();
+        let takes_url = (name.ends_with("_PROXY") && name != "NO_PROXY") || CLIENT_URLS.contains(&name.as_str());
+        if takes_url && value.matches("://").count() <= 1 {
+            *value = SafeUrl::new(value.as_str()).expose_text();
+        }
+    }
+    variables
+}
+
+/// Returns the proxies in the order in which they are tried. An upper-case variable wins over its lower-case form.
+fn proxies(variables: &Variables) -> Vec<Proxy> {
+    let named = |name: &str| variables.get(&name.to_ascii_uppercase()).or_else(|| variables.get(name));
+    let exceptions = named("no_proxy").and_then(|list| NoProxy::from_string(list));
+    let (http, https) = (named("http_proxy").map(Proxy::http), named("https_proxy").map(Proxy::https));
+    let proxies = [http, https, named("all_proxy").map(Proxy::all)];
+    proxies.into_iter().flatten().flatten().map(|proxy| proxy.no_proxy(exceptions.clone())).collect()
 }

@@ -13,11 +13,10 @@ mod local;
 mod old_pip;
 mod pip;
 mod pip_client;
-mod proxy;
 mod sources;
 mod trust;
 mod wheels;
 
 pub use fetcher::{FetchSettings, Fetcher, Mirror};
-pub use proxy::with_encoded_credentials;
+pub use http::with_encoded_credentials;
 pub use sources::Unavailable;

@@ -51,10 +51,7 @@ impl Fetcher<'_> {
 
     /// Returns a pip command, or the reason why pip can't be used. Adds only flags that pip 9 already had.
     pub(super) fn pip_command(&self, arguments: &[&str]) -> Result<Command, String> {
-        let server = match &self.settings.mirror {
-            Some(Mirror::Url(url)) => Some(url),
-            _ => None,
-        };
+        let server = if let Some(Mirror::Url(url)) = &self.settings.mirror { Some(url) } else { None };
         if self.settings.offline && server.is_none() {
             return Err("it is in no mirror, and --offline is set".to_owned());
         }

@@ -63,10 +63,9 @@ pub fn links_in(log: &str, name: &str, version: &str, platforms: &Platforms) -> 
     let wanted = version.parse::<Version>().ok();
     let link = |found: regex::Captures| {
         let (release, (rank, platform)) = (Version::leading(&found["version"]), platforms.best_of(&found["file"])?);
-        let is_wanted =
-            wanted.as_ref().is_none_or(|wanted| release.as_ref().is_some_and(|one| one.agrees_with(wanted)));
-        let mut url =
-            Url::parse(&found["url"]).ok().filter(|_| is_wanted && wheel_name(&found["name"]) == wheel_name(name))?;
+        let is_release = |wanted: &Version| release.as_ref().is_some_and(|one| one.agrees_with(wanted));
+        let is_wanted = wheel_name(&found["name"]) == wheel_name(name) && wanted.as_ref().is_none_or(is_release);
+        let mut url = Url::parse(&found["url"]).ok().filter(|_| is_wanted)?;
         // Both fail only for a local file, which has no credentials.
         let _ = (url.set_username(""), url.set_password(None));
         let python = format!("3.{}.99", found.name("minor").map_or("99", |minor| minor.as_str()));

@@ -89,9 +89,8 @@ impl SystemInstaller<'_> {
     fn step(&self, part: SystemPart, plan: &mut SystemPlan, journal: &mut Journal) -> Result<()> {
         // Mark the dependent steps too, so that the next run repeats them if this one is interrupted.
         let dependents = plan.due().filter_map(|step| step.part).filter(|other| other.needs().contains(&part));
-        let marks = dependents.chain([part]).map(|part| Path::new(UNFINISHED).join(part.into_str()));
         let mut new_marks = Vec::new();
-        for mark in marks {
+        for mark in dependents.chain([part]).map(|part| Path::new(UNFINISHED).join(part.into_str())) {
             if !lookup::exists(&mark)? {
                 touch(&mark)?;
                 new_marks.push(mark);

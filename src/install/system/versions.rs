@@ -20,9 +20,8 @@ pub fn newest_shared(query: &VersionQuery, answer: &str) -> Result<Version> {
     shared.and_then(|mut shared| shared.pop_last()).ok_or_else(|| {
         let line = |package: &String| format!("\n    {package}: {}", on_offer(package, answer, &query.glob));
         let lines: String = query.packages.iter().map(line).collect();
-        ErrorCode::NotOffered
-            .error(format!("the package manager has no release {} of all of these:{lines}", query.glob))
-            .hint(query.hint.as_deref().unwrap_or("ask for a release that is on offer"))
+        let message = format!("the package manager has no release {} of all of these:{lines}", query.glob);
+        ErrorCode::NotOffered.error(message).hint(query.hint.as_deref().unwrap_or("ask for a release that is on offer"))
     })
 }
 
