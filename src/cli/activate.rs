@@ -43,7 +43,7 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
 
 #[derive(Clone, Copy, clap::Args)]
 struct ProjectArgs {
-    /// Do not require the environment to match the nearest gpuenv.toml and gpuenv.lock
+    /// Ignore the nearest gpuenv.toml and gpuenv.lock, which otherwise choose the environment and must match it
     #[arg(long)]
     ignore_manifest: bool,
 }

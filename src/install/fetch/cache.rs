@@ -26,8 +26,11 @@ impl Fetcher<'_> {
     /// Returns the cached file after checking its hash. Tries to delete a damaged entry, and leaves an unreadable one.
     pub(super) fn cached(&self, file: &str, sha256: Option<&str>) -> Option<Fetched> {
         let entry = self.cache_entry(file, sha256).ok()??;
-        tracing::debug!("checking the cached {}", entry.display());
-        let fetched = verify_file(&entry, file, sha256).inspect_err(|error| tracing::debug!("it is not used: {error}"));
+        let fetched = verify_file(&entry, file, sha256);
+        match &fetched {
+            Ok(_) => tracing::debug!("using the cached {}", entry.display()),
+            Err(error) => tracing::debug!("not using the cached {}: {error}", entry.display()),
+        }
         if fetched.as_ref().is_err_and(|error| error.code != ErrorCode::Io) {
             let _ = fs_err::remove_file(entry);
         }
