@@ -27,7 +27,8 @@ fn ports(map: &Map) -> String {
     }
     let heading = ["PORT", "NETDEV", "ADDRESS", "STATE", "RATE", "LINK", "LID", "SM", "GID", "NUMA", "GPU", "USABLE"];
     let rows: Vec<Vec<String>> = map.ports.iter().map(port).collect();
-    let marked = if map.ports.iter().filter(|port| port.recommended).count() == 1 { "port" } else { "ports" };
+    let recommended = map.ports.iter().filter(|port| port.recommended).count();
+    let marked = if recommended == 1 { "port".to_owned() } else { format!("{recommended} ports") };
     let advice = match map.ports.iter().any(|port| port.usable) {
         false if !map.unreadable.is_empty() => "No port is known to be usable; `gpuenv doctor` says more.".to_owned(),
         false => "No port is usable; `gpuenv doctor` gives the cause and the fix.".to_owned(),
