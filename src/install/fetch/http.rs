@@ -22,6 +22,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The variables, apart from proxies, in which pip and conda take a URL.
+const CLIENT_URLS: [&str; 4] = ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"];
 
 pub struct Http {
     client: OnceLock<Result<Client, String>>,
@@ -204,21 +206,6 @@ fn unreachable(url: &Url, cause: &str) -> Error {
     ErrorCode::Unreachable.error(format!("could not download {}: {cause}", SafeUrl::from(url.clone())))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pause_is_given_in_seconds_or_as_a_date() {
-        assert_eq!(parse_retry_after("6"), Some(Duration::from_secs(6)));
-        assert!(parse_retry_after("Fri, 31 Dec 9999 23:59:59 GMT").unwrap() > LONGEST_PAUSE);
-        assert_eq!((parse_retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), parse_retry_after("soon")), (None, None));
-    }
-}
-
-/// The variables, apart from proxies, in which pip and conda take a URL.
-const CLIENT_URLS: [&str; 4] = ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"];
-
 /// Percent-encodes the credentials in these URLs. Otherwise a client would cut a password at a `#` or a `/`, and then
 /// print the pieces in its error.
 pub fn with_encoded_credentials(mut variables: Variables) -> Variables {
@@ -239,4 +226,16 @@ fn proxies(variables: &Variables) -> Vec<Proxy> {
     let (http, https) = (named("http_proxy").map(Proxy::http), named("https_proxy").map(Proxy::https));
     let proxies = [http, https, named("all_proxy").map(Proxy::all)];
     proxies.into_iter().flatten().flatten().map(|proxy| proxy.no_proxy(exceptions.clone())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_is_given_in_seconds_or_as_a_date() {
+        assert_eq!(parse_retry_after("6"), Some(Duration::from_secs(6)));
+        assert!(parse_retry_after("Fri, 31 Dec 9999 23:59:59 GMT").unwrap() > LONGEST_PAUSE);
+        assert_eq!((parse_retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), parse_retry_after("soon")), (None, None));
+    }
 }
