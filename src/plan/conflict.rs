@@ -1,15 +1,14 @@
 //! Explains why no stack fits: lists the broken rules, and finds fixes by relaxing one input at a time.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
-use super::candidate::{StoreCandidate, StoreTask, releases};
-use super::planner::{History, Planner};
+use super::planner::{History, Planner, StoreCandidate, StoreTask, releases};
 use super::request::{Request, Sources};
 use super::solver::Candidate;
 use super::target::Target;
 use crate::stack::{Component, Finding, FindingId, Key, Requirement, Stack, Status, Version};
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     pub(super) fn conflict(&self, task: &StoreTask) -> Vec<Finding> {
         let nearest = task.nearest_miss().unwrap_or_default();
         tracing::debug!("no stack fits; the nearest miss follows");
@@ -36,8 +35,7 @@ impl Planner<'_> {
     fn best_with(&self, component: Component, wanted: Requirement) -> Option<Version> {
         let mut request = self.request.clone();
         request.versions.insert(component, wanted);
-        let planner = Planner { request: &request, ..*self };
-        let solution = planner.solve()?;
+        let solution = Planner { request: &request, ..*self }.solve()?;
         Some(solution.iter().find(|candidate| candidate.component() == Some(component))?.version.clone())
     }
 
@@ -56,11 +54,8 @@ impl Planner<'_> {
             best = self.best_with(component, Requirement::series(best.truncated(1)))?;
             series = format!("{}.x, such as ", best.major());
         }
-        Some(format!(
-            "Use {} {series}{version}: --{component} {version}",
-            component.title(),
-            version = best.truncated(2)
-        ))
+        let version = best.truncated(2);
+        Some(format!("Use {} {series}{version}: --{component} {version}", component.title()))
     }
 
     fn other_driver(&self) -> Option<String> {
@@ -77,7 +72,7 @@ impl Planner<'_> {
         let can_help = |_: &_| self.fits_target(|target| target.compilers.clear());
         let compiler = self.target.default_compiler.as_ref().or(self.target.compilers.first()).filter(can_help)?;
         let required = self.matrix.rules().iter().flat_map(|rule| rule.need.requirements(Key::Gcc));
-        let majors: BTreeSet<Version> = required.flat_map(Requirement::bounds).map(|one| one.truncated(1)).collect();
+        let majors = required.flat_map(Requirement::bounds).map(|one| one.truncated(1)).sorted().dedup().collect_vec();
         let mut nearest = by_distance(majors.iter().collect(), &compiler.version);
         let major = nearest.find(|major| self.fits_target(|target| target.set_gcc(major)))?;
         Some(format!("Install GCC {major} (gcc and g++) beside the present one; gpuenv will use it"))
@@ -101,7 +96,7 @@ impl Planner<'_> {
         Planner { target: &target, ..*self }.solve().is_some()
     }
 
-    fn solve(&self) -> Option<Vec<StoreCandidate<'_>>> {
+    fn solve(&self) -> Option<Vec<StoreCandidate<'a>>> {
         self.task().ok()?.best_fit()
     }
 }
@@ -109,7 +104,6 @@ impl Planner<'_> {
 /// The sorted `versions`, from the nearest to `from` outwards.
 fn by_distance<'v>(versions: Vec<&'v Version>, from: &Version) -> impl Iterator<Item = &'v Version> {
     let at = versions.partition_point(|version| *version < from);
-    let mut placed: Vec<(usize, &Version)> = versions.into_iter().enumerate().collect();
-    placed.sort_by_key(|(index, _)| (2 * index + 1).abs_diff(2 * at));
-    placed.into_iter().map(|(_, version)| version)
+    let distance = |(index, _): &(usize, _)| (2 * index + 1).abs_diff(2 * at);
+    versions.into_iter().enumerate().sorted_by_key(distance).map(|(_, version)| version)
 }

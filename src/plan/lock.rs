@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::{Itertools, izip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -54,9 +55,7 @@ pub struct Locked {
 }
 
 impl Locked {
-    pub(super) fn of(step: &Step, recipes: &Recipes) -> Self {
-        let mut artifacts = step.artifacts.clone();
-        artifacts.sort();
+    fn of(step: &Step, recipes: &Recipes) -> Self {
         Self {
             component: step.component,
             version: step.version.clone(),
@@ -65,14 +64,14 @@ impl Locked {
             revision: step.build.as_ref().and_then(|name| Some(recipes.get(step.component)?.build(name)?.revision)),
             options: step.options.clone(),
             cuda_archs: step.cuda_archs.iter().map(u32::to_string).collect(),
-            artifacts,
+            artifacts: step.artifacts.iter().cloned().sorted().collect(),
         }
     }
 
     /// The recipe's build that this package was locked with, or the reason why this machine cannot use that build.
     pub(super) fn build_in<'r>(&self, recipes: &'r Recipes) -> Result<&'r Build, String> {
-        let (name, build_name) =
-            (format!("{} {}", self.component.title(), self.version), self.build.as_deref().unwrap_or_default());
+        let name = format!("{} {}", self.component.title(), self.version);
+        let build_name = self.build.as_deref().unwrap_or_default();
         let build = recipes.get(self.component).and_then(|recipe| recipe.build(build_name));
         match build.filter(|build| build.versions.contains(&self.version) && build.from == self.source) {
             None => Err(format!("no recipe here has {name} from {} as the build `{build_name}`", self.source)),
@@ -118,10 +117,8 @@ impl Lock {
 
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
-        let mut lock: Self = document.toml().map_err(|error: Error| match error.code {
-            ErrorCode::BadFile => error.hint(REPAIR_HINT),
-            _ => error,
-        })?;
+        let with_hint = |error: Error| if error.code == ErrorCode::BadFile { error.hint(REPAIR_HINT) } else { error };
+        let mut lock: Self = document.toml().map_err(with_hint)?;
         let artifacts = lock.packages.iter_mut().chain(&mut lock.tools).flat_map(|locked| &mut locked.artifacts);
         for Artifact { file, sha256, .. } in artifacts.chain(&mut lock.micromamba) {
             // The name and the hash both become parts of a path in the cache.
@@ -133,12 +130,11 @@ impl Lock {
             }
             sha256.make_ascii_lowercase();
         }
-        match lock.request.versions.keys().find(|asked| !lock.versions().contains_key(asked)) {
-            Some(lost) => {
-                Err(document.error_at(None, &format!("it asks for {lost}, and has no package of it")).hint(REPAIR_HINT))
-            }
-            None => Ok(lock),
+        if let Some(lost) = lock.request.versions.keys().find(|asked| !lock.versions().contains_key(asked)) {
+            let cause = format!("it asks for {lost}, and has no package of it");
+            return Err(document.error_at(None, &cause).hint(REPAIR_HINT));
         }
+        Ok(lock)
     }
 
     pub fn text(&self) -> Result<String> {
@@ -167,10 +163,9 @@ impl Lock {
         for locked in self.packages.iter().filter(|locked| !locked.cuda_archs.is_empty()) {
             let (title, archs) = (locked.component.title(), locked.cuda_archs.join(", sm_"));
             let serves = |sm: &u32| locked.archs().any(|arch| GpuKind::runs(*sm, arch));
-            let unserved = target.gpus.iter().filter_map(GpuKind::sm).filter(|sm| !serves(sm));
-            lines.extend(
-                unserved.map(|sm| format!("the lock compiles {title} for sm_{archs}, which sm_{sm} cannot run")),
-            );
+            for sm in target.gpus.iter().filter_map(GpuKind::sm).filter(|sm| !serves(sm)) {
+                lines.push(format!("the lock compiles {title} for sm_{archs}, which sm_{sm} cannot run"));
+            }
         }
         for Locked { component, version, .. } in self.packages.iter().filter(|locked| locked.source == Source::Host) {
             if !target.installs.iter().any(|install| install.component == *component && install.version == *version) {
@@ -179,10 +174,9 @@ impl Lock {
         }
         for recipe in self.packages.iter().filter_map(|locked| recipes.get(locked.component)) {
             let is_lacking = |role: &&Role| !self.packages.iter().any(|locked| role.is_filled_by(locked.component));
-            let lacking = self.request.needs(recipe).filter(is_lacking);
-            lines.extend(
-                lacking.map(|role| format!("{} needs {}, which the lock lacks", recipe.component, role.name())),
-            );
+            for role in self.request.needs(recipe).filter(is_lacking) {
+                lines.push(format!("{} needs {}, which the lock lacks", recipe.component, role.name()));
+            }
         }
         lines.extend(self.fetched().filter_map(|locked| locked.build_in(recipes).err()));
         lines
@@ -199,18 +193,15 @@ impl Lock {
     }
 
     fn request_differences(&self, asked: &Request) -> Vec<String> {
-        let line = |key: &str, spell: &dyn Fn(&Request) -> String| {
-            format!("{key}: {} is asked for, and the lock was made for {}", spell(asked), spell(&self.request))
-        };
-        let changed = Component::all().filter(|one| asked.versions.get(one) != self.request.versions.get(one));
         let version = |request: &Request, one| request.versions.get(&one).map_or("nothing".into(), ToString::to_string);
-        let versions = changed.map(|one| line(one.name(), &|request| version(request, one)));
-        let lists = [
-            (asked.from != self.request.from)
-                .then(|| line("from", &|one| format!("{:?}", Vec::from(one.from.clone())))),
-            (asked.with != self.request.with).then(|| line("with", &|one| format!("{:?}", one.with))),
-            (asked.without != self.request.without).then(|| line("without", &|one| format!("{:?}", one.without))),
-        ];
-        versions.chain(lists.into_iter().flatten()).collect()
+        let locked = &self.request;
+        let changed = Component::all().filter(|one| asked.versions.get(one) != locked.versions.get(one));
+        let versions = changed.map(|one| (one.name(), version(asked, one), version(locked, one)));
+        let spell = |one: &Request| {
+            [format!("{:?}", Vec::from(one.from.clone())), format!("{:?}", one.with), format!("{:?}", one.without)]
+        };
+        let lists = izip!(["from", "with", "without"], spell(asked), spell(locked)).filter(|(_, new, old)| new != old);
+        let line = |(key, new, old)| format!("{key}: {new} is asked for, and the lock was made for {old}");
+        versions.chain(lists).map(line).collect()
     }
 }

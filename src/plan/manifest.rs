@@ -44,17 +44,14 @@ impl Manifest {
     pub fn read(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
         let manifest: Self = document.toml()?;
-        Ok(Self { request: manifest.checked_request(&document)?, ..manifest })
-    }
-
-    fn checked_request(&self, document: &Document) -> Result<Request> {
-        Ok(Request {
-            versions: versions(document)?,
-            from: Sources::try_from(self.from.list()).map_err(|cause| document.error_about("from", &cause))?,
-            with: Request::option_names(&self.with.list()),
-            without: Request::option_names(&self.without.list()),
+        let request = Request {
+            versions: versions(&document)?,
+            from: Sources::try_from(manifest.from.list()).map_err(|cause| document.error_about("from", &cause))?,
+            with: Request::option_names(manifest.with.as_slice()),
+            without: Request::option_names(manifest.without.as_slice()),
             ..Request::default()
-        })
+        };
+        Ok(Self { request, ..manifest })
     }
 }
 

@@ -57,10 +57,8 @@ impl Request {
             return Some(format!("it does not allow {title} from {}", receipt.source));
         }
         let build = receipt.build.as_ref().and_then(|name| recipe.build(name));
-        let is_due = |option: &&String| {
-            self.option_choice(recipe.component, option) == Some(true)
-                || build.is_some_and(|one| one.options.contains(option))
-        };
+        let is_asked = |option: &str| self.option_choice(recipe.component, option) == Some(true);
+        let is_due = |option: &&String| is_asked(option) || build.is_some_and(|one| one.options.contains(option));
         if let Some(option) = self.options(recipe).filter(is_due).find(|option| !receipt.options.contains(option)) {
             return Some(format!("it asks for the option {option}, and {title} was installed without it"));
         }

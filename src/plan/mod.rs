@@ -3,9 +3,7 @@
 //! A [`Request`] and a [`Target`] become candidates for the solver, and its solution becomes a [`Plan`]. [`Planner`]
 //! does that for the store and [`system`] for the parts that need root. Only reading a manifest or a lock does I/O.
 
-mod candidate;
 mod conflict;
-mod fetch;
 mod lock;
 mod manifest;
 mod mismatch;
@@ -21,10 +19,9 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-pub use fetch::Fetch;
 pub use lock::{LOCK_FILE, Lock};
 pub use manifest::{MANIFEST_FILE, Manifest};
-pub use model::{Pick, Plan, Step};
+pub use model::{Fetch, Pick, Plan, Step};
 pub use pinning::Pinning;
 pub use planner::{History, Planner};
 pub use request::{Request, Sources, SystemOptions};

@@ -1,17 +1,17 @@
 //! The planner's result as plain data: a plan and its steps, as `--json` prints them and the installer runs them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
+use itertools::Itertools;
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 
-use super::fetch::Fetch;
 use super::target::{Target, TargetSpec};
 use crate::host::software::Install;
-use crate::recipe::{Source, TestLevel};
+use crate::recipe::{Download, Placeholders, Source, TestLevel};
 use crate::stack::document::Format;
-use crate::stack::{Component, Finding, GpuKind, Report, Status, Version};
+use crate::stack::{Component, Finding, GpuKind, Report, Result, SafeUrl, Status, Version};
 use crate::store::{Artifact, HostCompiler};
 
 /// The steps that install a stack.
@@ -107,7 +107,7 @@ impl<S: PlanStep> Plan<S> {
 impl Plan {
     /// The architectures of the target's GPUs, as nvcc numbers them.
     pub fn target_archs(&self) -> Vec<u32> {
-        Vec::from_iter(self.target.gpus.iter().filter_map(GpuKind::sm_of).collect::<BTreeSet<_>>())
+        self.target.gpus.iter().filter_map(GpuKind::sm_of).sorted().dedup().collect()
     }
 
     /// What to compile programs for: the target's GPUs or, where none is known, one architecture that the plan's
@@ -177,5 +177,31 @@ impl Step {
 
     pub fn title(&self) -> String {
         format!("{} {}", self.component.title(), self.version)
+    }
+}
+
+/// A file to get by HTTP.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Fetch {
+    /// With `***` in place of its credentials and its query.
+    pub url: SafeUrl,
+    pub file: String,
+    pub sha256: Option<String>,
+    /// Where a person can get it.
+    pub page: Option<SafeUrl>,
+    #[serde(skip)]
+    pub unpack: bool,
+}
+
+impl Fetch {
+    pub fn of(download: &Download, version: Option<&Version>, values: &Placeholders) -> Result<Self> {
+        let fill = |template: &str| values.require(template);
+        let url = SafeUrl::new(fill(&download.url)?);
+        let renamed = download.file.as_deref().map(fill).transpose()?.map(|file| SafeUrl::new(format!("/{file}")));
+        let file = renamed.as_ref().unwrap_or(&url).file_name().to_owned();
+        let sha256 = version.and_then(|version| download.sha256.get(version)).map(|hash| hash.to_ascii_lowercase());
+        let page = download.page.as_deref().map(fill).transpose()?.map(SafeUrl::new);
+        Ok(Self { url, file, sha256, page, unpack: download.unpack })
     }
 }

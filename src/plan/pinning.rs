@@ -3,9 +3,10 @@
 //! A lock promises the same upstream files, but not the same recipe, because a lock must outlast fixes to gpuenv's
 //! recipes. So a step whose recipe has a later revision is built by that revision, from the locked files.
 
-use super::fetch::Fetch;
+use itertools::Itertools;
+
 use super::lock::{Lock, Locked};
-use super::model::{Plan, Step};
+use super::model::{Fetch, Plan, Step};
 use crate::recipe::{Build, Recipes, Source};
 use crate::stack::{Finding, FindingId, Result, wheel_name};
 use crate::store::Artifact;
@@ -27,8 +28,7 @@ impl Lock {
     pub fn pin(&self, plan: &mut Plan, recipes: &Recipes, pinning: Pinning) -> Result<()> {
         let exactly = pinning == Pinning::Exact;
         for step in plan.steps.iter_mut().chain(&mut plan.tools) {
-            let is_same = |locked: &&Locked| locked.pick() == step.pick() && locked.options == step.options;
-            let Some(locked) = self.fetched().find(is_same) else { continue };
+            let Some(locked) = self.fetched().find(|locked| locked.describes(step)) else { continue };
             match locked.build_in(recipes).and_then(|build| locked.pin_files(step, build, pinning)) {
                 Ok(revised) => plan.findings.extend(revised),
                 Err(difference) if exactly => return Err(Self::refusal(&[difference])),
@@ -38,31 +38,31 @@ impl Lock {
                 step.cuda_archs = locked.archs().collect();
             }
         }
-        let differences = if exactly && plan.fits() { self.departures(plan, recipes) } else { Vec::new() };
+        let differences = if exactly && plan.fits() { self.departures(plan) } else { Vec::new() };
         if differences.is_empty() { Ok(()) } else { Err(Self::refusal(&differences)) }
     }
 
     /// How a pinned plan differs from the lock.
-    fn departures(&self, plan: &Plan, recipes: &Recipes) -> Vec<String> {
-        let planned: Vec<Locked> = plan.steps.iter().map(|step| Locked::of(step, recipes)).collect();
-        let is_locked = |one: &Locked| {
-            self.packages.iter().any(|locked| locked.pick() == one.pick() && locked.options == one.options)
-        };
-        let added = planned
-            .iter()
-            .filter(|one| !is_locked(one))
-            .map(|one| format!("{} is needed with the options {:?}, unlike in the lock", one.component, one.options));
+    fn departures(&self, plan: &Plan) -> Vec<String> {
+        let mut lines = Vec::new();
+        for step in plan.steps.iter().filter(|step| !self.packages.iter().any(|locked| locked.describes(step))) {
+            lines.push(format!("{} is needed with the options {:?}, unlike in the lock", step.component, step.options));
+        }
         let dropped = self.packages.iter().filter(|locked| plan.step(locked.component).is_none());
-        let unpinned = plan.steps.iter().flat_map(|step| {
-            step.downloads.iter().filter(|fetch| step.artifacts.iter().all(|one| one.file != fetch.file))
-        });
-        let lines =
-            added.chain(dropped.map(|locked| format!("the lock has {}, which nothing asks for", locked.component)));
-        lines.chain(unpinned.map(|fetch| format!("the lock lacks {}", fetch.file))).collect()
+        lines.extend(dropped.map(|locked| format!("the lock has {}, which nothing asks for", locked.component)));
+        for step in &plan.steps {
+            let unpinned = step.downloads.iter().filter(|one| step.artifacts.iter().all(|file| file.file != one.file));
+            lines.extend(unpinned.map(|fetch| format!("the lock lacks {}", fetch.file)));
+        }
+        lines
     }
 }
 
 impl Locked {
+    fn describes(&self, step: &Step) -> bool {
+        self.pick() == step.pick() && self.options == step.options
+    }
+
     /// Gives `step` these files, and returns a finding where `build` is a later revision. The error is the reason why
     /// the files no longer serve; `step` is then unchanged.
     pub(super) fn pin_files(
@@ -80,9 +80,7 @@ impl Locked {
             Source::Pip => pinned.packages = self.artifacts.iter().filter_map(wheel_requirement).collect(),
             // Conda solved the earlier specs to get these files, so they must not be recorded as solving the new specs.
             Source::Conda => pinned.packages.clear(),
-            _ => {
-                pinned.downloads = self.artifacts.iter().map(|one| download_of(one, step)).collect::<Result<_, _>>()?
-            }
+            _ => pinned.downloads = self.artifacts.iter().map(|one| download_of(one, step)).try_collect()?,
         }
         let left_out = left_out(step, &pinned);
         if pinning == Pinning::Renewing {
@@ -98,14 +96,12 @@ impl Locked {
     fn revised(&self, step: &Step, build: &Build, left_out: &[String]) -> Finding {
         let made = if step.source == Source::Tarball { "built" } else { "laid out" };
         let left_out = left_out.iter().map(|name| format!("{name} is left out, since the lock does not have it"));
-        let changes: Vec<String> = build.changes_since(self.revision()).cloned().chain(left_out).collect();
+        let changes = build.changes_since(self.revision()).cloned().chain(left_out).join("; ");
+        let (title, new, old) = (step.title(), build.revision, self.revision());
         let summary = format!(
-            "{} comes from the locked files, but is {made} by revision {} of its recipe instead of revision {}{}{}",
-            step.title(),
-            build.revision,
-            self.revision(),
+            "{title} comes from the locked files, but is {made} by revision {new} of its recipe instead of revision \
+             {old}{}{changes}",
             if changes.is_empty() { "" } else { ": " },
-            changes.join("; ")
         );
         Finding::info(FindingId::LockRevised, step.component.name(), summary)
             .fix("`gpuenv lock` records the new revision")

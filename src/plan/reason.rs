@@ -1,6 +1,6 @@
 //! Writes each step's `why`: what the plan would lose by taking the suggested release, or the next newer one.
 
-use super::candidate::{Origin, StoreCandidate, StoreTask};
+use super::planner::{Origin, StoreCandidate, StoreTask};
 use super::solver::{Candidate, Constraint, Penalty, swapped};
 use crate::matrix::Strength;
 use crate::stack::{Key, Value, Version};
@@ -19,12 +19,12 @@ impl<'a> StoreTask<'a> {
         let is_suggested = |version: &&Version| {
             missed.is_some_and(|(one, key)| one.rule.need.allows(key, &Value::Version((*version).clone())))
         };
-        let (rival, label) =
-            match (others().filter(is_suggested).max(), others().filter(|version| *version > chosen.version).min()) {
-                (Some(suggested), _) => (suggested, "the suggested "),
-                (None, Some(next)) => (next, ""),
-                (None, None) => return grounds.unwrap_or_else(|| "the newest that matches".to_owned()),
-            };
+        let next = others().filter(|version| *version > chosen.version).min();
+        let (rival, label) = match (others().filter(is_suggested).max(), next) {
+            (Some(suggested), _) => (suggested, "the suggested "),
+            (None, Some(next)) => (next, ""),
+            (None, None) => return grounds.unwrap_or_else(|| "the newest that matches".to_owned()),
+        };
         let limit = self.loss_by(solution, level, rival).map(|loss| format!("not {label}{rival}: {loss}"));
         let parts: Vec<String> = grounds.into_iter().chain(limit).collect();
         if parts.is_empty() { "the best that fits the rest".to_owned() } else { parts.join("; ") }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
@@ -100,9 +101,8 @@ impl TryFrom<Vec<String>> for Sources {
 
 impl From<Sources> for Vec<String> {
     fn from(sources: Sources) -> Self {
-        let spell = |list: &[Source]| list.iter().map(|source| source.into_str()).collect::<Vec<_>>().join(",");
-        let single = sources.single.iter().map(|(component, list)| format!("{component}={}", spell(list)));
-        Some(spell(&sources.all)).filter(|all| !all.is_empty()).into_iter().chain(single).collect()
+        let single = sources.single.iter().map(|(component, list)| format!("{component}={}", list.iter().join(",")));
+        Some(sources.all.iter().join(",")).filter(|all| !all.is_empty()).into_iter().chain(single).collect()
     }
 }
 
@@ -125,34 +125,28 @@ impl Request {
     }
 
     pub(super) fn options<'r>(&self, recipe: &'r Recipe) -> impl Iterator<Item = &'r String> {
-        recipe
-            .options
-            .iter()
-            .filter(|(name, option)| self.option_choice(recipe.component, name).unwrap_or(option.default))
-            .map(|(name, _)| name)
+        let is_on = |name: &str, default| self.option_choice(recipe.component, name).unwrap_or(default);
+        recipe.options.iter().filter(move |(name, option)| is_on(name, option.default)).map(|(name, _)| name)
     }
 
     /// The roles that this recipe cannot do without, under the options in force.
     pub(super) fn needs<'r>(&'r self, recipe: &'r Recipe) -> impl Iterator<Item = &'r Role> {
-        recipe
-            .needs
-            .iter()
-            .chain(self.options(recipe).filter_map(|name| recipe.options.get(name)).flat_map(|option| &option.needs))
+        let options = self.options(recipe).filter_map(|name| recipe.options.get(name));
+        recipe.needs.iter().chain(options.flat_map(|option| &option.needs))
     }
 
     /// The recipes of what was asked for and of all that it needs, in build order.
     pub(super) fn recipes<'a>(&self, known: &'a Recipes) -> Result<Vec<&'a Recipe>> {
         let mut pending: Vec<Component> = self.versions.keys().copied().collect();
-        if pending.iter().filter(|component| component.is_mpi()).count() > 1 {
+        let Ok(mpi) = pending.iter().copied().filter(|component| component.is_mpi()).at_most_one() else {
             let message = "an environment holds one MPI, and more than one was asked for";
             return Err(ErrorCode::Usage.error(message).hint("make two environments, each with its own --name"));
-        }
-        let mpi = pending.iter().copied().find(|component| component.is_mpi()).unwrap_or(Component::OPENMPI);
+        };
         let mut needed = BTreeSet::new();
         while let Some(component) = pending.pop() {
             if needed.insert(component) {
                 pending.extend(self.needs(known.existing(component)?).map(|role| match role {
-                    Role::Mpi => mpi,
+                    Role::Mpi => mpi.unwrap_or(Component::OPENMPI),
                     Role::Component(component) => *component,
                 }));
             }
@@ -163,14 +157,11 @@ impl Request {
     }
 
     fn check_options(&self, recipes: &[&Recipe]) -> Result<()> {
-        let bare = || recipes.iter().flat_map(|recipe| recipe.options.keys().map(String::as_str));
-        let full =
-            recipes.iter().flat_map(|recipe| recipe.options.keys().map(|name| format!("{}.{name}", recipe.component)));
-        let full: Vec<String> = full.collect();
-        let mut typed = self.with.iter().chain(&self.without);
-        let Some(unknown) = typed.find(|name| !full.contains(name) && !bare().any(|known| known == *name)) else {
-            return Ok(());
-        };
+        let all = || recipes.iter().flat_map(|recipe| recipe.options.keys().map(|name| (recipe.component, name)));
+        let bare = || all().map(|(_, name)| name.as_str());
+        let full = all().map(|(component, name)| format!("{component}.{name}")).collect_vec();
+        let is_known = |name: &String| full.contains(name) || bare().any(|known| known == name);
+        let Some(unknown) = self.with.iter().chain(&self.without).find(|name| !is_known(name)) else { return Ok(()) };
         let hint = match nearest(unknown, bare()) {
             Some(near) => format!("did you mean `{near}`?"),
             None if full.is_empty() => "none of these components has options".to_owned(),

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::candidate::{Origin, StoreCandidate, StoreTask};
-use super::fetch::Fetch;
+use itertools::Itertools;
+
 use super::lock::Lock;
-use super::model::{Plan, Step};
+use super::model::{Fetch, Plan, Step};
 use super::pinning::Pinning;
-use super::planner::{History, Planner};
+use super::planner::{History, Origin, Planner, StoreCandidate, StoreTask};
 use super::request::Request;
 use super::solver::{Candidate, Cost};
 use crate::matrix::Strength;
 use crate::recipe::{Build, Placeholders, Recipe};
-use crate::stack::{
-    Component, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status, Version,
-};
+use crate::stack::{Component, ErrorCode, Finding, FindingId, GpuKind, Key, Result, Stack, Status, Version};
 
 impl Planner<'_> {
     /// The best stack. If none fits, the plan has no steps, and its findings say what could be changed.
@@ -84,12 +82,9 @@ impl Planner<'_> {
 
     fn step(&self, recipe: &Recipe, candidate: &StoreCandidate, stack: &Stack) -> Step {
         let (build, options) = (candidate.build(), self.options_of(candidate));
-        let is_dependency = |component: &Component| {
-            self.request.needs(recipe).chain(&recipe.uses).any(|role| role.is_filled_by(*component))
-        };
-        let is_planned =
-            |component: &Component| stack.version(*component).is_some() && self.recipes.get(*component).is_some();
-        let needs: Vec<Component> = Component::all().filter(is_dependency).filter(is_planned).collect();
+        let roles = || self.request.needs(recipe).chain(&recipe.uses);
+        let planned = Component::all().filter(|one| stack.version(*one).is_some() && self.recipes.get(*one).is_some());
+        let needs = planned.filter(|one| roles().any(|role| role.is_filled_by(*one))).collect_vec();
         let mut values = Placeholders::new(recipe, build, candidate.version, &options);
         values.set("arch", stack.get(Key::Arch).map_or(std::env::consts::ARCH.to_owned(), ToString::to_string));
         for need in &needs {
@@ -121,42 +116,39 @@ impl Planner<'_> {
         let broken_rules = |gpus: &[GpuKind]| {
             self.matrix.violations(stack, gpus).iter().filter(|one| one.rule.strength != Strength::Suggested).count()
         };
-        let mut archs: Vec<u32> = self.target.gpus.iter().filter_map(GpuKind::sm).collect();
-        if archs.is_empty() {
-            let mut served = self.matrix.data_centre_gpus();
-            served.retain(|gpu| broken_rules(std::slice::from_ref(gpu)) <= broken_rules(&[]));
-            archs = served.iter().filter_map(GpuKind::sm).collect();
+        let archs = |gpus: &[GpuKind]| gpus.iter().filter_map(GpuKind::sm).sorted().dedup().collect_vec();
+        let own = archs(&self.target.gpus);
+        if !own.is_empty() {
+            return own;
         }
-        archs.sort_unstable();
-        archs.dedup();
-        archs
+        let mut served = self.matrix.data_centre_gpus();
+        served.retain(|gpu| broken_rules(std::slice::from_ref(gpu)) <= broken_rules(&[]));
+        archs(&served)
     }
 
     /// A step for each component that a build names in `build-with`, unless the plan already has that component.
     fn tools(&self, solution: &[StoreCandidate]) -> Result<Vec<Step>> {
-        let mut wanted: BTreeMap<Component, Vec<&Requirement>> = BTreeMap::new();
-        for (component, requirement) in solution.iter().filter_map(|one| one.build()).flat_map(|one| &one.build_with) {
-            wanted.entry(*component).or_default().push(requirement);
-        }
-        wanted.retain(|component, _| solution.iter().all(|candidate| candidate.component() != Some(*component)));
+        let needed = solution.iter().filter_map(|one| one.build()).flat_map(|build| &build.build_with);
+        let mut wanted = needed.into_group_map();
+        wanted.retain(|component, _| solution.iter().all(|candidate| candidate.component() != Some(**component)));
         // `--from` applies to the stack, and not to its build tools.
         let (request, machine) = (Request::default(), &self.target.machine);
         let history = History { closed: Vec::new(), ..self.history.clone() };
         let planner = Planner { request: &request, history: &history, ..*self };
-        let tool = |(component, requirements): (Component, Vec<&Requirement>)| {
+        let mut steps = Vec::new();
+        for (&component, requirements) in wanted.into_iter().sorted_by_key(|(component, _)| *component) {
             let recipe = self.recipes.existing(component)?;
             let mut candidates = planner.all_candidates(recipe);
             candidates.retain(|one| one.build().is_some() && one.unmet(machine).next().is_none());
             candidates.retain(|one| requirements.iter().all(|requirement| requirement.matches(one.version)));
             planner.price(recipe, &mut candidates, false);
             let best = candidates.iter().min_by_key(|one| (!self.is_available(one), one.cost));
-            let best = best.ok_or_else(|| {
-                ErrorCode::NoRecipe.error(format!("no recipe gives the {} that a build needs", component.title()))
-            })?;
+            let missing = || format!("no recipe gives the {} that a build needs", component.title());
+            let best = best.ok_or_else(|| ErrorCode::NoRecipe.error(missing()))?;
             let why = "fetched only where the host's is missing or too old".to_owned();
-            Ok(Step { why, ..planner.step(recipe, best, machine) })
-        };
-        wanted.into_iter().map(tool).collect()
+            steps.push(Step { why, ..planner.step(recipe, best, machine) });
+        }
+        Ok(steps)
     }
 }
 

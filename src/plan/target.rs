@@ -68,10 +68,9 @@ impl Target {
     pub fn set_gcc(&mut self, version: &Version) {
         self.compilers.retain(|compiler| compiler.family == Key::Gcc && compiler.version.agrees_with(version));
         if self.compilers.is_empty() {
-            let described =
-                HostCompiler { family: Key::Gcc, version: version.clone(), cc: "gcc".into(), cxx: "g++".into() };
-            self.default_compiler = Some(described.clone());
-            self.compilers.push(described);
+            let gcc = HostCompiler { family: Key::Gcc, version: version.clone(), cc: "gcc".into(), cxx: "g++".into() };
+            self.default_compiler = Some(gcc.clone());
+            self.compilers.push(gcc);
         }
     }
 

@@ -1,8 +1,9 @@
 //! Seeded property tests of the solver.
 
 use fastrand::Rng;
+use itertools::Itertools;
 
-use super::candidate::StoreCandidate;
+use super::planner::StoreCandidate;
 use super::*;
 use crate::matrix::Matrix;
 use crate::recipe::Recipes;
@@ -24,7 +25,7 @@ fn requirement(rng: &mut Rng) -> String {
 fn condition(rng: &mut Rng, sizes: std::ops::RangeInclusive<usize>) -> String {
     let size = rng.usize(sizes);
     let keys = rng.choose_multiple(KEYS, size);
-    format!("{{ {} }}", keys.iter().map(|key| format!("{key} = '{}'", requirement(rng))).collect::<Vec<_>>().join(", "))
+    format!("{{ {} }}", keys.iter().map(|key| format!("{key} = '{}'", requirement(rng))).join(", "))
 }
 
 fn random_matrix(rng: &mut Rng) -> Matrix {
@@ -35,8 +36,8 @@ fn random_matrix(rng: &mut Rng) -> Matrix {
             "[[rule]]\nname = 'r{number}'\nfinding = 'f.r{number}'\nstrength = '{strength}'\nsummary = 's'\ncite = 'c'\nwhen = {when}\nneed = {need}\nunless = {unless}\n"
         )
     };
-    Matrix::from_documents(&[Document::new("random", format!("format = 1\n{}", (0..10).map(rule).collect::<String>()))])
-        .unwrap()
+    let text = format!("format = 1\n{}", (0..10).map(rule).join(""));
+    Matrix::from_documents(&[Document::new("random", text)]).unwrap()
 }
 
 fn random_recipes(rng: &mut Rng) -> Recipes {
@@ -58,30 +59,13 @@ fn random_recipes(rng: &mut Rng) -> Recipes {
 
 fn target(driver: Option<Version>, capabilities: &[Version], gccs: &[u32]) -> Target {
     let gpu = |capability: &Version| GpuKind { capability: Some(capability.clone()), ..GpuKind::default() };
-    let compiler = |major: &u32| HostCompiler {
-        family: Key::Gcc,
-        version: Version::from_fields(&[*major]),
-        cc: "cc".into(),
-        cxx: "c++".into(),
-    };
-    let mut target = Target {
-        gpus: capabilities.iter().map(gpu).collect(),
-        compilers: gccs.iter().map(compiler).collect(),
-        ..Target::default()
-    };
+    let gcc = |version| HostCompiler { family: Key::Gcc, version, cc: "cc".into(), cxx: "c++".into() };
+    let compilers = gccs.iter().map(|major| gcc(Version::from_fields(&[*major]))).collect();
+    let mut target = Target { gpus: capabilities.iter().map(gpu).collect(), compilers, ..Target::default() };
     target.default_compiler = target.compilers.first().cloned();
     target.machine.set(Key::DRIVER, driver);
     target.machine.set_word(Key::Arch, "x86_64");
     target
-}
-
-fn every_stack<C: Copy>(levels: &[Vec<C>]) -> Vec<Vec<C>> {
-    levels.iter().fold(vec![Vec::new()], |stacks, level| {
-        stacks
-            .iter()
-            .flat_map(|stack| level.iter().map(move |candidate| [&stack[..], &[*candidate]].concat()))
-            .collect()
-    })
 }
 
 #[test]
@@ -94,27 +78,19 @@ fn the_search_agrees_with_brute_force_on_random_rules() {
         let capabilities: Vec<Version> = (0..rng.usize(0..=2)).map(|_| small(rng)).collect();
         let target = target(rng.bool().then(|| small(rng)), &capabilities, &[2, 1][..rng.usize(0..=2)]);
         let wanted = |component| (component, requirement(rng).parse().unwrap());
-        let request = Request {
-            versions: Rng::with_seed(seed).choose_multiple(COMPONENTS, 2).into_iter().map(wanted).collect(),
-            ..Request::default()
-        };
-        let planner = Planner {
-            matrix: &matrix,
-            recipes: &recipes,
-            target: &target,
-            request: &request,
-            history: &History::default(),
-        };
+        let versions = Rng::with_seed(seed).choose_multiple(COMPONENTS, 2).into_iter().map(wanted).collect();
+        let request = Request { versions, ..Request::default() };
+        let history = &History::default();
+        let planner = Planner { matrix: &matrix, recipes: &recipes, target: &target, request: &request, history };
         let task = planner.task().unwrap();
         // The judge that doctor uses decides here, and none of the solver's own bookkeeping.
-        let fits = |stack: &&Vec<StoreCandidate>| {
-            let breaks = matrix
-                .violations(&planner.stack_of(stack), &target.gpus)
-                .iter()
-                .any(|one| one.rule.strength.status() == Status::Fail);
+        let fits = |stack: &Vec<StoreCandidate>| {
+            let violations = matrix.violations(&planner.stack_of(stack), &target.gpus);
+            let breaks = violations.iter().any(|one| one.rule.strength.status() == Status::Fail);
             !breaks && task.unmet_needs(stack).is_empty()
         };
-        let least = every_stack(&task.levels).iter().filter(fits).map(|stack| task.cost(stack)).min();
+        let stacks = task.levels.iter().map(|level| level.iter().copied()).multi_cartesian_product();
+        let least = stacks.filter(fits).map(|stack| task.cost(&stack)).min();
         assert_eq!(task.best_fit().map(|best| task.cost(&best)), least, "seed {seed}");
         assert_eq!(planner.plan().unwrap().fits(), least.is_some(), "seed {seed}");
         *if least.is_some() { &mut fitting } else { &mut conflicting } += 1;
@@ -139,20 +115,14 @@ fn every_plan_from_the_real_matrix_passes_check() {
             (component, Requirement::series(pick(rng, &offered).truncated(rng.usize(1..=2))))
         };
         let request = Request { versions: asked.into_iter().map(wanted).collect(), ..Request::default() };
-        let planner = Planner {
-            matrix: &matrix,
-            recipes: &recipes,
-            target: &target,
-            request: &request,
-            history: &History::default(),
-        };
+        let history = &History::default();
+        let planner = Planner { matrix: &matrix, recipes: &recipes, target: &target, request: &request, history };
         let Some(solution) = planner.task().unwrap().best_fit() else { continue };
         let stack = planner.stack_of(&solution);
         assert_ne!(matrix.check(&stack, &target.gpus).status, Status::Fail, "seed {seed}");
-        assert!(
-            request.versions.iter().all(|(component, wanted)| wanted.matches(stack.version(*component).unwrap())),
-            "seed {seed}"
-        );
+        for (component, wanted) in &request.versions {
+            assert!(wanted.matches(stack.version(*component).unwrap()), "seed {seed}");
+        }
         fitting += 1;
     }
     assert!(fitting >= 20, "only {fitting} fit");

@@ -1,15 +1,15 @@
 //! A build: one way to get a component, from one source. `docs/recipe-format.md` explains each key.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::template::names;
-use crate::stack::{Component, Condition, Requirement, Version, parse_keyword};
+use crate::stack::{Component, Condition, Requirement, Version};
 
 /// The placeholders that depend on the machine that a package is built for.
 pub(super) const MACHINE_PLACEHOLDERS: [&str; 4] = ["cc", "cxx", "gencode", "cuda-archs"];
@@ -31,33 +31,23 @@ pub enum Source {
     Distro,
 }
 
-impl FromStr for Source {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("source", text)
-    }
-}
+keyword_from_str!(Source, "source");
 
 /// How far a build has been tested: never, against stand-ins, or with its real files.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[derive(Serialize, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum TestLevel {
+    #[default]
     Never,
     StandIn,
     Real,
 }
 
-impl FromStr for TestLevel {
-    type Err = String;
+keyword_from_str!(TestLevel, "value of `ran`");
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("value of `ran`", text)
-    }
-}
-
+#[serde_with::apply(Vec => #[serde(default)], BTreeMap => #[serde(default)], bool => #[serde(default)])]
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Build {
@@ -66,52 +56,36 @@ pub struct Build {
     #[serde(default = "first_revision")]
     pub revision: u32,
     /// What each revision changed, by its number. It is shown to users whose lock has an earlier revision.
-    #[serde(default)]
     pub changes: BTreeMap<String, String>,
+    #[serde_with(skip_apply)]
     pub versions: Vec<Version>,
     #[serde(default)]
     pub need: Condition,
     /// Entries that the chosen build of another component must have in its `provides`.
-    #[serde(default)]
     pub need_provided: BTreeMap<Component, Vec<String>>,
     pub built_for: Option<Version>,
-    #[serde(default)]
     pub cuda_aware: bool,
-    #[serde(default)]
     pub options: Vec<String>,
-    #[serde(default)]
     pub vars: BTreeMap<Version, BTreeMap<String, String>>,
-    #[serde(default)]
     pub packages: Vec<String>,
-    #[serde(default)]
     pub packages_with: BTreeMap<String, Vec<String>>,
-    #[serde(default)]
     pub take: Vec<String>,
-    #[serde(default)]
     pub expose: Vec<Expose>,
-    #[serde(default, rename = "download")]
+    #[serde(rename = "download")]
     pub downloads: Vec<Download>,
-    #[serde(default)]
     pub tools: Vec<String>,
-    #[serde(default)]
     pub build_with: BTreeMap<Component, Requirement>,
-    #[serde(default)]
     pub edits: Vec<Edit>,
-    #[serde(default)]
     pub build_env: BTreeMap<String, String>,
-    #[serde(default)]
     pub steps: Vec<Vec<String>>,
     pub progress_lines: Option<ProgressLines>,
-    #[serde(default)]
     pub provides: Vec<String>,
-    #[serde(default)]
     pub links: BTreeMap<String, String>,
-    #[serde(default)]
     pub env: BTreeMap<String, String>,
     pub spaces: Option<bool>,
     #[serde(default)]
     pub disk_mb: u64,
-    #[serde(default = "never_run")]
+    #[serde(default)]
     pub ran: TestLevel,
     pub cite: Option<String>,
 }
@@ -164,20 +138,12 @@ fn first_revision() -> u32 {
     1
 }
 
-fn never_run() -> TestLevel {
-    TestLevel::Never
-}
-
 fn yes() -> bool {
     true
 }
 
 impl Build {
-    pub fn downloads_for<'a>(
-        &'a self,
-        version: &'a Version,
-        options: &'a [String],
-    ) -> impl Iterator<Item = &'a Download> {
+    pub fn downloads_for(&self, version: &Version, options: &[String]) -> impl Iterator<Item = &Download> {
         let wanted = |download: &Download| download.option.as_ref().is_none_or(|option| options.contains(option));
         self.downloads.iter().filter(move |download| download.versions.matches(version) && wanted(download))
     }
@@ -188,11 +154,8 @@ impl Build {
 
     /// The descriptions of the revisions after `revision`, oldest first.
     pub fn changes_since(&self, revision: u32) -> impl Iterator<Item = &String> {
-        let numbered = self.changes.iter().filter_map(|(number, change)| Some((number.parse().ok()?, change)));
-        BTreeMap::<u32, _>::from_iter(numbered)
-            .into_iter()
-            .filter(move |(number, _)| *number > revision)
-            .map(|(_, change)| change)
+        let numbered = self.changes.iter().filter_map(|(number, change)| Some((number.parse::<u32>().ok()?, change)));
+        numbered.filter(|(number, _)| *number > revision).sorted().map(|(_, change)| change)
     }
 
     pub fn takes_any_path(&self) -> bool {

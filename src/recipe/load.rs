@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component as PathPart, Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -58,8 +59,7 @@ impl Recipes {
                 |from, role: Role| cycle.windows(2).any(|pair| pair[0] == from && role.is_filled_by(pair[1]));
             let latest = orderings.iter().rfind(|(_, from, role)| is_in_cycle(*from, *role));
             let (document, _, role) = latest.expect("a file has declared each dependency");
-            let names: Vec<&str> = cycle.iter().map(|component| component.name()).collect();
-            let cause = format!("the recipes depend on each other in a cycle: {}", names.join(" -> "));
+            let cause = format!("the recipes depend on each other in a cycle: {}", cycle.iter().join(" -> "));
             document.error_about(&format!("\"{}\"", role.name()), &cause)
         })
     }
@@ -128,8 +128,7 @@ impl Recipe {
 
     /// Paths and the machine's tools are known only at install time, so they cannot name a file to fetch.
     fn has_placeholder(&self, name: &str, builds: &[Build], at_install: bool) -> bool {
-        let is_role =
-            |name: &str| Component::all().any(|component| [component.name(), component.role()].contains(&name));
+        let is_role = |name: &str| Component::all().any(|one| [one.name(), one.role()].contains(&name));
         let is_field = |name: &str| ["version", "major", "minor"].contains(&name) || (at_install && name == "prefix");
         let mut vars = builds.iter().flat_map(|build| build.vars.values()).chain([&self.vars]);
         match name.split_once('.') {
@@ -163,7 +162,6 @@ impl Recipe {
             let known = self.options.iter().map(|(name, option)| format!("\n  {name}: {}", option.summary));
             return about(option, &format!("is not among the recipe's options{}", known.collect::<String>()));
         }
-
         if let Some(hash) = build.downloads.iter().flat_map(|one| one.sha256.values()).find(|hash| !is_sha256(hash)) {
             return about(hash, "is not a sha256 of 64 hexadecimal digits");
         }
@@ -174,10 +172,8 @@ impl Recipe {
         if let Some(package) = build.packages.iter().chain(build.packages_with.values().flatten()).find(has_secret) {
             return about(package, "holds credentials; they belong in the configuration of pip or conda");
         }
-        let is_name = |name: &&String| {
-            name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-                && name.starts_with(|c: char| !c.is_ascii_digit())
-        };
+        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        let is_name = |name: &str| name.chars().all(is_word) && name.starts_with(|c: char| !c.is_ascii_digit());
         let mut variables = self.env.keys().chain(build.env.keys()).chain(build.build_env.keys());
         if let Some(name) = variables.find(|name| !is_name(name)) {
             return about(name, "is not a variable's name");
@@ -213,10 +209,8 @@ mod tests {
 
     fn order(recipes: &[(&str, &str)]) -> Result<Vec<&'static str>> {
         let document = |(component, keys): &(&str, &str)| {
-            Document::new(
-                format!("{component}.toml"),
-                format!("format = 1\n[recipe]\ncomponent = '{component}'\n{keys}"),
-            )
+            let text = format!("format = 1\n[recipe]\ncomponent = '{component}'\n{keys}");
+            Document::new(format!("{component}.toml"), text)
         };
         let recipes = Recipes::from_documents(&recipes.iter().map(document).collect::<Vec<_>>())?;
         Ok(recipes.iter().map(|recipe| recipe.component.name()).collect())
@@ -232,9 +226,8 @@ mod tests {
     #[test]
     fn a_placeholder_that_would_never_be_filled_is_refused_with_its_line() {
         let build = "build = [{ name = 'a', from = 'pip', versions = ['1'], packages = ['a=={prefix}'] }]";
-        for (keys, name) in
-            [("env.A = '{prefx}'", "prefx"), ("env.A = '{MPI.prefix}'", "MPI.prefix"), (build, "prefix")]
-        {
+        let cases = [("env.A = '{prefx}'", "prefx"), ("env.A = '{MPI.prefix}'", "MPI.prefix"), (build, "prefix")];
+        for (keys, name) in cases {
             let message = order(&[("nccl", keys)]).unwrap_err().message;
             assert!(message.starts_with(&format!("nccl.toml:4: `{{{name}}}` is no placeholder")), "{message}");
         }

@@ -30,40 +30,32 @@ impl Recipes {
     }
 }
 
+#[serde_with::apply(Vec => #[serde(default)], BTreeMap => #[serde(default)])]
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
     pub component: Component,
     /// Added to every plan that has this component.
-    #[serde(default)]
     pub needs: Vec<Role>,
     /// Built first and wired in when they are in the plan.
-    #[serde(default)]
     pub uses: Vec<Role>,
     /// Options that are turned on in other components of the plan, as in `{ cuda = "math" }`.
-    #[serde(default)]
     pub with: BTreeMap<Component, StringOrList>,
     /// Globs that must match once it is installed.
-    #[serde(default)]
     pub provides: Vec<String>,
-    #[serde(default)]
     pub links: BTreeMap<String, String>,
-    #[serde(default)]
     pub env: BTreeMap<String, String>,
     /// Further placeholders, for a text that several builds share.
-    #[serde(default)]
     pub vars: BTreeMap<String, String>,
     /// Made in the finished prefix, whichever build it came from.
-    #[serde(default)]
     pub edits: Vec<Edit>,
     /// Characters that the store's path must not hold.
     #[serde(default)]
     pub refuses: String,
     #[serde(default)]
     pub files: OwnFiles,
-    #[serde(default)]
     pub options: BTreeMap<String, BuildOption>,
-    #[serde(default, rename = "build")]
+    #[serde(rename = "build")]
     pub builds: Vec<Build>,
 }
 
@@ -97,9 +89,9 @@ impl Placeholders {
         vars.for_each(|(name, text)| values.set(name, text));
         values.set_version("", version);
         recipe.options.keys().for_each(|name| values.set(format!("option.{name}"), u8::from(options.contains(name))));
-        Component::all()
-            .flat_map(|one| [one.name(), one.role()])
-            .for_each(|name| values.set(format!("with.{name}"), 0));
+        for name in Component::all().flat_map(|one| [one.name(), one.role()]) {
+            values.set(format!("with.{name}"), 0);
+        }
         values
     }
 }
@@ -113,17 +105,15 @@ pub struct OwnFiles {
     pub lib: Vec<String>,
 }
 
+#[serde_with::apply(bool => #[serde(default)], u64 => #[serde(default)], Vec => #[serde(default)])]
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct BuildOption {
-    #[serde(default)]
     pub default: bool,
     pub summary: String,
     /// The space that it needs beyond the build's.
-    #[serde(default)]
     pub disk_mb: u64,
     /// Components that the option adds to the plan.
-    #[serde(default)]
     pub needs: Vec<Role>,
 }
 

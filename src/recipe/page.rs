@@ -1,5 +1,6 @@
 //! Writes `docs/recipes.md` from the built-in recipes, and tests that it is current.
 
+use itertools::Itertools;
 use strum::VariantArray;
 
 use super::{Build, Recipe, Recipes, Source, TestLevel};
@@ -28,7 +29,7 @@ fn page(recipes: &Recipes) -> String {
 
 fn marks(recipe: &Recipe, source: Source) -> String {
     let has = |proof: &&TestLevel| recipe.builds.iter().any(|build| (build.from, build.ran) == (source, **proof));
-    TestLevel::VARIANTS.iter().rev().filter(has).map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    TestLevel::VARIANTS.iter().rev().filter(has).join(", ")
 }
 
 fn section(recipe: &Recipe) -> String {
@@ -39,7 +40,7 @@ fn section(recipe: &Recipe) -> String {
 fn row(build: &Build) -> String {
     let releases = match &build.versions[..] {
         [first, _, _, .., last] => format!("{} from {first} to {last}", build.versions.len()),
-        few => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        few => few.iter().join(", "),
     };
     let is_pinned = |version: &&_| {
         build.downloads_for(version, &build.options).all(|download| download.sha256.contains_key(*version))

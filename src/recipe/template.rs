@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -130,7 +131,7 @@ impl Placeholders {
             Some(arguments) => Ok(arguments.to_vec()),
             None => self.for_each_item("", std::slice::from_ref(template), |values| values.require(template)),
         };
-        Ok(templates.iter().map(expand).collect::<Result<Vec<_>>>()?.concat())
+        templates.iter().map(expand).flatten_ok().collect()
     }
 
     /// Fills a command. A command that names `{each.LIST}` is repeated for each item.

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::constraint::{Constraint, cost_of};
+use itertools::Itertools;
+
+use super::constraint::cost_of;
 use super::cost::{Cost, Penalty};
 use super::task::{Candidate, SolverTask, apply};
 use crate::stack::Stack;
@@ -24,10 +26,8 @@ impl<C: Candidate> SolverTask<'_, C> {
 
     fn cheapest_without(&self, penalty: Penalty) -> Option<Vec<C>> {
         let mut search = Search { task: self, bound: Cost::of(penalty, true), best: None, chosen: Vec::new() };
-        let priced = |level: usize| {
-            search.reprice(level, self.levels[level].iter().map(|one| (one.cost(), one)), &self.machines)
-        };
-        let domains: Vec<Domain<C>> = (0..self.levels.len()).map(priced).collect();
+        let own_costs = |level: usize| self.levels[level].iter().map(|one| (one.cost(), one));
+        let domains = (0..self.levels.len()).map(|at| search.reprice(at, own_costs(at), &self.machines)).collect_vec();
         search.descend(cost_of(self.due(None, None), &self.machines), &domains, &self.machines);
         search.best
     }
@@ -60,8 +60,8 @@ impl<'t, C: Candidate> Search<'t, C> {
             if tried.insert(self.signature(candidate, later, &stacks)) {
                 self.chosen.push(**candidate);
                 let levels = (self.chosen.len()..).zip(later);
-                let repriced: Vec<Domain<C>> =
-                    levels.map(|(level, domain)| self.reprice(level, domain.iter().copied(), &stacks)).collect();
+                let repriced =
+                    levels.map(|(level, all)| self.reprice(level, all.iter().copied(), &stacks)).collect_vec();
                 self.descend(spent + *cost, &repriced, &stacks);
                 self.chosen.pop();
             }
@@ -80,10 +80,8 @@ impl<'t, C: Candidate> Search<'t, C> {
                 signature.extend(constraint.signature(&keys, stacks));
             }
         }
-        let mut others: Vec<&C> = later.iter().flatten().map(|(_, other)| *other).collect();
-        others.sort_by_key(|other| other.demands_id());
-        others.dedup_by_key(|other| other.demands_id());
-        for other in others {
+        let others = later.iter().flatten().map(|(_, other)| *other).sorted_by_key(|other| other.demands_id());
+        for other in others.dedup_by(|one, other| one.demands_id() == other.demands_id()) {
             let unmet =
                 keys.iter().filter(|key| stacks.iter().any(|stack| other.unmet(stack).any(|missed| missed == **key)));
             signature.extend([unmet.count(), usize::from(other.conflicts_with(candidate))]);
@@ -96,8 +94,7 @@ impl<'t, C: Candidate> Search<'t, C> {
     /// Adds to each candidate of `level` the cost that follows from the latest pick, or at the start from the machine.
     fn reprice(&self, level: usize, domain: impl Iterator<Item = (Cost, &'t C)>, stacks: &[Stack]) -> Domain<'t, C> {
         let (task, latest) = (self.task, self.chosen.len().checked_sub(1));
-        let due: Vec<Constraint> =
-            task.due(latest, Some(level)).iter().filter(|one| one.may_apply(stacks)).copied().collect();
+        let due = task.due(latest, Some(level)).iter().filter(|one| one.may_apply(stacks)).copied().collect_vec();
         let mut stacks = stacks.to_vec();
         let price = |(cost, candidate): (Cost, &'t C)| {
             apply(candidate, &mut stacks);

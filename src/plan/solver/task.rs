@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use itertools::Itertools;
+
 use super::constraint::{Constraint, cost_of};
 use super::cost::{Cost, Penalty};
 use crate::matrix::Rule;
@@ -50,10 +52,10 @@ pub struct SolverTask<'a, C> {
 
 impl<'a, C: Candidate> SolverTask<'a, C> {
     pub fn new(rules: impl IntoIterator<Item = &'a Rule>, mut machines: Vec<Stack>, levels: Vec<Vec<C>>) -> Self {
-        let keys = |(level, all): (usize, &Vec<C>)| {
-            all.first().map(C::keys).into_iter().flatten().map(move |key| (key, level))
-        };
-        let level_of: BTreeMap<Key, usize> = levels.iter().enumerate().flat_map(keys).collect();
+        let mut level_of = BTreeMap::new();
+        for (level, all) in levels.iter().enumerate() {
+            level_of.extend(all.first().into_iter().flat_map(C::keys).map(|key| (key, level)));
+        }
         machines.iter_mut().for_each(|machine| level_of.keys().for_each(|key| machine.set(*key, None)));
         let mut constraints = BTreeMap::<_, Vec<_>>::new();
         for constraint in rules.into_iter().flat_map(Constraint::all_of).filter(|one| one.may_apply(&machines)) {
@@ -103,7 +105,7 @@ impl<'a, C: Candidate> SolverTask<'a, C> {
     pub fn log(&self, solution: &[C]) {
         for (level, pick) in solution.iter().enumerate().filter(|_| tracing::enabled!(tracing::Level::DEBUG)) {
             tracing::debug!("picked {pick} from {} candidates", self.levels[level].len());
-            let mut rejected = BTreeMap::<String, Vec<String>>::new();
+            let mut rejected = BTreeMap::<String, Vec<&C>>::new();
             for other in &self.levels[level] {
                 let reason = match self.loss(solution, &swapped(solution, level, other)) {
                     Some((Penalty::Impossible, _)) => continue,
@@ -111,13 +113,12 @@ impl<'a, C: Candidate> SolverTask<'a, C> {
                     Some((penalty, None)) => format!("{penalty:?}"),
                     None => "ranked lower".to_owned(),
                 };
-                rejected
-                    .entry(reason)
-                    .or_default()
-                    .extend(Some(other.to_string()).filter(|name| *name != pick.to_string()));
+                if other.to_string() != pick.to_string() {
+                    rejected.entry(reason).or_default().push(other);
+                }
             }
-            for (reason, names) in rejected.iter().filter(|(_, names)| !names.is_empty()) {
-                tracing::debug!("rejected ({reason}): {}", names.join(", "));
+            for (reason, names) in rejected {
+                tracing::debug!("rejected ({reason}): {}", names.iter().join(", "));
             }
         }
     }
@@ -138,10 +139,8 @@ impl<'a, C: Candidate> SolverTask<'a, C> {
 
     /// One violation for each of the candidate's unmet keys that is set at a `counted` level.
     pub(super) fn unmet(&self, candidate: &C, stacks: &[Stack], counted: impl Fn(Option<usize>) -> bool) -> Cost {
-        let mut keys: Vec<Key> = stacks.iter().flat_map(|stack| candidate.unmet(stack)).collect();
-        keys.sort();
-        keys.dedup();
-        Cost::of(Penalty::Violation, keys.iter().filter(|key| counted(self.level_of(**key))).count())
+        let keys = stacks.iter().flat_map(|stack| candidate.unmet(stack)).sorted().dedup();
+        Cost::of(Penalty::Violation, keys.filter(|key| counted(self.level_of(*key))).count())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use strum::VariantArray;
 
 use super::planner::SystemPlanner;
@@ -13,16 +14,13 @@ use crate::recipe::system::SystemPart::{self, *};
 use crate::recipe::system::{Method, Repository, Signing};
 use crate::stack::{Component, Error, ErrorCode, Key, Requirement, Stack, Version};
 
+type Candidates<'a> = Vec<SystemCandidate<'a>>;
+
 impl<'a> SystemPlanner<'a> {
     /// The installed copies that satisfy `wanted`, then the new ones, best first. `before` has the earlier parts' picks.
-    pub(super) fn candidates(
-        &self,
-        part: SystemPart,
-        wanted: &Requirement,
-        before: &Selection,
-    ) -> Vec<SystemCandidate<'a>> {
-        let mut candidates: Vec<SystemCandidate> =
-            self.methods(part).into_iter().flat_map(|method| self.releases(method, wanted, &before.stack)).collect();
+    pub(super) fn candidates(&self, part: SystemPart, wanted: &Requirement, before: &Selection) -> Candidates<'a> {
+        let releases = |method| self.releases(method, wanted, &before.stack);
+        let mut candidates = self.methods(part).into_iter().flat_map(releases).collect_vec();
         candidates.retain(|one| one.method.is_some_and(|method| method.when.holds(&one.applied(&before.stack))));
         self.rank(&mut candidates, wanted, &before.stack);
         let newest = candidates.first().and_then(|candidate| candidate.version.clone());
@@ -67,7 +65,7 @@ impl<'a> SystemPlanner<'a> {
         named.iter().copied().filter(|source| self.recipes.methods(part).any(|method| method.from == *source)).collect()
     }
 
-    fn releases(&self, method: &'a Method, wanted: &Requirement, stack: &Stack) -> Vec<SystemCandidate<'a>> {
+    fn releases(&self, method: &'a Method, wanted: &Requirement, stack: &Stack) -> Candidates<'a> {
         let candidate = |version: &Version| SystemCandidate::new(method.part, Some(method), Some(version.clone()));
         let versions = self.versions(method, wanted);
         match method.part {
@@ -112,9 +110,8 @@ impl<'a> SystemPlanner<'a> {
         let mut stack = stack.clone();
         stack.set(Key::DRIVER, driver.clone());
         let usual = self.current_flavour().or_else(|| self.machine_placeholders(&stack).get("flavour")?.parse().ok());
-        let mut flavours = self.request.system.flavour.map_or(Flavour::VARIANTS.to_vec(), |asked| vec![asked]);
-        flavours.sort_by_key(|flavour| Some(*flavour) != usual);
-        flavours
+        let flavours = self.request.system.flavour.map_or(Flavour::VARIANTS.to_vec(), |asked| vec![asked]);
+        flavours.into_iter().sorted_by_key(|flavour| Some(*flavour) != usual).collect()
     }
 
     fn rank(&self, candidates: &mut [SystemCandidate], wanted: &Requirement, stack: &Stack) {
@@ -124,10 +121,8 @@ impl<'a> SystemPlanner<'a> {
         let is_driver = candidates.first().is_some_and(|candidate| candidate.part == Driver);
         let origin = is_driver.then(|| self.driver_origin()).flatten();
         candidates.sort_by_cached_key(|candidate| {
-            let is_other = |origin| candidate.method.is_some_and(|method| method.from != origin);
-            let leaves_origin = origin.is_some_and(is_other);
-            let toolkit =
-                candidate.built_for.as_ref().map(|built| (built.minor() > cuda, built.minor().abs_diff(cuda)));
+            let leaves_origin = origin.zip(candidate.method).is_some_and(|(origin, method)| method.from != origin);
+            let toolkit = candidate.built_for.as_ref().map(|one| (one.minor() > cuda, one.minor().abs_diff(cuda)));
             // Within a branch of the driver, packages still come before the runfile.
             let release = candidate.version.as_ref().map(|one| if is_driver { one.truncated(1) } else { one.clone() });
             let newest = Reverse(release.filter(|_| wanted.is_latest()));
@@ -138,15 +133,13 @@ impl<'a> SystemPlanner<'a> {
     }
 
     /// The copies on the node that the flags allow the plan to keep.
-    fn keepable(&self, part: SystemPart, before: &Selection) -> Vec<SystemCandidate<'a>> {
+    fn keepable(&self, part: SystemPart, before: &Selection) -> Candidates<'a> {
         let found = |version: Version| SystemCandidate::new(part, None, Some(version));
         let installed = self.installed(part).into_iter();
         match part {
             _ if self.is_unfinished(part) => Vec::new(),
             Driver if !self.may_keep_driver(before) => Vec::new(),
-            Driver => {
-                installed.map(|version| SystemCandidate { flavour: self.current_flavour(), ..found(version) }).collect()
-            }
+            Driver => installed.map(|one| SystemCandidate { flavour: self.current_flavour(), ..found(one) }).collect(),
             RdmaCore => {
                 let values = self.machine_placeholders(&before.stack);
                 let is_complete = values.list("rdma-packages").iter().all(|one| self.facts.node.package(one).is_some());
@@ -183,9 +176,7 @@ impl<'a> SystemPlanner<'a> {
         let name = describe(part.title(), wanted);
         let system = self.facts.node.os.name.as_deref().unwrap_or("this system");
         let others = self.candidates(part, &Requirement::default(), before);
-        let mut others: Vec<&Version> = others.iter().filter_map(|candidate| candidate.version.as_ref()).collect();
-        others.sort();
-        others.dedup();
+        let others = others.iter().filter_map(|candidate| candidate.version.as_ref()).sorted().dedup().collect_vec();
         let in_store = Component::installable().find(|component| part.component() == Some(*component));
         let hint = match in_store {
             _ if !others.is_empty() => format!("the nearest that these flags allow are {}", wanted.nearest_of(&others)),
@@ -195,9 +186,8 @@ impl<'a> SystemPlanner<'a> {
                     .into()
             }
         };
-        ErrorCode::NoRecipe
-            .error(format!("there is no system recipe for {name} on {system} with these flags"))
-            .hint(hint)
+        let message = format!("there is no system recipe for {name} on {system} with these flags");
+        ErrorCode::NoRecipe.error(message).hint(hint)
     }
 }
 

@@ -7,7 +7,6 @@ use super::script::Operation;
 use super::selection::{Selection, SystemCandidate};
 use crate::matrix::{Strength, Violation};
 use crate::recipe::system::SystemPart::{self, *};
-
 use crate::stack::{ErrorCode, Finding, Key, Requirement, Result, Version};
 
 impl<'a> SystemPlanner<'a> {
@@ -17,9 +16,8 @@ impl<'a> SystemPlanner<'a> {
                 continue;
             }
             if part.needs().contains(&Driver) && selection.stack.get(Key::DRIVER).is_none() {
-                return Err(ErrorCode::Usage
-                    .error(format!("{part} needs the driver, and this node has none"))
-                    .hint("add --install-driver"));
+                let message = format!("{part} needs the driver, and this node has none");
+                return Err(ErrorCode::Usage.error(message).hint("add --install-driver"));
             }
             let mut pick = self.extra(part, selection)?;
             if !self.is_unfinished(part) && self.is_in_place(&pick, selection)? {
@@ -37,9 +35,8 @@ impl<'a> SystemPlanner<'a> {
         let has_ofed = selection.has(Ofed) || selection.has(DocaOfed);
         match part {
             Nouveau => {
-                let needs_own_step =
-                    |driver: &SystemCandidate| driver.method.is_none_or(|method| method.without_nouveau);
-                self.is_nouveau_loaded() && selection.picks.get(&Driver).is_some_and(needs_own_step)
+                let needs_own_step = selection.method(Driver).is_none_or(|method| method.without_nouveau);
+                self.is_nouveau_loaded() && selection.has(Driver) && needs_own_step
             }
             FabricManager => selection.has(Driver) && self.wants_fabric_manager(),
             Peermem => {
@@ -105,8 +102,7 @@ impl<'a> SystemPlanner<'a> {
         let others = self.candidates(Gdrdrv, &Requirement::default(), selection);
         let best = others.iter().min_by_key(|other| self.worst_violation(other, selection));
         let better = best.filter(|best| self.worst_violation(best, selection) < self.worst_violation(pick, selection));
-        let advice =
-            better.and_then(|best| best.version.as_ref()).map(|one| format!("Use GDRCopy {one}: --gdrcopy {one}"));
+        let advice = better.and_then(|best| Some(format!("Use GDRCopy {0}: --gdrcopy {0}", best.version.as_ref()?)));
         let finding = |violation: &Violation| {
             let mut finding = violation.finding();
             finding.fix.splice(..0, advice.clone());

@@ -1,5 +1,7 @@
 //! Refuses or warns about changes that would leave a node without its GPUs or its network, and says what to do instead.
 
+use itertools::{Itertools, chain};
+
 use super::planner::SystemPlanner;
 use super::selection::Selection;
 use super::step::SystemStep;
@@ -38,8 +40,7 @@ impl SystemPlanner<'_> {
     }
 
     pub(super) fn refusals(&self, selection: &Selection) -> Vec<Finding> {
-        let found = [self.mixed_driver(selection), self.mixed_rdma(selection), self.rejected_modules(selection)];
-        found.into_iter().flatten().collect()
+        chain!(self.mixed_driver(selection), self.mixed_rdma(selection), self.rejected_modules(selection)).collect()
     }
 
     /// A runfile and packages overwrite each other's files, so the next upgrade would leave mismatched releases.
@@ -59,24 +60,18 @@ impl SystemPlanner<'_> {
         let evidence = packages.first().map(|one| format!("the package {} {} is installed", one.name, one.version))?;
         let names = quote_all(packages.iter().map(|package| package.name.as_str()));
         let fix = format!("Remove it with `sudo {} {names}`, then run this again", values.get("remove")?);
-        Some(
-            mixed("packages", "a runfile")
-                .evidence(evidence)
-                .fix(fix)
-                .fix("Or stay with packages: --from driver=distro"),
-        )
+        let finding = mixed("packages", "a runfile").evidence(evidence).fix(fix);
+        Some(finding.fix("Or stay with packages: --from driver=distro"))
     }
 
     fn mixed_rdma(&self, selection: &Selection) -> Option<Finding> {
-        let stacks = [Ofed, DocaOfed, RdmaCore];
-        let new = stacks.into_iter().find(|part| selection.changes(*part))?;
+        let new = [Ofed, DocaOfed, RdmaCore].into_iter().find(|part| selection.changes(*part))?;
         let ofed = self.facts.rdma.ofed.as_ref().filter(|ofed| ofed.version.is_some())?;
         let present = if ofed.is_doca { DocaOfed } else { Ofed };
         let summary = format!("{} is installed, and {} would replace a part of it", present.title(), new.title());
         let finding = refusal(FindingId::SystemMixedRdma, new, summary).evidence("/usr/bin/ofed_info exists");
-        (present != new).then(|| {
-            finding.fix("From the node's console, remove it with `sudo ofed_uninstall.sh --force`, then run this again")
-        })
+        let fix = "From the node's console, remove it with `sudo ofed_uninstall.sh --force`, then run this again";
+        (present != new).then(|| finding.fix(fix))
     }
 
     fn rejected_modules(&self, selection: &Selection) -> Option<Finding> {
@@ -126,13 +121,12 @@ impl SystemPlanner<'_> {
         let mut busy: Vec<_> = setup.loaded.iter().filter(|module| module.users > 0).collect();
         let is_sure = !jobs.is_empty() || busy.iter().any(|module| proves_use(&module.name));
         busy.retain(|_| is_sure || !saw_all);
-        let (status, summary) = match (is_sure, &setup.unread_process) {
-            (true, _) => (Status::Fail, "the loaded driver is in use, so gpuenv will not unload it".to_owned()),
-            (false, Some(problem)) => (Status::Warn, format!("the loaded driver may be in use: {problem}")),
-            (false, None) => {
-                (Status::Warn, "the loaded driver may be in use: a snapshot does not tell by whom".to_owned())
-            }
+        let (status, state) = match (is_sure, &setup.unread_process) {
+            (true, _) => (Status::Fail, "is in use, so gpuenv will not unload it".to_owned()),
+            (false, Some(problem)) => (Status::Warn, format!("may be in use: {problem}")),
+            (false, None) => (Status::Warn, "may be in use: a snapshot does not tell by whom".to_owned()),
         };
+        let summary = format!("the loaded driver {state}");
         let mut finding = Finding::new(status, FindingId::SystemDriverInUse, Driver.into_str(), summary);
         let processes = jobs.iter().take(8).map(|job| format!("process {} ({}) has a GPU open", job.pid, job.name));
         let modules = busy.iter().map(|module| format!("/proc/modules: {} has {} users", module.name, module.users));
@@ -158,9 +152,8 @@ impl SystemPlanner<'_> {
         if selection.has(Driver) {
             // DKMS builds a new driver for every kernel, but a kept driver and a build from source may miss one.
             let may_miss_kernel = selection.method(Driver).is_none_or(|method| method.from == Source::Tarball);
-            found.extend(
-                self.not_loaded(selection).into_iter().chain(self.unserved_kernel().filter(|_| may_miss_kernel)),
-            );
+            found.extend(self.not_loaded(selection));
+            found.extend(self.unserved_kernel().filter(|_| may_miss_kernel));
         }
         if selection.changes_ofed() && selection.changes(Peermem) && !new_driver && self.dkms_build().is_none() {
             let summary = "DKMS did not build the driver, so its nvidia-peermem cannot be rebuilt for the new OFED";
@@ -200,8 +193,8 @@ impl SystemPlanner<'_> {
 
 fn unverified(steps: &[SystemStep]) -> Option<Finding> {
     let downloads = steps.iter().flat_map(|step| &step.downloads);
-    let files: Vec<&str> =
-        downloads.filter(|one| one.fetch.sha256.is_none() && !one.is_key).map(|one| one.fetch.file.as_str()).collect();
+    let unchecked = downloads.filter(|one| one.fetch.sha256.is_none() && !one.is_key);
+    let files = unchecked.map(|one| one.fetch.file.as_str()).collect_vec();
     let fix = format!("install needs --sha256 {}=HASH, or --trust-unverified", files.first()?);
     let summary = format!("no checksum is built in for {}", files.join(", "));
     Some(Finding::info(FindingId::SystemChecksum, "", summary).fix(fix))

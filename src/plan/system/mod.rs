@@ -85,18 +85,17 @@ impl SystemPlanner<'_> {
     fn require_known_node(&self) -> Result<()> {
         let hung = self.facts.problems.iter().any(|problem| problem.trouble == ProblemKind::Hung);
         if hung || !self.facts.node.inspected {
-            return Err(ErrorCode::Hang
-                .error("the node could not be read whole, so no change to it is planned")
-                .hint("`gpuenv doctor` names what does not answer"));
+            let message = "the node could not be read whole, so no change to it is planned";
+            return Err(ErrorCode::Hang.error(message).hint("`gpuenv doctor` names what does not answer"));
         }
         if let Some(problem) = self.facts.problems.iter().find(|problem| self.depends_on(problem)) {
             return Err(problem.error("what the node has is not known, and no change to it is planned"));
         }
         if !self.machine_placeholders(&self.base_stack()).has("install") {
             let name = self.facts.node.os.name.as_deref().unwrap_or("a system with no /etc/os-release");
-            return Err(ErrorCode::NoRecipe.error(format!("there are no system recipes for {name}")).hint(
-                "they cover Debian, Ubuntu and the RHEL family from 8; without --system, gpuenv installs on any Linux",
-            ));
+            let hint =
+                "they cover Debian, Ubuntu and the RHEL family from 8; without --system, gpuenv installs on any Linux";
+            return Err(ErrorCode::NoRecipe.error(format!("there are no system recipes for {name}")).hint(hint));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::path::Path;
 
 use glob::Pattern;
+use itertools::{Itertools, chain};
 
 use crate::host::Facts;
 use crate::host::node::{Flavour, Gpu, Package, driver_libraries};
@@ -65,7 +66,7 @@ impl<'a> SystemPlanner<'a> {
         let modules = self.current_flavour().map(|flavour| format!(" --modules {flavour}"));
         let from = self.driver_origin().map(|source| format!(" --from driver={source}"));
         let repository = self.driver_repository().map(|whose| format!(" --repository {whose}"));
-        [modules, from, repository].into_iter().flatten().collect()
+        chain!(modules, from, repository).collect()
     }
 
     pub(super) fn system_copies(&self, part: SystemPart) -> impl Iterator<Item = &'a Install> + use<'a> {
@@ -73,25 +74,20 @@ impl<'a> SystemPlanner<'a> {
             Component::CUDA => install.prefix.starts_with("/usr/local"),
             _ => install.prefix == Path::new("/usr"),
         };
-        let mut copies: Vec<&Install> = self.facts.software.installs.iter().collect();
-        copies
-            .retain(|install| Some(install.component) == part.component() && install.complete && is_in_place(install));
-        copies.sort_by_key(|install| !install.active);
-        copies.into_iter()
+        let copies = self.facts.software.installs.iter().filter(|one| Some(one.component) == part.component());
+        copies.filter(|install| install.complete && is_in_place(install)).sorted_by_key(|install| !install.active)
     }
 
     /// The driver's release, if its libraries and its kernel module agree and none of its packages is half installed.
     pub(super) fn complete_driver(&self) -> Option<&'a Version> {
         let node = &self.facts.node;
-        let libraries: Vec<&Version> = driver_libraries(&self.facts.software).map(|(_, version)| version).collect();
-        let [version, nvml] = libraries[..] else { return None };
+        let (version, nvml) = driver_libraries(&self.facts.software).map(|(_, version)| version).collect_tuple()?;
         // The version may be unknown: a compressed module is read only if the loaded one disagrees with the libraries.
         let has_module =
             node.module_file().is_some_and(|module| module.version.as_ref().is_none_or(|one| one == version));
         // Without a GPU the kernels are not read.
         let is_complete = version == nvml && (has_module || node.gpus.is_empty());
-        let is_sound = |package: &&Package| !package.unfinished;
-        (is_complete && self.driver_packages().iter().all(is_sound)).then_some(version)
+        (is_complete && self.driver_packages().iter().all(|package| !package.unfinished)).then_some(version)
     }
 
     /// The driver that `--driver` describes, else the one that the next boot loads, else the remains of an install.
@@ -115,8 +111,7 @@ impl<'a> SystemPlanner<'a> {
     /// Helpers such as nvidia-kernel-common have numbers of their own and outlive the driver.
     pub(super) fn driver_packages(&self) -> Vec<&'a Package> {
         let is_branch = |release: Version| (100..1000).contains(&release.major());
-        let is_of_driver =
-            |package: &&Package| package.release().is_some_and(is_branch) || branch_in(&package.name).is_some();
+        let is_of_driver = |one: &&Package| one.release().is_some_and(is_branch) || branch_in(&one.name).is_some();
         self.packages_matching("driver-patterns").into_iter().filter(is_of_driver).collect()
     }
 

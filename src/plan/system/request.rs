@@ -43,9 +43,8 @@ impl Request {
             return Err(ErrorCode::UnknownOption.error(message).hint(hint));
         }
         if system.wants(RdmaCore) == Some(true) && system.parts().any(SystemPart::is_ofed) {
-            return Err(ErrorCode::Usage
-                .error("OFED brings its own rdma-core")
-                .hint("leave out --rdma-core or --install-ofed"));
+            let hint = "leave out --rdma-core or --install-ofed";
+            return Err(ErrorCode::Usage.error("OFED brings its own rdma-core").hint(hint));
         }
         if system.parts().next().is_none() {
             return Err(ErrorCode::Usage.error("nothing is asked of the system")

@@ -78,6 +78,9 @@ pub struct SystemDownload {
     pub is_key: bool,
 }
 
+/// The snippets that run only once and that the plan's earlier steps have used.
+type Used = BTreeSet<String>;
+
 #[derive(Default)]
 pub struct Script {
     pub operations: Vec<Operation>,
@@ -87,13 +90,7 @@ pub struct Script {
 }
 
 impl SystemPlanner<'_> {
-    /// `used` holds the snippets that run only once and that the plan's earlier steps have used.
-    pub(super) fn script(
-        &self,
-        pick: &SystemCandidate,
-        selection: &Selection,
-        used: &mut BTreeSet<String>,
-    ) -> Result<Script> {
+    pub(super) fn script(&self, pick: &SystemCandidate, selection: &Selection, used: &mut Used) -> Result<Script> {
         let Some(method) = pick.method else { return Ok(Script::default()) };
         let step = StepContext { planner: *self, selection, pick, method };
         let (mut builder, mut values) = (ScriptBuilder { step, used, script: Script::default() }, step.placeholders()?);
@@ -106,7 +103,7 @@ impl SystemPlanner<'_> {
 
 struct ScriptBuilder<'a> {
     step: StepContext<'a>,
-    used: &'a mut BTreeSet<String>,
+    used: &'a mut Used,
     script: Script,
 }
 
@@ -145,9 +142,8 @@ impl ScriptBuilder<'_> {
 
     fn add_snippet(&mut self, name: &str, values: &Placeholders, depth: usize) -> Result<()> {
         let error = |cause: &str| {
-            ErrorCode::BadFile
-                .error(format!("the piece `{name}` of the system recipes {cause}"))
-                .hint("check the files in /etc/gpuenv/recipes/system")
+            let message = format!("the piece `{name}` of the system recipes {cause}");
+            ErrorCode::BadFile.error(message).hint("check the files in /etc/gpuenv/recipes/system")
         };
         let snippet = self.step.planner.recipes.snippet(name, &self.step.selection.stack);
         let snippet = snippet.ok_or_else(|| error("has no entry for this system"))?;

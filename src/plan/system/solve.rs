@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
+use itertools::{Itertools, chain};
+
 use super::planner::SystemPlanner;
 use super::selection::{Selection, SystemCandidate};
 use crate::matrix::{Rule, Strength, Verdict};
 use crate::plan::solver::{Candidate, Cost, Penalty, SolverTask};
 use crate::plan::{Request, Sources};
 use crate::recipe::system::SystemPart::{self, *};
-
 use crate::stack::{ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Status};
 
 /// A candidate as the solver sees it.
@@ -95,9 +96,8 @@ impl<'a> SystemPlanner<'a> {
         // Keep an installed copy even if a rule warns about it; only a failed rule justifies a reinstall.
         for level in 0..levels.len() {
             let Some((_, picks)) = &best else { break };
-            let earlier = picks[..level].iter().map(|pick| vec![*pick]);
-            let trial =
-                |copy| earlier.clone().chain([vec![copy]]).chain(levels[level + 1..].to_vec()).collect::<Vec<_>>();
+            let (earlier, later) = (picks[..level].iter().map(|pick| vec![*pick]), &levels[level + 1..]);
+            let trial = |copy| chain!(earlier.clone(), [vec![copy]], later.iter().cloned()).collect_vec();
             let mut installed = levels[level].iter().copied().filter(|entry| entry.candidate.method.is_none());
             let fitting = installed.find(|copy| copy.id == picks[level].id || solve(&trial(*copy)).is_some());
             let Some(kept) = fitting else { continue };
@@ -152,8 +152,8 @@ impl<'a> SystemPlanner<'a> {
             };
             contexts = contexts.into_iter().flat_map(narrow).collect();
         }
-        let (wanted, first_id, mut entries) =
-            (self.request.requirement(part), earlier.iter().flatten().count(), Vec::new());
+        let (wanted, first_id) = (self.request.requirement(part), earlier.iter().flatten().count());
+        let mut entries = Vec::new();
         for (before, excluded) in &contexts {
             let excluded = Rc::new(excluded.clone());
             for (rank, candidate) in self.candidates(part, &wanted, before).into_iter().enumerate() {

@@ -12,7 +12,7 @@ use super::selection::Selection;
 use crate::host::node::Flavour;
 use crate::host::software::Install;
 use crate::plan::model::PlanStep;
-use crate::plan::{Fetch, Plan, Request, Step, Target};
+use crate::plan::{Plan, Request, Step, Target};
 use crate::recipe::system::{Repository, SystemPart};
 use crate::recipe::{Source, TestLevel};
 use crate::stack::{Component, Key, Requirement, Result, Version, hide_secrets};
@@ -104,7 +104,7 @@ impl SystemPlanner<'_> {
                 commands: script.operations.iter().filter_map(Operation::command).map(shown_command).collect(),
                 reboot: method.is_some_and(|method| method.reboot || part == SystemPart::Driver),
                 after_reboot: after_reboot && method.is_some(),
-                ran: method.map(|method| method.ran.unwrap_or(TestLevel::Never)),
+                ran: method.map(|method| method.ran.unwrap_or_default()),
                 never_run_on_hardware: method.is_some_and(|method| !method.ran_on_hardware),
                 note: method.and_then(|method| method.note.clone()),
                 cite: method.and_then(|method| method.cite.clone()),
@@ -132,9 +132,8 @@ impl SystemPlan {
     /// takes the system's CUDA and NCCL as host copies.
     pub fn apply_to(&self, target: &mut Target, request: &mut Request) {
         for step in &self.steps {
-            let (Some(component), Some(version)) = (step.part.and_then(SystemPart::component), &step.version) else {
-                continue;
-            };
+            let Some(component) = step.part.and_then(SystemPart::component) else { continue };
+            let Some(version) = &step.version else { continue };
             match component {
                 Component::DRIVER => {
                     target.set_driver(version);
@@ -164,7 +163,7 @@ impl SystemPlan {
             if self.steps.iter().any(|own| own.part.and_then(SystemPart::component) == Some(component)) {
                 continue;
             }
-            let download = |fetch: Fetch| SystemDownload { fetch, path: None, is_key: false };
+            let download = |fetch| SystemDownload { fetch, path: None, is_key: false };
             self.stack.insert(component.to_string(), version.clone());
             self.steps.push(SystemStep {
                 component: component.to_string(),

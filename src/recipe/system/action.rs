@@ -1,5 +1,6 @@
 //! An action is one entry in the `do` list of a method or a snippet. Its texts are templates.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -74,10 +75,8 @@ impl TryFrom<RawAction> for Action {
             raw.settle.map(ActionKind::Settle),
             raw.commit.then_some(ActionKind::Commit),
         ];
-        let mut kinds = kinds.into_iter().flatten();
-        match (kinds.next(), kinds.next()) {
-            (Some(kind), None) => Ok(Self { kind, only_if: raw.only_if, unless: raw.unless }),
-            _ => Err("an action has exactly one of use, run, write, keep, settle and commit"),
-        }
+        let rule = "an action has exactly one of use, run, write, keep, settle and commit";
+        let kind = kinds.into_iter().flatten().exactly_one().map_err(|_| rule)?;
+        Ok(Self { kind, only_if: raw.only_if, unless: raw.unless })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use include_dir::{Dir, include_dir};
+use itertools::{Itertools, chain};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -24,18 +25,17 @@ const PROVIDED: &str = "arch bridged-switches built-for cache companions compani
     os-minor packages patch-digests patches prefix registry replaces-modules services stale stale-build \
     unfinished-packages unlisted version with.cuda with.driver";
 
+#[serde_with::apply(Vec => #[serde(default)])]
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SystemRecipeFile {
     #[serde(rename = "format")]
     _format: Format,
-    #[serde(default)]
     values: Vec<Values>,
-    #[serde(default, rename = "way")]
+    #[serde(rename = "way")]
     methods: Vec<Method>,
-    #[serde(default, rename = "piece")]
+    #[serde(rename = "piece")]
     snippets: Vec<Snippet>,
-    #[serde(default)]
     headers: Vec<Headers>,
 }
 
@@ -48,9 +48,8 @@ impl SystemRecipeFile {
     }
 
     fn check(&self, document: &Document, placeholders: &BTreeSet<&str>, snippets: &BTreeSet<&String>) -> Result<()> {
-        let methods = || self.methods.iter();
-        let actions =
-            || methods().flat_map(|one| &one.actions).chain(self.snippets.iter().flat_map(|one| &one.actions));
+        let (methods, shared) = (|| self.methods.iter(), || self.snippets.iter());
+        let actions = || chain(methods().flat_map(|one| &one.actions), shared().flat_map(|one| &one.actions));
         for action in actions() {
             if let ActionKind::Use(name) = &action.kind
                 && !snippets.contains(name)
@@ -59,8 +58,7 @@ impl SystemRecipeFile {
             }
         }
         let sets = self.values.iter().map(|values| &values.set).chain(methods().map(|one| &one.set));
-        let downloads =
-            methods().flat_map(|one| &one.downloads).chain(self.snippets.iter().flat_map(|one| &one.downloads));
+        let downloads = chain(methods().flat_map(|one| &one.downloads), shared().flat_map(|one| &one.downloads));
         let templates = methods()
             .flat_map(|one| one.packages.iter().chain(&one.keeps).chain(&one.version_glob).chain(&one.prefix))
             .chain(sets.flat_map(|set| set.values()).flat_map(StringOrList::as_slice))
@@ -90,7 +88,7 @@ pub struct SystemRecipes {
 impl SystemRecipes {
     pub fn load(overlays: &[PathBuf], recipes: &Recipes) -> Result<Self> {
         let documents = Document::layers(&BUILT_IN, overlays)?;
-        let files = documents.iter().map(Document::toml).collect::<Result<Vec<SystemRecipeFile>>>()?;
+        let files: Vec<SystemRecipeFile> = documents.iter().map(Document::toml).try_collect()?;
         let of_builds = recipes.iter().flat_map(|recipe| &recipe.builds).flat_map(|build| build.vars.values());
         let of_files = files.iter().flat_map(SystemRecipeFile::defined);
         let defined = of_builds.flat_map(|vars| vars.keys()).chain(of_files).map(String::as_str);

@@ -1,7 +1,6 @@
 //! The tables of a system recipe file: methods, the snippets that they share, and values for their placeholders.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +10,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use super::action::Action;
 use super::part::SystemPart;
 use crate::recipe::{Download, Source, StringOrList, TestLevel};
-use crate::stack::{Condition, Key, Stack, Version, parse_keyword};
+use crate::stack::{Condition, Key, Stack, Version};
 
 /// Whose packages apt or dnf installs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]
@@ -23,13 +22,7 @@ pub enum Repository {
     Local,
 }
 
-impl FromStr for Repository {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("repository", text)
-    }
-}
+keyword_from_str!(Repository, "repository");
 
 /// Who signs a method's kernel modules: the distribution (`signed`), DKMS, or nobody.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema, IntoStaticStr, VariantArray)]
@@ -41,13 +34,7 @@ pub enum Signing {
     Unsigned,
 }
 
-impl FromStr for Signing {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("value of `modules`", text)
-    }
-}
+keyword_from_str!(Signing, "value of `modules`");
 
 /// Conditions of which one must hold; none means always. Unlike in a rule, a key that is not known does not hold.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -76,6 +63,7 @@ pub(super) struct Values {
 }
 
 /// One way to install a part.
+#[serde_with::apply(Vec => #[serde(default)], BTreeMap => #[serde(default)], bool => #[serde(default)])]
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Method {
@@ -86,68 +74,55 @@ pub struct Method {
     #[serde(default)]
     pub when: When,
     /// Releases or, for a packaged driver, branches.
-    #[serde(default)]
     pub versions: Vec<Version>,
     /// Releases, each with the toolkits that it is packaged for.
-    #[serde(default)]
     pub built_for: BTreeMap<Version, Vec<Version>>,
     /// A build of the component's own recipe, from which this way takes its releases, `vars` and files.
     pub build: Option<String>,
     /// Whether a release that is asked for is accepted even if `versions` does not list it.
-    #[serde(default)]
     pub unlisted: bool,
     /// Whether the repository drops a release when the next one comes.
-    #[serde(default)]
     pub newest_only: bool,
     pub modules: Option<Signing>,
-    #[serde(default)]
     pub without_nouveau: bool,
-    #[serde(default)]
     pub reboot: bool,
-    #[serde(default)]
     pub packages: Vec<String>,
     /// The glob for the packages' version.
     #[serde(rename = "match")]
     pub version_glob: Option<String>,
     /// Globs of installed driver packages that are removed, unless they are in `packages` or `keeps`.
-    #[serde(default)]
     pub replaces: Vec<String>,
-    #[serde(default)]
     pub keeps: Vec<String>,
     pub prefix: Option<String>,
-    #[serde(default)]
     pub set: BTreeMap<String, StringOrList>,
-    #[serde(default)]
     pub vars: BTreeMap<Version, BTreeMap<String, String>>,
-    #[serde(default, rename = "download")]
+    #[serde(rename = "download")]
     pub downloads: Vec<Download>,
     #[serde(rename = "do")]
+    #[serde_with(skip_apply)]
     pub actions: Vec<Action>,
     pub note: Option<String>,
     /// What to try if the package manager does not offer the packages.
     pub hint: Option<String>,
     pub ran: Option<TestLevel>,
-    #[serde(default)]
     pub ran_on_hardware: bool,
     pub cite: Option<String>,
 }
 
 /// Actions that several ways share.
+#[serde_with::apply(Vec => #[serde(default)], bool => #[serde(default)], When => #[serde(default)])]
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Snippet {
     pub name: String,
-    #[serde(default)]
     pub when: When,
     /// Whether only the first use in a plan runs the actions.
-    #[serde(default)]
     pub once: bool,
-    #[serde(default, rename = "download")]
+    #[serde(rename = "download")]
     pub downloads: Vec<Download>,
     /// Whether the downloads are a repository's keys, which have no checksum and are trusted by TLS alone.
-    #[serde(default)]
     pub downloads_key: bool,
-    #[serde(default, rename = "do")]
+    #[serde(rename = "do")]
     pub actions: Vec<Action>,
     #[serde(rename = "cite")]
     _cite: Option<String>,

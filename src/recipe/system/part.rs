@@ -1,12 +1,10 @@
 //! The parts of a node that need root: components such as the driver, and settings such as the locked-memory limit.
 
-use std::str::FromStr;
-
 use schemars::JsonSchema;
 use serde_with::DeserializeFromStr;
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use crate::stack::{Component, parse_keyword};
+use crate::stack::Component;
 
 /// What a step installs or sets, in the order of the steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,13 +26,7 @@ pub enum SystemPart {
     Memlock,
 }
 
-impl FromStr for SystemPart {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("part", text)
-    }
-}
+keyword_from_str!(SystemPart, "part");
 
 impl SystemPart {
     /// The parts that `--with` and `--without` name.
