@@ -32,7 +32,8 @@ fn finding_ids() -> Result<String> {
     }
     Ok(format!(
         "#[derive(Clone, Copy, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
-         #[derive(strum::IntoStaticStr, strum::EnumIter)]
+         #[derive(strum::IntoStaticStr, strum::EnumIter, JsonSchema)]
+         #[schemars(with = \"String\", inline)]
          pub enum FindingId {{ {variants} #[strum(transparent)] Other(&'static str) }}"
     ))
 }

@@ -8,7 +8,6 @@ mod causes;
 mod checks;
 mod context;
 mod driver;
-mod finding;
 mod found;
 mod inventory;
 mod libraries;

@@ -25,9 +25,13 @@ pub fn overview(report: &Report, verbose: bool) -> String {
     let follows = |finding: &Finding| finding.cause.is_some() && finding.id != FindingId::GpuRules;
     let is_summed = |finding: &&Finding| !verbose && (finding.status == Status::Ok || follows(finding));
     let (summed, shown): (Vec<&Finding>, Vec<&Finding>) = checks.into_iter().partition(is_summed);
-    text.extend(shown.into_iter().map(finding));
+    text.extend(shown.iter().copied().map(finding));
     let mut groups = BTreeMap::<Option<FindingId>, BTreeSet<&str>>::new();
-    summed.iter().for_each(|finding| _ = groups.entry(finding.cause).or_default().insert(finding.id.as_str()));
+    // An id that also warns or fails, for another subject, has not passed.
+    let is_raised = |id| shown.iter().any(|one| one.id == id && one.status >= Status::Warn);
+    for finding in summed.iter().filter(|one| one.status != Status::Ok || !is_raised(one.id)) {
+        groups.entry(finding.cause).or_default().insert(finding.id.as_str());
+    }
     text.extend(groups.iter().rev().map(|(cause, ids)| match cause {
         Some(cause) => summed_up(Status::Skip, &format!("not judged because of {}:", printable(cause.as_str())), ids),
         None => summed_up(Status::Ok, &format!("{} passed:", count(ids.len(), "check")), ids),

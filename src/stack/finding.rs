@@ -116,13 +116,21 @@ impl Finding {
         Self::new(Status::Fail, id, subject, summary)
     }
 
-    pub fn evidence(mut self, line: impl Into<String>) -> Self {
-        self.evidence.push(line.into());
+    pub fn evidence(self, line: impl Into<String>) -> Self {
+        self.evidence_lines([line])
+    }
+
+    pub fn fix(self, line: impl Into<String>) -> Self {
+        self.fixes([line])
+    }
+
+    pub fn evidence_lines(mut self, lines: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.evidence.extend(lines.into_iter().map(Into::into));
         self
     }
 
-    pub fn fix(mut self, line: impl Into<String>) -> Self {
-        self.fix.push(line.into());
+    pub fn fixes(mut self, lines: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.fix.extend(lines.into_iter().map(Into::into));
         self
     }
 

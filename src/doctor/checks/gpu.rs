@@ -127,7 +127,7 @@ fn nvml(node: &Node) -> Option<Finding> {
         Outcome::Failed(error) => finding(Status::Warn, "NVML cannot talk to the driver, so nvidia-smi fails too")
             .evidence(error)
             .fix("see whether programs run: gpuenv verify gpu"),
-        // If no process holds the GPUs open, they start anew for each program, which can take seconds apiece.
+        // If no process holds the GPUs open, they start again for each program, which can take seconds apiece.
         Outcome::Hung if node.gpus.iter().any(|gpu| gpu.slot.is_some() && gpu.vbios.is_none()) => {
             Finding::warn(FindingId::GpuHang, "", "the driver did not answer in time; it may be starting idle GPUs")
                 .fix("keep them started: sudo systemctl enable --now nvidia-persistenced")
