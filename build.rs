@@ -18,7 +18,7 @@ fn main() -> Result {
     Ok(())
 }
 
-/// The enum `FindingId`, in which `gpu.hang` is `GpuHang`.
+/// The enum `FindingId`, in which `gpu.hang` is `GpuHang`. The variants are in alphabetical order.
 fn finding_ids() -> Result<String> {
     let mut ids = Vec::new();
     for entry in fs::read_dir("matrix/findings")? {
@@ -31,8 +31,8 @@ fn finding_ids() -> Result<String> {
         writeln!(variants, "#[strum(serialize = {id:?})] {variant},")?;
     }
     Ok(format!(
-        "#[derive(Clone, Copy, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
-         #[derive(strum::IntoStaticStr, strum::EnumIter, JsonSchema)]
+        "#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
+         #[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter, JsonSchema)]
          #[schemars(with = \"String\", inline)]
          pub enum FindingId {{ {variants} #[strum(transparent)] Other(&'static str) }}"
     ))

@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use include_dir::{Dir, include_dir};
@@ -15,7 +14,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::prefilter::{self, MIN_ANCHOR, Prefilter};
 use crate::stack::document::{Document, Format};
-use crate::stack::{ErrorCode, FindingId, Result, parse_keyword};
+use crate::stack::{ErrorCode, FindingId, Result, keyword_from_str};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema, IntoStaticStr, VariantArray)]
 #[schemars(rename_all = "kebab-case")]
@@ -34,14 +33,7 @@ pub enum SignatureRole {
     /// Exists only for use in other signatures' conditions.
     Context,
 }
-
-impl FromStr for SignatureRole {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("role", text)
-    }
-}
+keyword_from_str!(SignatureRole, "role");
 
 /// A condition on all the matching lines taken together.
 #[derive(Clone, Copy, PartialEq, Eq, DeserializeFromStr, JsonSchema, IntoStaticStr, VariantArray)]
@@ -56,15 +48,9 @@ pub enum Across {
     /// Two ranks or hosts print the message, or the same text appears twice without a prefix.
     SeveralProcesses,
 }
+keyword_from_str!(Across, "comparison");
 
-impl FromStr for Across {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("comparison", text)
-    }
-}
-
+#[serde_with::apply(Vec => #[serde(default)])]
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Signature {
@@ -72,44 +58,35 @@ pub struct Signature {
     pub role: SignatureRole,
     pub finding: Option<FindingId>,
     /// Other findings that can produce the same message.
-    #[serde(default)]
     pub or: Vec<String>,
     /// The line must contain one of these. Only letters and digits are compared, ignoring case.
+    #[serde_with(skip_apply)]
     pub anchors: Vec<String>,
     /// If given, one of these must match too. A group named `value` replaces `{value}` in the summary and fixes.
-    #[serde(default)]
     pub patterns: Vec<String>,
     /// None of these may match.
-    #[serde(default)]
     pub unless: Vec<String>,
     pub across: Option<Across>,
     /// A second name, which several signatures may share, for use in conditions.
     pub mark: Option<String>,
     /// The log must also contain all of these signatures or marks.
-    #[serde(default)]
     pub with: Vec<String>,
     /// The log must contain none of these.
-    #[serde(default)]
     pub without: Vec<String>,
     /// None of these may appear earlier in the log, or in another file.
-    #[serde(default)]
     pub not_after: Vec<String>,
     /// Any of these turns a warning into a cause.
-    #[serde(default)]
     pub fatal_with: Vec<String>,
     /// The matched value must be a higher version than the value of the signature named here.
     pub exceeds: Option<String>,
     #[serde(default)]
     pub summary: String,
-    #[serde(default)]
     pub fix: Vec<String>,
     pub cite: String,
     /// Example logs that must match.
-    #[serde(default)]
     #[cfg_attr(not(test), expect(dead_code, reason = "only the tests run them"))]
     pub examples: Vec<String>,
     /// Example logs that must not match.
-    #[serde(default)]
     #[cfg_attr(not(test), expect(dead_code, reason = "only the tests run them"))]
     pub near_misses: Vec<String>,
     #[serde(skip)]

@@ -1,14 +1,12 @@
 //! Identifies the kind of a GPU from its PCI id, its product name, or an architecture such as `sm_90`.
 
-use std::str::FromStr;
-
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
 use super::Matrix;
-use crate::stack::{ErrorCode, GpuClass, GpuId, GpuKind, Result, Version, nearest, parse_keyword};
+use crate::stack::{ErrorCode, GpuClass, GpuId, GpuKind, Result, Version, keyword_from_str, nearest};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,14 +32,7 @@ pub enum Nvlink {
     /// Its board's switches are managed through an adapter, and show no PCI function.
     Bridged,
 }
-
-impl FromStr for Nvlink {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("use of NVLink", text)
-    }
-}
+keyword_from_str!(Nvlink, "use of NVLink");
 
 impl GpuModel {
     /// The first of its names, by which an overlay replaces it.

@@ -1,11 +1,10 @@
 use std::collections::BTreeSet;
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
-use crate::stack::{Condition, FindingId, Key, Requirement, Stack, Status, Version, parse_keyword};
+use crate::stack::{Condition, FindingId, Key, Requirement, Stack, Status, Version, keyword_from_str};
 
 /// From weakest to strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,14 +16,7 @@ pub enum Strength {
     Caution,
     Required,
 }
-
-impl FromStr for Strength {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("strength", text)
-    }
-}
+keyword_from_str!(Strength, "strength");
 
 impl Strength {
     pub fn status(self) -> Status {

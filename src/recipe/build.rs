@@ -9,7 +9,7 @@ use serde_with::DeserializeFromStr;
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::template::names;
-use crate::stack::{Component, Condition, Requirement, Version};
+use crate::stack::{Component, Condition, Requirement, Version, keyword_from_str};
 
 /// The placeholders that depend on the machine that a package is built for.
 pub(super) const MACHINE_PLACEHOLDERS: [&str; 4] = ["cc", "cxx", "gencode", "cuda-archs"];

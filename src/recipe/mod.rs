@@ -3,19 +3,6 @@
 //! The planner chooses among a recipe's builds, and the installer carries them out. [`system`] holds the recipes of
 //! `install --system`; both kinds share one template language.
 
-/// Implements `FromStr` for an enum of keywords. `$what` names the enum in the error for an unknown word.
-macro_rules! keyword_from_str {
-    ($type:ty, $what:literal) => {
-        impl std::str::FromStr for $type {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                crate::stack::parse_keyword($what, text)
-            }
-        }
-    };
-}
-
 mod build;
 mod load;
 mod model;

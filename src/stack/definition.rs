@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// A component: its names, and the files and variables by which a copy is found.
+#[serde_with::apply(Vec => #[serde(default)])]
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Definition {
@@ -16,32 +17,25 @@ pub struct Definition {
     /// Only built-in components set it.
     pub scope: Option<Scope>,
     /// Files in `bin/` that mark a copy.
-    #[serde(default)]
     pub programs: Vec<String>,
     /// Files in `include/` that mark a copy.
-    #[serde(default)]
     pub headers: Vec<String>,
     /// Files in `lib/` that mark a copy: its sonames, newest first.
-    #[serde(default)]
     pub libraries: Vec<String>,
     /// The pkg-config package that states the version.
     pub pkg_config: Option<String>,
     /// The macros in one of `headers` that hold the fields of the version.
-    #[serde(default)]
     pub version_macros: Vec<String>,
     /// Each binary is built for one CUDA release, which rules name as `NAME-cuda`.
     #[serde(default)]
     pub built_for_cuda: bool,
     /// Variables that name its prefix. doctor searches them, and an environment sets them.
-    #[serde(default)]
     pub home: Vec<String>,
     /// More such variables, which doctor searches and an environment leaves alone.
-    #[serde(default)]
     pub other_homes: Vec<String>,
     /// The name of its wheel, without an ending such as `-cu12`.
     pub wheel: Option<String>,
     /// The prefixes that its wheels make below `site-packages`, as globs.
-    #[serde(default)]
     pub wheel_dirs: Vec<String>,
 }
 

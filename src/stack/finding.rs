@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
-use super::{FindingId, Remedy, parse_keyword};
+use super::{FindingId, Remedy, keyword_from_str};
 
 /// From least to most pressing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,14 +23,7 @@ pub enum Status {
     Warn,
     Fail,
 }
-
-impl FromStr for Status {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("status", text)
-    }
-}
+keyword_from_str!(Status, "status");
 
 /// One verdict, known by its `id` and `subject`.
 #[serde_with::skip_serializing_none]

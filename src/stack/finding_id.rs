@@ -1,10 +1,8 @@
 //! The id of a finding. `build.rs` generates one variant for each page in `matrix/findings/`. `Other` holds any
 //! other id, such as one from a site's rule or from a newer gpuenv's report.
 
-use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -42,30 +40,5 @@ impl FromStr for FindingId {
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
         Ok(text.into())
-    }
-}
-
-/// Alphabetical.
-impl Ord for FindingId {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.as_str().cmp(other.as_str())
-    }
-}
-
-impl PartialOrd for FindingId {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl fmt::Display for FindingId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-impl fmt::Debug for FindingId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }

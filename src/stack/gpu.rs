@@ -1,11 +1,9 @@
-use std::str::FromStr;
-
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
-use super::{Key, Stack, Version, parse_keyword};
+use super::{Key, Stack, Version, keyword_from_str};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, DeserializeFromStr, JsonSchema, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
@@ -17,14 +15,7 @@ pub enum GpuClass {
     Consumer,
     Embedded,
 }
-
-impl FromStr for GpuClass {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("GPU class", text)
-    }
-}
+keyword_from_str!(GpuClass, "GPU class");
 
 /// How a host identifies a GPU. The matrix turns it into a [`GpuKind`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -36,7 +36,8 @@ pub use report::Report;
 pub use requirement::Requirement;
 pub use safe_url::{HIDDEN, SafeUrl};
 pub use secrets::{hide_secrets, hide_secrets_in_output};
-pub use spelling::{count, find_by_name, intern, is_plain_name, is_sha256, nearest, parse_keyword, wheel_name};
+pub(crate) use spelling::keyword_from_str;
+pub use spelling::{count, find_by_name, intern, is_plain_name, is_sha256, nearest, wheel_name};
 pub use timestamp::Timestamp;
 pub use version::Version;
 

@@ -1,7 +1,5 @@
 //! Small helpers for parsing and writing names.
 
-use strum::VariantArray;
-
 /// The known word closest to a mistyped one, if any is close.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
@@ -30,12 +28,23 @@ pub fn is_sha256(text: &str) -> bool {
     hex::decode(text).is_ok_and(|bytes| bytes.len() == 32)
 }
 
-/// Parses one of an enum's names, in any letter case. The error suggests the nearest name, or lists them all.
-pub fn parse_keyword<T: VariantArray + Copy + Into<&'static str>>(what: &str, text: &str) -> Result<T, String> {
-    find_by_name(what, text, T::VARIANTS.iter().copied(), Into::into)
-}
+/// Implements `FromStr` for an enum that derives strum's `VariantArray` and `IntoStaticStr`. strum's own parser neither
+/// trims spaces nor suggests a name. `$what` names the enum in the error.
+macro_rules! keyword_from_str {
+    ($type:ty, $what:literal) => {
+        impl std::str::FromStr for $type {
+            type Err = String;
 
-/// Like [`parse_keyword`], for choices that are not an enum.
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
+                let choices = <Self as strum::VariantArray>::VARIANTS.iter().copied();
+                $crate::stack::find_by_name($what, text, choices, Into::into)
+            }
+        }
+    };
+}
+pub(crate) use keyword_from_str;
+
+/// Finds the choice with this name, in any letter case. The error suggests the nearest name, or lists them all.
 pub fn find_by_name<T: Copy>(
     what: &str,
     text: &str,

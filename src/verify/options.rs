@@ -1,11 +1,10 @@
 //! The list of probes, and the options that say which of them to run and how.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use crate::stack::{Component, Demand, Finding, FindingId, Status, parse_keyword};
+use crate::stack::{Component, Demand, Finding, FindingId, Status, keyword_from_str};
 
 /// The variants are in the order in which the probes run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray)]
@@ -20,14 +19,7 @@ pub enum Probe {
     Nccl,
     Nvshmem,
 }
-
-impl FromStr for Probe {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("probe", text)
-    }
-}
+keyword_from_str!(Probe, "probe");
 
 impl Probe {
     pub fn id(self) -> FindingId {
@@ -71,14 +63,7 @@ pub enum Launcher {
     Mpirun,
     Srun,
 }
-
-impl FromStr for Launcher {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("launcher", text)
-    }
-}
+keyword_from_str!(Launcher, "launcher");
 
 /// Where the ranks of `mpi`, `nccl` and `nvshmem` run.
 #[derive(Clone, Debug, Default)]

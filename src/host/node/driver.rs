@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,7 @@ use serde_with::DeserializeFromStr;
 
 use super::{Access, Process};
 use crate::host::{Root, Topic};
-use crate::stack::{Version, parse_keyword};
+use crate::stack::{Version, keyword_from_str};
 
 pub const DRIVER_BANNER: &str = "/proc/driver/nvidia/version";
 
@@ -36,14 +35,7 @@ pub enum Flavour {
     Open,
     Proprietary,
 }
-
-impl FromStr for Flavour {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("module flavour", text)
-    }
-}
+keyword_from_str!(Flavour, "module flavour");
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

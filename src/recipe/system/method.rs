@@ -10,7 +10,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use super::action::Action;
 use super::part::SystemPart;
 use crate::recipe::{Download, Source, StringOrList, TestLevel};
-use crate::stack::{Condition, Key, Stack, Version};
+use crate::stack::{Condition, Key, Stack, Version, keyword_from_str};
 
 /// Whose packages apt or dnf installs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema, Display, IntoStaticStr, VariantArray)]

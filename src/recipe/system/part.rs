@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde_with::DeserializeFromStr;
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use crate::stack::Component;
+use crate::stack::{Component, keyword_from_str};
 
 /// What a step installs or sets, in the order of the steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,6 @@
 //! The inputs of a benchmark: what the user asked for, with perftest's program name and arguments for that test, and
 //! what is known about this host.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -11,7 +10,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use super::GpuChoice;
 use crate::host::{Facts, Variables};
 use crate::matrix::Matrix;
-use crate::stack::{ErrorCode, Result, parse_keyword};
+use crate::stack::{ErrorCode, Result, keyword_from_str};
 
 const ATOMIC_BYTES: u64 = 8;
 
@@ -58,14 +57,7 @@ pub enum Operation {
     Send,
     Atomic,
 }
-
-impl FromStr for Operation {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        parse_keyword("operation", text)
-    }
-}
+keyword_from_str!(Operation, "operation");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
