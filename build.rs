@@ -31,10 +31,11 @@ fn finding_ids() -> Result<String> {
         writeln!(variants, "#[strum(serialize = {id:?})] {variant},")?;
     }
     Ok(format!(
-        "#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
-         #[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter, JsonSchema)]
-         #[schemars(with = \"String\", inline)]
-         pub enum FindingId {{ {variants} #[strum(transparent)] Other(&'static str) }}"
+        "#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde_with::SerializeDisplay, serde::Deserialize)]
+         #[derive(strum::Display, strum::IntoStaticStr, strum::EnumIter, schemars::JsonSchema)]
+         #[serde(from = \"String\")]
+         #[schemars(with = \"String\", inline, !from)]
+         pub enum FindingId {{ {variants} #[strum(transparent)] Other(#[serde(skip)] &'static str) }}"
     ))
 }
 

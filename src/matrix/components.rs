@@ -59,13 +59,11 @@ fn problem(entry: &Definition) -> Option<String> {
     if !is_plain_name(name, '-') {
         return Some(format!("`{name}` can't name a component; start with a letter, and use letters, digits and `-`"));
     }
-    let existing = name.parse().ok().map(Component::definition);
-    if existing.is_none() && (RESERVED.contains(&name) || name.parse::<Key>().is_ok() || name.ends_with("-cuda")) {
+    if !is_defined(name) && (RESERVED.contains(&name) || name.parse::<Key>().is_ok() || name.ends_with("-cuda")) {
         return Some(name_is_taken(name));
     }
-    let keeps_kind = existing.is_some_and(|existing| (&existing.role, existing.scope) == (&entry.role, entry.scope));
-    if (entry.role.is_some() || entry.scope.is_some()) && !keeps_kind {
-        return Some("an overlay can't set a component's `role` or `scope`".to_owned());
+    if entry.role.is_some() || entry.installable.is_some() {
+        return Some("an overlay can't set a component's `role` or `installable`".to_owned());
     }
     if let Some(variable) = entry.homes().find(|variable| !is_plain_name(variable, '_')) {
         return Some(format!("`{variable}` is not the name of a variable"));

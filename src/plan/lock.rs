@@ -16,7 +16,7 @@ use crate::stack::{Component, Error, ErrorCode, GpuKind, Key, Result, Version, i
 use crate::store::Artifact;
 
 pub const LOCK_FILE: &str = "gpuenv.lock";
-const REPAIR_HINT: &str = "restore the file, or write it anew with `gpuenv lock --upgrade`";
+const REPAIR_HINT: &str = "restore the file, or write it again with `gpuenv lock --upgrade`";
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,7 @@ impl<'a> StoreTask<'a> {
     pub(super) fn reason(&self, solution: &[StoreCandidate<'a>], level: usize, was_kept: bool) -> String {
         let chosen = &solution[level];
         let grounds = match chosen.origin {
-            _ if was_kept => return "kept from the lock or the last install; --upgrade picks anew".to_owned(),
+            _ if was_kept => return "kept from the lock or the last install; --upgrade chooses again".to_owned(),
             Origin::Host(_, install) => return format!("already installed in {}", install.prefix.display()),
             _ => self.suggestion_for(solution, chosen),
         };

@@ -62,7 +62,7 @@ impl Component {
 
     /// The components that an environment can hold. Each has a flag and a manifest key.
     pub fn installable() -> impl Iterator<Item = Self> + Clone {
-        Self::all().filter(|component| component.definition().scope.is_none())
+        Self::all().filter(|component| component.definition().installable != Some(false))
     }
 
     pub fn index(self) -> usize {

@@ -14,8 +14,8 @@ pub struct Definition {
     pub title: Option<String>,
     /// Components with the same role replace each other in an environment. Only built-in components set it.
     pub role: Option<String>,
-    /// Only built-in components set it.
-    pub scope: Option<Scope>,
+    /// False for a part of the machine or a build tool, which no environment holds. Only built-in components set it.
+    pub installable: Option<bool>,
     /// Files in `bin/` that mark a copy.
     pub programs: Vec<String>,
     /// Files in `include/` that mark a copy.
@@ -37,17 +37,6 @@ pub struct Definition {
     pub wheel: Option<String>,
     /// The prefixes that its wheels make below `site-packages`, as globs.
     pub wheel_dirs: Vec<String>,
-}
-
-/// Marks a component that is not installed into environments.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-#[schemars(rename = "ComponentScope")]
-pub enum Scope {
-    /// A part of the machine, such as the driver.
-    System,
-    /// Fetched only to build other components.
-    Tool,
 }
 
 impl Definition {

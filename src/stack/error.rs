@@ -92,12 +92,7 @@ impl ErrorCode {
             BadArchive | BuildFailed | Busy | Checksum | CommandFailed | DiskFull | FetchFailed | Hang | Hung
             | Incomplete | Io | Json | NotAnArchive | NotInstalled | Plan | Redact | Ssh | Unavailable
             | Unreachable => 3,
-            BadBaseline | BadFile | BadPid | BadProgram | BadRecipe | BadRoot | Declined | FileTooLarge
-            | LockMismatch | MissingClient | MissingTools | NeedsRoot | NeedsYes | NewerFormat | NoChecksum
-            | NoHome | NoKernel | NoLock | NoPerftest | NoPrevious | NoRecipe | NoReports | NoToolkit | NotALink
-            | NotOffered | NotUtf8 | OtherArch | OutdatedEnvironment | PerftestAddress | PerftestNoCuda
-            | StaleEnvironment | StorePath | TooLarge | UnknownDevice | UnknownEnvironment | UnknownGpu
-            | UnknownOption | UnknownVersion | UnreadableFile | Usage => 2,
+            _ => 2,
         }
     }
 

@@ -2,12 +2,8 @@
 //! other id, such as one from a site's rule or from a newer gpuenv's report.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
-use std::str::FromStr;
 use std::sync::LazyLock;
 
-use schemars::JsonSchema;
-use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::IntoEnumIterator;
 
 use super::intern;
@@ -26,19 +22,11 @@ impl FindingId {
 }
 
 /// Letter case and surrounding spaces make no difference.
-impl From<&str> for FindingId {
-    fn from(text: &str) -> Self {
+impl<T: AsRef<str>> From<T> for FindingId {
+    fn from(text: T) -> Self {
         static BY_NAME: LazyLock<HashMap<&str, FindingId>> =
             LazyLock::new(|| FindingId::iter().map(|id| (id.as_str(), id)).collect());
-        let text = text.trim().to_ascii_lowercase();
+        let text = text.as_ref().trim().to_ascii_lowercase();
         BY_NAME.get(text.as_str()).copied().unwrap_or_else(|| Self::Other(intern(&text)))
-    }
-}
-
-impl FromStr for FindingId {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(text.into())
     }
 }

@@ -178,12 +178,6 @@ pub enum Value {
 #[derive(Clone, Debug, Default)]
 pub struct Stack(Vec<Option<Value>>);
 
-impl PartialEq for Stack {
-    fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other.iter())
-    }
-}
-
 impl Stack {
     pub fn get(&self, key: Key) -> Option<&Value> {
         self.0.get(key.slot())?.as_ref()

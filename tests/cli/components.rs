@@ -106,7 +106,7 @@ fn a_wrong_definition_is_named_with_its_line_and_does_not_stop_run() {
         ("name = 'glibc'", "`glibc` is already the name of a flag or a key"),
         ("name = 'bin'", "`bin` is already the name of a flag or a key"),
         ("name = '../up'", "`../up` can't name a component"),
-        ("name = 'acme'\nrole = 'mpi'", "an overlay can't set a component's `role` or `scope`"),
+        ("name = 'acme'\nrole = 'mpi'", "an overlay can't set a component's `role` or `installable`"),
         ("name = 'acme'\nhome = ['A; rm']", "`A; rm` is not the name of a variable"),
         ("name = 'acme'\nlibraries = ['/opt/libacme.so.1']", "`/opt/libacme.so.1` must be a relative name"),
     ] {

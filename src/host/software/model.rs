@@ -72,10 +72,8 @@ pub struct Install {
     pub built_for: Option<Version>,
     pub cuda_aware: Option<bool>,
     /// For a CUDA toolkit that compiles against the host's glibc: whether its maths header has been patched.
-    #[serde(default)]
     pub maths_header: Option<CudaHeader>,
     /// The variable, such as `NCCL_HOME`, that points to it.
-    #[serde(default)]
     pub named_by: Option<String>,
 }
 
@@ -223,10 +221,8 @@ pub struct Torch {
     /// The copy that it would load.
     pub nccl: Option<Library>,
     /// The NVSHMEM host library that it would load, which then serves every extension too.
-    #[serde(default)]
     pub nvshmem: Option<Library>,
     /// The CUDA that it was built with.
-    #[serde(default)]
     pub cuda: Option<Version>,
     /// It is linked with NCCL, and the loader finds none.
     #[serde(default)]
