@@ -46,13 +46,8 @@ pub fn recipe(text: &str) -> bool {
         versions: recipes.iter().map(|recipe| (recipe.component, Requirement::default())).collect(),
         ..Request::default()
     };
-    let planner = Planner {
-        matrix: &MATRIX,
-        recipes: &recipes,
-        target: &Target::default(),
-        request: &request,
-        history: &History::default(),
-    };
+    let (target, history) = (&Target::default(), &History::default());
+    let planner = Planner { matrix: &MATRIX, recipes: &recipes, target, request: &request, history };
     planner.plan().map_or(true, |plan| !report::plan::text(&plan).is_empty())
 }
 

@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use super::checksum::{Fetched, sha256_of};
 use super::installer::{Installer, PackageMap, all_steps, switched_compiler};
-use super::parallel::in_parallel;
 use crate::plan::{Lock, Plan, Request, Step};
+use crate::process::in_parallel;
 use crate::recipe::Source;
 use crate::stack::{Component, ErrorCode, Result};
 use crate::store::{Artifact, Contents, Member, Reuse};
@@ -35,7 +35,7 @@ impl Installer<'_> {
                     }
                 })
             };
-            let packages = in_parallel(batch, make).into_iter().collect::<Result<Vec<_>>>()?;
+            let packages = in_parallel(batch, batch.len(), make).into_iter().collect::<Result<Vec<_>>>()?;
             ready.extend(packages.into_iter().map(|package| (package.receipt.component, package)));
         }
         contents(plan, &ready).ok_or_else(|| ErrorCode::Plan.error("the plan's steps wait for each other"))
@@ -55,7 +55,8 @@ impl Installer<'_> {
         let steps: Vec<&mut Step> = steps.filter(|step| step.source != Source::Host && wanted(step)).collect();
         let downloads = steps.iter().flat_map(|step| step.downloads.iter().map(|fetch| (fetch, &step.artifacts[..])));
         self.fetcher.require_checksums(downloads)?;
-        let results = in_parallel(&steps, |step| self.fetcher.files(step, &*self.progress.task(&step.title())));
+        let results =
+            in_parallel(&steps, steps.len(), |step| self.fetcher.files(step, &*self.progress.task(&step.title())));
         let mut files = BTreeMap::new();
         for (step, fetched) in steps.into_iter().zip(results) {
             let fetched = fetched?;

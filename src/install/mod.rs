@@ -11,7 +11,6 @@ pub mod fetch;
 mod identity;
 mod installer;
 mod package;
-mod parallel;
 mod prefix;
 mod preflight;
 mod progress;

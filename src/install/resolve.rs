@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::fetch::Unavailable;
 use super::installer::{Installer, all_steps};
-use super::parallel::in_parallel;
 use crate::plan::{History, Lock, Pinning, Plan, Planner, Step};
+use crate::process::in_parallel;
 use crate::recipe::Source;
 use crate::stack::{Component, Error, ErrorCode, Result};
 use crate::store::{Receipt, Reuse};
@@ -109,7 +109,7 @@ impl Installer<'_> {
         let needed = all_steps(plan).filter(|step| step.source != Source::Host).filter(is_needed);
         let (by_client, direct): (Vec<&Step>, Vec<&Step>) = needed.partition(|step| step.downloads.is_empty());
         for steps in [direct, by_client] {
-            let checks = in_parallel(&steps, |step| self.fetcher.check_availability(step));
+            let checks = in_parallel(&steps, steps.len(), |step| self.fetcher.check_availability(step));
             let found: Vec<Unavailable> = checks.into_iter().flatten_ok().try_collect()?;
             if !found.is_empty() {
                 return Ok(found);

@@ -62,7 +62,9 @@ fn problem(entry: &Definition) -> Option<String> {
     if !is_defined(name) && (RESERVED.contains(&name) || name.parse::<Key>().is_ok() || name.ends_with("-cuda")) {
         return Some(name_is_taken(name));
     }
-    if entry.role.is_some() || entry.installable.is_some() {
+    let existing = name.parse().ok().map(Component::definition);
+    let is_unchanged = existing.is_some_and(|old| (&old.role, old.installable) == (&entry.role, entry.installable));
+    if (entry.role.is_some() || entry.installable.is_some()) && !is_unchanged {
         return Some("an overlay can't set a component's `role` or `installable`".to_owned());
     }
     if let Some(variable) = entry.homes().find(|variable| !is_plain_name(variable, '_')) {

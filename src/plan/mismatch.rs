@@ -44,25 +44,26 @@ impl Request {
         let mut lines = unwanted(contents, |component| wanted.iter().any(|recipe| recipe.component == component));
         for recipe in wanted {
             match contents.member(recipe.component) {
-                Some(member) => lines.extend(self.unmet_by(&member.receipt, recipe, gpus)),
+                Some(member) => lines.extend(self.unmet_by(&member.receipt, recipe, recipes, gpus)),
                 None => lines.push(format!("it needs {}, and {}", recipe.component.title(), has(None))),
             }
         }
         Ok(lines)
     }
 
-    fn unmet_by(&self, receipt: &Receipt, recipe: &Recipe, gpus: &[u32]) -> Option<String> {
+    fn unmet_by(&self, receipt: &Receipt, recipe: &Recipe, recipes: &Recipes, gpus: &[u32]) -> Option<String> {
         let title = receipt.title();
         if self.from.order(receipt.component).iter().all(|source| source.into_str() != receipt.source) {
             return Some(format!("it does not allow {title} from {}", receipt.source));
         }
         let build = receipt.build.as_ref().and_then(|name| recipe.build(name));
+        let options = || self.options(recipe).chain(self.implied_options(recipe, recipes));
         let is_asked = |option: &str| self.option_choice(recipe.component, option) == Some(true);
         let is_due = |option: &&String| is_asked(option) || build.is_some_and(|one| one.options.contains(option));
-        if let Some(option) = self.options(recipe).filter(is_due).find(|option| !receipt.options.contains(option)) {
+        if let Some(option) = options().filter(is_due).find(|option| !receipt.options.contains(option)) {
             return Some(format!("it asks for the option {option}, and {title} was installed without it"));
         }
-        if let Some(option) = receipt.options.iter().find(|option| self.options(recipe).all(|one| one != *option)) {
+        if let Some(option) = receipt.options.iter().find(|option| options().all(|one| one != *option)) {
             return Some(format!("it does not ask for the option {option}, and {title} was installed with it"));
         }
         let is_served = |sm: &&u32| receipt.cuda_archs.iter().any(|arch| GpuKind::runs(**sm, *arch));

@@ -267,23 +267,13 @@ impl<'a> Planner<'a> {
         let is_asked = |option: &&String| self.request.option_choice(recipe.component, option) == Some(true);
         let mut asked = recipe.options.keys().filter(is_asked);
         let Some(build) = candidate.build() else { return asked.next().is_none() };
-        asked.chain(self.implied_options(recipe)).all(|option| build.options.contains(option))
+        asked.chain(self.request.implied_options(recipe, self.recipes)).all(|option| build.options.contains(option))
     }
 
     pub(super) fn options_of(&self, candidate: &StoreCandidate) -> Vec<String> {
         let Origin::Build(recipe, build) = candidate.origin else { return Vec::new() };
-        let wanted = self.request.options(recipe).chain(self.implied_options(recipe));
+        let wanted = self.request.options(recipe).chain(self.request.implied_options(recipe, self.recipes));
         wanted.filter(|option| build.options.contains(option)).sorted().dedup().cloned().collect()
-    }
-
-    /// The options of this recipe that another recipe of the plan turns on, unless `--without` names them.
-    fn implied_options(&self, recipe: &Recipe) -> impl Iterator<Item = &'a String> {
-        let (component, known) = (recipe.component, self.recipes);
-        let is_planned = move |other: &Recipe| {
-            self.request.recipes(known).is_ok_and(|planned| planned.iter().any(|one| one.component == other.component))
-        };
-        let lists = known.iter().filter_map(move |other| other.with.get(&component).filter(|_| is_planned(other)));
-        lists.flat_map(|list| list.as_slice()).filter(move |name| self.request.option_choice(component, name).is_none())
     }
 
     pub(super) fn is_available(&self, candidate: &StoreCandidate) -> bool {

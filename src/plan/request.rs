@@ -129,6 +129,15 @@ impl Request {
         recipe.options.iter().filter(move |(name, option)| is_on(name, option.default)).map(|(name, _)| name)
     }
 
+    /// The options of this recipe that another recipe of the plan turns on, unless a flag names them.
+    pub(super) fn implied_options<'r>(&self, recipe: &Recipe, known: &'r Recipes) -> impl Iterator<Item = &'r String> {
+        // Few components have such options, so the others skip the work of listing the plan's recipes.
+        let has_any = known.iter().any(|other| other.with.contains_key(&recipe.component));
+        let planned = has_any.then(|| self.recipes(known).ok()).into_iter().flatten().flatten();
+        let names = planned.filter_map(|other| other.with.get(&recipe.component)).flat_map(|list| list.as_slice());
+        names.filter(|name| self.option_choice(recipe.component, name).is_none())
+    }
+
     /// The roles that this recipe cannot do without, under the options in force.
     pub(super) fn needs<'r>(&'r self, recipe: &'r Recipe) -> impl Iterator<Item = &'r Role> {
         let options = self.options(recipe).filter_map(|name| recipe.options.get(name));

@@ -7,7 +7,7 @@ mod log;
 mod quoting;
 mod running;
 
-pub use background::Background;
+pub use background::{Background, in_parallel};
 pub use log::{failure_excerpt, hide_secrets_in_log};
 pub use quoting::{quote, quote_all, show_all, spell};
 pub use running::{End, Output, Running, run};

@@ -183,6 +183,17 @@ fn plan_picks_the_cudnn_that_fits_and_adds_the_libraries_that_it_loads() {
 }
 
 #[test]
+fn an_option_that_another_recipe_turns_on_still_matches_an_edited_manifest() {
+    let site = Sandbox::with_stand_ins();
+    site.stand_in("cuda", "bin/nvcc", &["12.2.2"], "spaces = true\noptions = ['math']");
+    site.stand_in("cudnn", "lib/libcudnn.so.9", &["9.1.0"], "spaces = true");
+    site.write("gpuenv.toml", "cudnn = '9.1'\n");
+    assert_eq!(site.install(&[]).exits(0).json()["steps"][0]["options"], json!(["math"]));
+    site.write("gpuenv.toml", "cudnn = '9.1'\ncuda = '12.2'\n");
+    site.run(&["run", "--", "true"]).exits(0);
+}
+
+#[test]
 fn a_recipe_that_turns_on_an_unknown_option_is_refused() {
     let site = Sandbox::new();
     site.write("site/recipes/nccl.toml", "format = 1\n[recipe]\ncomponent = 'nccl'\nwith = { cuda = 'maths' }\n");

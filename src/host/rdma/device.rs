@@ -1,7 +1,6 @@
 //! Reads the RDMA devices and their ports from `/sys/class/infiniband`.
 
 use std::collections::BTreeSet;
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::gid::{self, Gid};
 use crate::host::Root;
 use crate::host::node::{Access, Node};
+use crate::process::in_parallel;
 
 pub(super) const DEVICES: &str = "/sys/class/infiniband";
 
@@ -148,12 +148,7 @@ pub(super) fn read_all(root: &Root, node: &Node, wanted_gids: &BTreeSet<u32>) ->
     names.sort_by_cached_key(|name| natural_order(name));
     // Reading a port's state queries the adapter's firmware, which is slow, so adapters are read in parallel.
     let read_one = |name: &String| read(root, node, name.clone(), wanted_gids);
-    let mut devices: Vec<Device> = std::thread::scope(|scope| {
-        let shares = names.chunks(names.len().div_ceil(READERS).max(1));
-        let readers: Vec<_> =
-            shares.map(|names| scope.spawn(|| names.iter().filter_map(read_one).collect::<Vec<_>>())).collect();
-        readers.into_iter().flat_map(|reader| reader.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
-    });
+    let mut devices: Vec<Device> = in_parallel(&names, READERS, read_one).into_iter().flatten().collect();
     attach_nodes(root, node, &mut devices);
     devices
 }

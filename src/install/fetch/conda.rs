@@ -13,10 +13,9 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::conda_cause::cause;
-use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT};
+use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT, try_in_parallel};
 use super::trust;
 use crate::install::checksum::{Fetched, pinned_hash};
-use crate::install::parallel::try_in_parallel;
 use crate::install::prefix::conda::unpack_program;
 use crate::install::progress::Task;
 use crate::plan::{Step, TargetSpec};

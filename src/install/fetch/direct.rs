@@ -2,11 +2,11 @@
 
 use reqwest::Url;
 
-use super::fetcher::{Fetcher, Mirror};
+use super::fetcher::{Fetcher, Mirror, try_in_parallel};
 use crate::install::checksum::{Fetched, pinned_hash};
-use crate::install::parallel::{in_parallel, try_in_parallel};
 use crate::install::progress::Task;
 use crate::plan::{Fetch, Step};
+use crate::process::in_parallel;
 use crate::stack::{ErrorCode, Result};
 use crate::store::Artifact;
 
@@ -59,8 +59,9 @@ impl Fetcher<'_> {
     }
 
     pub(super) fn unavailable_downloads(&self, step: &Step) -> Result<Vec<String>> {
-        let reasons =
-            in_parallel(&step.downloads, |fetch| self.why_unavailable(fetch, self.hash_of(fetch, &step.artifacts)));
+        let reasons = in_parallel(&step.downloads, step.downloads.len(), |fetch| {
+            self.why_unavailable(fetch, self.hash_of(fetch, &step.artifacts))
+        });
         reasons.into_iter().filter_map(Result::transpose).collect()
     }
 

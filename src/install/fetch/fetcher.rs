@@ -15,6 +15,7 @@ use super::http::Http;
 use super::wheels::WheelLink;
 use crate::host::Variables;
 use crate::plan::TargetSpec;
+use crate::process::in_parallel;
 use crate::process::{self, Output};
 use crate::stack::{Error, ErrorCode, Result, SafeUrl, hide_secrets_in_output, lookup};
 use crate::store::{Artifact, Store, Temporary};
@@ -146,4 +147,9 @@ impl FromStr for Mirror {
             _ => Err("it is neither a directory nor an http(s) address".to_owned()),
         }
     }
+}
+
+/// Fetches a step's files over at most four connections. Returns the first error after all have finished.
+pub fn try_in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    in_parallel(items, 4, work).into_iter().collect()
 }

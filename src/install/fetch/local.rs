@@ -6,9 +6,8 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use super::fetcher::{Fetcher, Mirror};
+use super::fetcher::{Fetcher, Mirror, try_in_parallel};
 use crate::install::checksum::{Fetched, readable_file, verify_file};
-use crate::install::parallel::try_in_parallel;
 use crate::install::progress::Task;
 use crate::stack::{ErrorCode, Result};
 use crate::store::Artifact;

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT};
+use super::fetcher::{Fetcher, MissingFiles, QUERY_TIMEOUT, try_in_parallel};
 use super::pip_client::{IndexAnswer, QUICK_QUERY, cause, failed_query};
 use super::wheels::{Platforms, name_and_version};
 use crate::install::checksum::{Fetched, pinned_hash};
-use crate::install::parallel::try_in_parallel;
 use crate::install::prefix::layout::file_names;
 use crate::install::progress::Task;
 use crate::plan::Step;
