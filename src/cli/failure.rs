@@ -3,8 +3,6 @@
 
 use std::process::ExitCode;
 
-use regex::Regex;
-
 use super::output::{json, print};
 use crate::ops::note;
 use crate::report::failure::Failure;
@@ -47,7 +45,7 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
 /// Hides secrets in clap's message, which quotes the bad argument. That argument may be a URL with credentials, even
 /// if its scheme is mistyped or missing.
 fn without_typed_secrets(text: String) -> String {
-    let like_url = Regex::new(r"://|:.*@|@.*[/:]|\?.*=").expect("it is valid");
+    let like_url = regex::regex!(r"://|:.*@|@.*[/:]|\?.*=");
     std::env::args_os().skip(1).fold(text, |text, word| {
         let word = word.to_string_lossy();
         let value = word.split_once('=').filter(|(flag, _)| flag.starts_with("--")).map_or(&*word, |(_, value)| value);

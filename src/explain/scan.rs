@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::{LazyLock, mpsc};
 
-use regex::bytes::Regex;
+use regex::bytes::{Regex, regex};
 
 use super::Signatures;
 use super::block::{Block, CONTEXT_LINES, ChunkReader, ESCAPE};
@@ -110,10 +110,6 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// A fast literal search of the normalised text, which selects the lines worth checking with `ERROR`.
-static HINT: LazyLock<Regex> = LazyLock::new(|| {
-    compile("error|fail|fatal|ncclwarn|ucxwarn|exception|abort|fault|killed|panic|cannot|unable|couldn")
-});
 static ERROR: LazyLock<Regex> = LazyLock::new(|| {
     compile(concat!(
         r"\w(?:Error|Exception):|(?:NCCL|UCX) +WARN|\d/FAILURE|(?i:(?:^|[^\w/.=-])",
@@ -121,17 +117,15 @@ static ERROR: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:$|[^\w/=-]))"
     ))
 });
-static DEBUG_LINE: LazyLock<Regex> = LazyLock::new(|| compile(r"\b(?:INFO|DEBUG|TRACE)\b|^#"));
-static NONE_COUNTED: LazyLock<Regex> =
-    LazyLock::new(|| compile(r"(?i)\b(?:0|no) (?:error|fail)|(?:failed|error)\W+0\s*$"));
-static EXCEPTION: LazyLock<Regex> = LazyLock::new(|| compile(r"\w(?:Error|Exception):"));
 
 /// Finds the first line that looks like an error. It is shown when no signature explains the log.
 fn first_error(signatures: &Signatures, block: &Block, hits: &[Hit], file: usize) -> Option<LogLocation> {
     let mut harmless =
         hits.iter().filter(|hit| signatures.all[hit.signature].role == SignatureRole::Harmless).peekable();
     let (mut line, mut harmless_line, mut judged) = (0, 0, None);
-    for hint in HINT.find_iter(&block.normalised) {
+    // A fast literal search of the normalised text selects the lines that are worth checking with `ERROR`.
+    let hints = regex!("error|fail|fatal|ncclwarn|ucxwarn|exception|abort|fault|killed|panic|cannot|unable|couldn");
+    for hint in hints.find_iter(&block.normalised) {
         line = block.line_at(hint.start(), line);
         if !block.due.contains(&line) || judged.replace(line) == Some(line) {
             continue;
@@ -160,5 +154,7 @@ fn is_clearly_benign(raw: &[u8]) -> bool {
 }
 
 fn is_benign(line: &[u8]) -> bool {
-    DEBUG_LINE.is_match(line) || (NONE_COUNTED.is_match(line) && !EXCEPTION.is_match(line))
+    let counts_none = || regex!(r"(?i-u)\b(?:0|no) (?:error|fail)|(?:failed|error)\W+0\s*$").is_match(line);
+    let is_debug = regex!(r"(?-u)\b(?:INFO|DEBUG|TRACE)\b|^#").is_match(line);
+    is_debug || (counts_none() && !regex!(r"(?-u)\w(?:Error|Exception):").is_match(line))
 }

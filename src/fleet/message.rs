@@ -1,8 +1,6 @@
 //! Classifies what a node sent as a report or as a failure to report, and wraps it with where it came from.
 
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
+use regex::bytes::regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -81,14 +79,17 @@ impl Message {
     }
 
     fn why_no_report(json: &[u8], cause: &str) -> Self {
-        static FORMAT: LazyLock<Regex> = LazyLock::new(|| compile(r#""format"\s*:\s*\d+\s*,"#));
         let no_report = || format!("the JSON is not a gpuenv report: {cause}");
         if let Err(cause) = serde_json::from_slice::<IgnoredAny>(json) {
             let summary = match cause.is_eof() {
                 true => "the report is cut off".to_owned(),
                 false => format!("the report is not valid JSON: {cause}"),
             };
-            return if FORMAT.is_match(json) { Self::unreadable(&summary, BY_HAND) } else { Self::foreign(&summary) };
+            return if regex!(r#""format"\s*:\s*\d+\s*,"#).is_match(json) {
+                Self::unreadable(&summary, BY_HAND)
+            } else {
+                Self::foreign(&summary)
+            };
         }
         match serde_json::from_slice::<Header>(json) {
             Err(_) | Ok(Header { kind: None, status: None, error: None, .. }) => Self::foreign(&no_report()),
@@ -157,18 +158,12 @@ impl Message {
 
 /// The host that a document names, even if the document is not valid JSON.
 pub fn host_in(json: &[u8]) -> Option<String> {
-    static HOST: LazyLock<Regex> = LazyLock::new(|| compile(r#""host"\s*:\s*"([^"\\]+)""#));
-    Some(String::from_utf8_lossy(HOST.captures(json)?.get(1)?.as_bytes()).into_owned())
+    Some(String::from_utf8_lossy(regex!(r#""host"\s*:\s*"([^"\\]+)""#).captures(json)?.get(1)?.as_bytes()).into_owned())
 }
 
 /// Whether an incomplete document is the start of `gpuenv fleet --json` output, with sorted keys or not.
 pub fn starts_a_summary(json: &[u8]) -> bool {
-    static COUNTS: LazyLock<Regex> = LazyLock::new(|| compile(r#""counts"\s*:\s*\{[^{}]*"missing"\s*:"#));
-    COUNTS.is_match(json.get(..8 << 10).unwrap_or(json))
-}
-
-fn compile(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
+    regex!(r#""counts"\s*:\s*\{[^{}]*"missing"\s*:"#).is_match(json.get(..8 << 10).unwrap_or(json))
 }
 
 fn shortened(text: &str) -> String {

@@ -95,7 +95,7 @@ fn the_search_agrees_with_brute_force_on_random_rules() {
         assert_eq!(planner.plan().unwrap().fits(), least.is_some(), "seed {seed}");
         *if least.is_some() { &mut fitting } else { &mut conflicting } += 1;
     }
-    assert!(fitting >= 20 && conflicting >= 20, "{fitting} fit, {conflicting} conflict");
+    assert!(fitting.min(conflicting) >= 20, "{fitting} fit, {conflicting} conflict");
 }
 
 #[test]

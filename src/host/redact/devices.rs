@@ -4,15 +4,10 @@
 //! another still is.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::names::HARMLESS;
-
-/// The slot and port suffix of a standard name, such as `1s0f0np0`, or `0.100` for a VLAN.
-static SLOT_SUFFIX: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^(?:[0-9]{1,5}(?:np?|[dfpsv]))*[0-9]{0,5}(?:\.[0-9]{0,4})?").expect("it is valid"));
 
 #[derive(Default)]
 pub struct DeviceNames {
@@ -36,8 +31,10 @@ impl DeviceNames {
 
     fn name(&mut self, entry: &str) -> String {
         let name = entry.trim_start_matches(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric());
+        // The slot and port suffix of a standard name, such as `1s0f0np0`, or `0.100` for a VLAN.
+        let slot_suffix = regex!(r"^(?:[0-9]{1,5}(?:np?|[dfpsv]))*[0-9]{0,5}(?:\.[0-9]{0,4})?");
         let usual_length = |start: &String| match name.strip_prefix(start.as_str()) {
-            Some(rest) => start.len() + SLOT_SUFFIX.find(rest).map_or(0, |suffix| suffix.len()),
+            Some(rest) => start.len() + slot_suffix.find(rest).map_or(0, |suffix| suffix.len()),
             None => name.bytes().zip(start.bytes()).take_while(|(one, other)| one == other).count(),
         };
         let kept = HARMLESS.devices.0.iter().map(usual_length).max().unwrap_or(0);

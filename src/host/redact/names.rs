@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use serde::Deserialize;
 
 use crate::host::Facts;
@@ -14,20 +14,6 @@ pub static HARMLESS: LazyLock<Harmless> = LazyLock::new(|| {
     let file = Document::new("harmless.toml", include_str!("../../../matrix/snapshot/harmless.toml"));
     file.toml().expect("the built-in file is valid")
 });
-
-/// One component of a path, or one word of a setting. A MAC or IPv6 address counts as a single name.
-static NAME: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"\b[[:xdigit:]]{1,4}(?::[[:xdigit:]]{0,4}){1,6}:[[:xdigit:]]{1,4}\b|[[[:alnum:]]._+\-[^[:ascii:]]]+")
-});
-/// A longer number could be a user id, a job id or a serial number.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:v?[0-9]{1,3}[af]?|20[0-9]{2}|0x[0-9]{1,2})$"));
-static DOTTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]\.[0-9]"));
-static FOUR_NUMBERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:[0-9]+[._-]){3}[0-9]"));
-/// File names whose version may have four numbers, and so look like an IPv4 address.
-static VERSIONED_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^lib.*\.so\.[0-9.]+$|\.dist-info$"));
-static KERNEL_RELEASE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[2-9]\.[0-9]+\.[0-9]+-[0-9]"));
-static LETTERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\p{Alphabetic}+"));
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\p{Alphabetic}0-9]+"));
 
 #[derive(Deserialize)]
 pub struct Harmless {
@@ -58,18 +44,21 @@ impl Harmless {
     fn has_token(&self, token: &str) -> bool {
         let (word, number) = token.split_at(token.find(|c: char| c.is_ascii_digit()).unwrap_or(token.len()));
         let is_numbered = self.numbered.0.contains(&word.to_lowercase()) && number.len() <= 4;
-        self.has_word(token) || NUMBER.is_match(token) || (is_numbered && number.parse::<u16>().is_ok())
+        self.has_word(token) || is_short_number(token) || (is_numbered && number.parse::<u16>().is_ok())
     }
 
     fn has_name(&self, name: &str) -> bool {
-        let may_hold_address = FOUR_NUMBERS.is_match(name) && !VERSIONED_FILE.is_match(name);
+        // These files' versions may have four numbers, and so look like an IPv4 address.
+        let is_versioned_file = regex!(r"^lib.*\.so\.[0-9.]+$|\.dist-info$").is_match(name);
+        let may_hold_address = regex!(r"(?:[0-9]+[._-]){3}[0-9]").is_match(name) && !is_versioned_file;
         let tokens = || name.split(['.', '_', '+', '-']).filter(|token| !token.is_empty());
         let takes_release = |token: &str| {
             let token = token.to_lowercase();
             self.versioned.0.contains(&token) || self.numbered.0.contains(token.trim_end_matches(char::is_numeric))
         };
-        let has_number_and_word = tokens().any(|one| NUMBER.is_match(one)) && !tokens().all(|one| NUMBER.is_match(one));
-        let may_be_host = has_number_and_word && !DOTTED.is_match(name) && !tokens().any(takes_release);
+        let has_number_and_word = tokens().any(is_short_number) && !tokens().all(is_short_number);
+        let may_be_host =
+            has_number_and_word && !regex!(r"[0-9]\.[0-9]").is_match(name) && !tokens().any(takes_release);
         CHECKED.has_variable(name) || (!may_hold_address && !may_be_host && tokens().all(|token| self.has_token(token)))
     }
 }
@@ -93,11 +82,12 @@ impl Placeholders {
 
     /// Redacts a path, a list of paths or a setting. Each name in it is either kept or replaced whole.
     pub fn path(&mut self, text: &str) -> String {
+        let kernel_release = regex!(r"^[2-9]\.[0-9]+\.[0-9]+-[0-9]");
         let replace = |found: &Captures| {
             let (name, before) = (&found[0], &text[..found.get_match().start()]);
             // Kubernetes keeps the driver under /home, where every other name is a user's.
             let is_user = ["/home/", "/users/"].iter().any(|homes| before.ends_with(homes)) && name != "kubernetes";
-            if self.kernels.iter().any(|release| release == name) || KERNEL_RELEASE.is_match(name) {
+            if self.kernels.iter().any(|release| release == name) || kernel_release.is_match(name) {
                 self.label(name)
             } else if HARMLESS.has_name(name) && !is_user && !self.is_own(name) {
                 name.to_owned()
@@ -105,21 +95,25 @@ impl Placeholders {
                 self.placeholder(name)
             }
         };
-        NAME.replace_all(text, replace).into_owned()
+        // A name is one component of a path or one word of a setting. A MAC or IPv6 address counts as a single name.
+        regex!(r"\b[[:xdigit:]]{1,4}(?::[[:xdigit:]]{0,4}){1,6}:[[:xdigit:]]{1,4}\b|[[[:alnum:]]._+\-[^[:ascii:]]]+")
+            .replace_all(text, replace)
+            .into_owned()
     }
 
     /// Replaces only the unknown words, because checks read the numbers and the known words around them.
     pub fn label(&mut self, text: &str) -> String {
+        let letters = regex!(r"\p{Alphabetic}+");
         let replace = |found: &Captures| {
             let token = &found[0];
             // One or two letters next to a number are part of a version.
             let has_digit = token.contains(|c: char| c.is_ascii_digit());
             let is_harmless = |word: &str| HARMLESS.has_word(word) || (has_digit && word.len() <= 2);
-            let is_known = HARMLESS.has_word(token) || LETTERS.find_iter(token).all(|word| is_harmless(word.as_str()));
-            let is_own = self.is_own(token) && LETTERS.is_match(token);
+            let is_known = HARMLESS.has_word(token) || letters.find_iter(token).all(|word| is_harmless(word.as_str()));
+            let is_own = self.is_own(token) && letters.is_match(token);
             if is_known && !is_own { token.to_owned() } else { self.placeholder(token) }
         };
-        TOKEN.replace_all(text, replace).into_owned()
+        regex!(r"[\p{Alphabetic}0-9]+").replace_all(text, replace).into_owned()
     }
 
     fn is_own(&self, name: &str) -> bool {
@@ -132,8 +126,9 @@ impl Placeholders {
     }
 }
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is valid")
+/// A longer number could be a user id, a job id or a serial number.
+fn is_short_number(token: &str) -> bool {
+    regex!(r"^(?:v?[0-9]{1,3}[af]?|20[0-9]{2}|0x[0-9]{1,2})$").is_match(token)
 }
 
 #[cfg(test)]
