@@ -90,7 +90,8 @@ fn the_managers_release_is_read_from_a_real_rpm_database() {
     Ran::of(Command::new("rpm").args(["-i", "--justdb", "--nodeps", "--dbpath"]).arg(database).args(built)).exits(0);
 
     assert_eq!(tree.os("rocky", "9.4").raised(), ["fabric.mismatch=fail"]);
-    assert!(field(&tree, "fabric.mismatch", "fix").contains(&format!("dnf install nvidia-fabric-manager-{DRIVER}")));
+    let fix = field(&tree, "fabric.mismatch", "fix");
+    assert!(fix.contains(&format!("install nvidia-fabric-manager (Fabric Manager {DRIVER}")), "{fix}");
     assert_eq!(
         tree.run(&["snapshot"]).json()["node"]["packages"][0],
         serde_json::json!({ "name": "dkms", "version": "550.127.05-1", "unfinished": false })
