@@ -23,26 +23,24 @@ struct ComponentEntries {
 /// Adds the overlays' components to the built-in ones. `is_flag` says whether a command has a flag of this name.
 pub fn define_components(overlays: &[PathBuf], is_flag: impl Fn(&str) -> bool) {
     let documents = Document::overlays(overlays).unwrap_or_default();
-    let entries = documents.iter().filter_map(|document| document.toml::<ComponentEntries>().ok());
-    let definitions = entries.flat_map(|file| file.component).map(normalised);
+    let added = documents.iter().filter_map(|document| entries(document).ok()).flatten();
+    let definitions = added.map(|entry| normalised(entry.into_inner()));
     let is_usable = |new: &Definition| problem(new).is_none() && (is_defined(&new.name) || !is_flag(&new.name));
     Component::define(definitions.filter(is_usable).collect());
 }
 
-/// Reports the first entry of this file that [`define_components`] had to skip.
-pub(super) fn validate(document: &Document) -> Result<()> {
-    for entry in document.toml::<ComponentEntries>()?.component {
-        let (span, entry) = (entry.span(), normalised(entry));
-        let taken = || (!is_defined(&entry.name)).then(|| name_is_taken(&entry.name));
-        if let Some(cause) = problem(&entry).or_else(taken) {
-            return Err(document.error_at(Some(span), &cause));
-        }
-    }
-    Ok(())
+/// A file's `[[component]]` entries alone, which can be read even where its rules can't.
+pub(super) fn entries(document: &Document) -> Result<Vec<Spanned<Definition>>> {
+    Ok(document.toml::<ComponentEntries>()?.component)
 }
 
-fn normalised(entry: Spanned<Definition>) -> Definition {
-    let entry = entry.into_inner();
+/// Why [`define_components`] had to skip this entry, if it did.
+pub(super) fn why_skipped(entry: &Definition) -> Option<String> {
+    let entry = normalised(entry.clone());
+    problem(&entry).or_else(|| (!is_defined(&entry.name)).then(|| name_is_taken(&entry.name)))
+}
+
+fn normalised(entry: Definition) -> Definition {
     Definition { name: entry.name.trim().to_ascii_lowercase(), ..entry }
 }
 

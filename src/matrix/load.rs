@@ -21,7 +21,8 @@ pub struct MatrixFile {
     #[serde(rename = "format")]
     _format: Format,
     #[serde(default, rename = "component")]
-    components: Vec<Definition>,
+    #[schemars(with = "Vec<Definition>")]
+    components: Vec<Spanned<Definition>>,
     #[serde(default)]
     #[schemars(with = "Vec<Release>")]
     release: Vec<Spanned<Release>>,
@@ -59,10 +60,11 @@ impl Matrix {
     }
 
     fn add(&mut self, document: &Document) -> Result<()> {
-        let file: MatrixFile = document.toml().or_else(|error| components::validate(document).and(Err(error)))?;
-        if !file.components.is_empty() {
-            components::validate(document)?;
-        }
+        // A rule about a skipped component fails to parse, and the reason for the skip is the more useful error.
+        let file: MatrixFile = document.toml().or_else(|error| {
+            validated(document, components::entries(document)?, components::why_skipped).and(Err(error))
+        })?;
+        validated(document, file.components, components::why_skipped).map(drop)?;
         // Two rules with one name in a single file are a mistake: the second would silently replace the first.
         if let Some(rule) = file.rule.iter().duplicates_by(|rule| normalised(&rule.get_ref().name)).next() {
             let cause = format!("this file has two rules named `{}`", rule.get_ref().name);
