@@ -11,6 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer};
 use serde_with::{DeserializeAs, DeserializeFromStr, SerializeDisplay};
 
+use super::Framework;
 use super::definition::Definition;
 use super::document::Document;
 use super::spelling::{find_by_name, is_plain_name};
@@ -62,7 +63,13 @@ impl Component {
 
     /// The components that an environment can hold. Each has a flag and a manifest key.
     pub fn installable() -> impl Iterator<Item = Self> + Clone {
-        Self::all().filter(|component| component.definition().installable != Some(false))
+        let is_installable = |one: &Definition| one.installable != Some(false) && one.python.is_none();
+        Self::all().filter(move |component| is_installable(component.definition()))
+    }
+
+    /// The Python frameworks, such as PyTorch.
+    pub fn frameworks() -> impl Iterator<Item = (Self, &'static Framework)> + Clone {
+        Self::all().filter_map(|component| Some((component, component.definition().python.as_ref()?)))
     }
 
     pub fn index(self) -> usize {

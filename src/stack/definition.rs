@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Framework;
+
 /// A component: its names, and the files and variables by which a copy is found.
 #[serde_with::apply(Vec => #[serde(default)])]
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -37,6 +39,8 @@ pub struct Definition {
     pub wheel: Option<String>,
     /// The prefixes that its wheels make below `site-packages`, as globs.
     pub wheel_dirs: Vec<String>,
+    /// Set for a framework, which is found in the Python environment and which no gpuenv environment holds.
+    pub python: Option<Framework>,
 }
 
 impl Definition {
@@ -72,6 +76,7 @@ impl Definition {
         self.title = later.title.or(self.title.take());
         self.pkg_config = later.pkg_config.or(self.pkg_config.take());
         self.wheel = later.wheel.or(self.wheel.take());
+        self.python = later.python.or(self.python.take());
         self.built_for_cuda |= later.built_for_cuda;
         if !later.version_macros.is_empty() {
             self.version_macros = later.version_macros;
