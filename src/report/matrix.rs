@@ -29,6 +29,9 @@ pub fn text(chart: &Chart, subject: Option<Key>) -> String {
         let stacks: String = stacks.map(|rule| format!("  {}\n", printable(&rule.summary))).collect();
         return format!("{}\n{BOLD}Suggestions{BOLD:#}\n{stacks}\n{hint}\n", overview(chart));
     };
+    if subject.component().is_some() && chart.releases.is_empty() && chart.rules.is_empty() {
+        return format!("The matrix has no releases of {} and no rules about it.\n", subject.title());
+    }
     let main = subject.component().map_or_else(|| gpus(&chart.gpus), |component| releases(chart, component));
     let has_ranges = chart.releases.iter().any(|row| !row.fits.is_empty() || !row.suggested.is_empty());
     let legend = if has_ranges { format!("\n{DIM}{LEGEND}{DIM:#}") } else { String::new() };
@@ -45,7 +48,7 @@ pub fn markdown(chart: &Chart) -> String {
         section(component.title(), body)
     };
     let mut page = format!("{INTRODUCTION}{LEGEND}");
-    page.extend(Component::all().map(component));
+    page.extend(Component::all().filter(|one| !rows_of(chart, *one).is_empty()).map(component));
     page + &section("GPUs", gpus(&chart.gpus).markdown()) + &section("Rules", rules(&chart.rules).markdown())
 }
 
