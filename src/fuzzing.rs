@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::explain::Signatures;
 use crate::host::{self, Facts, Root, Scope};
-use crate::matrix::Matrix;
+use crate::matrix::{BuildName, Matrix};
 use crate::plan::{History, Lock, Manifest, Planner, Request, Sources, Target};
 use crate::recipe::Recipes;
 use crate::stack::document::Document;
@@ -25,6 +25,7 @@ pub fn words(text: &str) -> bool {
     let wanted = Requirement::typed(Component::CUDA, text).ok();
     let others = [
         text.parse::<Demand>().is_ok(),
+        BuildName::typed(Component::TORCH, text).is_ok(),
         MATRIX.typed_gpu(text).is_ok(),
         MATRIX.typed_ofed(text).is_ok(),
         Sources::try_from(vec![text.to_owned()]).is_ok(),
@@ -37,7 +38,7 @@ pub fn words(text: &str) -> bool {
 
 pub fn rules(text: &str) -> bool {
     Matrix::from_documents(&[Document::new("fuzzed", text.to_owned())])
-        .is_ok_and(|matrix| serde_json::to_string(&matrix.chart(None)).is_ok())
+        .is_ok_and(|matrix| serde_json::to_string(&matrix.chart(None, &Default::default())).is_ok())
 }
 
 pub fn recipe(text: &str) -> bool {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use super::flags::usage_error;
 use super::output::{Output, exit_code, print_raw};
 use super::request::{MachineArgs, VersionArgs};
+use crate::matrix::BuildName;
 use crate::ops::{self, Context, TypedStack};
 use crate::report;
 use crate::stack::{Component, Key, Result, Value, Version};
@@ -24,7 +25,7 @@ pub struct MatrixArgs {
 }
 
 pub fn matrix(args: MatrixArgs, context: &Context) -> Result<ExitCode> {
-    let chart = context.matrix()?.chart(args.component);
+    let chart = context.matrix()?.chart(args.component, &context.frameworks()?);
     if args.markdown {
         print_raw(&report::matrix::markdown(&chart))?;
     } else {
@@ -46,10 +47,16 @@ const EXAMPLE: &str = "gpuenv check --driver 535.54.03 --cuda 12.2 --nccl 2.19 -
 ///
 /// A series or a range stands for the newest known release in it.
 #[derive(clap::Args)]
-#[command(after_help = format!("Example:\n  {EXAMPLE}"))]
+#[command(after_help = format!("Examples:\n  {EXAMPLE}\n  gpuenv check --torch 2.10.0+cu128 --driver 570 --gpu B200"))]
 pub struct CheckArgs {
     #[command(flatten)]
     machine: MachineArgs,
+    /// A build of PyTorch: 2.10.0+cu128, or 2.10 for the one that a plain `pip install` gets
+    #[arg(long, value_name = "BUILD", value_parser = |text: &str| BuildName::typed(Component::TORCH, text))]
+    torch: Option<BuildName>,
+    /// A build of JAX: 0.8.0+cuda12, or 0.8 for whichever of its plugins fits best
+    #[arg(long, value_name = "BUILD", value_parser = |text: &str| BuildName::typed(Component::JAX, text))]
+    jax: Option<BuildName>,
     /// Any other fact that the rules use: clang=17, ubuntu=22.04, kernel=5.15, module=open, cuda-compat=13.0
     #[arg(long, value_name = "KEY=VALUE", value_parser = fact)]
     given: Vec<(Key, Value)>,
@@ -65,7 +72,8 @@ pub struct CheckArgs {
 pub fn check(args: CheckArgs, context: &Context) -> Result<ExitCode> {
     let MachineArgs { driver, ofed, gpu: gpus, gcc } = args.machine;
     let versions = args.versions.0.into_iter().chain(driver.map(|driver| (Component::DRIVER, driver))).collect();
-    let typed = TypedStack { versions, ofed, gcc, gpus, given: args.given };
+    let builds = args.torch.into_iter().chain(args.jax).collect();
+    let typed = TypedStack { versions, builds, ofed, gcc, gpus, given: args.given };
     if typed == TypedStack::default() {
         let hint = format!("name the versions, as in `{EXAMPLE}`; `gpuenv doctor` judges this host");
         return Err(usage_error("there is nothing to check", hint));

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::context::CheckContext;
 use crate::host::Facts;
 use crate::host::loader::LoadError;
 use crate::host::node::{Family, Flavour, Gpu, Kernel, ModuleFile, Node, Os, Package, driver_libraries};
@@ -125,7 +126,8 @@ fn install_headers(os: &Os, kernel: &str) -> String {
 }
 
 /// Adds the evidence that the kernel `release` has no NVIDIA module, and the steps that give it one.
-pub fn with_build_steps(mut finding: Finding, node: &Node, release: &str, kernel: Option<&Kernel>) -> Finding {
+pub fn with_build_steps(mut finding: Finding, cx: &CheckContext, release: &str, kernel: Option<&Kernel>) -> Finding {
+    let node = cx.node;
     finding.evidence.push(format!("/lib/modules/{release}/modules.dep lists no nvidia.ko"));
     let elsewhere = node.kernels.iter().rev().find_map(|kernel| kernel.nvidia.as_ref());
     finding.evidence.extend(elsewhere.map(|module| format!("another kernel has {}", module.path.display())));
@@ -138,7 +140,21 @@ pub fn with_build_steps(mut finding: Finding, node: &Node, release: &str, kernel
     }
     let headers = (!kernel.is_some_and(|kernel| kernel.has_headers)).then(|| install_headers(&node.os, release));
     let finding = finding.fixes(headers).fix(format!("sudo dkms autoinstall -k {}", quote(release)));
-    finding.fix("if the driver was installed without DKMS, install it again for that kernel")
+    let finding = finding.fix("if the driver was installed without DKMS, install it again for that kernel");
+    let driver = elsewhere.and_then(|module| module.version.as_ref()).or(node.driver.as_ref());
+    finding.fixes(driver.and_then(|driver| too_old_to_build(cx, driver, release)))
+}
+
+/// The advice for a driver that is older than the kernel. It is conditional, as the distribution may have patched it.
+fn too_old_to_build(cx: &CheckContext, driver: &Version, release: &str) -> Option<String> {
+    let mut stack = cx.stack.clone();
+    stack.set(Key::DRIVER, driver.clone());
+    stack.set(Key::Kernel, Version::leading(release));
+    stack.set_word(Key::DriverSource, "stock");
+    let broken = cx.violations(&stack, FindingId::DriverKernel).into_iter().next()?;
+    let advice = cx.matrix.advice_for(&broken, &stack, &cx.gpus).into_iter().next();
+    let advice = advice.unwrap_or_else(|| "Stay on an older kernel".to_owned());
+    Some(format!("if the build fails: driver {driver} is too old for this kernel, unless it was patched. {advice}"))
 }
 
 /// Ubuntu's package of prebuilt modules for the kernel `release`, if the node uses such packages and no DKMS. The name

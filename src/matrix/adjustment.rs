@@ -51,6 +51,10 @@ impl Matrix {
             values.retain(|branch| !rule.bounds(key).any(|floor| floor.starts_with(branch)));
             values.extend(rule.bounds(key).cloned());
         }
+        if matches!(key, Key::Gcc | Key::Clang) {
+            // Distributions package compilers by major release.
+            values.iter_mut().for_each(|value| *value = value.truncated(1));
+        }
         values.retain(|value| !now.starts_with(value));
         values.sort();
         values.dedup();

@@ -88,6 +88,20 @@ fn every_toolkit_has_a_driver_floor_and_compiler_ceilings() {
     }
 }
 
+/// A gap between two rules would let every driver pass on that kernel, and an overlap would warn twice.
+#[test]
+fn one_rule_covers_the_drivers_module_on_each_kernel_from_the_first_that_broke_it() {
+    let matrix = built_in();
+    for (major, minor) in (3..=19).map(|minor| (6, minor)).chain((0..=9).map(|minor| (7, minor))) {
+        let mut stack = Stack::default();
+        stack.set(Key::DRIVER, "515.43.04".parse().ok());
+        stack.set(Key::Kernel, format!("{major}.{minor}.1").parse().ok());
+        stack.set_word(Key::DriverSource, "stock");
+        let raised: Vec<_> = matrix.violations(&stack, &[]).iter().map(|one| one.rule.finding).collect();
+        assert_eq!(raised, [FindingId::DriverKernel], "{major}.{minor}");
+    }
+}
+
 #[test]
 fn a_toolkit_gets_the_ptx_warning_on_just_the_branches_below_its_minor() {
     let matrix = built_in();

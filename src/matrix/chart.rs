@@ -6,7 +6,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{GpuModel, Matrix, Release, Rule, Strength, Verdict};
+use super::{Build, Frameworks, GpuModel, Matrix, Release, Rule, Strength, Verdict};
 use crate::stack::document::Format;
 use crate::stack::{Component, Key, Stack, Version};
 
@@ -21,6 +21,8 @@ pub struct Chart {
     pub releases: Vec<Row>,
     pub rules: Vec<Rule>,
     pub gpus: Vec<GpuModel>,
+    /// The builds of each framework.
+    pub builds: BTreeMap<Component, Vec<Build>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -46,15 +48,17 @@ pub struct Span {
 
 impl Matrix {
     /// The whole matrix, or what concerns one component or `gpu`.
-    pub fn chart(&self, only: Option<Key>) -> Chart {
+    pub fn chart(&self, only: Option<Key>, frameworks: &Frameworks) -> Chart {
         let is_shown = |key: Key| only.is_none_or(|only| only == key);
         let components = Component::all().filter(|component| is_shown(Key::from(*component)));
         let gpus = self.gpus.iter().filter(|_| is_shown(Key::Gpu));
+        let builds = components.clone().map(|component| (component, frameworks.builds(component).to_vec()));
         Chart {
             format: Format,
             kind: "matrix",
             releases: components.flat_map(|component| self.rows(component)).collect(),
             rules: self.rules.iter().filter(|rule| rule.compared().into_iter().any(is_shown)).cloned().collect(),
+            builds: builds.filter(|(_, builds)| !builds.is_empty()).collect(),
             gpus: gpus.sorted_by_key(|model| (&model.capability, model.class)).cloned().collect(),
         }
     }

@@ -69,6 +69,12 @@ impl Matrix {
         models.map(kind).sorted().dedup().collect()
     }
 
+    /// Whether it is a Jetson's. A GPU that was typed as a capability is one if only Jetsons have that capability.
+    pub(super) fn is_embedded(&self, gpu: &GpuKind) -> bool {
+        let alike = self.gpus.iter().filter(|model| Some(&model.capability) == gpu.capability.as_ref());
+        gpu.class.or_else(|| alike.map(|model| model.class).all_equal_value().ok()) == Some(GpuClass::Embedded)
+    }
+
     pub fn nvlink_of(&self, id: &GpuId) -> Option<Nvlink> {
         self.gpu_model(id)?.nvlink
     }

@@ -78,7 +78,12 @@ impl Violation<'_> {
 }
 
 fn not_checked(rule: &Rule, unknown: Key) -> Finding {
-    let mut finding = about(rule, Status::Skip, format!("not checked: the {} is not known", unknown.title()));
+    needs(about(rule, Status::Skip, String::new()), unknown)
+}
+
+/// Makes a `skip` say that it needs the value of this key.
+pub(super) fn needs(skip: Finding, unknown: Key) -> Finding {
+    let mut finding = Finding { summary: format!("not checked: the {} is not known", unknown.title()), ..skip };
     finding.details.insert(NEEDS.to_owned(), unknown.name().into());
     finding
 }

@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::distribution::Distribution;
 use super::{GpuModel, Matrix, Release, Rule, components};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Definition, Requirement, Result, Version};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix");
 
-/// One file of components, releases, rules and GPUs.
+/// One file of components, releases, rules, GPUs and distributions.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MatrixFile {
@@ -35,6 +36,9 @@ pub struct MatrixFile {
     #[serde(default)]
     #[schemars(with = "Vec<GpuModel>")]
     gpu: Vec<Spanned<GpuModel>>,
+    #[serde(default)]
+    #[schemars(with = "Vec<Distribution>")]
+    distribution: Vec<Spanned<Distribution>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -86,6 +90,9 @@ impl Matrix {
             self.gpus.retain(|earlier| !earlier.name().eq_ignore_ascii_case(gpu.name()));
             self.gpus.push(gpu);
         }
+        for distribution in validated(document, file.distribution, distribution_problem)? {
+            self.glibcs.entry(distribution.name).or_default().extend(distribution.glibc);
+        }
         Ok(())
     }
 }
@@ -104,7 +111,7 @@ impl Releases {
 }
 
 /// Returns the entries, or an error with the line of the first invalid one.
-fn validated<T>(
+pub(super) fn validated<T>(
     document: &Document,
     entries: Vec<Spanned<T>>,
     problem: fn(&T) -> Option<String>,
@@ -115,7 +122,7 @@ fn validated<T>(
     }
 }
 
-fn missing_cite(cite: &str) -> Option<String> {
+pub(super) fn missing_cite(cite: &str) -> Option<String> {
     cite.trim().is_empty().then(|| "`cite` is empty; say where this entry's facts come from".to_owned())
 }
 
@@ -144,6 +151,13 @@ fn gpu_problem(gpu: &GpuModel) -> Option<String> {
     }
     let bad_id = gpu.pci.iter().find(|id| !is_id(&pci_id(id)));
     bad_id.map(|id| format!("`{id}` is not a PCI device id such as 2330")).or_else(|| missing_cite(&gpu.cite))
+}
+
+fn distribution_problem(distribution: &Distribution) -> Option<String> {
+    if !Distribution::KEYS.contains(&distribution.name) {
+        return Some(format!("`name` is one of {}", Distribution::KEYS.iter().join(", ")));
+    }
+    missing_cite(&distribution.cite)
 }
 
 /// Writes a PCI id as lspci does. It also accepts the `0x2330` of sysfs.

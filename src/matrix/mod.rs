@@ -8,6 +8,8 @@ mod audit;
 mod chart;
 mod check;
 mod components;
+mod distribution;
+mod frameworks;
 mod gpus;
 mod judge;
 mod load;
@@ -23,6 +25,7 @@ use crate::stack::{Component, FindingId, Key, Version};
 
 pub use chart::{Chart, Row, Span};
 pub use components::define_components;
+pub use frameworks::{Build, BuildFile, BuildName, Frameworks, Judge};
 pub use gpus::{GpuModel, Nvlink};
 pub use judge::{NEEDS, Violation};
 pub use load::MatrixFile;
@@ -35,6 +38,8 @@ pub struct Matrix {
     releases: BTreeMap<Component, BTreeMap<Version, Release>>,
     rules: Vec<Rule>,
     gpus: Vec<GpuModel>,
+    /// For each distribution, the glibc of each of its releases.
+    glibcs: BTreeMap<Key, BTreeMap<Version, Version>>,
     page_overlays: Vec<PathBuf>,
     /// Parsed on first use, which a healthy node never reaches.
     pages: OnceLock<Pages>,

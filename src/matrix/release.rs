@@ -8,6 +8,8 @@ use crate::stack::{
     Component, Error, ErrorCode, Finding, FindingId, GpuKind, Key, Requirement, Result, Stack, Version,
 };
 
+pub(super) const ADD_TO_MATRIX: &str = "Use a newer gpuenv, or add it in an overlay";
+
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -94,8 +96,7 @@ impl Matrix {
             None => format!("the newest that it lists is {}", known.last()?),
         };
         let summary = format!("{} {version} is not known to the matrix, so rules may be missing: {place}", key.title());
-        let fix = "Use a newer gpuenv, or add it in an overlay";
-        Some(Finding::skip(FindingId::StackRelease, key.name(), summary).fix(fix))
+        Some(Finding::skip(FindingId::StackRelease, key.name(), summary).fix(ADD_TO_MATRIX))
     }
 
     pub(super) fn gpus_not_known(&self, gpus: &[GpuKind]) -> impl Iterator<Item = Finding> {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::context::Context;
-use crate::matrix::Matrix;
+use crate::matrix::{BuildName, Frameworks, Judge, Matrix};
 use crate::stack::{Component, CudaHeader, GpuKind, Key, Report, Requirement, Result, Stack, Value, Version};
 
 /// A stack as it was typed. The matrix is needed to resolve its ranges and its names.
 #[derive(Default, PartialEq)]
 pub struct TypedStack {
     pub versions: BTreeMap<Component, Requirement>,
+    pub builds: Vec<BuildName>,
     /// A version of MLNX_OFED or of DOCA-OFED.
     pub ofed: Option<String>,
     pub gcc: Option<Version>,
@@ -21,7 +22,28 @@ pub struct TypedStack {
 
 pub fn check(context: &Context, typed: &TypedStack) -> Result<Report> {
     let matrix = context.matrix()?;
-    Ok(matrix.check(&typed.stack(&matrix)?, &typed.gpus(&matrix)?))
+    let (mut stack, gpus) = (typed.stack(&matrix)?, typed.gpus(&matrix)?);
+    let mut others = Vec::from_iter(matrix.infer_glibc(&mut stack));
+    let frameworks = if typed.builds.is_empty() { Frameworks::default() } else { context.frameworks()? };
+    let as_typed = stack.clone();
+    let judge = Judge { matrix: &matrix, frameworks: &frameworks, stack: &as_typed, gpus: &gpus };
+    let choices = typed.builds.iter().map(|name| judge.choose(name)).collect::<Result<Vec<_>>>()?;
+    for choice in &choices {
+        // A series or a range that admits the build's own release of a library stands for that release.
+        for (component, wanted) in typed.versions.iter().filter(|(_, wanted)| !wanted.is_latest()) {
+            let preferred = choice.preferred(*component).and_then(|pin| matrix.newest_taken(*component, &pin).ok());
+            if let Some(release) = preferred.filter(|release| wanted.matches_release(release)) {
+                stack.set(*component, release);
+            }
+        }
+        stack.set(choice.component, choice.version.clone());
+        Key::built_for(choice.component).into_iter().for_each(|key| stack.set(key, choice.cuda().cloned()));
+    }
+    let judge = Judge { stack: &stack, ..judge };
+    others.extend(choices.iter().flat_map(|choice| judge.findings(choice)));
+    let mut report = matrix.check(&stack, &gpus, others);
+    report.stack.extend(choices.into_iter().map(|choice| (choice.component.to_string(), choice.name)));
+    Ok(report)
 }
 
 impl TypedStack {
@@ -35,6 +57,9 @@ impl TypedStack {
         stack.set(Key::Gcc, self.gcc.clone());
         stack.set(Key::Gdrdrv, stack.version(Key::GDRCOPY).cloned());
         stack.set_cuda_header(stack.get(Key::CUDA).map(|_| CudaHeader::Stock));
+        if stack.get(Key::DRIVER).is_some() {
+            stack.set_word(Key::DriverSource, "stock");
+        }
         for (key, value) in &self.given {
             match value {
                 Value::Version(version) => stack.set(*key, version.clone()),

@@ -119,7 +119,7 @@ fn every_plan_from_the_real_matrix_passes_check() {
         let planner = Planner { matrix: &matrix, recipes: &recipes, target: &target, request: &request, history };
         let Some(solution) = planner.task().unwrap().best_fit() else { continue };
         let stack = planner.stack_of(&solution);
-        assert_ne!(matrix.check(&stack, &target.gpus).status, Status::Fail, "seed {seed}");
+        assert_ne!(matrix.check(&stack, &target.gpus, Vec::new()).status, Status::Fail, "seed {seed}");
         for (component, wanted) in &request.versions {
             assert!(wanted.matches(stack.version(*component).unwrap()), "seed {seed}");
         }

@@ -33,6 +33,7 @@ pub fn schemas() -> Vec<(&'static str, Schema)> {
         ("rules", read::<matrix::MatrixFile>()),
         ("signatures", read::<explain::SignatureFile>()),
         ("pages", read::<matrix::PageFile>()),
+        ("builds", read::<matrix::BuildFile>()),
         ("limits", read::<verify::LimitsFile>()),
         ("recipe", read::<recipe::RecipeFile>()),
         ("system-recipe", read::<recipe::system::SystemRecipeFile>()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::text::{BOLD, DIM, cells, escaped, printable, table};
-use crate::matrix::{Chart, GpuModel, Row, Rule, Span, Strength};
+use crate::matrix::{Build, Chart, GpuModel, Row, Rule, Span, Strength};
 use crate::stack::{Component, Key, Version};
 
 const LEGEND: &str = "A range holds the versions that break no rule; a range in brackets works with a warning.\n\
@@ -29,7 +29,7 @@ pub fn text(chart: &Chart, subject: Option<Key>) -> String {
         let stacks: String = stacks.map(|rule| format!("  {}\n", printable(&rule.summary))).collect();
         return format!("{}\n{BOLD}Suggestions{BOLD:#}\n{stacks}\n{hint}\n", overview(chart));
     };
-    if subject.component().is_some() && chart.releases.is_empty() && chart.rules.is_empty() {
+    if subject.component().is_some() && chart.releases.is_empty() && chart.rules.is_empty() && chart.builds.is_empty() {
         return format!("The matrix has no releases of {} and no rules about it.\n", subject.title());
     }
     let main = subject.component().map_or_else(|| gpus(&chart.gpus), |component| releases(chart, component));
@@ -48,16 +48,15 @@ pub fn markdown(chart: &Chart) -> String {
         section(component.title(), body)
     };
     let mut page = format!("{INTRODUCTION}{LEGEND}");
-    page.extend(Component::all().filter(|one| !rows_of(chart, *one).is_empty()).map(component));
+    page.extend(Component::all().filter(|one| !versions_of(chart, *one).is_empty()).map(component));
     page + &section("GPUs", gpus(&chart.gpus).markdown()) + &section("Rules", rules(&chart.rules).markdown())
 }
 
 fn overview(chart: &Chart) -> String {
     let row = |component: Component| {
-        let rows = rows_of(chart, component);
+        let versions = versions_of(chart, component);
         let rules = chart.rules.iter().filter(|rule| rule.compared().contains(&Key::from(component))).count();
-        let (oldest, newest) = (&rows.first()?.release.version, &rows.last()?.release.version);
-        Some(cells([&component, oldest, newest, &rows.len(), &rules]))
+        Some(cells([&component, versions.first()?, versions.last()?, &versions.len(), &rules]))
     };
     table(&["Component", "Oldest", "Newest", "Releases", "Rules"], &Component::all().filter_map(row).collect_vec())
 }
@@ -66,8 +65,32 @@ fn rows_of(chart: &Chart, component: Component) -> Vec<&Row> {
     chart.releases.iter().filter(|row| row.release.component == component).collect()
 }
 
+/// The releases of a component or a framework, oldest first.
+fn versions_of(chart: &Chart, component: Component) -> Vec<&Version> {
+    let built = chart.builds.get(&component).into_iter().flatten().flat_map(|build| &build.versions);
+    rows_of(chart, component).into_iter().map(|row| &row.release.version).chain(built).sorted().dedup().collect()
+}
+
+/// A framework's builds for CUDA, newest first.
+fn builds(builds: &[Build]) -> Table {
+    let row = |build: &Build| {
+        let ends = [build.versions.iter().min()?, build.versions.iter().max()?];
+        let targets = build.targets.get("x86_64").into_iter().flatten();
+        let targets =
+            targets.map(|target| target.to_string().replace("sm_", "").replace("compute_", "PTX ")).join(", ");
+        let pins = build.pins.keys().map(|key| format!("{} {}", key.title(), build.pins.describe(key))).join(", ");
+        let label = format!("{}{}", build.label, if build.default.is_empty() { "" } else { " (default)" });
+        Some(cells([&ends.iter().dedup().join(" to "), &label, build.cuda()?, &targets, &pins]))
+    };
+    let newest_first = builds.iter().sorted_by_key(|build| (build.versions.iter().max(), build.cuda())).rev();
+    Table::new(&["Releases", "Build", "CUDA", "GPUs on x86_64", "Pins"], newest_first.filter_map(row))
+}
+
 /// A component's releases, newest first. Columns that would be empty are left out.
 fn releases(chart: &Chart, component: Component) -> Table {
+    if let Some(of_framework) = chart.builds.get(&component) {
+        return builds(of_framework);
+    }
     let rows = rows_of(chart, component);
     let keys = |of: fn(&Row) -> &BTreeMap<Key, Vec<Span>>| -> BTreeSet<Key> {
         rows.iter().flat_map(|row| of(row).keys().copied()).collect()

@@ -28,6 +28,7 @@ pub enum Key {
     Gdrdrv,
     CudaCompat,
     CudaHeader,
+    DriverSource,
     /// The CUDA release that the component's binary was built for, written as in `nccl-cuda`.
     BuiltFor(Component),
     GpuClass,
@@ -47,7 +48,8 @@ impl Key {
         let machine = [Gcc, Clang, Glibc, Kernel, Ubuntu, Debian, Rhel, Sles, Gpu, Gdrdrv, CudaCompat, CudaHeader];
         let components = super::Component::all();
         let built_for = components.clone().filter_map(Self::built_for);
-        components.map(Component).chain(machine).chain(built_for).chain([GpuClass, Module, Arch, Gpudirect, Mpi])
+        let others = [GpuClass, Module, DriverSource, Arch, Gpudirect, Mpi];
+        components.map(Component).chain(machine).chain(built_for).chain(others)
     }
 
     pub fn name(self) -> &'static str {
@@ -73,6 +75,7 @@ impl Key {
         match self {
             Self::GpuClass => &["datacenter", "workstation", "consumer", "embedded"],
             Self::CudaHeader => &["stock", "half-patched", "patched"],
+            Self::DriverSource => &["stock", "patched"],
             Self::Module => &["open", "proprietary"],
             Self::Arch => &["x86_64", "aarch64", "ppc64le"],
             Self::Gpudirect => &["peermem", "dmabuf"],
@@ -121,6 +124,7 @@ impl Key {
             Self::Gpu => "compute capability",
             Self::Gdrdrv => "GDRCopy's module",
             Self::CudaHeader => "maths header",
+            Self::DriverSource => "driver's source",
             Self::GpuClass => "GPU class",
             Self::BuiltFor(component) => intern(&format!("{} built for CUDA", component.title())),
             Self::Gpudirect => "GPUDirect by",

@@ -59,6 +59,10 @@ impl Requirement {
         // Anything after a dash is a packaging revision, and not part of the release.
         for (_, version) in &mut requirement.terms {
             *version = Version::leading(version.as_str()).unwrap_or_else(|| version.clone());
+            // The fourth number of cuDNN's wheels, which frameworks pin, only counts builds.
+            if component == Component::CUDNN {
+                *version = version.truncated(3);
+            }
         }
         Ok(requirement)
     }

@@ -1,5 +1,7 @@
 //! `gpuenv check`, which judges a typed stack against the compatibility matrix.
 
+mod frameworks;
+
 use serde_json::{Value, json};
 
 use crate::support::{Ran, Sandbox};
@@ -28,6 +30,15 @@ fn working_stacks_give_no_warning_or_failure() {
         "--driver 535 --cuda 13.0 --gpu H100 --given cuda-compat=13.0",
         "--driver 580 --cuda 13.0 --nccl 2.21.5 --given nccl-cuda=12.4",
         "--nccl 2.29.2 --given arch=x86_64",
+        "--cuda 11.5 --gcc 11.1",
+        "--cuda 11.6 --gcc 11.4",
+        "--cuda 12.9 --given ubuntu=24.04.3",
+        "--cuda 12.9 --given ubuntu=25.04 --given glibc=2.39",
+        "--driver 535.183.01 --given kernel=6.8.0-45-generic",
+        "--driver 535 --given kernel=6.14",
+        "--driver 525.60.13 --given kernel=5.15",
+        "--driver 580.178.04 --given kernel=7.2.6",
+        "--driver 545.29.02 --given kernel=6.8 --given driver-source=patched",
         "--gdrcopy 2.5.2 --gpu B200 --given kernel=6.17 --given module=open",
         "--gdrcopy 2.5.1 --gpu B200 --given kernel=6.14 --given rhel=10.0",
         "--gdrcopy 2.4.4 --given kernel=5.14 --given rhel=9.5",
@@ -43,6 +54,21 @@ fn each_fault_raises_its_own_finding_and_no_other() {
         ("--driver 575.57.08 --cuda 13.2", "fail", "cuda.driver-too-old"),
         ("--driver 535 --nccl 2.28 --given nccl-cuda=13.0", "fail", "nccl.cuda"),
         ("--cuda 12.3 --gcc g++-13", "fail", "cuda.compiler"),
+        ("--cuda 11.5 --gcc 11.4", "fail", "cuda.compiler"),
+        ("--cuda 11.4 --gcc 11", "fail", "cuda.compiler"),
+        ("--cuda 11.5 --gcc 12", "fail", "cuda.compiler"),
+        ("--cuda 11.6.0 --gcc 11.3", "warn", "cuda.compiler"),
+        ("--cuda 11.3 --gcc 10.3.0", "warn", "cuda.compiler"),
+        ("--cuda 12.9 --given ubuntu=25.04", "fail", "cuda.compiler"),
+        ("--cuda 12.9 --given debian=13.1", "fail", "cuda.compiler"),
+        ("--cuda 13.1 --given ubuntu=26.04", "fail", "cuda.compiler"),
+        ("--cuda 12.6 --given rhel=7.9", "warn", "os.too-old"),
+        ("--cuda 12.6 --given sles=15.2", "warn", "os.too-old"),
+        ("--driver 545.29.02 --given kernel=6.8.10", "warn", "driver.kernel"),
+        ("--driver 535.104.05 --given kernel=6.8.0-45-generic", "warn", "driver.kernel"),
+        ("--driver 550 --given kernel=6.17", "warn", "driver.kernel"),
+        ("--driver 470.256.02 --given kernel=6.11", "warn", "driver.kernel"),
+        ("--driver 580.119.02 --given kernel=7.0.9", "warn", "driver.kernel"),
         ("--cuda 12.4 --given clang=18", "fail", "cuda.compiler"),
         ("--cuda 13.0 --gpu H100 --gpu V100", "fail", "cuda.arch"),
         ("--driver 590 --gpu V100", "fail", "driver.gpu"),
@@ -91,6 +117,8 @@ fn a_broken_rule_shows_its_name_source_and_fixes() {
 fn fixes_suggest_the_nearest_versions_that_break_no_other_rule() {
     for (line, id, wanted) in [
         ("--cuda 12.3 --gcc 13", "cuda.compiler", vec![("gcc", "12"), ("cuda", "12.4.0")]),
+        ("--cuda 11.5 --gcc 11.4", "cuda.compiler", vec![("gcc", "10"), ("cuda", "11.6.1")]),
+        ("--driver 535.104.05 --given kernel=6.14", "driver.kernel", vec![("driver", "535.247.01")]),
         ("--nccl 2.18.1", "nccl.known-bad", vec![("nccl", "2.18.3")]),
         ("--driver 450.51.05", "driver.too-old", vec![("driver", "450.80.02")]),
         // Every toolkit that takes GCC 15 has dropped this GPU.
@@ -151,6 +179,29 @@ fn a_version_newer_than_the_matrix_is_neither_a_failure_nor_ok() {
         assert_eq!(ran.json()["status"], "skip", "{line}");
     }
     run("--cuda 99.0 --driver 580").stdout_has("Verdict: SKIP");
+}
+
+#[test]
+fn a_kernel_or_a_distribution_newer_than_the_matrix_is_not_vouched_for() {
+    for line in ["--driver 620 --given kernel=99.1", "--cuda 13.2 --given ubuntu=98.04"] {
+        assert_eq!(check(line).exits(0).json()["status"], "skip", "{line}");
+    }
+    // What fails on the last known one fails on a later one too.
+    assert_eq!(check("--cuda 12.9 --given debian=99").ids("fail"), ["cuda.compiler"]);
+    assert_eq!(check("--driver 550 --given kernel=99.1").ids("warn"), ["driver.kernel"]);
+}
+
+#[test]
+fn a_site_can_add_the_glibc_of_a_distribution() {
+    let sandbox = Sandbox::new();
+    let entry =
+        |name| format!("format = 1\n[[distribution]]\nname = '{name}'\nglibc = {{ '98.04' = '2.99' }}\ncite = 'x'");
+    let args = ["check", "--json", "--cuda", "13.2", "--given", "ubuntu=98.04"];
+    sandbox.write("site/matrix/site.toml", &entry("Ubuntu"));
+    let report = sandbox.run(&args).exits(0).json();
+    assert_eq!((&report["stack"]["glibc"], &report["status"]), (&json!("2.99"), &json!("ok")));
+    sandbox.write("site/matrix/site.toml", &entry("kernel"));
+    sandbox.run(&args).exits(2).stdout_has("one of ubuntu, debian, rhel, sles");
 }
 
 #[test]

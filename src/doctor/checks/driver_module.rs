@@ -65,7 +65,7 @@ fn not_loaded(cx: &CheckContext, some_are_taken: bool) -> Finding {
     } else if node.module_file().is_none() && !node.kernels.is_empty() {
         let running = node.os.kernel.as_deref().unwrap_or("$(uname -r)");
         let finding = fail(FindingId::DriverNoModule, format!("the running kernel, {running}, has no NVIDIA module"));
-        let mut finding = with_build_steps(finding, node, running, node.running_kernel());
+        let mut finding = with_build_steps(finding, cx, running, node.running_kernel());
         // A stale DKMS directory would stop an installation too, and a node with prebuilt modules should keep to them.
         let is_installable = node.nvidia.stale_dkms.is_empty() && prebuilt_module(node, running).is_none();
         finding.remedy = is_installable.then(Remedy::driver);

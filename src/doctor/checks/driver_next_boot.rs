@@ -9,7 +9,7 @@ use crate::stack::{Finding, FindingId, Remedy};
 
 pub fn check(cx: &CheckContext) -> Option<Finding> {
     let next = cx.node.boot_kernel().filter(|_| !cx.node.os.container)?;
-    let release = || next_boot(cx.node, next).rests_on(cx.unread(Topic::Kernels)).pass_rests_on(cx.unread(Topic::Boot));
+    let release = || next_boot(cx, next).rests_on(cx.unread(Topic::Kernels)).pass_rests_on(cx.unread(Topic::Boot));
     Some(wrong_flavour_on_disk(cx.node, cx.matrix, next).unwrap_or_else(release))
 }
 
@@ -27,8 +27,8 @@ fn wrong_flavour_on_disk(node: &Node, matrix: &Matrix, next: &Kernel) -> Option<
     Some(finding.fix(format!("before any reboot: {}", install_driver(node, matrix))).remedy(Remedy::driver()))
 }
 
-fn next_boot(node: &Node, next: &Kernel) -> Finding {
-    let (id, release) = (FindingId::DriverNextBoot, &next.release);
+fn next_boot(cx: &CheckContext, next: &Kernel) -> Finding {
+    let (id, node, release) = (FindingId::DriverNextBoot, cx.node, &next.release);
     let Some(module) = &next.nvidia else {
         let is_installed_here = node.setup.runfile.is_some() || node.module_packages().next().is_some();
         // Kubernetes's GPU Operator and stateless images load the module from elsewhere at each boot.
@@ -37,7 +37,7 @@ fn next_boot(node: &Node, next: &Kernel) -> Finding {
             return Finding::skip(id, "nvidia", summary);
         }
         let summary = format!("the newest kernel, {release}, has no NVIDIA module: booting it will lose the GPUs");
-        return with_build_steps(Finding::warn(id, "nvidia", summary), node, release, Some(next));
+        return with_build_steps(Finding::warn(id, "nvidia", summary), cx, release, Some(next));
     };
     let Some((on_disk, loaded)) = module.version.as_ref().zip(node.driver.as_ref()).filter(|(a, b)| a != b) else {
         let unread = if module.version.is_none() { ", whose release was not read" } else { "" };

@@ -56,6 +56,18 @@ fn a_kernel_without_the_module_gets_the_steps_to_build_it() {
 }
 
 #[test]
+fn a_driver_older_than_the_kernel_is_mentioned_only_where_the_module_is_missing() {
+    let (tree, kernel) = (healthy(1), "7.0.9-1-generic");
+    assert_eq!(tree.kernel(kernel, None).raised(), ["driver.next-boot=warn"]);
+    assert!(field(&tree, "driver.next-boot", "fix").contains("too old for this kernel"));
+    // The distribution has patched it, so it was built and it runs.
+    assert_eq!(tree.kernel(kernel, Some((DRIVER, OPEN))).raised(), NOTHING);
+    assert_eq!(tree.write("/proc/sys/kernel/osrelease", kernel).raised(), NOTHING);
+    let tree = healthy(1);
+    assert!(!field(tree.kernel(NEWER_KERNEL, None), "driver.next-boot", "fix").contains("too old"));
+}
+
+#[test]
 fn only_the_newest_bootable_kernel_needs_the_module() {
     let tree = healthy(1);
     assert_eq!(tree.kernel("5.15.0-99-generic", None).raised(), NOTHING);
