@@ -13,6 +13,7 @@ mod finding_id;
 mod framework;
 mod gpu;
 mod key;
+pub mod libraries;
 pub mod lookup;
 mod remedy;
 mod report;

@@ -1,7 +1,9 @@
 //! Searches for a library in the order that ld.so(8) documents.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
+use rustc_hash::FxHashMap;
 use tracing::debug;
 
 use super::cache::{Cache, Hwcaps};
@@ -27,6 +29,24 @@ pub struct Loader {
     library_path: Vec<String>,
     library_dirs: Dirs,
     default_dirs: Dirs,
+    /// What each directory of a search path expands to. The libraries of one package share their search path.
+    expanded: Memo<Dirs>,
+    fits: Memo<LoadStatus>,
+}
+
+/// Remembers an answer for each path.
+struct Memo<T>(Mutex<FxHashMap<PathBuf, T>>);
+
+impl<T: Clone> Memo<T> {
+    fn get(&self, path: &Path, find: impl FnOnce() -> T) -> T {
+        let answers = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = answers().get(path).cloned();
+        known.unwrap_or_else(|| {
+            let answer = find();
+            answers().insert(path.to_owned(), answer.clone());
+            answer
+        })
+    }
 }
 
 impl Loader {
@@ -49,6 +69,8 @@ impl Loader {
             library_path: library_path.iter().flat_map(|list| list.split([':', ';'])).map(str::to_owned).collect(),
             library_dirs: Vec::new(),
             default_dirs: Vec::new(),
+            expanded: Memo(Mutex::default()),
+            fits: Memo(Mutex::default()),
         };
         if loader.cache.is_damaged() {
             root.report(CACHE, ProblemKind::Damaged);
@@ -91,12 +113,12 @@ impl Loader {
     }
 
     pub fn fit(&self, path: &Path) -> LoadStatus {
-        match self.open(path) {
+        self.fits.get(path, || match self.open(path) {
             Ok(elf) if elf.is_shared => LoadStatus::Loads,
             Ok(_) | Err(ElfError::Damaged) => LoadStatus::Damaged,
             Err(ElfError::Foreign) => LoadStatus::Foreign,
             Err(ElfError::Unreadable) => LoadStatus::Unreadable,
-        }
+        })
     }
 
     fn searched<'a>(&'a self, name: &'a str, chain: &'a [Object]) -> impl Iterator<Item = Candidate> + 'a {
@@ -130,7 +152,7 @@ impl Loader {
         Ok(Object { path: path.to_owned(), dynamic: self.open(path)?.dynamic })
     }
 
-    fn open(&self, path: &Path) -> Result<Elf, ElfError> {
+    pub(super) fn open(&self, path: &Path) -> Result<Elf, ElfError> {
         let elf = Elf::open(&self.root, path)?;
         if elf.machine == self.system.machine.elf { Ok(elf) } else { Err(ElfError::Foreign) }
     }
@@ -189,19 +211,22 @@ impl Loader {
     }
 
     fn dirs<'a>(&self, entries: impl Iterator<Item = &'a str>, owner: Option<&Object>) -> Dirs {
-        let dirs = entries.filter_map(|entry| self.expand(entry, owner)).filter(|dir| self.root.exists(dir));
-        dirs.flat_map(|dir| self.with_subdirs(dir)).collect()
+        let dirs = entries.filter_map(|entry| self.expand(entry, owner));
+        dirs.flat_map(|dir| self.expanded.get(&dir, || self.with_subdirs(&dir))).collect()
     }
 
-    fn with_subdirs(&self, dir: PathBuf) -> Dirs {
+    fn with_subdirs(&self, dir: &Path) -> Dirs {
+        if !self.root.exists(dir) {
+            return Vec::new();
+        }
         let (hwcaps, mut dirs) = (dir.join("glibc-hwcaps"), Vec::new());
         if self.root.exists(&hwcaps) {
             dirs.extend(self.system.hwcaps().iter().map(|level| hwcaps.join(level)));
         }
-        if self.system.has_legacy_subdirs(&dir) {
+        if self.system.has_legacy_subdirs(dir) {
             dirs.extend(self.system.legacy_subdirs().iter().map(|subdir| dir.join(subdir)));
         }
-        dirs.push(dir);
+        dirs.push(dir.to_owned());
         dirs
     }
 
