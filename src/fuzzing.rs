@@ -62,7 +62,7 @@ pub fn snapshot(text: &str) -> bool {
 
 /// A directory tree of procfs, sysfs, ELF files, headers, package databases and ld.so.cache.
 pub fn node(root: &Path) -> bool {
-    diagnosed(&host::inspect(&Root::at(root), &Scope::default()))
+    diagnosed(&host::inspect_fully(&Root::at(root), &Scope::default(), host::DEADLINE))
 }
 
 pub fn log(text: &str) -> bool {

@@ -45,6 +45,9 @@ impl HostArgs {
 /// The flags of `doctor` and `snapshot`, which inspect the whole host.
 #[derive(clap::Args)]
 pub struct ExamineArgs {
+    /// Follow what this would load, instead of the active Python: a program, library, Python environment or package
+    #[arg(long = "for", value_name = "TARGET")]
+    target: Option<String>,
     /// Inspect the host as this running process sees it: its environment, limits, root and mapped libraries
     #[arg(long, value_name = "N")]
     pid: Option<u32>,
@@ -55,7 +58,7 @@ pub struct ExamineArgs {
 
 impl ExamineArgs {
     pub fn options(&self) -> ExamineOptions {
-        ExamineOptions { pid: self.pid, timeout: self.timeout }
+        ExamineOptions { target: self.target.clone(), pid: self.pid, timeout: self.timeout }
     }
 }
 

@@ -14,7 +14,9 @@ use crate::stack::{Demand, Result};
 ///
 /// It changes nothing, and needs neither root nor a network. It exits 1 if a check fails.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  gpuenv doctor --require gpus=8 --require rdma\n  gpuenv doctor --pid 4242")]
+#[command(
+    after_help = "Examples:\n  gpuenv doctor --require gpus=8 --require rdma\n  gpuenv doctor --for .venv\n  gpuenv doctor --pid 4242"
+)]
 #[command(mut_arg("pid", |pid| pid.conflicts_with("snapshot")))]
 pub struct DoctorArgs {
     #[command(flatten)]

@@ -6,13 +6,14 @@ use itertools::Itertools;
 
 use super::libraries::{export_or_unset, is_system_dir};
 use super::ports::PortUsage;
+use crate::host::binaries::Loadable;
 use crate::host::loader::SearchRule;
 use crate::host::node::Node;
 use crate::host::rdma::{Rdma, Setting};
 use crate::host::software::{Library, Software};
 use crate::host::{Facts, Problem, Topic};
 use crate::matrix::{Matrix, Violation};
-use crate::stack::{Demand, Finding, FindingId, GpuKind, Key, Stack};
+use crate::stack::{Component, Demand, Finding, FindingId, GpuKind, Key, Stack};
 
 pub struct CheckContext<'a> {
     pub facts: &'a Facts,
@@ -52,6 +53,11 @@ impl<'a> CheckContext<'a> {
     /// A setting from the environment or, for NCCL's, from an nccl.conf.
     pub fn setting(&self, name: &'a str) -> Option<Setting<'a>> {
         self.rdma.setting(&self.facts.variables, name)
+    }
+
+    /// A framework whose import was followed.
+    pub fn followed(&self, framework: Component) -> Option<&'a Loadable> {
+        self.facts.binaries.as_ref()?.framework(framework).filter(|framework| framework.followed > 0)
     }
 
     /// The findings of the matrix's rules with this id that a stack breaks.

@@ -6,6 +6,8 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
+use super::loadable::name_of;
+use crate::host::binaries::{Binaries, Kind};
 use crate::host::node::{Gpu, Node, Platform};
 use crate::host::software::{Compiler, Install, may_hide};
 use crate::host::{Facts, Problem, Topic};
@@ -37,6 +39,7 @@ pub fn findings(facts: &Facts, matrix: &Matrix) -> Vec<Finding> {
             findings.push(as_far_as_read(found(role, lines, &copies), unread));
         }
     }
+    findings.extend(facts.binaries.iter().flat_map(followed));
     findings.push(as_far_as_read(verbs(facts), facts.unread_copy(Component::RDMA_CORE)));
     findings.push(unless_unread(ports(facts), &[Topic::Adapters]));
     findings
@@ -137,6 +140,31 @@ fn install(facts: &Facts, install: &Install, one_of_several: bool) -> String {
     ]);
     let notes = notes.first().map(|notes| format!(" ({notes})")).unwrap_or_default();
     format!("{title}{}{built_for} in {}{notes}", install.version, install.prefix.display())
+}
+
+/// A row for each framework, and one for a target that is not a framework.
+fn followed(binaries: &Binaries) -> impl Iterator<Item = Finding> {
+    binaries.loadables.iter().filter_map(|one| {
+        let is_framework = one.kind == Kind::Framework;
+        let subject = one.framework.filter(|_| is_framework).map(Component::name).or(binaries.is_target(one).then_some("target"))?;
+        let what = match one.package.as_ref().filter(|_| is_framework || one.kind == Kind::Package) {
+            Some(package) if is_framework => package.version.clone(),
+            Some(package) => format!("{} {}", package.name, package.version).trim_end().to_owned(),
+            None => name_of(&one.path),
+        };
+        let dir = if is_framework || one.kind == Kind::Package { &one.path } else { one.path.parent()? };
+        let cuda = one.cuda.as_ref().map(|cuda| format!(" for CUDA {cuda}")).unwrap_or_default();
+        let state = match one.faults.first() {
+            Some(fault) if fault.on_gpu_use => " (without the GPU)",
+            Some(_) => " (would not load)",
+            None => "",
+        };
+        let targets = one.device_code.first().map(|code| &code.targets);
+        let lines = [format!("{what}{cuda} in {}{state}", dir.display())].into_iter();
+        let item = json!({ "name": one.package.as_ref().map(|package| &package.name), "path": one.path, "cuda": one.cuda,
+            "version": one.package.as_ref().map(|package| &package.version), "targets": targets });
+        Some(found(subject, lines.chain(targets.map(|all| format!("with code for {}", all.iter().join(" ")))).collect(), [item]))
+    })
 }
 
 fn verbs(facts: &Facts) -> Finding {

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::CheckContext;
-use crate::stack::Key;
+use crate::stack::{Component, Key};
 
 /// The version of each component's copy that would load, and of the compiler and glibc.
 pub fn stack(cx: &CheckContext) -> BTreeMap<String, String> {
     let others = [Key::Gcc, Key::Clang, Key::Glibc, Key::CudaCompat];
     let shown = cx.stack.iter().filter(|(key, _)| key.component().is_some() || others.contains(key));
     let shown = shown.map(|(key, value)| (key.to_string(), value.to_string()));
+    let release = |(framework, _)| {
+        let package = cx.facts.binaries.as_ref()?.framework(framework)?.package.as_ref()?;
+        Some((Component::to_string(&framework), package.release.as_ref()?.to_string()))
+    };
+    let shown = shown.chain(Component::frameworks().filter_map(release));
     shown.chain(cx.node.driver.iter().map(|loaded| (Key::DRIVER.to_string(), loaded.to_string()))).collect()
 }
 

@@ -2,6 +2,7 @@
 
 use super::context::CheckContext;
 use super::driver::{driver_after_reboot, install_driver};
+use super::loadable;
 use super::settings::listed;
 use crate::host::Topic;
 use crate::host::node::Platform;
@@ -11,7 +12,11 @@ use crate::stack::{Component, Finding, FindingId, Key, Remedy, Stack, Status};
 /// Adds the rules' findings, except where a check has reported the same id: a check has the better evidence.
 pub fn add(findings: &mut Vec<Finding>, cx: &CheckContext) {
     let mut by_rules = judge(cx);
-    let outweighs = |one: &Finding, other: &Finding| one.id == other.id && one.status >= other.status;
+    let outweighs = |one: &Finding, other: &Finding| {
+        // A finding about one program or package says nothing about the node's own stack.
+        let is_of_node = [one, other].iter().all(|finding| !finding.details.contains_key(loadable::PATH));
+        is_of_node && one.id == other.id && one.status >= other.status
+    };
     by_rules.retain(|rule| rule.status == Status::Info || !findings.iter().any(|own| outweighs(own, rule)));
     findings.retain(|own| own.status != Status::Ok || !by_rules.iter().any(|rule| outweighs(rule, own)));
     let unjudged = without_driver(&mut by_rules, cx);

@@ -4,6 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::binaries::Binaries;
 use super::loader::LoadError;
 use super::node::Node;
 use super::rdma::Rdma;
@@ -27,6 +28,9 @@ pub struct Facts {
     pub node: Node,
     pub software: Software,
     pub rdma: Rdma,
+    /// What the Python environment, or the target of `--for`, would load. It is absent if there was nothing to follow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binaries: Option<Binaries>,
     /// Only the variables that gpuenv checks, with any secrets removed.
     pub variables: Variables,
     /// The paths that could not be read.

@@ -1,8 +1,10 @@
 //! Inspects a host and returns [`Facts`]. This is the only code that reads the host, and it makes no judgements.
 //!
 //! Every read goes through a [`Root`], which is the live system or a copy of one. `node`, `software` and `rdma` each
-//! collect one part of the facts on a thread of their own, under a deadline.
+//! collect one part of the facts on a thread of their own, under a deadline. `binaries` then follows what Python or a
+//! named program would load.
 
+pub mod binaries;
 mod facts;
 pub mod loader;
 pub mod node;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::process::Background;
+use binaries::Binaries;
 use node::Node;
 use node::nvml::Query;
 use settings::CHECKED;
@@ -26,7 +29,7 @@ pub use facts::Facts;
 pub use problem::{Problem, ProblemKind, Topic};
 pub use redact::redact;
 pub use root::Root;
-pub use scope::{Scope, Variables, variables};
+pub use scope::{Scope, Target, Variables, variables};
 
 /// How long a whole inspection may take. Any part that is still running then counts as hung.
 pub const DEADLINE: Duration = Duration::from_secs(15);
@@ -39,12 +42,12 @@ pub fn inspect(root: &Root, scope: &Scope) -> Facts {
     gather(root, scope, DEADLINE, false)
 }
 
-/// Also queries NVML, in parallel, for what only it knows: GPU memory, MIG and the state of the fabric.
-pub fn inspect_with_nvml(root: &Root, scope: &Scope, deadline: Duration) -> Facts {
+/// Also follows the binaries, and queries NVML for what only it knows: GPU memory, MIG and the state of the fabric.
+pub fn inspect_fully(root: &Root, scope: &Scope, deadline: Duration) -> Facts {
     gather(root, scope, deadline, true)
 }
 
-fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Facts {
+fn gather(root: &Root, scope: &Scope, deadline: Duration, is_full: bool) -> Facts {
     let started = Instant::now();
     let left = || deadline.saturating_sub(started.elapsed()).max(MIN_WAIT);
     let blank =
@@ -52,7 +55,7 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     // An inspection must change nothing, and NVML would load the driver and create its device nodes if they were
     // absent.
     let is_driver_up = || root.exists(node::DRIVER_BANNER) && root.exists("/dev/nvidiactl");
-    let query = (with_nvml && root.is_live() && is_driver_up()).then(Query::start);
+    let query = (is_full && root.is_live() && is_driver_up()).then(Query::start);
     let own = scope.clone();
     let first = Task::start(root, move |root| (node::inspect(root, own.pid), variables(root, &own)));
     let Some((node, variables)) = first.finish(left()) else { return blank() };
@@ -60,6 +63,16 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     let software = Task::start(&root.about(Topic::Software), with(&shared, software::inspect));
     let rdma = Task::start(&root.about(Topic::Adapters), with(&shared, rdma::inspect));
     let (software, rdma) = (software.finish(left()).unwrap_or_default(), rdma.finish(left()).unwrap_or_default());
+    let binaries = (is_full && binaries::is_wanted(scope, &software)).then(|| {
+        let (root, own, software) = (root.clone(), Arc::clone(&shared), software.clone());
+        let work = Background::start(move || binaries::inspect(&root, &own.0, &own.1, &software));
+        // A large environment on a slow file system is no hang.
+        work.wait(left()).unwrap_or_else(|| Binaries {
+            target: scope.target.clone(),
+            timed_out: true,
+            ..Binaries::default()
+        })
+    });
     let mut node = shared.2.clone();
     let has_nvml = software.libraries.get("libnvidia-ml.so.1").is_some_and(|library| !library.stub);
     let query = query.or_else(|| (root.is_live() && has_nvml && node.only_nvml_knows()).then(Query::start));
@@ -73,7 +86,7 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, with_nvml: bool) -> Fa
     }
     node.nvidia.params.retain(|name, _| CHECKED.driver_parameters.contains(name));
     let recorded = shared.1.iter().filter_map(|(name, value)| Some((name.clone(), CHECKED.part_of(name, value)?)));
-    Facts { node, software, rdma, variables: recorded.collect(), ..blank() }
+    Facts { node, software, rdma, binaries, variables: recorded.collect(), ..blank() }
 }
 
 /// Whether a directory looks like all or part of a system's root.

@@ -65,6 +65,14 @@ impl Root {
         self.is_live() || self.of_process
     }
 
+    /// A path that a user typed, as the inspected host sees it. It may also lead into the root's directory from outside.
+    pub fn absolute(&self, typed: &Path) -> PathBuf {
+        let here = std::path::absolute(typed).unwrap_or_else(|_| typed.to_owned());
+        let Some(dir) = &self.dir else { return here.components().collect() };
+        let inside = std::path::absolute(dir).ok().and_then(|dir| here.strip_prefix(dir).ok());
+        Path::new("/").join(inside.unwrap_or(typed)).components().collect()
+    }
+
     /// A clone whose problems are recorded as hiding `topic`.
     pub fn about(&self, topic: Topic) -> Self {
         Self { topic: Some(topic), ..self.clone() }

@@ -1,10 +1,14 @@
-//! Which process an inspection looks at, and that process's environment variables.
+//! Which process and target an inspection looks at, and that process's environment variables.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::node::process_dir;
 use super::{Root, Topic};
+use crate::stack::normalised;
 
 /// Environment variables by name.
 pub type Variables = BTreeMap<String, String>;
@@ -18,6 +22,51 @@ pub struct Scope {
     pub variables: Option<Variables>,
     /// The prefixes of the packages in gpuenv's store.
     pub store_prefixes: Vec<PathBuf>,
+    /// What `--for` names.
+    pub target: Option<Target>,
+    /// Inspect this Python, instead of the one on `PATH`.
+    pub interpreter: Option<PathBuf>,
+}
+
+/// What `--for` names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Target {
+    /// A Python environment, by its prefix or its interpreter.
+    Environment {
+        path: PathBuf,
+    },
+    /// A package of the Python environment, by its normalised name.
+    Package {
+        name: String,
+    },
+    /// A file that Python loads.
+    Module {
+        path: PathBuf,
+    },
+    Program {
+        path: PathBuf,
+    },
+    Library {
+        path: PathBuf,
+    },
+}
+
+impl Target {
+    /// Whether Python plays no part in it.
+    pub fn is_native(&self) -> bool {
+        matches!(self, Self::Program { .. } | Self::Library { .. })
+    }
+
+    /// Whether a user who typed this would mean it.
+    pub fn is_called(&self, typed: &str) -> bool {
+        match self {
+            Self::Package { name } => *name == normalised(typed),
+            Self::Environment { path } | Self::Module { path } | Self::Program { path } | Self::Library { path } => {
+                path.ends_with(Path::new(typed.trim()).strip_prefix(".").unwrap_or(Path::new(typed.trim())))
+            }
+        }
+    }
 }
 
 /// The variables that `scope` gives, or else those of its process.

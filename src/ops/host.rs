@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::context::Context;
+use crate::host::binaries::select_target;
 use crate::host::{self, Facts, Root, Scope};
+use crate::process::{Background, quote};
 use crate::stack::document::Document;
 use crate::stack::{Error, ErrorCode, Result, Timestamp, lookup};
 
@@ -20,8 +22,9 @@ pub enum HostSource {
     Snapshot(PathBuf),
 }
 
-#[derive(Clone, Copy)]
 pub struct ExamineOptions {
+    /// The program, library, Python environment or package to judge, as it was typed.
+    pub target: Option<String>,
     /// Inspect the host as this running process sees it.
     pub pid: Option<u32>,
     /// How long a mount or the driver may take to answer.
@@ -45,7 +48,7 @@ impl HostSource {
 
     /// The host as this process sees it, including any active environment.
     pub fn facts(&self, context: &Context) -> Result<Facts> {
-        self.load(None, context, host::inspect)
+        self.load(None, context, |root, scope| Ok(host::inspect(&root, &scope)))
     }
 
     /// The host with no environment of gpuenv's active, so that the result does not depend on the user's shell.
@@ -55,16 +58,50 @@ impl HostSource {
 
     /// The full inspection of `doctor` and `snapshot`.
     pub(super) fn examine(&self, options: ExamineOptions, context: &Context) -> Result<Facts> {
-        self.load(options.pid, context, |root, scope| host::inspect_with_nvml(root, scope, options.timeout))
+        let ExamineOptions { target, pid, timeout } = options;
+        let facts = self.load(pid, context, |root, mut scope| {
+            if let Some(typed) = target.clone() {
+                let own = root.clone();
+                scope = in_time(timeout, move || select_target(&typed, &own, scope))?;
+            }
+            Ok(host::inspect_fully(&root, &scope, timeout))
+        })?;
+        match (self, target) {
+            (Self::Snapshot(_), Some(typed)) => with_target(facts, &typed),
+            _ => Ok(facts),
+        }
     }
 
-    fn load(&self, pid: Option<u32>, context: &Context, read: impl FnOnce(&Root, &Scope) -> Facts) -> Result<Facts> {
+    fn load(
+        &self,
+        pid: Option<u32>,
+        context: &Context,
+        read: impl FnOnce(Root, Scope) -> Result<Facts>,
+    ) -> Result<Facts> {
         tracing::debug!(source = ?self, pid, "loading the host's facts");
         match self {
             Self::Snapshot(file) => read_snapshot(file),
-            _ => open_root(self.root(), pid, context).map(|(root, scope)| read(&root, &scope)),
+            _ => open_root(self.root(), pid, context).and_then(|(root, scope)| read(root, scope)),
         }
     }
+}
+
+/// Runs a search that a dead network mount would block for ever.
+pub(super) fn in_time<T: Send + 'static>(
+    deadline: Duration,
+    search: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let hung = ErrorCode::Hung.error("a directory on the search path does not answer");
+    Background::start(search).wait(deadline).ok_or(hung.hint("`gpuenv doctor` names the directory"))?
+}
+
+/// A snapshot can judge the target that it was taken for, its Python environment, and each package there.
+fn with_target(mut facts: Facts, typed: &str) -> Result<Facts> {
+    if facts.binaries.as_mut().is_some_and(|binaries| binaries.select(typed)) {
+        return Ok(facts);
+    }
+    let hint = format!("take it again on that host: gpuenv snapshot --for {}", quote(typed));
+    Err(ErrorCode::BadProgram.error(format!("the snapshot holds nothing about `{typed}`")).hint(hint))
 }
 
 fn read_snapshot(file: &Path) -> Result<Facts> {

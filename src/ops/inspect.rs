@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use super::context::Context;
-use super::host::{ExamineOptions, HostSource, open_root};
+use super::host::{ExamineOptions, HostSource, in_time, open_root};
 use super::plan_options::find_lock;
 use super::remedy::add_commands;
 use crate::doctor;
@@ -12,8 +12,7 @@ use crate::fleet::{Fleet, FleetOptions, merge};
 use crate::host::software::{self, Explanation};
 use crate::host::{self, Facts};
 use crate::matrix::Matrix;
-use crate::process::Background;
-use crate::stack::{Demand, ErrorCode, Finding, Report, Result, Timestamp};
+use crate::stack::{Demand, Finding, Report, Result, Timestamp};
 
 /// `ignored` are the finding ids that the user gave to `--ignore`.
 pub fn doctor(
@@ -50,10 +49,7 @@ pub fn snapshot(context: &Context, host: &HostSource, options: ExamineOptions, r
 /// Finds every copy of a library, and which of them the loader would give to `program`.
 pub fn why(context: &Context, root: Option<&Path>, library: String, program: Option<PathBuf>) -> Result<Explanation> {
     let (root, scope) = open_root(root, None, context)?;
-    // A dead network mount on the search path would block the search for ever.
-    let search = Background::start(move || software::explain(&root, &scope, &library, program.as_deref()));
-    let hung = ErrorCode::Hung.error("a directory on the search path does not answer");
-    search.wait(host::DEADLINE).ok_or(hung.hint("`gpuenv doctor` names the directory"))?
+    in_time(host::DEADLINE, move || software::explain(&root, &scope, &library, program.as_deref()))
 }
 
 /// Merges the reports of many nodes, and compares them with each other. The nodes are also held to the versions of

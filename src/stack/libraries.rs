@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use serde::Deserialize;
 
+use super::Version;
 use super::document::Document;
 
 /// The first CUDA whose wheels have no ending such as `-cu12`.
@@ -17,11 +18,13 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 });
 
 #[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
 struct Table {
+    compiler_wheels: Vec<String>,
     driver: Vec<String>,
     nvidia: Vec<String>,
     library: BTreeMap<String, KnownLibrary>,
-    libstdcxx: BTreeMap<String, u32>,
+    libstdcxx: BTreeMap<String, Version>,
 }
 
 /// One of NVIDIA's libraries.
@@ -57,7 +60,11 @@ impl KnownLibrary {
     }
 
     pub fn wheel(&self, cuda: u32) -> String {
-        if self.suffixed || cuda < FIRST_WITHOUT_SUFFIX { format!("{}-cu{cuda}", self.wheel) } else { self.wheel.clone() }
+        if self.suffixed || cuda < FIRST_WITHOUT_SUFFIX {
+            format!("{}-cu{cuda}", self.wheel)
+        } else {
+            self.wheel.clone()
+        }
     }
 }
 
@@ -85,7 +92,12 @@ pub fn is_nvidias(name: &str) -> bool {
     TABLE.library.keys().chain(&TABLE.nvidia).chain(&TABLE.driver).any(|start| name.starts_with(start))
 }
 
+/// The wheels that make up a compiler, nvcc's first.
+pub fn compiler_wheels() -> &'static [String] {
+    &TABLE.compiler_wheels
+}
+
 /// The first GCC whose libstdc++ has this symbol version.
-pub fn gcc_with(version: &str) -> Option<u32> {
-    TABLE.libstdcxx.get(version).copied()
+pub fn gcc_with(version: &str) -> Option<&'static Version> {
+    TABLE.libstdcxx.get(version)
 }

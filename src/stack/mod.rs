@@ -33,7 +33,7 @@ pub use device_code::{CodeTarget, Features, cuda_of_ptx};
 pub use error::{Error, ErrorCode, Result};
 pub use finding::{Finding, Status};
 pub use finding_id::FindingId;
-pub use framework::Framework;
+pub use framework::{Framework, LoadStep, Place};
 pub use gpu::{GpuClass, GpuId, GpuKind};
 pub use key::{CudaHeader, Key, Stack, Value};
 pub use remedy::Remedy;
@@ -42,7 +42,7 @@ pub use requirement::Requirement;
 pub use safe_url::{HIDDEN, SafeUrl};
 pub use secrets::{hide_secrets, hide_secrets_in_output};
 pub(crate) use spelling::keyword_from_str;
-pub use spelling::{count, find_by_name, intern, is_plain_name, is_sha256, nearest, wheel_name};
+pub use spelling::{count, find_by_name, intern, is_plain_name, is_sha256, nearest, normalised, wheel_name};
 pub use timestamp::Timestamp;
 pub use version::Version;
 

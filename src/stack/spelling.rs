@@ -65,3 +65,13 @@ pub fn find_by_name<T: Copy>(
 pub fn wheel_name(name: &str) -> String {
     name.replace(['-', '.'], "_").to_lowercase()
 }
+
+/// A Python distribution's name as PEP 503 compares it.
+pub fn normalised(name: &str) -> String {
+    name.trim()
+        .to_ascii_lowercase()
+        .split(['-', '_', '.'])
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("-")
+}

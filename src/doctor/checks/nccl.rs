@@ -1,9 +1,9 @@
 //! Whether the NCCL that loads is the one that PyTorch or `NCCL_HOME` expects, and whether NCCL's wheels are intact.
 
 use crate::doctor::context::CheckContext;
+use crate::doctor::installer::Commands;
 use crate::doctor::libraries::{loads, put_first, series};
 use crate::host::software::Wheel;
-use crate::process::{quote, quote_all};
 use crate::stack::{Component, Finding, FindingId, Status};
 
 const SHADOWED: FindingId = FindingId::NcclShadowed;
@@ -30,7 +30,7 @@ fn wheels(cx: &CheckContext) -> Option<Finding> {
         ([_], _) => return None,
         // Uninstalling either wheel deletes the file that they share, so both must go before one is reinstalled.
         _ => {
-            fix = format!("{} uninstall {} && {fix}", pip(cx), quote_all(&names));
+            fix = format!("{} && {fix}", Commands::of(cx).uninstall(&names));
             format!("{} install the same libnccl.so.2", names.join(" and "))
         }
     };
@@ -48,21 +48,22 @@ fn reinstall(cx: &CheckContext) -> String {
     let newest = || python.nccl_wheels.iter().map(|Wheel { name, version, .. }| (name.clone(), version.clone())).max();
     let wanted = python.torch.as_ref().and_then(|torch| torch.needs_nccl.clone()).or_else(newest);
     let wanted = wanted.map(|(name, version)| format!("{name}=={version}")).unwrap_or_default();
-    format!("{} install --force-reinstall --no-deps {}", pip(cx), quote(&wanted))
-}
-
-fn pip(cx: &CheckContext) -> &'static str {
-    if cx.software.python.needs_uv { "uv pip" } else { "python3 -m pip" }
+    Commands::of(cx).replace(&[wanted])
 }
 
 fn older_than_torch_needs(cx: &CheckContext) -> Option<Finding> {
     let torch = cx.software.python.torch.as_ref()?;
     let ((name, needed), library) = (torch.needs_nccl.as_ref()?, torch.nccl.as_ref()?);
     let version = library.version.as_ref().filter(|version| **version < needed.truncated(3))?;
-    // A patch release adds no functions, so PyTorch still imports.
-    let status = if series(version) < series(needed) { Status::Fail } else { Status::Warn };
     let summary = format!("PyTorch {} needs NCCL {needed}, and would load {version}", torch.wheel.version);
     let is_wheels_file = cx.software.python.nccl_wheel_library.as_ref().is_some_and(|own| own.real == library.real);
+    let status = match cx.followed(Component::TORCH).is_some_and(|torch| torch.imports()) {
+        // Its symbols show that this release has every function that PyTorch calls.
+        true if is_wheels_file => Status::Info,
+        // A patch release adds no functions, so PyTorch still imports.
+        false if series(version) < series(needed) => Status::Fail,
+        _ => Status::Warn,
+    };
     let fix = if is_wheels_file { reinstall(cx) } else { cx.removal(library) };
     let finding = Finding::new(status, SHADOWED, "pytorch", summary).evidence(loads(library)).fix(fix);
     Some(finding.evidence(format!("{}/METADATA requires {name} {needed}", torch.wheel.record.display())))

@@ -78,6 +78,8 @@ fn broken_rules(cx: &CheckContext) -> Vec<Finding> {
         // If two wheels own one file, the wheel for the wrong CUDA may be the one that wrote it.
         let cause = (finding.id == FindingId::NcclCuda).then_some(FindingId::NcclWheels);
         let finding = match runtime.as_ref().filter(|_| finding.id.area() == "cuda") {
+            // The finding about a framework's own device code says the same, and more exactly.
+            Some(runtime) if finding.id == ARCH => with_other_build(cx, runtime, finding).may_follow_from([ARCH]),
             Some(runtime) => with_other_build(cx, runtime, finding),
             None => finding.evidence(&nccl_evidence).may_follow_from(cause),
         };
@@ -125,8 +127,9 @@ fn with_other_build(cx: &CheckContext, runtime: &PythonRuntime, mut finding: Fin
     finding.evidence(runtime.place.display().to_string())
 }
 
+/// Where PyTorch's import was followed, its symbols have shown whether the nvJitLink that loads is new enough.
 fn jit_link(cx: &CheckContext) -> Option<Finding> {
-    let (wheel, library) = cx.software.python.jit_link.as_ref()?;
+    let (wheel, library) = cx.software.python.jit_link.as_ref().filter(|_| cx.followed(Component::TORCH).is_none())?;
     let version = library.version.as_ref().filter(|version| series(version) < series(&wheel.version))?;
     let summary =
         format!("The CUDA wheels need nvJitLink {}, and would load {version} of another toolkit", wheel.version);

@@ -71,11 +71,24 @@ impl LoadError {
         }
     }
 
+    /// Replaces each path by another that leads to the same file.
+    pub fn change_paths(&mut self, change: impl Fn(&Path) -> PathBuf) {
+        let paths = match self {
+            Self::NotFound { needed_by, .. } => [needed_by.as_mut(), None],
+            Self::Version { needed_by, provider, .. } => [Some(needed_by), Some(&mut provider.path)],
+            Self::Symbols { needed_by, provider, .. } => [Some(needed_by), provider.as_mut().map(|one| &mut one.path)],
+            _ => [None, None],
+        };
+        paths.into_iter().flatten().for_each(|path| *path = change(path));
+    }
+
     /// The file that is itself unusable.
     pub fn unusable_file(&self) -> Option<&Path> {
         use LoadError::*;
         match self {
-            Damaged { path } | Foreign { path } | Unreadable { path } | Gone { path } | OtherPython { path } => Some(path),
+            Damaged { path } | Foreign { path } | Unreadable { path } | Gone { path } | OtherPython { path } => {
+                Some(path)
+            }
             _ => None,
         }
     }

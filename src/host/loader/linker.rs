@@ -19,6 +19,17 @@ pub struct Module {
     pub(super) symbols: Symbols,
 }
 
+impl Module {
+    /// Whether this library has what another copy of it lacked.
+    pub fn would_cure(&self, error: &LoadError) -> bool {
+        match error {
+            LoadError::Version { version, .. } => self.symbols.has_version(version),
+            LoadError::Symbols { example, .. } => self.symbols.defines_name(example),
+            _ => self.is_shared,
+        }
+    }
+}
+
 type Slot = Arc<OnceLock<Result<Arc<Module>, ElfError>>>;
 
 pub struct Linker<'a> {

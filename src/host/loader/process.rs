@@ -17,8 +17,17 @@ use crate::stack::libraries;
 const OBJECT_LIMIT: usize = 4096;
 
 /// The loader always finds glibc's own libraries, even on a system without the default directories.
-const GLIBC: [&str; 9] =
-    ["ld-linux", "ld64.so", "libc.so", "libm.so", "libdl.so", "libpthread.so", "librt.so", "libutil.so", "libresolv.so"];
+const GLIBC: [&str; 9] = [
+    "ld-linux",
+    "ld64.so",
+    "libc.so",
+    "libm.so",
+    "libdl.so",
+    "libpthread.so",
+    "librt.so",
+    "libutil.so",
+    "libresolv.so",
+];
 
 /// Finds a library that the search does not, in the way that the program's own code would.
 pub type Fallback<'a> = &'a dyn Fn(&str) -> Option<PathBuf>;
@@ -95,7 +104,8 @@ impl<'a> Process<'a> {
     /// Opens a library by its name, as the loaded file `requester` would.
     pub fn open_by_name(&mut self, name: &str, requester: &Path, fallback: Fallback) -> Result<(), Vec<LoadError>> {
         self.or_undo(|process, first| {
-            let requester = process.objects.iter().position(|object| object.path == requester).or(process.opener);
+            let requester = process.linker.module(requester).ok().and_then(|module| process.position(&module));
+            let requester = requester.or(process.opener);
             let index = process.request(name, requester, fallback).map_err(|error| vec![error])?;
             process.link(index.as_slice(), first, Visibility::Local, fallback)
         })
@@ -193,7 +203,9 @@ impl<'a> Process<'a> {
                 self.assumed.push(name.to_owned());
                 Ok(None)
             }
-            None => Err(LoadError::NotFound { name: name.to_owned(), needed_by: chain.first().map(|by| by.path.clone()) }),
+            None => {
+                Err(LoadError::NotFound { name: name.to_owned(), needed_by: chain.first().map(|by| by.path.clone()) })
+            }
         }
     }
 
@@ -203,8 +215,12 @@ impl<'a> Process<'a> {
         if !module.is_shared {
             return Err(self.linker.load_error(path, ElfError::Damaged));
         }
-        let known = self.objects.iter().position(|object| Arc::ptr_eq(&object.module, &module));
+        let known = self.position(&module);
         Ok(known.unwrap_or_else(|| self.add(Loaded { path: path.to_owned(), rule, module, parent, needs: Vec::new() })))
+    }
+
+    fn position(&self, module: &Arc<Module>) -> Option<usize> {
+        self.objects.iter().position(|object| Arc::ptr_eq(&object.module, module))
     }
 
     fn add(&mut self, object: Loaded) -> usize {
@@ -239,10 +255,11 @@ impl<'a> Process<'a> {
     /// For each library that lacks versions, the newest of them.
     fn missing_versions(&self, index: usize) -> Vec<LoadError> {
         let object = &self.objects[index];
-        let lacking = object.module.symbols.needed_versions.iter().filter(|version| !version.is_weak).filter_map(|version| {
-            let library = *self.names.get(version.library.as_str())?;
-            (!self.objects[library].module.symbols.has_version(&version.name)).then_some((library, &version.name))
-        });
+        let lacking =
+            object.module.symbols.needed_versions.iter().filter(|version| !version.is_weak).filter_map(|version| {
+                let library = *self.names.get(version.library.as_str())?;
+                (!self.objects[library].module.symbols.has_version(&version.name)).then_some((library, &version.name))
+            });
         let newest = lacking.sorted_by_key(|(_, name)| std::cmp::Reverse(super::number_in_version(name)));
         let error = |(library, name): (usize, &String)| LoadError::Version {
             needed_by: object.path.clone(),
@@ -280,14 +297,22 @@ impl<'a> Process<'a> {
             example: names.into_iter().next().unwrap_or_default(),
             provider: library.map(|library| self.provider(library)),
         };
-        attributed.into_group_map().into_iter().sorted_by_key(|(library, _)| std::cmp::Reverse(*library)).map(error).collect()
+        attributed
+            .into_group_map()
+            .into_iter()
+            .sorted_by_key(|(library, _)| std::cmp::Reverse(*library))
+            .map(error)
+            .collect()
     }
 
     /// Whether the symbol belongs to something that is known to be absent here: the driver, or Python itself.
     fn is_taken_on_trust(&self, symbol: &str) -> bool {
         let is_drivers = || regex!("^(cu[A-Z]|nvml|cuvid|NvEnc)").is_match(symbol);
-        (self.absent_driver_libraries().next().is_some() && is_drivers())
-            || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
+        // A libcuda that lacks even `cuInit` is no driver's. The driver's own checks judge that.
+        let is_stand_in = |index: &usize| !self.objects[*index].module.symbols.defines_name("cuInit");
+        let is_absent =
+            self.absent_driver_libraries().next().is_some() || self.names.get("libcuda.so.1").is_some_and(is_stand_in);
+        (is_absent && is_drivers()) || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
     }
 
     /// The library whose name the symbol or its C++ namespace starts with, as libnccl's for `ncclCommShrink`.

@@ -24,7 +24,7 @@ pub struct Loader {
     pub(super) root: Root,
     pub system: System,
     cache: Cache,
-    working_dir: PathBuf,
+    pub working_dir: PathBuf,
     preload: Vec<(String, SearchRule)>,
     library_path: Vec<String>,
     library_dirs: Dirs,

@@ -18,8 +18,11 @@ const HIDDEN: u16 = 0x8000;
 /// The index of a file's first named version. Lower indexes mean that a symbol has no version.
 const FIRST_VERSION: u16 = 2;
 /// The type of a copy relocation on each machine.
-const COPY: [(elf::Machine, u32); 3] =
-    [(elf::EM_X86_64, elf::R_X86_64_COPY.0), (elf::EM_AARCH64, elf::R_AARCH64_COPY.0), (elf::EM_PPC64, elf::R_PPC64_COPY.0)];
+const COPY: [(elf::Machine, u32); 3] = [
+    (elf::EM_X86_64, elf::R_X86_64_COPY.0),
+    (elf::EM_AARCH64, elf::R_AARCH64_COPY.0),
+    (elf::EM_PPC64, elf::R_PPC64_COPY.0),
+];
 
 #[derive(Default)]
 pub struct Symbols {
@@ -69,7 +72,8 @@ impl Symbols {
             return Some(Self::default());
         };
         let reader = &mut elf.reader();
-        let hashed = elf.table(elf::DT_GNU_HASH).map_or(Some(None), |offset| read_hash_table(reader, offset).map(Some))?;
+        let hashed =
+            elf.table(elf::DT_GNU_HASH).map_or(Some(None), |offset| read_hash_table(reader, offset).map(Some))?;
         let (count, unhashed) = match (&hashed, elf.table(elf::DT_HASH)) {
             (Some(Exports::Table { first, chains, .. }), _) if !chains.is_empty() => {
                 (*first as usize + chains.len(), Some(*first as usize))
@@ -115,6 +119,10 @@ impl Symbols {
     /// Whether the loader accepts this file for a needed version. It only warns if the file has no versions at all.
     pub fn has_version(&self, name: &str) -> bool {
         self.defined_versions.is_empty() || self.defined_versions.iter().any(|(_, defined)| defined == name)
+    }
+
+    pub fn defines_name(&self, name: &str) -> bool {
+        self.defines(Import { hash: elf::gnu_hash(name.as_bytes()), version: 0, name: 0 }, None)
     }
 
     /// Whether the loader would bind another file's import to a symbol of this file.

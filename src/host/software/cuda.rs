@@ -25,16 +25,17 @@ pub fn read(scanner: &Scanner, dirs: &InstallDirs) -> Detected {
     let series = series.or_else(|| Some(dirs.read_library(scanner).version?.truncated(2)));
     let stated = stated_release(scanner, &dirs.prefix.path);
     let version = stated.filter(|stated| series.as_ref().is_none_or(|series| stated.starts_with(series))).or(series);
-    let in_nvcc = || {
-        let nvcc = Elf::open(scanner.root, scanner.first_in(&dirs.bin, "nvcc")?).ok()?;
-        nvcc.find(".rodata", "Cuda compilation tools, release ", Version::leading)
-    };
+    let in_nvcc = || release_of_nvcc(scanner, &scanner.first_in(&dirs.bin, "nvcc")?);
     Detected {
         version: version.or_else(in_nvcc).or_else(|| cuda_in_path(&dirs.prefix.path)),
         complete: !dirs.bin.is_empty() && !dirs.include.is_empty(),
         maths_header: maths_header(scanner, dirs),
         ..Detected::default()
     }
+}
+
+fn release_of_nvcc(scanner: &Scanner, nvcc: &Path) -> Option<Version> {
+    Elf::open(scanner.root, nvcc).ok()?.find(".rodata", "Cuda compilation tools, release ", Version::leading)
 }
 
 /// Whether the header was patched. NVIDIA declares `cospi` and `rsqrt` with no exception specification, or with one
@@ -94,6 +95,7 @@ fn nvcc(scanner: &Scanner, software: &Software) -> Option<Nvcc> {
     let host_config = toolkit.and_then(|toolkit| scanner.first_in(&toolkit.include, "crt/host_config.h"));
     let header = host_config.as_deref().and_then(|path| Header::read(scanner.root, path));
     Some(Nvcc {
+        release: toolkit.and_then(|_| release_of_nvcc(scanner, &path)),
         path,
         on_path: on_path.is_some(),
         toolkit: toolkit.map(|toolkit| (toolkit.prefix.clone(), toolkit.version.clone())),

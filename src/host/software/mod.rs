@@ -24,7 +24,10 @@ mod version_text;
 
 use super::node::Node;
 use super::{Root, Scope, Variables};
-use scanner::Scanner;
+
+pub(super) use python::{Environment, is_environment, version_of_wheel_holding};
+pub(super) use scanner::{Scanner, dir_of, file_name};
+pub(super) use sites::paths_in_path_file;
 
 pub use compilers::ccbin_in;
 pub use copies::{Explanation, LibraryCopy, Outcome, explain};

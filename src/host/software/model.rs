@@ -114,6 +114,9 @@ pub struct Nvcc {
     pub on_path: bool,
     /// Its toolkit's prefix and version.
     pub toolkit: Option<(PathBuf, Version)>,
+    /// The release that the program itself states. It may differ from that of its toolkit's headers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Version>,
     /// The header in which the toolkit states the newest compilers that it accepts.
     pub host_config: Option<PathBuf>,
     pub newest_gcc: Option<u32>,
@@ -202,6 +205,9 @@ pub struct Python {
     pub torch: Option<Torch>,
     /// The nvJitLink wheel, and the copy that the other wheels would load.
     pub jit_link: Option<(Wheel, Library)>,
+    /// A virtual environment or conda prefix is in use, or the system's Python has a framework.
+    #[serde(skip)]
+    pub has_own_packages: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -8,34 +8,63 @@ use super::library::that_loads;
 use super::model::{Library, Python, Torch, Wheel};
 use super::scanner::{Scanner, dir_of, distinct, file_name};
 use super::sites;
+use crate::host::Root;
+use crate::host::Target;
 use crate::host::loader::Object;
 use crate::stack::{Component, Version, wheel_name};
 
 /// How much of a wheel's METADATA is read. The requirements come before the long description.
 const METADATA_HEAD: u64 = 32 << 10;
 
+#[derive(Default)]
 pub struct Environment {
     /// Virtual environments and conda prefixes.
     pub prefixes: Vec<PathBuf>,
-    interpreter: Option<PathBuf>,
-    sites: Vec<PathBuf>,
+    /// The conda prefix in use, unless a virtual environment is active over it.
+    pub conda: Option<PathBuf>,
+    pub interpreter: Option<PathBuf>,
+    /// What the names of its extension modules have after `cpython-`, such as `312`.
+    pub abi_tag: Option<String>,
+    pub sites: Vec<PathBuf>,
+    /// The directories of `PYTHONPATH`.
+    pub python_path: Vec<PathBuf>,
 }
 
 impl Environment {
     pub fn find(scanner: &Scanner) -> Self {
         let root = scanner.root;
-        let interpreter = scanner.which("python3").or_else(|| scanner.which("python"));
+        let on_path = scanner.which("python3").or_else(|| scanner.which("python"));
+        let interpreter = scanner.scope.interpreter.clone().or(on_path);
         // A virtual environment that is first on PATH is in use, whether or not it was activated.
         let before_python = |dir: &&PathBuf| Some(dir.as_path()) != interpreter.as_deref().and_then(Path::parent);
         let earlier = scanner.path.iter().take_while(before_python).map(PathBuf::as_path);
         let reached = earlier.chain(interpreter.as_deref().map(dir_of));
-        let is_environment =
-            |prefix: &&Path| ["pyvenv.cfg", "conda-meta"].iter().any(|name| root.exists(prefix.join(name)));
         let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| scanner.variable(name)).map(Path::new);
-        let prefixes = reached.map(dir_of).filter(is_environment).chain(named);
+        let prefixes = reached.map(dir_of).filter(|prefix| is_environment(root, prefix)).chain(named);
         let prefixes = distinct(prefixes.filter_map(|prefix| root.resolve(prefix)));
-        let sites = sites::in_order(scanner, &prefixes, interpreter.as_deref());
-        Self { prefixes, interpreter, sites: distinct(sites.iter().map(|site| scanner.real(site))) }
+        let conda = prefixes.first().filter(|prefix| root.exists(prefix.join("conda-meta"))).cloned();
+        if scanner.scope.target.as_ref().is_some_and(Target::is_native) {
+            return Self { prefixes, conda, ..Self::default() };
+        }
+        let interpreter = interpreter.map(|program| behind_shim(scanner, &program).unwrap_or(program));
+        let (own, python_path) = (sites::own(scanner, &prefixes, interpreter.as_deref()), sites::python_path(scanner));
+        let abi_tag = own.iter().find_map(|site| Some(file_name(dir_of(site)).strip_prefix("python3.")?.to_owned()));
+        let sites = distinct(sites::in_order(scanner, &python_path, own).iter().map(|site| scanner.real(site)));
+        // `VIRTUAL_ENV` may name an environment whose programs are not on PATH.
+        let is_inside =
+            |program: &PathBuf| prefixes.first().is_none_or(|prefix| scanner.real(dir_of(dir_of(program))) == *prefix);
+        let interpreter = interpreter.filter(is_inside).or_else(|| Some(prefixes.first()?.join("bin/python")));
+        Self { prefixes, conda, interpreter, abi_tag: abi_tag.map(|minor| format!("3{minor}")), sites, python_path }
+    }
+
+    fn has_framework(&self, scanner: &Scanner) -> bool {
+        let is_frameworks = |entry: String| {
+            let name =
+                entry.strip_suffix("-info").and_then(|record| record.split(['-', '.']).next()).unwrap_or_default();
+            Component::frameworks()
+                .any(|(_, framework)| framework.rank_of(&name.to_lowercase().replace('_', "-")).is_some())
+        };
+        self.sites.iter().flat_map(|site| scanner.root.list(site)).any(is_frameworks)
     }
 
     /// The prefixes that components' wheels have made.
@@ -48,6 +77,21 @@ impl Environment {
         let of_site = |site: &PathBuf| [scanner.root.glob(site, "nvidia/*/lib"), vec![site.join("torch/lib")]].concat();
         self.sites.iter().flat_map(of_site).collect()
     }
+}
+
+/// Whether a directory is a virtual environment or a conda prefix.
+pub fn is_environment(root: &Root, prefix: &Path) -> bool {
+    ["pyvenv.cfg", "conda-meta"].iter().any(|name| root.exists(prefix.join(name)))
+}
+
+/// The Python that a shim of pyenv's would run, by its variable, the nearest `.python-version`, or its default.
+fn behind_shim(scanner: &Scanner, shim: &Path) -> Option<PathBuf> {
+    let (root, home) = (scanner.root.unrecorded(), dir_of(shim.parent().filter(|dir| dir.ends_with("shims"))?));
+    let local = scanner.loader.working_dir.ancestors().map(|dir| dir.join(".python-version"));
+    let in_file = || local.chain([home.join("version")]).find_map(|file| root.text(file));
+    let chosen = scanner.variable("PYENV_VERSION").map(str::to_owned).or_else(in_file)?;
+    let program = home.join("versions").join(chosen.split([':', '\r', '\n', ' ']).next()?).join("bin/python");
+    root.exists(&program).then_some(program)
 }
 
 /// Wheels leave the version out of their libraries' names; the wheel whose record lists the file has it.
@@ -98,7 +142,8 @@ pub fn inspect(scanner: &Scanner, environment: &Environment) -> Python {
     let exists = |path: &PathBuf| scanner.root.exists(path);
     Python {
         sites: environment.sites.clone(),
-        conda: environment.prefixes.first().filter(|prefix| scanner.root.exists(prefix.join("conda-meta"))).cloned(),
+        conda: environment.conda.clone(),
+        has_own_packages: !environment.prefixes.is_empty() || environment.has_framework(scanner),
         needs_uv: settings.is_some_and(is_of_uv) && scanner.first_in(&environment.sites, "pip").is_none(),
         nccl_wheels: named("nvidia-nccl").cloned().collect(),
         nccl_wheel_library: nccl_file.filter(exists).map(|file| Library::read(scanner, &file)),

@@ -4,14 +4,43 @@ use std::path::{Path, PathBuf};
 
 use super::scanner::{Scanner, dir_of, file_name};
 
-/// In the order of `sys.path`. `prefixes` are the virtual environments and conda prefixes, the one in use first.
-pub fn in_order(scanner: &Scanner, prefixes: &[PathBuf], interpreter: Option<&Path>) -> Vec<PathBuf> {
-    let named = scanner.variable("PYTHONPATH").unwrap_or_default().split(':').map(PathBuf::from);
+/// The directories that have installed packages, in the order of `sys.path`. Each of the interpreter's `own` is followed
+/// by those that its `.pth` files add.
+pub fn in_order(scanner: &Scanner, python_path: &[PathBuf], own: Vec<PathBuf>) -> Vec<PathBuf> {
+    let root = scanner.root;
     // Skip directories with no wheel: one as broad as /opt would make everything below it look like a wheel.
-    let named = named.filter(|dir| dir.is_absolute() && !scanner.root.glob(dir, "*.dist-info").is_empty());
+    let has_wheels = |dir: &PathBuf| !root.glob(dir, "*.dist-info").is_empty();
+    let with_added = |site: PathBuf| {
+        let texts = root.glob(&site, "*.pth").into_iter().filter_map(|file| root.text(file));
+        let added: Vec<PathBuf> = texts.flat_map(|text| paths_in_path_file(&site, &text)).filter(has_wheels).collect();
+        [site].into_iter().chain(added)
+    };
+    python_path.iter().cloned().filter(has_wheels).chain(own.into_iter().flat_map(with_added)).collect()
+}
+
+/// A relative entry depends on where the job is started, so it is left out.
+pub fn python_path(scanner: &Scanner) -> Vec<PathBuf> {
+    let named = scanner.variable("PYTHONPATH").unwrap_or_default().split(':').map(PathBuf::from);
+    named.filter(|dir| dir.is_absolute()).collect()
+}
+
+/// The interpreter's own directories. `prefixes` are the virtual environments and conda prefixes, the one in use first.
+pub fn own(scanner: &Scanner, prefixes: &[PathBuf], interpreter: Option<&Path>) -> Vec<PathBuf> {
     let own = prefixes.iter().find_map(|prefix| of_environment(scanner, prefix));
-    let own = own.or_else(|| Some(of_interpreter(scanner, interpreter?)));
-    named.chain(own.unwrap_or_default()).collect()
+    own.or_else(|| Some(of_interpreter(scanner, interpreter?))).unwrap_or_default()
+}
+
+/// The directories that a `.pth` file in `site` adds. Of the lines that run code, only `site.addsitedir` is understood.
+pub fn paths_in_path_file(site: &Path, text: &str) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for line in text.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        if line.starts_with("import ") || line.starts_with("import\t") {
+            paths.extend(line.split("addsitedir(").skip(1).filter_map(|rest| rest.split(['\'', '"']).nth(1)));
+        } else {
+            paths.push(line);
+        }
+    }
+    paths.into_iter().map(|path| site.join(path).components().collect()).collect()
 }
 
 fn of_environment(scanner: &Scanner, prefix: &Path) -> Option<Vec<PathBuf>> {

@@ -1,0 +1,196 @@
+//! Whether each framework, package and named program finds every library and symbol that it needs.
+
+use itertools::Itertools;
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::load_fault::{Cure, Diagnosis, diagnose};
+use crate::doctor::loadable::{Judged, name_of};
+use crate::host::binaries::{Fault, Kind};
+use crate::host::loader::LoadError;
+use crate::stack::{Finding, FindingId, Status, Version, count, libraries};
+
+const VERSION: FindingId = FindingId::LoaderVersion;
+/// How many errors are shown as evidence.
+const SHOWN: usize = 4;
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    if cx.facts.binaries.as_ref().is_some_and(|binaries| binaries.timed_out) {
+        let warning = Finding::warn(VERSION, "", "not checked: the binaries could not be read in time");
+        return vec![warning.fix("if the file system is only slow: gpuenv doctor --timeout 5m")];
+    }
+    let (main, others): (Vec<_>, Vec<_>) = Judged::all(cx).partition(|one| one.weight() == Status::Fail);
+    let mut findings = merged(main.iter().chain(&others).filter_map(|one| failure(*one)));
+    findings.extend(main.iter().filter(|one| one.faults.is_empty()).map(|one| pass(*one)));
+    findings.extend(main.iter().filter_map(|one| without_driver(*one)));
+    let (loading, unjudged) =
+        (others.iter().filter(|one| one.imports()).count(), others.iter().filter(|one| one.followed == 0));
+    findings.extend(unjudged.map(|one| pass(*one)));
+    let summary = format!("The binaries of {} load", count(loading, "package"));
+    findings.extend((loading > 0).then(|| Finding::ok(VERSION, "python", summary)));
+    findings
+}
+
+fn pass(judged: Judged) -> Finding {
+    let title = judged.title();
+    match (judged.followed, judged.extended(), judged.imported_after) {
+        (0, Some(framework), _) => {
+            let skip = judged.finding(
+                Status::Skip,
+                VERSION,
+                format!("not checked: {title} needs {} to load", framework.title()),
+            );
+            use FindingId::*;
+            skip.may_follow_from(
+                [LoaderNotFound, LoaderDamaged, VERSION, OsTooOld].into_iter().filter(|_| !framework.faults.is_empty()),
+            )
+        }
+        (0, ..) if judged.kind == Kind::Package => {
+            judged.finding(Status::Info, VERSION, format!("{title} has no binaries of its own"))
+        }
+        (0, ..) => judged.finding(
+            Status::Skip,
+            VERSION,
+            format!("not checked: the binaries of {title} are not where gpuenv expects them"),
+        ),
+        (.., Some(first)) => {
+            let status = if judged.is_target() { Status::Warn } else { Status::Info };
+            let summary = format!("{title} finds its CUDA libraries only if {} is imported first", first.title());
+            let module = first.definition().python.as_ref().map_or(first.name(), |framework| &framework.module);
+            judged
+                .finding(status, FindingId::LoaderNotFound, summary)
+                .fix(format!("start the program with `import {module}`"))
+        }
+        _ => judged.finding(Status::Ok, VERSION, format!("{title} finds every library and symbol that it needs")),
+    }
+}
+
+/// On a login node or in an image, the driver's libraries come from the node that the job will run on.
+fn without_driver(judged: Judged) -> Option<Finding> {
+    let names = Some(judged.absent_driver_libraries.join(" and ")).filter(|names| !names.is_empty())?;
+    let summary = format!("{} needs the driver's {names}, which is not here", judged.title());
+    let is_expected = judged.cx.software.libraries.contains_key("libcuda.so.1") && judged.kind != Kind::Framework;
+    use FindingId::*;
+    Some(if is_expected {
+        let fix = "install the driver's other libraries; in a container, set NVIDIA_DRIVER_CAPABILITIES=all";
+        judged.finding(Status::Warn, LoaderNotFound, summary).fix(fix).may_follow_from([DriverNvml])
+    } else {
+        let skip = judged.finding(Status::Skip, LoaderNotFound, format!("not checked: {summary}"));
+        skip.may_follow_from([GpuNone, DriverMissing].into_iter().filter(|_| !judged.is_target()))
+    })
+}
+
+fn failure(judged: Judged) -> Option<Finding> {
+    let faults = judged
+        .faults
+        .iter()
+        .sorted_by_key(|fault| (fault.error.unusable_file().is_none(), fault.error.provider().is_some()));
+    let faults = faults.collect_vec();
+    let first = *faults.first()?;
+    // An extension's errors all come from one mismatch, and mpi4py needs only one of its MPIs.
+    let is_one_cause =
+        judged.kind == Kind::Package || judged.definition().is_some_and(|one| one.loads.iter().any(|step| step.one_of));
+    let candidates = faults.iter().sorted_by_key(|fault| is_one_cause && fault.other_copy.is_none());
+    let diagnoses =
+        candidates.take(if is_one_cause { 1 } else { usize::MAX }).map(|fault| diagnose(judged, fault)).collect_vec();
+    let outcome = match judged.kind {
+        _ if first.on_gpu_use => "cannot use the GPU",
+        Kind::Framework | Kind::Package => "cannot be imported",
+        Kind::Program => "cannot start",
+        Kind::Library => "cannot be loaded",
+    };
+    let missing = faults.iter().filter_map(|fault| missing_name(fault)).collect_vec();
+    let cause = match missing.as_slice() {
+        [_, _, ..] if missing.len() == diagnoses.len() => {
+            format!("it needs {}, which the loader does not find", missing.join(", "))
+        }
+        _ => diagnoses.iter().map(|one| &one.cause).unique().take(2).join("; "),
+    };
+    let status = status(judged, first);
+    let summary = format!(
+        "{}{} {outcome}{}: {cause}",
+        if status == Status::Skip { "not checked on a GPU: " } else { "" },
+        judged.title(),
+        if status == Status::Skip { " here" } else { "" }
+    );
+    let finding = judged
+        .finding(status, diagnoses[0].id, summary)
+        .evidence_lines(faults.iter().take(SHOWN).flat_map(|fault| evidence(fault)));
+    let broken_file = first.error.unusable_file().map(Into::into);
+    let is_of =
+        |stem: &str| faults.iter().all(|fault| concerned(fault).is_some_and(|name| libraries::stem(&name) == stem));
+    use FindingId::*;
+    let causes = [
+        (NcclWheels, is_of("libnccl")),
+        (NcclShadowed, is_of("libnccl")),
+        (DriverCompat, is_of("libcuda")),
+        (PythonWheels, !judged.shared_files.is_empty()),
+        (PythonPin, judged.pins.iter().any(|pin| pin.is_enforced && !pin.is_met)),
+    ];
+    let causes = causes.into_iter().filter(|(_, applies)| *applies).map(|(id, _)| id);
+    Some(Finding { broken_file, ..finding }.fixes(fixes(judged, diagnoses)).may_follow_from(causes))
+}
+
+/// A fault that shows only when the GPU is used weighs less where there is no GPU, or where none may be wanted.
+fn status(judged: Judged, fault: &Fault) -> Status {
+    let has_gpu = !judged.cx.gpus.is_empty();
+    let own = judged.cuda.as_ref().map(Version::major);
+    let has_no_cuda = judged.faults.iter().all(|fault| missing_name(fault).is_some())
+        && !judged.libraries.iter().any(|copy| libraries::cuda_of(&copy.soname) == own);
+    let has_other_cuda = judged.faults.iter().any(|fault| fault.other_copy.is_some() || fault.other_release.is_some());
+    let is_only_framework =
+        Judged::all(judged.cx).filter(|one| one.kind == Kind::Framework && one.cuda.is_some()).count() < 2;
+    match judged.definition().is_some_and(|framework| framework.gpu_is_optional) {
+        _ if !fault.on_gpu_use => judged.weight(),
+        true if has_no_cuda && !judged.is_target() && !(has_gpu && is_only_framework) => Status::Info,
+        true => Status::Warn,
+        false if has_gpu || judged.is_target() => judged.weight(),
+        // It may get all of CUDA from a module or a container on the node that it runs on.
+        false if has_no_cuda && !has_other_cuda => Status::Skip,
+        false => Status::Warn,
+    }
+}
+
+fn missing_name(fault: &Fault) -> Option<&str> {
+    if let LoadError::NotFound { name, .. } = &fault.error { Some(name) } else { None }
+}
+
+/// The name of the library that a fault is about.
+fn concerned(fault: &Fault) -> Option<String> {
+    let file = fault.error.unusable_file().or(fault.error.provider().map(|provider| provider.path.as_path()));
+    missing_name(fault).map(str::to_owned).or(file.map(name_of))
+}
+
+fn evidence(fault: &Fault) -> impl Iterator<Item = String> {
+    let rule = fault.error.provider().map(|provider| format!("; it is found by {}", provider.rule.source()));
+    let other = fault.other_copy.as_ref().map(|path| format!("the loader does not choose {}", path.display()));
+    let release =
+        fault.other_release.as_ref().filter(|_| other.is_none()).map(|path| format!("there is {}", path.display()));
+    [format!("{}{}", fault.error, rule.unwrap_or_default())].into_iter().chain(other).chain(release)
+}
+
+fn fixes(judged: Judged, diagnoses: Vec<Diagnosis>) -> Vec<String> {
+    let (mut wheels, mut lines) = (Vec::new(), Vec::new());
+    for diagnosis in diagnoses {
+        match diagnosis.cure {
+            Cure::Wheels(own) => wheels.extend(own),
+            Cure::Lines(own) => lines.extend(own),
+        }
+    }
+    let wheels = wheels.into_iter().unique().collect_vec();
+    (!wheels.is_empty()).then(|| judged.commands().install(&wheels)).into_iter().chain(lines).unique().collect()
+}
+
+/// Leaves one finding for the packages that one change cures, as when an old libstdc++ comes first.
+fn merged(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    let mut groups: Vec<(Finding, Vec<String>)> = Vec::new();
+    for finding in findings.sorted_by_key(|finding| std::cmp::Reverse(finding.status)) {
+        match groups.iter_mut().find(|(first, _)| first.id == finding.id && first.fix == finding.fix) {
+            Some((_, others)) => others.push(finding.subject),
+            None => groups.push((finding, Vec::new())),
+        }
+    }
+    let with_others = |(first, others): (Finding, Vec<String>)| {
+        first.evidence_lines((!others.is_empty()).then(|| format!("the same stops {}", others.join(", "))))
+    };
+    groups.into_iter().map(with_others).collect()
+}

@@ -1,0 +1,52 @@
+//! The broken requirements that a framework itself refuses at run time. `pip check` reports many more, which do no harm.
+
+use itertools::Itertools;
+
+use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::series;
+use crate::doctor::load_fault::requirement;
+use crate::doctor::loadable::{Judged, loads};
+use crate::host::binaries::{Kind, LoadedCopy};
+use crate::stack::libraries::KnownLibrary;
+use crate::stack::{Finding, FindingId, Status};
+
+const ID: FindingId = FindingId::PythonPin;
+
+pub fn check(cx: &CheckContext) -> Vec<Finding> {
+    let frameworks = Judged::all(cx).filter(|judged| judged.kind == Kind::Framework);
+    frameworks
+        .flat_map(|judged| [own_parts(judged), judged.libraries.iter().find_map(|copy| too_old(judged, copy))])
+        .flatten()
+        .collect()
+}
+
+/// The distributions that make up a framework, such as jax, jaxlib and the CUDA plugin, must be of matching versions.
+fn own_parts(judged: Judged) -> Option<Finding> {
+    let (definition, enforced) = (judged.definition()?, || judged.pins.iter().filter(|pin| pin.is_enforced));
+    let pin = enforced().find(|pin| !pin.is_met)?;
+    let here =
+        pin.installed.as_ref().map_or("it is not installed".to_owned(), |version| format!("{version} is installed"));
+    let summary = format!("{} cannot start: {} needs {}, and {here}", judged.title(), pin.by, requirement(pin));
+    let in_step = enforced()
+        .filter(|other| definition.shares_its_version(&other.name) && definition.shares_its_version(&pin.name));
+    let wanted =
+        [pin].into_iter().chain(in_step).map(|one| format!("{}{}", one.name, pin.specifier)).unique().collect_vec();
+    Some(judged.finding(Status::Fail, ID, summary).fix(judged.commands().install(&wanted)))
+}
+
+fn too_old(judged: Judged, copy: &LoadedCopy) -> Option<Finding> {
+    let library = KnownLibrary::of(&copy.soname).filter(|library| library.version_is_checked)?;
+    let pin = judged.pin(&library.wheel(judged.cuda.as_ref()?.major()))?;
+    let (least, version) =
+        pin.least.as_ref().zip(copy.version.as_ref()).filter(|(least, version)| series(version) < series(least))?;
+    let status = if judged.definition()?.gpu_is_optional { Status::Warn } else { Status::Fail };
+    let summary = format!("{} needs {} {} or later, and loads {version}", judged.title(), library.title, series(least));
+    let removal = judged.removal(&copy.path, copy.rule);
+    let install = (removal.is_none() || !pin.is_met).then(|| judged.commands().install(&[requirement(pin)]));
+    let finding = judged.finding(status, ID, summary).evidence(loads(copy));
+    let finding = finding.evidence(format!("{} requires {}", pin.by, requirement(pin)));
+    // If another wheel has overwritten the library, installing this one changes nothing.
+    let again = judged.shared_files.iter().any(|file| file.owners.iter().any(|owner| owner.name == pin.name));
+    let install = install.map(|install| if again { judged.commands().replace(&[requirement(pin)]) } else { install });
+    Some(finding.fixes(install).fixes(removal))
+}

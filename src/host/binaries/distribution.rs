@@ -1,0 +1,193 @@
+//! One installed Python distribution: its binaries, from `RECORD` or its source tree, and its requirements.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
+
+use itertools::Itertools;
+use memchr::memmem;
+use regex::regex;
+
+use super::model::{Origin, Package};
+use super::requirement::Dependency;
+use super::source_tree;
+use crate::host::Root;
+use crate::host::software::file_name;
+use crate::stack::{Version, normalised};
+
+/// The largest real `RECORD` has a few megabytes.
+const RECORD_LIMIT: u64 = 64 << 20;
+/// How much of `METADATA` is read. The requirements come before the long description, and after the licence's text.
+const METADATA_HEAD: u64 = 256 << 10;
+
+pub struct Distribution {
+    /// In lower case, with hyphens.
+    pub name: String,
+    pub version: String,
+    /// Its `.dist-info` or `.egg-info` directory. A source tree that was never installed has none.
+    record: Option<PathBuf>,
+    /// The directories that its top-level modules are in: `site-packages`, and for an editable install its source.
+    pub roots: Vec<PathBuf>,
+    pub binaries: Vec<Binary>,
+    /// The `.pth` files and import hooks that it installed, by name.
+    pub path_files: Vec<String>,
+    dependencies: OnceLock<Vec<Dependency>>,
+}
+
+/// A shared library or an extension module.
+pub struct Binary {
+    pub path: PathBuf,
+    /// Its path below the root that it is in.
+    pub relative: String,
+    /// The size that `RECORD` states.
+    pub size: Option<u64>,
+}
+
+impl Distribution {
+    /// Reads the distribution whose metadata is `entry` of `site`. `None` for any other entry.
+    pub fn read(root: &Root, site: &Path, entry: &str) -> Option<Self> {
+        let stem = entry.strip_suffix(".dist-info").or_else(|| entry.strip_suffix(".egg-info"))?;
+        let (mut fields, record) = (stem.split('-'), site.join(entry));
+        let mut distribution = Self::new(fields.next()?, site, Vec::new());
+        distribution.version = fields.next().unwrap_or_default().to_owned();
+        match root.bytes(record.join("RECORD"), RECORD_LIMIT) {
+            Some(listing) => distribution.read_record(root, site, &listing),
+            // Linux distributions remove `RECORD`, and `setup.py install` writes none.
+            None => {
+                let listed = root.text(record.join("top_level.txt"));
+                let names = listed.unwrap_or_else(|| distribution.name.replace('-', "_"));
+                distribution.binaries =
+                    names.lines().flat_map(|name| source_tree::binaries(root, site, name)).collect();
+            }
+        }
+        Some(Self { record: Some(record), ..distribution })
+    }
+
+    pub fn new(name: &str, dir: &Path, binaries: Vec<Binary>) -> Self {
+        let (version, record, path_files, dependencies) = Default::default();
+        Self {
+            name: normalised(name),
+            version,
+            record,
+            roots: vec![dir.to_owned()],
+            binaries,
+            path_files,
+            dependencies,
+        }
+    }
+
+    /// Searches for the few lines that matter, since `RECORD` may have tens of thousands.
+    fn read_record(&mut self, root: &Root, site: &Path, listing: &[u8]) {
+        let line_at = |at: usize| {
+            let start = memchr::memrchr(b'\n', &listing[..at]).map_or(0, |end| end + 1);
+            let end = memchr::memchr(b'\n', &listing[at..]).map_or(listing.len(), |length| at + length);
+            record_line(str::from_utf8(&listing[start..end]).ok()?)
+        };
+        let lines = |mark| memmem::find_iter(listing, mark).filter_map(line_at).dedup();
+        for (relative, size) in lines(".so").filter(|(path, _)| is_binary(path)) {
+            // A wheel's data files are listed as `../../../lib/NAME`.
+            let climbs = Path::new(relative).components().take_while(|part| *part == Component::ParentDir).count();
+            let base = site.ancestors().nth(climbs).unwrap_or(site);
+            let path = base.join(Path::new(relative).components().skip(climbs).collect::<PathBuf>());
+            self.binaries.push(Binary { path, relative: relative.to_owned(), size });
+        }
+        for (name, _) in lines(".pth").filter(|(path, _)| path.ends_with(".pth") && !path.contains('/')) {
+            self.path_files.push(name.to_owned());
+            for (dir, module) in source_tree::modules_of_path_file(root, site, name) {
+                self.binaries.extend(source_tree::binaries(root, &dir, &module));
+                self.roots.extend(Some(dir).filter(|dir| !self.roots.contains(dir)));
+            }
+        }
+    }
+
+    pub fn release(&self) -> Option<Version> {
+        Version::leading(&self.version)
+    }
+
+    pub fn dependencies(&self, root: &Root) -> &[Dependency] {
+        self.dependencies.get_or_init(|| {
+            let head = self.record.as_ref().and_then(|record| root.bytes(record.join("METADATA"), METADATA_HEAD));
+            let head = String::from_utf8_lossy(head.as_deref().unwrap_or_default());
+            let fields = head.lines().take_while(|line| !line.is_empty());
+            fields.filter_map(|line| Dependency::parse(line.strip_prefix("Requires-Dist:")?)).collect()
+        })
+    }
+
+    /// The names of the modules and packages that it adds to `sys.path`.
+    pub fn top_level(&self, root: &Root) -> Vec<String> {
+        let listing = self.record.as_ref().and_then(|record| root.bytes(record.join("RECORD"), RECORD_LIMIT));
+        let listing = String::from_utf8_lossy(listing.as_deref().unwrap_or_default());
+        let firsts = listing.lines().filter_map(|line| line.split_once(".py,")?.0.split('/').next()).dedup();
+        let names = firsts.chain(self.binaries.iter().map(Binary::top_level));
+        names.filter(|name| regex!(r"^\w+$").is_match(name)).unique().map(str::to_owned).collect()
+    }
+
+    /// Whether one of its scripts, such as `torchrun`, has this name.
+    pub fn has_script(&self, root: &Root, name: &str) -> bool {
+        let listing = self.record.as_ref().and_then(|record| root.bytes(record.join("RECORD"), RECORD_LIMIT));
+        listing.is_some_and(|listing| memmem::find(&listing, format!("../bin/{name},").as_bytes()).is_some())
+    }
+
+    /// Its name and version alone, which cost no further read.
+    pub fn label(&self) -> Package {
+        Package {
+            name: self.name.clone(),
+            version: self.version.clone(),
+            release: self.release(),
+            origin: Origin::Index,
+        }
+    }
+
+    pub fn package(&self, root: &Root) -> Package {
+        Package { origin: self.origin(root), ..self.label() }
+    }
+
+    pub fn origin(&self, root: &Root) -> Origin {
+        let Some(record) = &self.record else { return Origin::Editable(self.roots[0].clone()) };
+        if root.text(record.join("INSTALLER")).is_some_and(|installer| installer == "conda") {
+            return Origin::Conda;
+        }
+        let local = || {
+            let stated: serde_json::Value = serde_json::from_str(&root.text(record.join("direct_url.json"))?).ok()?;
+            let dir = url::Url::parse(stated["url"].as_str()?).ok()?.to_file_path().ok()?;
+            let is_editable = stated.get("dir_info")?["editable"] == true;
+            Some(if is_editable { Origin::Editable(dir) } else { Origin::Source(dir) })
+        };
+        local().unwrap_or_default()
+    }
+}
+
+impl Binary {
+    pub fn name(&self) -> &str {
+        file_name(&self.path)
+    }
+
+    pub fn top_level(&self) -> &str {
+        self.relative.split(['/', '.']).next().unwrap_or_default()
+    }
+
+    /// Whether Python code may load it. Libraries with a version in their names, and those that auditwheel has copied
+    /// in, load only because another file needs them.
+    pub fn is_entry(&self) -> bool {
+        self.relative.ends_with(".so") && !self.relative.starts_with("..") && !self.relative.contains(".libs/")
+    }
+
+    pub fn is_extension_module(&self) -> bool {
+        let name = self.name();
+        self.is_entry() && (!name.starts_with("lib") || name.contains(".cpython-") || name.contains(".abi3."))
+    }
+
+    /// The name by which it is imported, such as `torch._C`.
+    pub fn module(&self) -> String {
+        self.relative.split('.').next().unwrap_or_default().replace('/', ".")
+    }
+}
+
+pub fn is_binary(path: &str) -> bool {
+    path.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()).ends_with(".so")
+}
+
+/// The path and the size in a line `path,hash,size`. A path that holds a comma is quoted.
+fn record_line(line: &str) -> Option<(&str, Option<u64>)> {
+    let (size, _hash, path) = line.trim_end().rsplitn(3, ',').collect_tuple()?;
+    Some((path.trim_matches('"'), size.parse().ok()))
+}

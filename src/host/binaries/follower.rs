@@ -1,0 +1,180 @@
+//! What the frameworks, packages and files that are being followed share, and the facts that are drawn from each one's
+//! simulated process.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::installed::Installed;
+use super::model::{DeviceCode, Fault, Loadable, LoadedCopy, Origin};
+use crate::host::Root;
+use crate::host::loader::{CodeGroup, Linker, LoadError, Loaded, Process};
+use crate::host::software::{Environment, Scanner, Software, file_name, version_of_wheel_holding};
+use crate::stack::libraries::{self, KnownLibrary};
+use crate::stack::{Component, Version};
+
+pub struct Follower<'a> {
+    pub root: &'a Root,
+    pub scanner: &'a Scanner<'a>,
+    pub software: &'a Software,
+    pub environment: &'a Environment,
+    pub installed: &'a Installed<'a>,
+    pub linker: &'a Linker<'a>,
+}
+
+impl<'a> Follower<'a> {
+    /// Python before any import. An interpreter that can't be read, as in an environment that was copied on its own, is
+    /// left out.
+    pub fn python(&self) -> Result<Process<'a>, Vec<LoadError>> {
+        let mut process = Process::new(self.linker).assuming_driver();
+        let interpreter = self.environment.interpreter.as_deref().filter(|path| self.linker.module(path).is_ok());
+        process.start(interpreter).map(|()| process)
+    }
+
+    /// Whether an extension module's name says that it is for this Python, or for any.
+    pub fn suits_python(&self, file: &Path) -> bool {
+        let tag = file_name(file).split_once(".cpython-").and_then(|(_, rest)| rest.split(['-', '.']).next());
+        tag.zip(self.environment.abi_tag.as_deref()).is_none_or(|(tag, own)| tag.trim_end_matches(['m', 'd']) == own)
+    }
+
+    /// Opens the parts of each library that opens its own, as cuDNN does.
+    pub fn open_parts(&self, process: &mut Process) -> Vec<LoadError> {
+        let parts = |object: &Loaded| {
+            let soname = object.module.dynamic.soname.as_deref()?;
+            let known = KnownLibrary::of(soname).filter(|known| !known.parts(soname).contains(soname))?;
+            Some(known.parts(soname).map(|part| (part, object.path.clone())).collect_vec())
+        };
+        let wanted = process.objects().filter_map(parts).flatten().collect_vec();
+        let errors = wanted.into_iter().find_map(|(part, by)| process.open_by_name(part, &by, &|_| None).err());
+        errors.unwrap_or_default()
+    }
+
+    pub fn faults(&self, errors: Vec<LoadError>, on_gpu_use: bool) -> Vec<Fault> {
+        let key = |error: &LoadError| match error {
+            LoadError::NotFound { name, .. } => Some(PathBuf::from(name)),
+            _ => error.unusable_file().or(error.provider().map(|provider| provider.path.as_path())).map(Path::to_owned),
+        };
+        errors.into_iter().unique_by(key).map(|error| self.fault(error, on_gpu_use)).collect()
+    }
+
+    fn fault(&self, mut error: LoadError, on_gpu_use: bool) -> Fault {
+        if let LoadError::NotFound { name, .. } = &error {
+            let listed = self.installed.named(name).map(|(_, binary)| binary.path.clone()).collect_vec();
+            let probe = self.root.unrecorded();
+            if let Some(path) = listed.first().filter(|_| !listed.iter().any(|path| probe.exists(path))).cloned() {
+                error =
+                    if probe.problems().is_empty() { LoadError::Gone { path } } else { LoadError::Unreadable { path } };
+            }
+        }
+        error.change_paths(|path| self.tidy(path));
+        let file = error.unusable_file().or(error.provider().map(|provider| provider.path.as_path()));
+        let name = match &error {
+            LoadError::NotFound { name, .. } => Some(name.as_str()),
+            _ => file.map(file_name),
+        };
+        Fault {
+            on_gpu_use,
+            requester: error.needed_by().and_then(|file| self.installed.package_of(file)),
+            owner: file.and_then(|file| self.installed.package_of(file)),
+            other_copy: name.and_then(|name| self.other_copy(name, &error)),
+            other_release: name.filter(|_| file.is_none()).and_then(|name| self.other_release(name)),
+            error,
+        }
+    }
+
+    /// The path without the `..` that search paths such as `$ORIGIN/../lib` put into it.
+    pub fn tidy(&self, path: &Path) -> PathBuf {
+        let dir = path.parent().filter(|dir| dir.iter().contains(std::ffi::OsStr::new("..")));
+        dir.and_then(|dir| self.root.resolve(dir)).map_or_else(|| path.to_owned(), |dir| dir.join(file_name(path)))
+    }
+
+    /// The directories that hold a component's copy or the environment's own libraries, searched or not.
+    fn known_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let installs = self.software.installs.iter().sorted_by_key(|install| !install.active);
+        let of_environment = self.environment.prefixes.first().map(|prefix| prefix.join("lib"));
+        of_environment.into_iter().chain(installs.flat_map(|install| install.lib.clone()))
+    }
+
+    /// A file of this name, besides the one that failed, that has what is missing as far as one can tell.
+    fn other_copy(&self, name: &str, error: &LoadError) -> Option<PathBuf> {
+        let in_wheels = self.installed.named(name).map(|(_, binary)| binary.path.clone());
+        let searched = self.linker.loader.candidates(name, &[]).map(|found| found.path);
+        let failed = error.provider().and_then(|provider| self.root.resolve(&provider.path));
+        in_wheels.chain(self.known_dirs().map(|dir| dir.join(name))).chain(searched).find(|path| {
+            self.root.resolve(path) != failed && self.linker.module(path).is_ok_and(|module| module.would_cure(error))
+        })
+    }
+
+    fn other_release(&self, name: &str) -> Option<PathBuf> {
+        let start = format!("{}.so.", name.split_once(".so.")?.0);
+        let in_wheels = self.installed.binaries().filter(|binary| binary.name().starts_with(&start));
+        let cached = self.linker.loader.cache_entries(&start).map(|(_, path)| path.to_owned());
+        let dirs = self.linker.loader.library_path().iter().cloned().chain(self.known_dirs());
+        let in_dirs = dirs.flat_map(|dir| self.root.glob(dir, &format!("{start}*")));
+        let mut all = in_wheels.map(|binary| binary.path.clone()).chain(cached).chain(in_dirs);
+        all.find(|path| !file_name(path).starts_with(name) && self.root.exists(path))
+    }
+
+    /// Records what a process has loaded from its file `first` on.
+    pub fn describe(&self, loadable: &mut Loadable, process: &Process, first: usize) {
+        let own = || process.objects().skip(first);
+        let damaged = own().filter(|object| object.module.device_code.is_none());
+        loadable.damaged_code = damaged.map(|object| self.tidy(&object.path)).collect();
+        loadable.device_code = self.main_code(own()).into_iter().collect();
+        loadable.absent_driver_libraries = process.absent_driver_libraries().map(str::to_owned).collect();
+        let shared = own().filter_map(|object| self.installed.shared_file(&object.path));
+        loadable.shared_files =
+            shared.unique_by(|file| file.owners.iter().map(|one| one.name.clone()).sorted().collect_vec()).collect();
+    }
+
+    pub fn copies(&self, process: &Process) -> Vec<LoadedCopy> {
+        let mpis = || [Component::OPENMPI, Component::MPICH].into_iter().flat_map(|mpi| mpi.definition().sonames());
+        let copy = |object: &Loaded| {
+            let is_known = |name: &&String| KnownLibrary::of(name).is_some() || mpis().contains(name.as_str());
+            let soname = object.module.dynamic.soname.as_ref().filter(is_known)?.clone();
+            let path = self.tidy(&object.path);
+            let wheel = self.installed.owners(&path).first().map(|(owner, _)| *owner);
+            // PyTorch's own wheels may hold NVIDIA's libraries, whose versions are not theirs.
+            let of_wheel = wheel.filter(|wheel| wheel.name.starts_with("nvidia-")).and_then(|wheel| wheel.release());
+            let in_name = || {
+                let real = self.root.resolve(&path)?;
+                libraries::ending(file_name(&real))?.parse().ok().filter(|number: &Version| number.fields().len() > 2)
+            };
+            let of_other_wheel = || wheel.is_none().then(|| version_of_wheel_holding(self.scanner, &path))?;
+            let version = of_wheel.or_else(in_name).or_else(of_other_wheel);
+            Some(LoadedCopy {
+                soname,
+                rule: object.rule,
+                version,
+                package: wheel.map(|wheel| wheel.name.clone()),
+                path,
+            })
+        };
+        process.objects().filter_map(copy).collect()
+    }
+
+    /// The targets that a build was made for.
+    ///
+    /// A build compiles most source files for one list of targets, and some for a few special ones or a few more. A GPU
+    /// is served if it is in that list. It is the list that is both long and often used.
+    pub fn main_code<'b>(&self, objects: impl Iterator<Item = &'b Loaded>) -> Option<DeviceCode> {
+        let groups =
+            objects.flat_map(|object| object.module.device_code.iter().flatten().map(move |group| (object, group)));
+        let weight = |group: &CodeGroup| {
+            let architectures = group.targets.iter().map(|target| target.sm).unique().count() as u64;
+            u64::from(group.sources) * architectures.pow(2)
+        };
+        let (object, group) = groups.max_by_key(|(_, group)| weight(group))?;
+        Some(DeviceCode { path: self.tidy(&object.path), targets: group.targets.clone(), ptx: group.ptx.clone() })
+    }
+
+    /// conda moves files between the packages that it splits a project into, so `RECORD` may list some that never were.
+    pub fn is_really_gone(&self, file: &Path) -> bool {
+        self.installed.owners(file).first().is_some_and(|(owner, _)| owner.origin(self.root) != Origin::Conda)
+    }
+}
+
+/// The CUDA major that the first of these sonames, of those that tell, belongs to.
+pub fn cuda_of_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<Version> {
+    names.into_iter().find_map(|name| libraries::cuda_of(name)).map(|major| Version::from_fields(&[major]))
+}

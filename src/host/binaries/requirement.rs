@@ -1,0 +1,71 @@
+//! A line `Requires-Dist` of a distribution's metadata.
+
+use pep440_rs::{Operator, VersionSpecifiers};
+use regex::regex;
+
+use crate::stack::Version;
+use crate::stack::normalised;
+
+pub struct Dependency {
+    pub name: String,
+    /// The extras that it asks for, as in `cuda-toolkit[cublas]`.
+    pub extras: Vec<String>,
+    pub specifier: String,
+    /// The dependency applies only if this extra of the requiring distribution is asked for.
+    pub only_with: Option<String>,
+}
+
+impl Dependency {
+    /// Of the line's markers, only the extra is read: the others tell operating systems and Pythons apart, and the
+    /// dependencies that matter here are for Linux.
+    pub fn parse(line: &str) -> Option<Self> {
+        let (requirement, markers) = line.split_once(';').unwrap_or((line, ""));
+        let requirement = requirement.trim();
+        let name_end = requirement.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+        let (name, rest) = requirement.split_at(name_end.unwrap_or(requirement.len()));
+        let (extras, rest) =
+            rest.trim_start().strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
+        let extra = markers.contains("extra").then(|| regex!(r#"extra *== *['"]([^'"]+)"#).captures(markers)).flatten();
+        Some(Self {
+            name: Some(normalised(name)).filter(|name| !name.is_empty())?,
+            extras: extras.split(',').map(normalised).filter(|extra| !extra.is_empty()).collect(),
+            // A direct address may hold a password.
+            specifier: if rest.contains('@') { String::new() } else { rest.replace([' ', '(', ')'], "") },
+            only_with: extra.map(|found| normalised(&found[1])),
+        })
+    }
+
+    /// A version or a specifier that can't be parsed counts as allowed.
+    pub fn allows(&self, version: &str) -> bool {
+        let both = self.specifier.parse::<VersionSpecifiers>().ok().zip(version.parse().ok());
+        both.is_none_or(|(specifiers, version)| specifiers.contains(&version))
+    }
+
+    /// The lowest version that it allows.
+    pub fn least(&self) -> Option<Version> {
+        use Operator::*;
+        let specifiers = self.specifier.parse::<VersionSpecifiers>().ok()?;
+        let lower =
+            specifiers.iter().filter(|one| matches!(one.operator(), Equal | EqualStar | TildeEqual | GreaterThanEqual));
+        lower.filter_map(|one| Version::leading(&one.version().to_string())).max()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_forms_that_real_wheels_use() {
+        let toolkit = Dependency::parse(" cuda-toolkit[cublas,cudart]==13.0.2; platform_system == \"Linux\"").unwrap();
+        assert_eq!((toolkit.name.as_str(), toolkit.extras.len(), toolkit.only_with), ("cuda-toolkit", 2, None));
+        let cudnn = Dependency::parse("NVIDIA_cudnn.cu12 (<10.0, >=9.8) ; os == 'x' and extra == 'with_cuda'").unwrap();
+        assert_eq!((cudnn.name.as_str(), cudnn.only_with.as_deref()), ("nvidia-cudnn-cu12", Some("with-cuda")));
+        assert_eq!(
+            (cudnn.least().unwrap().as_str(), cudnn.allows("9.10.2.21"), cudnn.allows("9.1")),
+            ("9.8", true, false)
+        );
+        assert!(Dependency::parse("torch==2.11.0").unwrap().allows("2.11.0+cu128"));
+        assert_eq!(Dependency::parse("tool @ https://kim:sesame@example.org/tool.whl").unwrap().specifier, "");
+    }
+}
