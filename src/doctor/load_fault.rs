@@ -1,5 +1,7 @@
 //! Names the cause of one load error, the package at fault, and the change that cures it.
 
+use std::path::PathBuf;
+
 use itertools::Itertools;
 
 use super::installer::{exactly, index_of};
@@ -21,6 +23,8 @@ pub struct Diagnosis {
 pub enum Cure {
     /// Install these wheels afresh. The wheels of several faults go into one command.
     Wheels(Vec<String>),
+    /// Put this directory on the library path. The directories of several faults go into one command.
+    Directory(PathBuf),
     /// The first line is the fix, and the others are alternatives.
     Lines(Vec<String>),
 }
@@ -153,13 +157,13 @@ fn get_library(judged: Judged, fault: &Fault, name: &str, cuda: Option<u32>) -> 
         (_, None, Some(known)) if is_conda => line(commands.conda(
             &[known.conda.clone()].into_iter().chain(cuda.map(|cuda| format!("cuda-version={cuda}"))).collect_vec(),
         )),
-        (_, Some(copy), _) => line(put_first("LD_LIBRARY_PATH", copy.parent().unwrap_or(copy))),
-        _ if let Some(wheel) = wheel.filter(|_| finds_wheels) => {
+        _ if let Some(wheel) = wheel.filter(|_| finds_wheels && !pin.is_some_and(|pin| pin.is_met) && !is_conda) => {
             Cure::Wheels(vec![match cuda.filter(|cuda| libraries::ending(name) == Some(&cuda.to_string())) {
                 Some(cuda) => format!("{wheel}=={cuda}.*"),
                 None => wheel,
             }])
         }
+        (_, Some(copy), _) => Cure::Directory(copy.parent().unwrap_or(copy).to_owned()),
         _ if let Some(command) = by_gpuenv() => {
             Cure::Lines(vec![format!("{command}, and start the job with `gpuenv run`")])
         }

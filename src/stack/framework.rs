@@ -63,15 +63,17 @@ pub enum Place {
     CudaHome,
 }
 
-/// How a companion's version follows from the framework's. Their third fields are equal.
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+/// How a companion's version follows from the framework's: their minor versions rise together, and their third fields
+/// are equal.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Companion {
-    major: u32,
-    /// What is added to the framework's minor version.
-    minor_offset: u32,
-    /// The releases of the framework for which this holds.
-    versions: Requirement,
+    /// The first series of the framework for which this holds.
+    from: Version,
+    /// The companion's series at that point.
+    starts_at: Version,
+    /// The first series of the framework for which it no longer holds.
+    below: Option<Version>,
 }
 
 impl Framework {
@@ -100,9 +102,10 @@ impl Framework {
 
     /// The version of a companion, such as torchvision, that goes with this release of the framework.
     pub fn companion_version(&self, name: &str, release: &Version) -> Option<Version> {
-        let companion = self.companions.get(name).filter(|companion| companion.versions.matches(release))?;
-        let minor = release.minor().checked_add(companion.minor_offset)?;
-        Some(Version::from_fields(&[companion.major, minor, *release.fields().get(2)?]))
+        let Companion { from, starts_at, below } = self.companions.get(name)?;
+        let holds = release.major() == from.major() && below.as_ref().is_none_or(|below| release < below);
+        let minor = release.minor().checked_sub(from.minor()).filter(|_| holds)?.checked_add(starts_at.minor())?;
+        Some(Version::from_fields(&[starts_at.major(), minor, *release.fields().get(2)?]))
     }
 }
 

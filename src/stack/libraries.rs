@@ -17,6 +17,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     file.toml().expect("the built-in file is valid")
 });
 
+/// Keys are in lower case, as in every file that gpuenv reads.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Table {
@@ -46,7 +47,7 @@ impl KnownLibrary {
     /// The library that this file is, or is a part of. `name` may also be a bare stem, such as `libcublas`.
     pub fn of(name: &str) -> Option<&'static Self> {
         let has_part = |library: &&Self| library.parts.iter().any(|part| stem(part) == stem(name));
-        TABLE.library.get(stem(name)).or_else(|| TABLE.library.values().find(has_part))
+        TABLE.library.get(&stem(name).to_lowercase()).or_else(|| TABLE.library.values().find(has_part))
     }
 
     /// What may follow `.so.` in its soname for this CUDA major, newest first.
@@ -89,6 +90,7 @@ pub fn is_drivers(name: &str) -> bool {
 }
 
 pub fn is_nvidias(name: &str) -> bool {
+    let name = name.to_lowercase();
     TABLE.library.keys().chain(&TABLE.nvidia).chain(&TABLE.driver).any(|start| name.starts_with(start))
 }
 
@@ -99,5 +101,5 @@ pub fn compiler_wheels() -> &'static [String] {
 
 /// The first GCC whose libstdc++ has this symbol version.
 pub fn gcc_with(version: &str) -> Option<&'static Version> {
-    TABLE.libstdcxx.get(version)
+    TABLE.libstdcxx.get(&version.to_lowercase())
 }

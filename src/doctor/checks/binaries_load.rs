@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
+use crate::doctor::libraries::put_first;
 use crate::doctor::load_fault::{Cure, Diagnosis, diagnose};
 use crate::doctor::loadable::{Judged, name_of};
 use crate::host::binaries::{Fault, Kind};
@@ -101,7 +102,8 @@ fn failure(judged: Judged) -> Option<Finding> {
     let missing = faults.iter().filter_map(|fault| missing_name(fault)).collect_vec();
     let cause = match missing.as_slice() {
         [_, _, ..] if missing.len() == diagnoses.len() => {
-            format!("it needs {}, which the loader does not find", missing.join(", "))
+            let more = if missing.len() > SHOWN { format!(" and {} more", missing.len() - SHOWN) } else { String::new() };
+            format!("the loader does not find {}{more}", missing.iter().take(SHOWN).join(", "))
         }
         _ => diagnoses.iter().map(|one| &one.cause).unique().take(2).join("; "),
     };
@@ -169,15 +171,18 @@ fn evidence(fault: &Fault) -> impl Iterator<Item = String> {
 }
 
 fn fixes(judged: Judged, diagnoses: Vec<Diagnosis>) -> Vec<String> {
-    let (mut wheels, mut lines) = (Vec::new(), Vec::new());
+    let (mut wheels, mut dirs, mut lines) = (Vec::new(), Vec::new(), Vec::new());
     for diagnosis in diagnoses {
         match diagnosis.cure {
             Cure::Wheels(own) => wheels.extend(own),
+            Cure::Directory(dir) => dirs.push(dir.display().to_string()),
             Cure::Lines(own) => lines.extend(own),
         }
     }
     let wheels = wheels.into_iter().unique().collect_vec();
-    (!wheels.is_empty()).then(|| judged.commands().install(&wheels)).into_iter().chain(lines).unique().collect()
+    let install = (!wheels.is_empty()).then(|| judged.commands().install(&wheels));
+    let search = (!dirs.is_empty()).then(|| put_first("LD_LIBRARY_PATH", dirs.iter().unique().join(":").as_ref()));
+    install.into_iter().chain(search).chain(lines).unique().collect()
 }
 
 /// Leaves one finding for the packages that one change cures, as when an old libstdc++ comes first.

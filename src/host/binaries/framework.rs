@@ -9,7 +9,8 @@ use regex::regex;
 use super::distribution::Distribution;
 use super::follower::{Follower, cuda_of_names};
 use super::model::{Kind, Loadable, Pin};
-use crate::host::loader::{LoadError, Process, Visibility};
+use crate::host::loader::{LoadError, Loaded, Process, Visibility};
+use crate::host::software::file_name;
 use crate::stack::libraries::KnownLibrary;
 use crate::stack::normalised;
 use crate::stack::{Component, Framework, LoadStep, Place, Version};
@@ -92,6 +93,9 @@ impl<'a> Import<'a> {
         errors.extend(follower.open_parts(&mut process));
         loadable.faults = follower.faults(errors, true);
         follower.describe(&mut loadable, &process, start.as_ref().map_or(0, |start| start.objects().len()));
+        // conda's PyTorch also loads MAGMA, which is built for more GPUs than PyTorch itself.
+        let is_own = |object: &&Loaded| self.definition.has_library(file_name(&object.path));
+        loadable.device_code = follower.main_code(process.objects().filter(is_own)).map_or(loadable.device_code, |own| vec![own]);
         loadable.libraries = follower.copies(&process);
         Imported { loadable, process: Some(process) }
     }

@@ -12,6 +12,8 @@ mod fatbin;
 mod linker;
 mod process;
 mod reader;
+#[cfg(test)]
+mod real_tests;
 mod search;
 mod symbols;
 mod system;
