@@ -25,7 +25,8 @@ pub struct MatrixArgs {
 }
 
 pub fn matrix(args: MatrixArgs, context: &Context) -> Result<ExitCode> {
-    let chart = context.matrix()?.chart(args.component, &context.frameworks()?);
+    let matrix = context.matrix()?;
+    let chart = matrix.chart(args.component, &matrix.frameworks()?);
     if args.markdown {
         print_raw(&report::matrix::markdown(&chart))?;
     } else {

@@ -43,7 +43,7 @@ pub fn diagnose(judged: Judged, fault: &Fault) -> Diagnosis {
                 (Some(provider), _) if !is_frameworks(provider) => lacking(judged, fault, example, provider),
                 (_, Some(framework)) => {
                     let cause = format!("it was built for another release or C++ ABI of {}", framework.title());
-                    Diagnosis { id: FindingId::LoaderVersion, cause, cure: other_build(judged, framework) }
+                    Diagnosis { id: FindingId::LoaderVersion, cause, cure: Cure::Lines(other_build(judged, framework)) }
                 }
                 _ => {
                     let package = fault.requester.as_ref().or(judged.package.as_ref());
@@ -100,12 +100,12 @@ fn not_found(judged: Judged, fault: &Fault, name: &str) -> Diagnosis {
         match other {
             Some(cuda) => {
                 let cause = format!("it {for_cuda}needs {name}, but {} is built for CUDA {cuda}", framework.title());
-                return diagnosis(cause, other_build(judged, framework));
+                return diagnosis(cause, Cure::Lines(other_build(judged, framework)));
             }
             None if is_frameworks || (framework.cuda.is_none() && libraries::is_nvidias(name)) => {
                 let cause =
                     format!("it {for_cuda}needs {name}, which this build of {} does not have", framework.title());
-                return diagnosis(cause, other_build(judged, framework));
+                return diagnosis(cause, Cure::Lines(other_build(judged, framework)));
             }
             None => {}
         }
@@ -243,12 +243,12 @@ fn lacking(judged: Judged, fault: &Fault, what: &str, provider: &Provider) -> Di
 }
 
 /// How to get the build of an extension that suits the installed framework.
-pub fn other_build(judged: Judged, framework: Judged) -> Cure {
+pub fn other_build(judged: Judged, framework: Judged) -> Vec<String> {
     let commands = judged.commands();
-    let (Some(package), Some(base)) = (&judged.package, &framework.package) else { return Cure::Lines(Vec::new()) };
+    let (Some(package), Some(base)) = (&judged.package, &framework.package) else { return Vec::new() };
     let companion = framework.definition().zip(base.release.as_ref());
     let companion = companion.and_then(|(definition, release)| definition.companion_version(&package.name, release));
-    Cure::Lines(match (companion, judged.pin(&base.name).filter(|pin| !pin.is_met)) {
+    match (companion, judged.pin(&base.name).filter(|pin| !pin.is_met)) {
         (Some(version), _) if base.origin == Origin::Conda => {
             vec![commands.conda(&[format!("{}={version}", package.name)])]
         }
@@ -258,7 +258,12 @@ pub fn other_build(judged: Judged, framework: Judged) -> Cure {
         (None, _) if package.origin == Origin::Conda => vec![commands.reinstall(base)],
         (None, Some(pin)) if package.origin == Origin::Index => {
             let keeping = commands.upgrade(&package.name, &[exactly(base)]);
-            vec![commands.install(&[requirement(pin)]), format!("or, to keep {}: {keeping}", framework.title())]
+            let pinned = commands.install(&[requirement(pin)]);
+            // Of the two, the older one is upgraded first.
+            match pin.least < base.release {
+                true => vec![keeping, format!("or, to keep {}: {pinned}", judged.title())],
+                false => vec![pinned, format!("or, to keep {}: {keeping}", framework.title())],
+            }
         }
         (None, _) if judged.kind == Kind::Library && package.version.is_empty() => {
             vec![format!("build it again with {}", framework.title())]
@@ -271,7 +276,7 @@ pub fn other_build(judged: Judged, framework: Judged) -> Cure {
             ]
         }
         (None, _) => vec![commands.rebuild(package)],
-    })
+    }
 }
 
 /// "it", or the library that it loads and whose request failed.

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use super::context::CheckContext;
 use super::installer::Commands;
-use crate::host::binaries::{Binaries, Kind, Loadable, LoadedCopy};
+use super::libraries::series;
+use crate::host::binaries::{Binaries, Kind, Loadable, LoadedCopy, Pin};
 use crate::host::loader::SearchRule;
 use crate::host::software::Library;
-use crate::stack::{Finding, FindingId, Framework, Status};
+use crate::stack::libraries::KnownLibrary;
+use crate::stack::{Finding, FindingId, Framework, Status, Version};
 
 /// The detail that holds the path of the file or package. It also marks a finding as one about binaries.
 pub const PATH: &str = "binary";
@@ -75,6 +77,14 @@ impl<'a> Judged<'a> {
         let path = self.path.display().to_string();
         let subject = package.map_or(path.clone(), |package| package.name.clone());
         Finding { details: [(PATH.to_owned(), path.into())].into(), ..Finding::new(status, id, subject, summary) }
+    }
+
+    /// The pin by which a framework refuses a library's copy as too old, and the oldest series that it accepts.
+    pub fn refusal(self, copy: &LoadedCopy) -> Option<(&'a Pin, Version)> {
+        let library = KnownLibrary::of(&copy.soname).filter(|library| library.version_is_checked)?;
+        let pin = self.loadable.pin(&library.wheel(self.cuda.as_ref()?.major()))?;
+        let least = series(pin.least.as_ref()?);
+        (series(copy.version.as_ref()?) < least).then_some((pin, least))
     }
 
     /// The change that stops the loader from choosing a file, if the user's settings made it choose that file.

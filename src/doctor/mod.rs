@@ -8,6 +8,7 @@ mod causes;
 mod checks;
 mod context;
 mod driver;
+mod fitting_build;
 mod found;
 mod installer;
 mod inventory;

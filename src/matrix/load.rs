@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::distribution::Distribution;
-use super::{GpuModel, Matrix, Release, Rule, components};
+use super::{Frameworks, GpuModel, Matrix, Release, Rule, components};
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Definition, Requirement, Result, Version};
 
@@ -52,7 +52,13 @@ struct Releases {
 impl Matrix {
     pub fn load(overlays: &[PathBuf]) -> Result<Self> {
         let page_overlays = overlays.iter().map(|dir| dir.join("findings")).collect();
-        Ok(Self { page_overlays, ..Self::from_documents(&Document::layers(&BUILT_IN, overlays)?)? })
+        let framework_overlays = overlays.iter().map(|dir| dir.join("frameworks")).collect();
+        Ok(Self { page_overlays, framework_overlays, ..Self::from_documents(&Document::layers(&BUILT_IN, overlays)?)? })
+    }
+
+    /// Parses the frameworks' builds, which few commands need.
+    pub fn frameworks(&self) -> Result<Frameworks> {
+        Frameworks::load(&self.framework_overlays)
     }
 
     pub fn from_documents(documents: &[Document]) -> Result<Self> {

@@ -41,6 +41,7 @@ pub struct Matrix {
     /// For each distribution, the glibc of each of its releases.
     glibcs: BTreeMap<Key, BTreeMap<Version, Version>>,
     page_overlays: Vec<PathBuf>,
+    framework_overlays: Vec<PathBuf>,
     /// Parsed on first use, which a healthy node never reaches.
     pages: OnceLock<Pages>,
 }

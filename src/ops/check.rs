@@ -24,7 +24,7 @@ pub fn check(context: &Context, typed: &TypedStack) -> Result<Report> {
     let matrix = context.matrix()?;
     let (mut stack, gpus) = (typed.stack(&matrix)?, typed.gpus(&matrix)?);
     let mut others = Vec::from_iter(matrix.infer_glibc(&mut stack));
-    let frameworks = if typed.builds.is_empty() { Frameworks::default() } else { context.frameworks()? };
+    let frameworks = if typed.builds.is_empty() { Frameworks::default() } else { matrix.frameworks()? };
     let as_typed = stack.clone();
     let judge = Judge { matrix: &matrix, frameworks: &frameworks, stack: &as_typed, gpus: &gpus };
     let choices = typed.builds.iter().map(|name| judge.choose(name)).collect::<Result<Vec<_>>>()?;

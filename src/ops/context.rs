@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 
 use crate::host::{self, Facts, Root, Scope, Variables};
-use crate::matrix::{Frameworks, Matrix};
+use crate::matrix::Matrix;
 use crate::plan::MANIFEST_FILE;
 use crate::recipe::Recipes;
 use crate::stack::document::is_toml;
@@ -61,10 +61,6 @@ impl Context {
         for file in files.map(|file| file.path()).filter(|file| is_toml(file) && !file.ends_with(MANIFEST_FILE)) {
             note(&format!("warning: {} is not read; it belongs in matrix/ or recipes/ beside it", file.display()));
         }
-    }
-
-    pub fn frameworks(&self) -> Result<Frameworks> {
-        Frameworks::load(&self.overlays("matrix/frameworks"))
     }
 
     pub fn recipes(&self) -> Result<Recipes> {

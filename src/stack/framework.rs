@@ -48,6 +48,8 @@ pub struct LoadStep {
     pub global: bool,
     /// The libraries, such as `libcublas`, that the first file opens by name.
     pub opens: Vec<String>,
+    /// If a library of `opens` is missing for its own CUDA major, it takes that of another.
+    pub any_cuda: bool,
     /// Where it looks for a library that the loader does not find. Once it has had to, the later steps look there too.
     pub or: Vec<Place>,
 }
@@ -74,6 +76,8 @@ pub struct Companion {
     starts_at: Version,
     /// The first series of the framework for which it no longer holds.
     below: Option<Version>,
+    /// A companion refuses a framework of another CUDA major. Below this version of its own, also another minor release.
+    checks_cuda_minor_below: Option<Version>,
 }
 
 impl Framework {
@@ -100,9 +104,15 @@ impl Framework {
         self.libraries.iter().any(|start| name.starts_with(start))
     }
 
+    /// How many fields of its CUDA release a companion compares with the framework's when it is imported.
+    pub fn compared_cuda_fields(&self, name: &str, release: Option<&Version>) -> Option<usize> {
+        let limit = self.companions.get(name)?.checks_cuda_minor_below.as_ref();
+        Some(if limit.zip(release).is_some_and(|(limit, release)| release < limit) { 2 } else { 1 })
+    }
+
     /// The version of a companion, such as torchvision, that goes with this release of the framework.
     pub fn companion_version(&self, name: &str, release: &Version) -> Option<Version> {
-        let Companion { from, starts_at, below } = self.companions.get(name)?;
+        let Companion { from, starts_at, below, .. } = self.companions.get(name)?;
         let holds = release.major() == from.major() && below.as_ref().is_none_or(|below| release < below);
         let minor = release.minor().checked_sub(from.minor()).filter(|_| holds)?.checked_add(starts_at.minor())?;
         Some(Version::from_fields(&[starts_at.major(), minor, *release.fields().get(2)?]))

@@ -55,6 +55,10 @@ impl KnownLibrary {
         self.sonames.get(&cuda.to_string()).into_iter().chain(&self.any).map(String::as_str)
     }
 
+    pub fn all_endings(&self) -> impl Iterator<Item = &str> {
+        self.sonames.values().rev().chain(&self.any).map(String::as_str)
+    }
+
     /// The libraries that the copy with this soname opens by name.
     pub fn parts(&self, soname: &str) -> impl Iterator<Item = &str> {
         self.parts.iter().map(String::as_str).filter(move |part| ending(part) == ending(soname))

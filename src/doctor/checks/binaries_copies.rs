@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::installer::exactly;
-use crate::doctor::load_fault::{Cure, other_build, requirement};
+use crate::doctor::load_fault::{other_build, requirement};
 use crate::doctor::loadable::{Judged, loads, name_of};
-use crate::host::binaries::{LoadedCopy, Package, SharedFile};
+use crate::host::binaries::{Kind, LoadedCopy, Package, SharedFile};
 use crate::stack::libraries::{self, KnownLibrary};
 use crate::stack::{Finding, FindingId, Status};
 
@@ -16,7 +16,10 @@ pub fn check(cx: &CheckContext) -> Vec<Finding> {
     let shared =
         shared.sorted_by_key(|finding| std::cmp::Reverse(finding.status)).unique_by(|finding| finding.evidence.clone());
     shared
-        .chain(Judged::all(cx).flat_map(|judged| two_copies(judged).into_iter().chain(two_runtimes(judged))))
+        .chain(Judged::all(cx).flat_map(|judged| {
+            let others = [extension_for_other_cuda(judged), libraries_of_other_cuda(judged)];
+            two_copies(judged).into_iter().chain(others.into_iter().flatten())
+        }))
         .collect()
 }
 
@@ -33,7 +36,9 @@ fn shared_file(judged: Judged, file: &SharedFile) -> Option<Finding> {
     let (status, state) = match &file.written_by {
         Some(writer) if *writer == wanted.name => (Status::Info, "uninstalling either would remove it".to_owned()),
         writer => {
-            let status = if judged.faults.is_empty() { Status::Warn } else { judged.weight() };
+            let is_refused =
+                judged.libraries.iter().any(|copy| copy.package == *writer && judged.refusal(copy).is_some());
+            let status = if is_refused || !judged.faults.is_empty() { judged.weight() } else { Status::Warn };
             (
                 status,
                 format!(
@@ -98,21 +103,46 @@ fn two_copies(judged: Judged) -> Vec<Finding> {
     by_library.into_iter().sorted_by_key(|(stem, _)| stem.clone()).filter_map(finding).collect()
 }
 
-/// An extension that loads although it was built for another CUDA major, because it brings its own runtime or finds one.
-fn two_runtimes(judged: Judged) -> Option<Finding> {
+/// An extension that loads although it was built for another CUDA, because it brings its own runtime or finds one.
+fn extension_for_other_cuda(judged: Judged) -> Option<Finding> {
     let framework = judged.extended().filter(|_| judged.imports())?;
-    let (own, other) = (judged.cuda.as_ref()?.major(), framework.cuda.as_ref()?.major());
-    let Cure::Lines(fixes) = other_build(judged, framework) else { return None };
-    let summary = format!(
-        "{} loads CUDA {own} into the process of {}, which is built for CUDA {other}",
-        judged.title(),
-        framework.title()
+    let (own, other, package) = (judged.cuda.as_ref()?, framework.cuda.as_ref()?, judged.package.as_ref()?);
+    let compared = framework.definition()?.compared_cuda_fields(&package.name, package.release.as_ref());
+    if own.truncated(compared.unwrap_or(1)).agrees_with(other) {
+        return None;
+    }
+    let both = format!("is built for CUDA {own}, and {} for CUDA {other}", framework.title());
+    let finding = match compared {
+        Some(_) => judged.finding(
+            judged.weight(),
+            FindingId::PythonPin,
+            format!("{} cannot be imported: it {both}", judged.title()),
+        ),
+        None => {
+            let summary = format!("{} {both}, so the process has two CUDA runtimes", judged.title());
+            judged.finding(Status::Warn, FindingId::LoaderDuplicate, summary)
+        }
+    };
+    Some(finding.fixes(other_build(judged, framework)))
+}
+
+/// A framework that takes the libraries of another CUDA major because its own are missing, as CuPy does.
+fn libraries_of_other_cuda(judged: Judged) -> Option<Finding> {
+    let own = judged.cuda.as_ref().filter(|_| judged.kind == Kind::Framework)?.major();
+    let majors = judged.libraries.iter().filter_map(|copy| Some((copy, libraries::cuda_of(&copy.soname)?)));
+    let (copy, other) =
+        majors.into_iter().find(|(_, major)| *major != own).filter(|_| judged.imported_after.is_none())?;
+    let package = judged.package.as_ref().filter(|package| package.name.contains(&format!("cuda{own}")))?;
+    let (commands, name) = (judged.commands(), package.name.replace(&own.to_string(), &other.to_string()));
+    let fix = format!(
+        "{} && {}",
+        commands.uninstall(&[&package.name]),
+        commands.install(&[format!("{name}=={}", package.version)])
     );
-    // PyTorch's companions check this when they are imported.
-    let is_refused = framework
-        .definition()
-        .zip(judged.package.as_ref())
-        .is_some_and(|(one, package)| one.companions.contains_key(&package.name));
-    let status = if is_refused { judged.weight() } else { Status::Warn };
-    (own != other).then(|| judged.finding(status, FindingId::LoaderDuplicate, summary).fixes(fixes))
+    let summary = format!(
+        "{} ({}) is built for CUDA {own}, and finds only the libraries of CUDA {other}",
+        judged.title(),
+        package.name
+    );
+    Some(judged.finding(Status::Warn, FindingId::CudaMixed, summary).evidence(loads(copy)).fix(fix))
 }

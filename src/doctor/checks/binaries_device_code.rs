@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
+use crate::doctor::fitting_build;
 use crate::doctor::installer::with_variable;
 use crate::doctor::libraries::series;
 use crate::doctor::loadable::{Judged, name_of};
@@ -121,7 +122,8 @@ fn other_build(judged: Judged, code: &DeviceCode, sm: u32) -> String {
     let commands = judged.commands();
     match &judged.package {
         Some(package) if judged.kind == Kind::Framework && matches!(package.origin, Origin::Index | Origin::Conda) => {
-            format!("install a build of {} that has code for sm_{sm}", package.name)
+            let wanted = || format!("install a build of {} that has code for sm_{sm}", package.name);
+            fitting_build::command(judged).unwrap_or_else(wanted)
         }
         Some(package) if judged.kind != Kind::Library || !package.version.is_empty() => {
             let (name, value) = match judged.framework {
@@ -162,6 +164,7 @@ fn driver_too_old(judged: Judged) -> Option<Finding> {
     let finding = judged
         .finding(rule.status, rule.id, summary)
         .fix(format!("Upgrade the driver, or use a build for CUDA {older}"));
+    let finding = finding.fixes(fitting_build::command(judged));
     // If the node's own toolkit is too new as well, the driver is one cause of both.
     Some(Finding { rule: rule.rule, cite: rule.cite, ..finding }.may_follow_from([FindingId::CudaDriverTooOld]))
 }

@@ -102,7 +102,8 @@ fn failure(judged: Judged) -> Option<Finding> {
     let missing = faults.iter().filter_map(|fault| missing_name(fault)).collect_vec();
     let cause = match missing.as_slice() {
         [_, _, ..] if missing.len() == diagnoses.len() => {
-            let more = if missing.len() > SHOWN { format!(" and {} more", missing.len() - SHOWN) } else { String::new() };
+            let more =
+                if missing.len() > SHOWN { format!(" and {} more", missing.len() - SHOWN) } else { String::new() };
             format!("the loader does not find {}{more}", missing.iter().take(SHOWN).join(", "))
         }
         _ => diagnoses.iter().map(|one| &one.cause).unique().take(2).join("; "),

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use crate::doctor::context::CheckContext;
+use crate::doctor::fitting_build;
 use crate::doctor::libraries::{loads, series};
+use crate::doctor::loadable::Judged;
 use crate::matrix::Violation;
 use crate::stack::{Component, Finding, FindingId, GpuKind, Key, Stack, Status, Version};
 
@@ -124,6 +126,10 @@ fn with_other_build(cx: &CheckContext, runtime: &PythonRuntime, mut finding: Fin
         let start = if is_of_driver { "Upgrade the driver, or install" } else { "Install" };
         finding.fix.insert(0, format!("{start} the CUDA {major} builds of {users}"));
     }
+    let frameworks =
+        Judged::all(cx).filter(|one| one.cuda.as_ref().is_some_and(|own| own.major() == runtime.version.major()));
+    let commands: Vec<String> = frameworks.filter_map(fitting_build::command).collect();
+    finding.fix.splice(1..1, commands);
     finding.evidence(runtime.place.display().to_string())
 }
 

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::libraries::series;
 use crate::doctor::load_fault::requirement;
 use crate::doctor::loadable::{Judged, loads};
 use crate::host::binaries::{Kind, LoadedCopy};
@@ -35,18 +34,13 @@ fn own_parts(judged: Judged) -> Option<Finding> {
 }
 
 fn too_old(judged: Judged, copy: &LoadedCopy) -> Option<Finding> {
-    let library = KnownLibrary::of(&copy.soname).filter(|library| library.version_is_checked)?;
-    let pin = judged.pin(&library.wheel(judged.cuda.as_ref()?.major()))?;
-    let (least, version) =
-        pin.least.as_ref().zip(copy.version.as_ref()).filter(|(least, version)| series(version) < series(least))?;
+    let ((pin, least), title) = (judged.refusal(copy)?, &KnownLibrary::of(&copy.soname)?.title);
     let status = if judged.definition()?.gpu_is_optional { Status::Warn } else { Status::Fail };
-    let summary = format!("{} needs {} {} or later, and loads {version}", judged.title(), library.title, series(least));
+    let summary = format!("{} needs {title} {least} or later, and loads {}", judged.title(), copy.version.as_ref()?);
     let removal = judged.removal(&copy.path, copy.rule);
     let install = (removal.is_none() || !pin.is_met).then(|| judged.commands().install(&[requirement(pin)]));
     let finding = judged.finding(status, ID, summary).evidence(loads(copy));
     let finding = finding.evidence(format!("{} requires {}", pin.by, requirement(pin)));
-    // If another wheel has overwritten the library, installing this one changes nothing.
-    let again = judged.shared_files.iter().any(|file| file.owners.iter().any(|owner| owner.name == pin.name));
-    let install = install.map(|install| if again { judged.commands().replace(&[requirement(pin)]) } else { install });
-    Some(finding.fixes(install).fixes(removal))
+    let is_overwritten = judged.shared_files.iter().any(|file| file.written_by == copy.package);
+    Some(finding.fixes(install).fixes(removal).may_follow_from(is_overwritten.then_some(FindingId::PythonWheels)))
 }

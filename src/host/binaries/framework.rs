@@ -95,7 +95,8 @@ impl<'a> Import<'a> {
         follower.describe(&mut loadable, &process, start.as_ref().map_or(0, |start| start.objects().len()));
         // conda's PyTorch also loads MAGMA, which is built for more GPUs than PyTorch itself.
         let is_own = |object: &&Loaded| self.definition.has_library(file_name(&object.path));
-        loadable.device_code = follower.main_code(process.objects().filter(is_own)).map_or(loadable.device_code, |own| vec![own]);
+        loadable.device_code =
+            follower.main_code(process.objects().filter(is_own)).map_or(loadable.device_code, |own| vec![own]);
         loadable.libraries = follower.copies(&process);
         Imported { loadable, process: Some(process) }
     }
@@ -128,7 +129,10 @@ impl<'a> Import<'a> {
         // A build without the step's files has no GPU support.
         for stem in step.opens.iter().filter(|_| step.files.is_empty() || !files.is_empty()) {
             let requester = files.first().map_or(Path::new(""), PathBuf::as_path);
-            let tries = self.sonames(stem).into_iter().map(|name| process.open_by_name(&name, requester, &fallback));
+            let endings =
+                KnownLibrary::of(stem).filter(|_| step.any_cuda).into_iter().flat_map(KnownLibrary::all_endings);
+            let names = self.sonames(stem).into_iter().chain(endings.map(|ending| format!("{stem}.so.{ending}")));
+            let tries = names.map(|name| process.open_by_name(&name, requester, &fallback));
             let tries = tries.take_while_inclusive(Result::is_err).collect_vec();
             errors.extend(
                 tries.first().filter(|_| tries.iter().all(Result::is_err)).and_then(|first| first.clone().err()),

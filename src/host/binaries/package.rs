@@ -23,7 +23,7 @@ use super::installed::framework_of;
 use super::model::{Loadable, Origin};
 use crate::host::loader::{LoadError, Process, Visibility};
 use crate::stack::normalised;
-use crate::stack::{Component, libraries};
+use crate::stack::{Component, Version, libraries};
 
 /// A file, and why it does not load. The list is empty if it does.
 type Outcome<'a> = (&'a Binary, Vec<LoadError>);
@@ -92,6 +92,7 @@ impl<'a> Package<'a> {
         loadable.cuda = telling
             .filter_map(|binary| follower.linker.module(&binary.path).ok())
             .find_map(|module| cuda_of_names(&module.dynamic.needed));
+        loadable.cuda = self.stated_cuda(loadable.framework).or(loadable.cuda);
         loadable.faults = follower.faults(faulty.into_iter().flat_map(|(_, errors)| errors.clone()).collect(), false);
         loadable.followed = entries.len();
         if loadable.framework.is_some()
@@ -103,6 +104,15 @@ impl<'a> Package<'a> {
             loadable.pins = follower.installed.pins(&[distribution]);
         }
         loadable
+    }
+
+    /// The CUDA release of a framework's companion, from `__version__ = '2.5.1+cu124'` in its `version.py`.
+    fn stated_cuda(&self, extended: Option<Component>) -> Option<Version> {
+        let Distribution { name, roots, .. } = self.distribution;
+        extended?.definition().python.as_ref()?.companions.get(name)?;
+        let text = self.follower.root.text(roots.last()?.join(name).join("version.py"))?;
+        let digits = text.split_once("+cu")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok()?;
+        Some(Version::from_fields(&[digits / 10, digits % 10]))
     }
 
     /// The framework whose libraries a file links with.

@@ -41,7 +41,8 @@ fn name_of(path: &Path) -> String {
 
 fn of_real_loader(file: &Path, library_path: &str) -> Verdict {
     let said = output_of(Command::new("ldd").arg("-r").arg(file).env("LD_LIBRARY_PATH", library_path));
-    let missing: BTreeSet<_> = regex!(r"(\S+) => not found").captures_iter(&said).map(|one| one[1].to_owned()).collect();
+    let missing: BTreeSet<_> =
+        regex!(r"(\S+) => not found").captures_iter(&said).map(|one| one[1].to_owned()).collect();
     let undefined = regex!(r"undefined symbol: ([^\s,]+).*\((.*)\)").captures_iter(&said);
     // Python's own symbols come from the interpreter, and there is none here.
     let undefined = undefined.filter(|one| !one[1].trim_start_matches('_').starts_with("Py"));
@@ -89,14 +90,16 @@ fn symbols_agree_with_the_real_loader() {
 fn device_code_agrees_with_cuobjdump() {
     let of_cuobjdump = |file: &Path| -> BTreeSet<String> {
         let listed = output_of(Command::new("cuobjdump").args(["-lelf", "-lptx"]).arg(file));
-        let entries = regex!(r"(?m)^(ELF|PTX) file.*\.sm_([0-9]+[af]?)\.\w+$").captures_iter(&listed);
+        let entries = regex!(r"(?m)^(ELF|PTX) file.*\.sm_([0-9]+a?)\.\w+$").captures_iter(&listed);
         entries.map(|one| format!("{}_{}", if &one[1] == "PTX" { "compute" } else { "sm" }, &one[2])).collect()
     };
     let compare = |file: &PathBuf| {
         let elf = Elf::open(&Root::live(), file).unwrap();
         let [Some(section)] = elf.sections([".nv_fatbin"]) else { return None };
         let groups = fatbin::read(&elf, section).unwrap_or_else(|| panic!("{} counts as damaged", file.display()));
-        let own: BTreeSet<String> = groups.iter().flat_map(|group| &group.targets).map(ToString::to_string).collect();
+        // cuobjdump leaves the `f` out of the names that it lists. The tests of `doctor --for` cover that flag.
+        let own = groups.iter().flat_map(|group| &group.targets).map(|target| target.to_string().replace('f', ""));
+        let own: BTreeSet<String> = own.collect();
         Some((file.clone(), own, of_cuobjdump(file)))
     };
     let both: Vec<_> = libraries().par_iter().filter_map(compare).collect();

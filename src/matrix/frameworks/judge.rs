@@ -11,7 +11,7 @@ use crate::matrix::judge::{Violation, needs};
 use crate::matrix::release::ADD_TO_MATRIX;
 use crate::matrix::{Matrix, Rule, Strength};
 use crate::stack::FindingId::{self, FrameworkArch, FrameworkBuild, FrameworkDriver, FrameworkPin, FrameworkToolkit};
-use crate::stack::{CodeTarget, Finding, GpuKind, Key, Requirement, Result, Stack, Status, Value, Version};
+use crate::stack::{CodeTarget, Component, Finding, GpuKind, Key, Requirement, Result, Stack, Status, Value, Version};
 
 pub struct Judge<'a> {
     pub matrix: &'a Matrix,
@@ -25,6 +25,20 @@ impl<'a> Judge<'a> {
     pub fn choose(&self, name: &BuildName) -> Result<Choice<'a>> {
         let choices = self.frameworks.named(name, self.cpu())?;
         Ok(choices.into_iter().min_by_key(|choice| faults(&self.verdicts(choice))).expect("a name means some build"))
+    }
+
+    /// The listed build that suits the stack and is nearest to `release`, and whether it is that release's default.
+    pub fn nearest_fit(&self, component: Component, release: &Version) -> Option<(Choice<'a>, bool)> {
+        let releases = self.frameworks.releases(component);
+        let position = |version: &Version| releases.partition_point(|release| *release < version);
+        let rank = |choice: Choice<'a>| {
+            let is_default = choice.build.default.iter().any(|arch| arch == self.cpu());
+            let (faults, distance) =
+                (faults(&self.verdicts(&choice)), position(&choice.version).abs_diff(position(release)));
+            let rank = (faults, distance, Reverse((is_default, choice.version.clone(), choice.cuda()?.clone())));
+            (faults[0] == 0).then_some((rank, (choice, is_default)))
+        };
+        self.frameworks.choices(component).into_iter().filter_map(rank).min_by(|a, b| a.0.cmp(&b.0)).map(|(_, fit)| fit)
     }
 
     /// The verdicts on a build. Each failure and warning names the nearest build that does better, if there is one.

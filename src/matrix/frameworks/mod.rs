@@ -1,6 +1,7 @@
 //! The published builds of PyTorch and JAX, from `matrix/frameworks/` and its overlays.
 //!
-//! Only `check` and `matrix` read them. `doctor` judges an installed framework by its own files instead.
+//! `check` and `matrix` read them. `doctor` judges an installed framework by its own files, and reads these only to
+//! name a build that would fit.
 
 mod choice;
 mod judge;
