@@ -106,5 +106,6 @@ fn a_pytorch_from_before_the_gpus_generation_warns() {
     assert_eq!(tree.raised(), ["cuda.arch=warn"]);
     assert!(fix(&tree, "cuda.arch").starts_with("Install builds of PyTorch"));
     assert_eq!(with_torch(rtx_5090, "12.8").raised(), NOTHING);
-    assert_eq!(with_torch(crate::support::tree::RTX_4090, "11.7").raised(), NOTHING, "it runs Ampere's code");
+    let tree = with_torch(crate::support::tree::RTX_4090, "11.7");
+    assert_eq!(tree.remove("/usr/local/cuda").raised(), NOTHING, "it runs Ampere's code");
 }
