@@ -18,15 +18,16 @@ use crate::verify::{self, Launch, Launcher, Options, Probe};
 #[command(after_help = "Examples:
   gpuenv verify
   gpuenv verify --env dev --require gpus=8
+  gpuenv verify python --require torch
   gpuenv verify nccl --hosts node01,node02 --min-bandwidth 150")]
 pub struct VerifyArgs {
-    /// Which of gpu, bandwidth, compile, rdma, gpudirect, mpi, nccl and nvshmem to run [default: all]
+    /// Which of gpu, bandwidth, compile, rdma, gpudirect, mpi, nccl, nvshmem and python to run [default: all]
     #[arg(value_name = "PROBE", value_delimiter = ',')]
     probes: Vec<Probe>,
     /// Test this gpuenv environment instead of what is active
     #[arg(long, value_name = "ENV")]
     env: Option<EnvName>,
-    /// Fail unless this is shown to work: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, mpi, nvshmem, nccl>=2.19
+    /// Fail unless this is shown to work: gpu, gpus=8, rdma, rdma-ports=8, gpudirect, mpi, nvshmem, nccl>=2.19, torch
     #[arg(long, value_name = "WHAT")]
     require: Vec<Demand>,
     /// Give up on a probe or a compiler after this long: seconds, or a time such as 5m [default: 120]

@@ -36,7 +36,7 @@ pub fn with_output(session: &Session, probe: Probe, summary: String, output: &Ou
     let mut finding = probe.finding(Status::Fail, "", summary);
     finding.evidence = quoted(output).into_iter().filter(|line| !finding.summary.contains(line)).collect();
     // At this point the evidence holds only the child's own words.
-    let misses_driver = finding.evidence.iter().any(|line| line.contains(DRIVER_LIBRARY));
+    let misses_driver = finding.evidence.iter().chain([&finding.summary]).any(|line| line.contains(DRIVER_LIBRARY));
     finding.possible_causes.extend(misses_driver.then_some(FindingId::DriverMissing));
     explain(session, &mut finding, &log);
     if matches!(output.end, End::TimedOut(_)) && finding.fix.is_empty() {

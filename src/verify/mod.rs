@@ -1,7 +1,7 @@
 //! `gpuenv verify`: probes that move real data and check what arrived.
 //!
 //! [`run`] is the parent's side. It starts each probe in a child process under a deadline, and the child calls
-//! [`serve`]. The `compile`, `mpi` and `nvshmem` probes build and run the programs in `programs/` instead.
+//! [`serve`]. The `compile`, `mpi`, `nvshmem` and `python` probes run the programs in `programs/` instead.
 
 mod bandwidth;
 mod cache;
@@ -16,6 +16,7 @@ mod nccl;
 mod nvshmem;
 mod options;
 mod pattern;
+mod python;
 mod ranks;
 pub mod rdma;
 mod requirements;
@@ -44,6 +45,8 @@ pub fn serve(probe: Probe, request: &str) -> Result<(), child::ProbeError> {
         Probe::Bandwidth => bandwidth::serve(serde_json::from_str(request)?),
         Probe::Nccl => nccl::serve(serde_json::from_str(request)?),
         Probe::Rdma | Probe::Gpudirect => rdma::serve(probe, serde_json::from_str(request)?),
-        Probe::Compile | Probe::Mpi | Probe::Nvshmem => Err(format!("{probe} is a program of its own").into()),
+        Probe::Compile | Probe::Mpi | Probe::Nvshmem | Probe::Python => {
+            Err(format!("{probe} is a program of its own").into())
+        }
     }
 }

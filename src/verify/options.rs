@@ -18,6 +18,7 @@ pub enum Probe {
     Mpi,
     Nccl,
     Nvshmem,
+    Python,
 }
 keyword_from_str!(Probe, "probe");
 
@@ -32,6 +33,7 @@ impl Probe {
             Self::Mpi => FindingId::VerifyMpi,
             Self::Nccl => FindingId::VerifyNccl,
             Self::Nvshmem => FindingId::VerifyNvshmem,
+            Self::Python => FindingId::VerifyPython,
         }
     }
 
@@ -51,6 +53,7 @@ impl Probe {
             Demand::Mpi | Demand::Version(Component::OPENMPI | Component::MPICH | Component::UCX, _) => Self::Mpi,
             Demand::Version(Component::NCCL | Component::NCCL_TESTS, _) => Self::Nccl,
             Demand::Version(Component::NVSHMEM, _) => Self::Nvshmem,
+            Demand::Version(component, _) if component.definition().python.is_some() => Self::Python,
             // No probe uses the other components. They must have the right version and load, beside a working compiler.
             Demand::Version(_, _) => Self::Compile,
         }
@@ -99,9 +102,16 @@ impl Options {
 
     /// Whether the probe should run, because it is named or required or because no probe is named.
     pub fn asks(&self, probe: Probe) -> bool {
-        self.probes.is_empty()
-            || self.probes.contains(&probe)
-            || self.require.iter().any(|demand| Probe::proving(demand) == probe)
+        self.probes.is_empty() || self.names(probe)
+    }
+
+    /// Whether the user named the probe, or required what it proves.
+    pub fn names(&self, probe: Probe) -> bool {
+        self.probes.contains(&probe) || self.require.iter().any(|demand| Probe::proving(demand) == probe)
+    }
+
+    pub fn requires(&self, component: Component) -> bool {
+        self.require.iter().any(|demand| matches!(demand, Demand::Version(required, _) if *required == component))
     }
 
     /// The probes that `min_bandwidth` applies to: the named probes that measure a link, or `nccl` if none is named.

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::ranks::is_multi_node;
-use super::{Probe, Session, bandwidth, gpu, mpi, nccl};
-use crate::stack::{Component, Demand, Finding, FindingId, Status, Version, count};
+use super::{Probe, Session, bandwidth, gpu, mpi, nccl, python};
+use crate::stack::{Component, Demand, Finding, FindingId, Requirement, Status, Version, count};
 
 pub fn enforce(session: &Session, findings: &mut Vec<Finding>) {
     // Go in probe order, so that a missing GPU fails once and its consequences do not fail as well.
@@ -17,6 +17,9 @@ pub fn enforce(session: &Session, findings: &mut Vec<Finding>) {
 
 fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
     let probe = Probe::proving(demand);
+    if let (Probe::Python, Demand::Version(component, versions)) = (probe, demand) {
+        return require_framework(demand, *component, versions, findings);
+    }
     let (needed, noun) = match demand {
         Demand::Gpus(count) => (*count, "GPU"),
         Demand::RdmaPorts(count) => (*count, "port"),
@@ -39,6 +42,27 @@ fn require(session: &Session, demand: &Demand, findings: &mut Vec<Finding>) {
     let failure =
         |why| probe.finding(Status::Fail, demand.to_string(), format!("--require {demand} is not met: {why}"));
     findings.extend(shortfall.map(failure));
+}
+
+/// Only the framework's own finding counts, and only if it passed outright: a build without CUDA merely warns.
+fn require_framework(demand: &Demand, component: Component, versions: &Requirement, findings: &mut Vec<Finding>) {
+    let (id, title) = (Probe::Python.id(), component.title());
+    let is_own = |finding: &Finding| finding.id == id && ["", component.name()].contains(&finding.subject.as_str());
+    let why = match findings.iter().position(is_own) {
+        None => format!("{title} is not installed"),
+        Some(at) if findings[at].status == Status::Ok => {
+            let version = findings[at].details.get(python::VERSION).and_then(|text| Version::leading(text.as_str()?));
+            match version {
+                Some(version) if !versions.matches(&version) => format!("{title} is {version}"),
+                None if versions.bounds().next().is_some() => format!("{title} does not tell its version"),
+                _ => return,
+            }
+        }
+        Some(at) if findings[at].cause.is_some_and(|cause| has_failed(cause, findings)) => return,
+        Some(at) => return fail_skip(Probe::Python, &format!("--require {demand}"), &mut findings[at..=at]),
+    };
+    let summary = format!("--require {demand} is not met: {why}");
+    findings.push(Probe::Python.finding(Status::Fail, demand.to_string(), summary));
 }
 
 /// Returns the reason why the component's library would not load. A probe can pass without the library, because nvcc

@@ -8,9 +8,10 @@ use tracing::debug;
 use super::compile::{self, Toolchain};
 use super::failure::DRIVER_LIBRARY;
 use super::nccl::{self, GpuLayout};
+use super::python::Python;
 use super::ranks::{Job, is_multi_node};
 use super::requirements::has_failed;
-use super::{Probe, Session, bandwidth, gpu, mpi, nvshmem, rdma};
+use super::{Probe, Session, bandwidth, gpu, mpi, nvshmem, python, rdma};
 use crate::stack::{Component, Finding, FindingId, GpuKind, Status};
 
 /// Why a probe ended early.
@@ -23,6 +24,13 @@ enum EarlyExit {
 impl EarlyExit {
     fn after(cause: Probe, reason: &str) -> Self {
         Self::Skip { reason: reason.to_owned(), cause: Some(cause) }
+    }
+
+    fn reason(&self) -> &str {
+        match self {
+            Self::Skip { reason, .. } => reason,
+            Self::Failed(finding) => &finding.summary,
+        }
     }
 
     fn finding(self, probe: Probe, subject: &str) -> Finding {
@@ -103,6 +111,7 @@ impl<'a> Sequence<'a> {
             Probe::Mpi => self.mpi(),
             Probe::Nccl => self.nccl(),
             Probe::Nvshmem => Ok(vec![self.nvshmem()?]),
+            Probe::Python => self.python(),
         }
     }
 
@@ -201,11 +210,7 @@ impl<'a> Sequence<'a> {
     fn compile(&self) -> Result<Finding, EarlyExit> {
         let toolchain = Toolchain::find(self.session)?;
         let gpus = self.local_gpus().map(|nodes| gpu::capabilities(&nodes));
-        let gpus = gpus.as_deref().map_err(|exit| match exit {
-            EarlyExit::Skip { reason, .. } => reason.as_str(),
-            EarlyExit::Failed(finding) => &finding.summary,
-        });
-        Ok(compile::verify(self.session, &toolchain, gpus)?)
+        Ok(compile::verify(self.session, &toolchain, gpus.as_deref().map_err(EarlyExit::reason))?)
     }
 
     fn mpi(&self) -> Result<Vec<Finding>, EarlyExit> {
@@ -245,5 +250,47 @@ impl<'a> Sequence<'a> {
             failed => failed,
         })?;
         Ok(nvshmem::verify(self.job()?, install, &program, &nodes)?)
+    }
+
+    /// One finding for each framework. They are imported even if there is no GPU, so that such errors are still found.
+    fn python(&self) -> Result<Vec<Finding>, EarlyExit> {
+        let (session, options) = (self.session, self.session.options);
+        let is_named = options.names(Probe::Python);
+        // A gpuenv environment holds no framework, and only its own components are tested unless more is asked for.
+        if session.environment.is_some() && !is_named {
+            return Ok(Vec::new());
+        }
+        let python =
+            Python::new(session, python::interpreter(session).ok_or("there is no Python on PATH".to_owned())?)?;
+        // Those who did not ask about Python may have no use for the one on PATH, so it need not even start.
+        let mut frameworks = python
+            .frameworks()
+            .map_err(|failure| if is_named { EarlyExit::from(failure) } else { failure.summary.into() })?;
+        if frameworks.is_empty() {
+            return Err(format!("{} has no framework that gpuenv knows", python.path().display()).into());
+        }
+        let wants_all =
+            options.probes.contains(&Probe::Python) || (options.probes.is_empty() && session.environment.is_none());
+        frameworks.retain(|component| wants_all || options.requires(*component));
+        let gpus = self.local_gpus().map(|nodes| gpu::usable_per_node(&nodes));
+        let cause = if let Err(EarlyExit::Skip { cause, .. }) = &gpus { cause.map(Probe::id) } else { None };
+        let verify = |component: Component| {
+            let finding = match python.verify(component, gpus.as_ref().copied().map_err(EarlyExit::reason)) {
+                Ok(finding) => Finding { cause, ..finding },
+                Err(failure) => match self.skip_if_driverless(Probe::Python, failure.into()) {
+                    EarlyExit::Failed(failure) => *failure,
+                    EarlyExit::Skip { .. } => {
+                        let summary = format!("{} was not tested: it needs the NVIDIA driver", component.title());
+                        Finding { cause, ..Probe::Python.finding(Status::Skip, "", summary) }
+                    }
+                },
+            };
+            Finding { subject: component.to_string(), ..finding }
+        };
+        let mut findings = Vec::from_iter(frameworks.into_iter().map(verify));
+        if is_named && gpus.is_ok() {
+            python::warn_of_cpu_builds(&mut findings);
+        }
+        Ok(findings)
     }
 }

@@ -197,10 +197,10 @@ fn a_site_can_add_the_glibc_of_a_distribution() {
     let entry =
         |name| format!("format = 1\n[[distribution]]\nname = '{name}'\nglibc = {{ '98.04' = '2.99' }}\ncite = 'x'");
     let args = ["check", "--json", "--cuda", "13.2", "--given", "ubuntu=98.04"];
-    sandbox.write("site/matrix/site.toml", &entry("Ubuntu"));
+    sandbox.write("site/matrix/site.toml", entry("Ubuntu"));
     let report = sandbox.run(&args).exits(0).json();
     assert_eq!((&report["stack"]["glibc"], &report["status"]), (&json!("2.99"), &json!("ok")));
-    sandbox.write("site/matrix/site.toml", &entry("kernel"));
+    sandbox.write("site/matrix/site.toml", entry("kernel"));
     sandbox.run(&args).exits(2).stdout_has("one of ubuntu, debian, rhel, sles");
 }
 

@@ -5,6 +5,7 @@ mod mpi;
 mod nccl;
 mod nvshmem;
 mod on_gpu;
+mod python;
 mod rig;
 mod stack;
 mod usage;

@@ -16,8 +16,8 @@ extends_documentation_fragment:
   - gpuenv.cluster.common.checks
 options:
   probes:
-    description: Which of V(gpu), V(bandwidth), V(compile), V(rdma), V(gpudirect), V(mpi), V(nccl) and V(nvshmem)
-      to run. By default all.
+    description: Which of V(gpu), V(bandwidth), V(compile), V(rdma), V(gpudirect), V(mpi), V(nccl), V(nvshmem)
+      and V(python) to run. By default all, except V(python) if O(name) is given.
     type: list
     elements: str
     default: []

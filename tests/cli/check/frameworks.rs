@@ -143,13 +143,13 @@ fn a_site_can_add_its_own_build_and_rules_about_a_framework() {
         format!("format = 1\ncomponent = 'torch'\n[[build]]\n{build}")
     };
     let on = |gpu| sandbox.run(&["check", "--json", "--torch", "2.10.0+site1", "--gpu", gpu]);
-    sandbox.write("site/matrix/frameworks/ours.toml", &file("x86_64"));
+    sandbox.write("site/matrix/frameworks/ours.toml", file("x86_64"));
     assert_eq!(on("H100").exits(0).json()["status"], "ok");
     assert_eq!(on("A100").exits(1).ids("fail"), ["framework.arch"]);
     sandbox.run(&["matrix", "torch"]).exits(0).stdout_has("site1").stdout_has("cu128 (default)");
     let rule = "name = 'ours'\nfinding = 'site.torch'\nstrength = 'caution'\nsummary = 's'\ncite = 'x'";
-    sandbox.write("site/matrix/ours.toml", &format!("format = 1\n[[rule]]\n{rule}\nwhen = {{ torch-cuda = '12' }}"));
+    sandbox.write("site/matrix/ours.toml", format!("format = 1\n[[rule]]\n{rule}\nwhen = {{ torch-cuda = '12' }}"));
     assert_eq!(on("H100").ids("warn"), ["site.torch"]);
-    sandbox.write("site/matrix/frameworks/ours.toml", &file("amd64"));
+    sandbox.write("site/matrix/frameworks/ours.toml", file("amd64"));
     on("H100").exits(2).stdout_has("`amd64` is none of x86_64");
 }

@@ -8,7 +8,7 @@ use super::server::{Reply, Server};
 use crate::support::site::{sha256, tarball};
 use crate::support::{Ran, Sandbox};
 
-pub const MACHINE: [&str; 6] = ["--driver", "580", "--gpu", "sm_80", "--gcc", "11"];
+pub const MACHINE: [&str; 6] = ["--driver", "580", "--gpu", "sm_80", "--gcc", "11.1"];
 
 /// A CUDA whose nvcc prints `text`, of a few kilobytes so that it can be cut short.
 pub fn toolkit(text: &str) -> Vec<u8> {

@@ -34,3 +34,18 @@ fn a_hidden_gpu_is_skipped() {
     let ran = Rig::real().with("CUDA_VISIBLE_DEVICES", "").json("gpu bandwidth").exits(0).stdout_has("hides every GPU");
     assert_eq!(ran.ids("skip"), ["verify.gpu", "verify.bandwidth"]);
 }
+
+#[test]
+#[ignore = "needs a GPU, and PyTorch, JAX, CuPy and mpi4py in the active Python"]
+fn the_frameworks_pass_and_their_real_errors_are_explained() {
+    let ran = Rig::real().json("python --require torch --require cupy --require mpi4py").exits(0);
+    for framework in ["torch", "jax", "cupy"] {
+        let finding = finding(&ran, "verify.python", framework);
+        assert!(finding["details"]["gpus"].as_u64() >= Some(1), "{finding}");
+        assert!(finding["summary"].as_str().unwrap().contains("an all-reduce on"), "{finding}");
+    }
+    let no_network = Rig::real().with("NCCL_NET", "nosuch").json("gpu --require torch");
+    fails_once(no_network, "verify.python", "while summing with NCCL on GPU").stdout_has("likely cause");
+    let hidden = Rig::real().with("CUDA_VISIBLE_DEVICES", "").json("python").exits(0);
+    assert_eq!(hidden.json()["status"], "skip");
+}
