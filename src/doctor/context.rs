@@ -50,9 +50,9 @@ impl<'a> CheckContext<'a> {
         self.facts.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// A setting from the environment or, for NCCL's, from an nccl.conf.
+    /// A setting from the environment, or else from a file of NCCL's or Open MPI's.
     pub fn setting(&self, name: &'a str) -> Option<Setting<'a>> {
-        self.rdma.setting(&self.facts.variables, name)
+        self.facts.setting(name)
     }
 
     /// A framework whose import was followed.

@@ -1,13 +1,15 @@
 //! [`Facts`], the result of inspecting a host. `doctor` and `plan` read only this, so a saved snapshot can stand in for
 //! the host.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::binaries::Binaries;
 use super::loader::LoadError;
 use super::node::Node;
-use super::rdma::Rdma;
+use super::rdma::{Rdma, Setting};
+use super::settings::Settings;
 use super::software::{self, Software};
 use super::{Problem, Topic, Variables};
 use crate::stack::document::Format;
@@ -33,6 +35,9 @@ pub struct Facts {
     pub binaries: Option<Binaries>,
     /// Only the variables that gpuenv checks, with any secrets removed.
     pub variables: Variables,
+    /// What those variables refer to. Older snapshots lack this field.
+    #[serde(default)]
+    pub settings: Settings,
     /// The paths that could not be read.
     #[serde(default)]
     pub problems: Vec<Problem>,
@@ -53,6 +58,19 @@ fn snapshot_kind<'de, D: Deserializer<'de>>(from: D) -> Result<FactsKind, D::Err
 }
 
 impl Facts {
+    /// A setting from the environment, or else from a file of NCCL's or Open MPI's.
+    pub fn setting<'a>(&'a self, name: &'a str) -> Option<Setting<'a>> {
+        let in_file = self.settings.mca_parameters.get(name);
+        let in_file = in_file.map(|line| Setting { name, value: &line.value, file: Some(&line.file) });
+        self.rdma.setting(&self.variables, name).or(in_file)
+    }
+
+    /// Every recorded setting that no other of its name overrides.
+    pub fn settings_in_effect(&self) -> impl Iterator<Item = Setting<'_>> {
+        let names = self.variables.keys().chain(self.rdma.nccl_conf.keys()).chain(self.settings.mca_parameters.keys());
+        names.unique().filter_map(|name| self.setting(name))
+    }
+
     /// The first unreadable path that leaves the facts of one of these topics incomplete.
     pub fn unread(&self, topics: &[Topic]) -> Option<&Problem> {
         self.problems.iter().find(|problem| problem.hides_any(topics))

@@ -13,7 +13,7 @@ pub mod rdma;
 mod redact;
 mod root;
 mod scope;
-mod settings;
+pub mod settings;
 pub mod software;
 
 use std::sync::Arc;
@@ -86,7 +86,11 @@ fn gather(root: &Root, scope: &Scope, deadline: Duration, is_full: bool) -> Fact
     }
     node.nvidia.params.retain(|name, _| CHECKED.driver_parameters.contains(name));
     let recorded = shared.1.iter().filter_map(|(name, value)| Some((name.clone(), CHECKED.part_of(name, value)?)));
-    Facts { node, software, rdma, binaries, variables: recorded.collect(), ..blank() }
+    let facts = Arc::new(Facts { node, software, rdma, binaries, variables: recorded.collect(), ..blank() });
+    // What a setting refers to depends on the NCCL and the Open MPI that were found.
+    let own = Arc::clone(&facts);
+    let settings = Task::start(root, move |root| settings::inspect(root, &shared.0, &shared.1, &own)).finish(left());
+    Facts { settings: settings.unwrap_or_default(), problems: root.problems(), ..Arc::unwrap_or_clone(facts) }
 }
 
 /// Whether a directory looks like all or part of a system's root.

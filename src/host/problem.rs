@@ -77,6 +77,8 @@ pub enum Topic {
     Interfaces,
     /// NCCL's configuration files.
     NcclSettings,
+    /// Open MPI's parameter files, and the files and components that settings name.
+    Settings,
 }
 
 impl Problem {

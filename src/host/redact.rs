@@ -8,11 +8,16 @@ mod addresses;
 mod devices;
 mod names;
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
+use regex::{Captures, regex};
 use serde_json::Value;
 
 use super::Facts;
+use super::rdma::ConfLine;
 use super::settings::CHECKED;
+use crate::stack::settings::definition;
 use crate::stack::{ErrorCode, Result};
 use addresses::Scrambler;
 use devices::DeviceNames;
@@ -37,13 +42,8 @@ pub fn redact(facts: &Facts) -> Result<Facts> {
     // How a setting is redacted depends on its name.
     redacted.variables =
         facts.variables.iter().map(|(name, value)| (name.clone(), redactor.setting(name, value))).collect();
-    redacted.rdma.nccl_conf.clear();
-    for (name, mut line) in facts.rdma.nccl_conf.clone() {
-        line.value = redactor.setting(&name, &line.value);
-        line.file = redactor.placeholders.path(&line.file.to_string_lossy()).into();
-        let name = if CHECKED.has_variable(&name) { name } else { redactor.placeholders.label(&name) };
-        redacted.rdma.nccl_conf.insert(name, line);
-    }
+    redacted.rdma.nccl_conf = redactor.conf_lines(&facts.rdma.nccl_conf);
+    redacted.settings.mca_parameters = redactor.conf_lines(&facts.settings.mca_parameters);
     for (gpu, plain) in redacted.node.gpus.iter_mut().zip(&facts.node.gpus) {
         gpu.uuid = plain.uuid.as_deref().map(|uuid| redactor.uuid_for(uuid));
     }
@@ -146,9 +146,29 @@ impl<'a> Redactor<'a> {
         }
     }
 
+    fn conf_lines(&mut self, lines: &BTreeMap<String, ConfLine>) -> BTreeMap<String, ConfLine> {
+        let redacted = |(name, line): (&String, &ConfLine)| {
+            let value = self.setting(name, &line.value);
+            let file = self.placeholders.path(&line.file.to_string_lossy()).into();
+            let name = if CHECKED.has_variable(name) { name.clone() } else { self.placeholders.label(name) };
+            (name, ConfLine { value, file })
+        };
+        lines.iter().map(redacted).collect()
+    }
+
     fn setting(&mut self, name: &str, value: &str) -> String {
-        if CHECKED.device_lists.iter().any(|list| list == name) {
-            return self.devices.list(value);
+        match definition(name) {
+            Some((_, definition)) if definition.lists_devices => return self.devices.list(value),
+            Some((library, definition)) if definition.value.is_some() || definition.list.is_some() => {
+                let word = |found: &Captures| match library.is_own_word(definition, &found[0]) {
+                    true => found[0].to_owned(),
+                    false => self.placeholders.path(&found[0]),
+                };
+                // Any other punctuation is the syntax of a list. An IPv6 or MAC address counts as one word.
+                let words = regex!(r#"\b[[:xdigit:]]{1,4}(?::[[:xdigit:]]{0,4}){2,7}\b|[^\s,:;=^\[\]>"'\\]+"#);
+                return words.replace_all(value, word).into_owned();
+            }
+            _ => {}
         }
         let entry = |entry: &str| match entry.trim() {
             uuid if uuid.starts_with("GPU-") || uuid.starts_with("MIG-") => self.uuid_for(uuid),

@@ -20,6 +20,7 @@ mod report;
 mod requirement;
 mod safe_url;
 mod secrets;
+pub mod settings;
 mod spelling;
 mod timestamp;
 mod version;

@@ -59,6 +59,7 @@ fn a_snapshot_holds_only_the_settings_that_doctor_checks() {
     for name in ["HF_TOKEN", "NCCL_API_KEY", "OMPI_ARGV", "OMPI_MCA_mca_base_env_list", "UCX_NOTE", "NCCL_COMM_ID"] {
         tree.env(name, "sesame");
     }
+    tree.env("NCCL_SOCKET_IFNAM", "sesame");
     tree.env("NVCC_APPEND_FLAGS", "-DKEY=sesame -ccbin /usr/bin/g++").env("NCCL_NET", "https://kim:sesame@collector");
     tree.write("/etc/nccl.conf", "NCCL_NOTE=sesame\nexport NCCL_DEBUG=sesame\nlogin sesame; NCCL_ALGO=Ring\n");
     tree.append("/proc/driver/nvidia/params", "TmpFilePath: \"/sesame\"\n");
@@ -89,8 +90,19 @@ fn redaction_hides_the_site_and_keeps_the_findings() {
 fn a_site_specific_name_is_redacted_from_every_input() {
     let tree = troubled();
     let settings: toml::Table = include_str!("../../matrix/snapshot/settings.toml").parse().unwrap();
-    for name in ["variables", "device-lists"].iter().flat_map(|list| settings[*list].as_array().unwrap()) {
-        tree.env(name.as_str().unwrap(), "/usr/zebra/lib:/lib/10.1.2.3/cuda-zebra:zebra");
+    let mut names =
+        Vec::from_iter(settings["variables"].as_array().unwrap().iter().map(|name| name.as_str().unwrap().to_owned()));
+    for file in std::fs::read_dir(repository("matrix/settings")).unwrap() {
+        let library: toml::Table = std::fs::read_to_string(file.unwrap().path()).unwrap().parse().unwrap();
+        let defined = library["setting"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|one| one["names"].as_str().unwrap().split_whitespace());
+        names.extend(defined.map(|name| format!("{}{name}", library["prefix"].as_str().unwrap())));
+    }
+    for name in names {
+        tree.env(&name, "/usr/zebra/lib:/lib/10.1.2.3/cuda-zebra:zebra");
     }
     tree.env("NVCC_PREPEND_FLAGS", "-ccbin /etc/zebra/g++").env("UCX_NET_DEVICES", "zebra0:zebra,eth10.1.2.3");
     tree.write("/etc/nccl.conf", "NCCL_IB_HCA=zebra\nNCCL_NET=zebra\nexport NCCL_zebra=1\n");

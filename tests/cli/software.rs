@@ -8,6 +8,7 @@ mod mpi;
 mod nccl;
 mod nvshmem;
 mod python;
+mod settings;
 
 use crate::support::tree::{H100, Tree, compile};
 

@@ -37,9 +37,7 @@ pub fn check(cx: &CheckContext) -> Option<Finding> {
 }
 
 fn unless_switched_off(cx: &CheckContext, finding: Finding, switches: &[OffSwitch]) -> Finding {
-    let is_off = |(name, values): &OffSwitch| {
-        cx.setting(name).filter(|setting| values.iter().any(|off| off.eq_ignore_ascii_case(setting.value.trim())))
-    };
+    let is_off = |(name, values): &OffSwitch| cx.setting(name).filter(|setting| values.contains(&setting.value.trim()));
     let setting = switches.iter().find_map(is_off).filter(|_| finding.status == Status::Ok);
     let Some(setting) = setting else { return finding };
     let summary =

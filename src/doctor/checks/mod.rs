@@ -40,6 +40,7 @@ registry! {
     has_gpu => [
         driver_module,
         driver_libraries,
+        limits,
     ],
     has_loaded_driver => [
         driver_devices,
@@ -67,6 +68,7 @@ registry! {
         nvshmem,
         gdrcopy,
         required_software,
+        settings,
     ],
     is_rdma_inspected => [
         rdma_modules,

@@ -27,6 +27,9 @@ pub struct Process {
     pub user_namespace: bool,
     /// The limit on locked memory, or `None` if it cannot be read.
     pub memlock: Option<Limit>,
+    /// The limits of `ulimit -v` and `ulimit -d`, or `None` if they cannot be read.
+    pub address_space: Option<Limit>,
+    pub data_size: Option<Limit>,
 }
 
 /// A resource limit in bytes. `None` means unlimited.
@@ -97,6 +100,7 @@ pub fn inspect(root: &Root, pid: Option<u32>) -> Process {
     let read = |name: &str| root.text(process_dir(pid).join(name));
     let status = read("status").unwrap_or_default();
     let numbers = |name| field(&status, name).unwrap_or_default().split_whitespace().filter_map(|id| id.parse().ok());
+    let limits = read("limits").unwrap_or_default();
     Process {
         pid,
         name: field(&status, "Name").map(str::to_owned),
@@ -104,14 +108,20 @@ pub fn inspect(root: &Root, pid: Option<u32>) -> Process {
         groups: numbers("Gid").next_back().into_iter().chain(numbers("Groups")).collect(),
         capabilities: field(&status, "CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0),
         user_namespace: read("uid_map").is_some_and(|map| !map.ends_with("4294967295")),
-        memlock: read("limits").as_deref().and_then(Limit::of_locked_memory),
+        memlock: Limit::of_locked_memory(&limits),
+        address_space: Limit::named("Max address space", &limits),
+        data_size: Limit::named("Max data size", &limits),
     }
 }
 
 impl Limit {
     /// Parses the text of `/proc/PID/limits`.
     pub fn of_locked_memory(limits: &str) -> Option<Self> {
-        let mut values = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"))?.split_whitespace();
+        Self::named("Max locked memory", limits)
+    }
+
+    fn named(name: &str, limits: &str) -> Option<Self> {
+        let mut values = limits.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace();
         let mut next = || match values.next()? {
             "unlimited" => Some(None),
             bytes => bytes.parse().ok().map(Some),

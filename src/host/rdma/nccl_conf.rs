@@ -13,7 +13,7 @@ const SIZE_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfLine {
-    /// The value as NCCL reads it, including any quotes, spaces and carriage return.
+    /// The value as the library reads it, including any quotes, spaces and carriage return.
     pub value: String,
     pub file: PathBuf,
 }

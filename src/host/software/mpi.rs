@@ -6,13 +6,14 @@ use super::install_dirs::{Detected, InstallDirs, has_cuda_transport, in_pkgconfi
 use super::model::{Install, Mpi, MpiProgram, Software};
 use super::scanner::{Scanner, dir_of, file_name, owner};
 use crate::host::loader::Elf;
+use crate::host::settings::mca_parameters;
 use crate::stack::{Component, Version};
 
 pub const SONAMES: [(&str, Component); 3] =
     [("libmpi.so.40", Component::OPENMPI), ("libmpi.so.12", Component::MPICH), ("libmpich.so.12", Component::MPICH)];
 
 const PMI_LAUNCHERS: [&str; 4] = ["srun", "nvshmrun", "nvshmrun.hydra", "mpiexec.hydra"];
-const CUDA_SWITCH: &str = "opal_cuda_support";
+const CUDA_SWITCH: &str = "OMPI_MCA_opal_cuda_support";
 
 /// Returns `None` if the files belong to the other MPI family. Removes the other family's directories from `dirs`.
 pub fn read(scanner: &Scanner, component: Component, dirs: &mut InstallDirs) -> Option<Detected> {
@@ -106,19 +107,13 @@ pub fn inspect(scanner: &Scanner, software: &Software) -> Mpi {
     }
 }
 
-/// The variable comes first, then the user's file, then the installation's.
+/// The variable comes before the parameter files.
 fn cuda_switched_off_by(scanner: &Scanner, mpi: &Install) -> Option<String> {
-    let variable = format!("OMPI_MCA_{CUDA_SWITCH}");
-    let own = scanner.variable("HOME").map(|home| Path::new(home).join(".openmpi/mca-params.conf"));
-    let dir = if mpi.prefix == Path::new("/usr") { "/etc/openmpi".into() } else { mpi.prefix.join("etc") };
-    let in_file = |file: PathBuf| {
-        let text = scanner.root.text(&file)?;
-        let (_, value) =
-            text.lines().rev().filter_map(|line| line.split_once('=')).find(|(name, _)| name.trim() == CUDA_SWITCH)?;
-        Some((file.display().to_string(), value.trim().to_owned()))
+    let in_file = || {
+        let line = mca_parameters(scanner.root, scanner.variables, mpi).remove(CUDA_SWITCH)?;
+        Some((line.file.display().to_string(), line.value))
     };
-    let in_variable = scanner.variable(&variable).map(|value| (variable.clone(), value.to_owned()));
-    let (source, value) =
-        in_variable.or_else(|| own.into_iter().chain([dir.join("openmpi-mca-params.conf")]).find_map(in_file))?;
-    ["0", "false", "no", "disabled"].contains(&value.to_ascii_lowercase().as_str()).then_some(source)
+    let in_variable = scanner.variable(CUDA_SWITCH).map(|value| (CUDA_SWITCH.to_owned(), value.to_owned()));
+    let (source, value) = in_variable.or_else(in_file)?;
+    ["0", "false", "no", "disabled"].contains(&value.trim().to_ascii_lowercase().as_str()).then_some(source)
 }

@@ -19,7 +19,7 @@ const MAPS_LIMIT: u64 = 64 << 20;
 pub struct Scanner<'a> {
     pub root: &'a Root,
     pub scope: &'a Scope,
-    variables: &'a Variables,
+    pub variables: &'a Variables,
     pub loader: Loader,
     /// The existing directories of `PATH`.
     pub path: Vec<PathBuf>,

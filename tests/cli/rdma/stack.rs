@@ -149,5 +149,6 @@ fn nccl_can_be_told_not_to_use_gpudirect() {
     tree.env("NCCL_DMABUF_ENABLE", "0").rdma_raises("rdma.gpudirect=warn", "unset NCCL_DMABUF_ENABLE");
     assert_eq!(tree.rdma_required("gpudirect"), ["rdma.gpudirect"]);
     assert_eq!(tree.modules(&["nvidia_peermem"]).env("NCCL_NET_GDR_LEVEL", "PHB").raised(), QUIET);
-    tree.env("NCCL_NET_GDR_LEVEL", "loc").rdma_raises("rdma.gpudirect=warn", "unset NCCL_NET_GDR_LEVEL");
+    tree.env("NCCL_NET_GDR_LEVEL", "LOC").rdma_raises("rdma.gpudirect=warn", "unset NCCL_NET_GDR_LEVEL");
+    tree.env("NCCL_NET_GDR_LEVEL", "loc").rdma_raises("setting.value=warn", "export NCCL_NET_GDR_LEVEL=LOC");
 }

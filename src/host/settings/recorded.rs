@@ -5,40 +5,49 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::software::ccbin_in;
+use crate::host::software::ccbin_in;
 use crate::process::quote_all;
 use crate::stack::document::Document;
+use crate::stack::settings::{definition, intended_name};
 use crate::stack::{Component, hide_secrets};
 
 /// Replaces the part of a setting that is not recorded.
 pub const LEFT_OUT: &str = "...";
 
 pub static CHECKED: LazyLock<CheckedSettings> = LazyLock::new(|| {
-    let file = Document::new("settings.toml", include_str!("../../matrix/snapshot/settings.toml"));
+    let file = Document::new("settings.toml", include_str!("../../../matrix/snapshot/settings.toml"));
     file.toml().expect("the built-in file is valid")
 });
 
-/// The names of the settings that gpuenv checks.
+/// The names of the settings that gpuenv checks, besides those that `matrix/settings/` defines.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct CheckedSettings {
     variables: Vec<String>,
-    pub device_lists: Vec<String>,
     nvcc_flags: Vec<String>,
     pub driver_parameters: Vec<String>,
 }
 
 impl CheckedSettings {
+    /// Whether the name may be recorded.
     pub fn has_variable(&self, name: &str) -> bool {
-        let mut homes = Component::all().flat_map(|component| component.definition().homes());
-        self.variables.iter().chain(&self.device_lists).chain(&self.nvcc_flags).any(|known| known == name)
-            || homes.any(|home| home == name)
+        self.has_value(name) || intended_name(name).is_some()
     }
 
-    /// The part of a variable's value that may be recorded.
+    fn has_value(&self, name: &str) -> bool {
+        let mut homes = Component::all().flat_map(|component| component.definition().homes());
+        self.variables.iter().chain(&self.nvcc_flags).any(|known| known == name)
+            || homes.any(|home| home == name)
+            || definition(name).is_some()
+    }
+
+    /// The part of a variable's value that may be recorded. Of a misspelt variable, only the name is.
     pub fn part_of(&self, name: &str, value: &str) -> Option<String> {
+        if !self.has_value(name) {
+            return intended_name(name).map(|_| LEFT_OUT.to_owned());
+        }
         let is_flags = self.nvcc_flags.iter().any(|known| known == name);
-        self.has_variable(name).then(|| if is_flags { checked_flags(value) } else { hide_secrets(value) })
+        Some(if is_flags { checked_flags(value) } else { hide_secrets(value) })
     }
 }
 
@@ -65,7 +74,7 @@ mod tests {
         let files = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctor")).into_iter().flatten();
         for text in files.filter_map(|file| std::fs::read_to_string(file.path()).ok()) {
             for name in named.captures_iter(&text) {
-                assert!(CHECKED.has_variable(&name[1]), "add {} to matrix/snapshot/settings.toml", &name[1]);
+                assert!(CHECKED.has_value(&name[1]), "add {} to matrix/settings/ or matrix/snapshot/", &name[1]);
             }
         }
     }
