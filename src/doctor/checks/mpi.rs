@@ -62,6 +62,8 @@ fn difference(launcher: &MpiProgram, other: &MpiProgram) -> Option<Status> {
 fn mixed_fixes(cx: &CheckContext, launcher: &MpiProgram, other: &MpiProgram, is_compiler: bool) -> Vec<String> {
     let is_others = |install: &&Install| Some(&install.version) == other.version.as_ref();
     let install = cx.software.all(other.family).filter(is_others).max_by_key(|install| install.active);
+    // If that MPI has no mpicc, its launcher would in turn differ from the mpicc on PATH.
+    let install = install.filter(|install| install.complete || is_compiler || cx.software.mpi.compiler.is_none());
     let by_alternatives =
         launcher.path.starts_with("/usr/bin") && install.is_some_and(|install| install.prefix.as_os_str() == "/usr");
     let to_other = match install.and_then(|install| install.bin.first()) {

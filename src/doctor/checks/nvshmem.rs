@@ -6,6 +6,7 @@ use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::{loads, put_first, quoted, series};
 use crate::host::Topic;
 use crate::host::software::Nvshmem;
+use crate::process::quote;
 use crate::stack::{Component, Finding, FindingId, Remedy, Status, Version};
 
 const BOOTSTRAP: FindingId = FindingId::NvshmemBootstrap;
@@ -44,16 +45,40 @@ fn mismatch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
 /// A mismatch with PyTorch's own copy is only a warning, since programs outside Python load the right library.
 fn mismatch_in_torch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     let variable = cx.software.named(Component::NVSHMEM)?.named_by.as_ref()?;
-    let (library, (path, device)) = (cx.software.python.torch.as_ref()?.nvshmem.as_ref()?, nvshmem.device.as_ref()?);
-    let host = library.version.as_ref().filter(|host| host.major() == device.major() && !serves(host, device))?;
+    let (python, (path, device)) = (&cx.software.python, nvshmem.device.as_ref()?);
+    let torch = python.torch.as_ref()?;
+    let found = torch.nvshmem.as_ref()?;
+    let wheel = cx.software.all(Component::NVSHMEM).filter_map(|copy| Some((python.rank_of(&copy.prefix)?, copy)));
+    let wheel = wheel.min_by_key(|(rank, _)| *rank).map(|(_, copy)| copy);
+    // From 2.10, `import torch` also opens the wheel's copy by its path, so a preloaded copy does not replace it.
+    let by_path = wheel.filter(|_| series(&torch.wheel.version) >= Version::from_fields(&[2, 10]));
+    let (host, prefix, seen) = match by_path.filter(|copy| !found.real.starts_with(&copy.prefix)) {
+        Some(copy) => {
+            let seen = format!(
+                "`import torch` opens the copy in {} by its path, beside {}",
+                copy.prefix.display(),
+                loads(found)
+            );
+            (&copy.version, copy.prefix.as_path(), seen)
+        }
+        None => (found.version.as_ref()?, found.real.parent()?.parent()?, loads(found)),
+    };
+    if host.major() != device.major() || serves(host, device) {
+        return None;
+    }
     let extensions = format!("extensions built with {variable} ({device})");
     let summary = format!("PyTorch loads the host library {host}, which does not serve {extensions}");
-    let prefix = quoted(library.real.parent()?.parent()?);
     let finding = Finding::warn(FindingId::NvshmemMismatch, "pytorch", summary)
-        .evidence(loads(library))
+        .evidence(seen)
         .evidence(format!("{} is {device}, by its headers", path.display()))
-        .fix(format!("build them with the copy that PyTorch loads: export {variable}={prefix}"));
-    Some(finding.fix(format!("or load this one first: {}", put_first("LD_PRELOAD", &nvshmem.host.path))))
+        .fix(format!("build them with the copy that PyTorch loads: export {variable}={}", quoted(prefix)));
+    // A later host library of one major still serves PyTorch, so the wheel may be newer than PyTorch's pin.
+    let upgrade = wheel.and(python.cuda()).map(|cuda| {
+        let requirement = format!("nvidia-nvshmem-cu{}=={}.*", cuda.major(), series(device));
+        format!("or give PyTorch that release: {} install --no-deps {}", cx.pip(), quote(&requirement))
+    });
+    let unload = found.rule.filter(|rule| rule.is_preload() && by_path.is_some());
+    Some(finding.fixes(upgrade).fixes(unload.map(|_| format!("and in either case: {}", cx.removal(found)))))
 }
 
 fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
@@ -84,7 +109,11 @@ fn plugins(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
 fn bootstrap_plugin(cx: &CheckContext) -> Option<String> {
     match keyword(cx, "NVSHMEM_BOOTSTRAP").as_deref() {
         None => Some(String::new()),
-        Some("pmi") => Some(keyword(cx, "NVSHMEM_BOOTSTRAP_PMI").map_or("pmi".into(), |name| name.replace('-', ""))),
+        Some("pmi") => {
+            // The check of settings reports any other protocol.
+            let protocol = keyword(cx, "NVSHMEM_BOOTSTRAP_PMI").map_or("pmi".into(), |name| name.replace('-', ""));
+            ["pmi", "pmi2", "pmix"].contains(&protocol.as_str()).then_some(protocol)
+        }
         Some(name @ ("mpi" | "shmem" | "uid")) => Some(name.to_owned()),
         Some(_) => None,
     }

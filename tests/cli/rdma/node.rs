@@ -118,6 +118,7 @@ impl Tree {
             |one: &&serde_json::Value| format!("{}={}", one["id"].as_str().unwrap(), one["status"].as_str().unwrap());
         assert_eq!(loud.iter().map(spelled).collect::<Vec<_>>(), [expected], "{loud:#?}");
         assert!(loud[0].to_string().contains(text), "no `{text}` in {:#}", loud[0]);
+        self.assert_fixes_cure(&report);
         self
     }
 

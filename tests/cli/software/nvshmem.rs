@@ -98,4 +98,16 @@ fn pytorchs_own_host_library_must_serve_extensions_too() {
         assert_eq!(tree.raised(), raised, "{host}");
     }
     assert_eq!(tree.env("LD_PRELOAD", "/opt/nvshmem/lib/libnvshmem_host.so.3").raised(), NOTHING);
+
+    // A later PyTorch opens the wheel's copy by its path, so both copies are then in the process.
+    tree.remove(&format!("{SITE}/torch-2.9.0.dist-info"));
+    wheel(&tree, "torch", "2.11.0", "");
+    wheel(&tree, "nvidia-nvshmem-cu12", "3.2.5", "");
+    tree.write(&format!("{SITE}/torch/version.py"), "cuda = '12.4'\n");
+    assert!(tree.raised().contains(&"nvshmem.mismatch=warn".to_owned()));
+    let fixes = tree.finding("nvshmem.mismatch")["fix"].to_string();
+    assert!(fixes.contains("pip install --no-deps 'nvidia-nvshmem-cu12==3.3.*'"), "{fixes}");
+    assert!(fixes.contains("unset LD_PRELOAD") && !fixes.contains("export LD_PRELOAD"), "{fixes}");
+    nvshmem(&tree, &format!("{SITE}/nvidia/nvshmem"), "3.3.24");
+    assert_eq!(tree.env("LD_PRELOAD", "").raised(), NOTHING);
 }

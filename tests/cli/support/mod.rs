@@ -1,5 +1,6 @@
 //! Runs the binary with a home, a store and a configuration of its own.
 
+mod fixes;
 pub mod real;
 pub mod site;
 mod snapshot;

@@ -63,9 +63,11 @@ impl Tree {
         self.run(&["doctor", "--json"])
     }
 
-    /// doctor's failures and warnings, sorted, each as `id=status`.
+    /// doctor's failures and warnings, sorted, each as `id=status`. It also asserts that their fixes cure them.
+    #[track_caller]
     pub fn raised(&self) -> Vec<String> {
         let ran = self.doctor();
+        self.assert_fixes_cure(&ran.json());
         let spelled = |status| ran.ids(status).into_iter().map(move |id| format!("{id}={status}"));
         let mut raised: Vec<String> = spelled("fail").chain(spelled("warn")).collect();
         raised.sort();
