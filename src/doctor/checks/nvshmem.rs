@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
+use crate::doctor::installer::Commands;
 use crate::doctor::libraries::{loads, put_first, quoted, series};
 use crate::host::Topic;
 use crate::host::software::Nvshmem;
-use crate::process::quote;
 use crate::stack::{Component, Finding, FindingId, Remedy, Status, Version};
 
 const BOOTSTRAP: FindingId = FindingId::NvshmemBootstrap;
@@ -75,7 +75,7 @@ fn mismatch_in_torch(cx: &CheckContext, nvshmem: &Nvshmem) -> Option<Finding> {
     // A later host library of one major still serves PyTorch, so the wheel may be newer than PyTorch's pin.
     let upgrade = wheel.and(python.cuda()).map(|cuda| {
         let requirement = format!("nvidia-nvshmem-cu{}=={}.*", cuda.major(), series(device));
-        format!("or give PyTorch that release: {} install --no-deps {}", cx.pip(), quote(&requirement))
+        format!("or give PyTorch that release: {}", Commands::of(cx).replace(&[requirement]))
     });
     let unload = found.rule.filter(|rule| rule.is_preload() && by_path.is_some());
     Some(finding.fixes(upgrade).fixes(unload.map(|_| format!("and in either case: {}", cx.removal(found)))))

@@ -106,7 +106,7 @@ fn pytorchs_own_host_library_must_serve_extensions_too() {
     tree.write(&format!("{SITE}/torch/version.py"), "cuda = '12.4'\n");
     assert!(tree.raised().contains(&"nvshmem.mismatch=warn".to_owned()));
     let fixes = tree.finding("nvshmem.mismatch")["fix"].to_string();
-    assert!(fixes.contains("pip install --no-deps 'nvidia-nvshmem-cu12==3.3.*'"), "{fixes}");
+    assert!(fixes.contains("--no-deps 'nvidia-nvshmem-cu12==3.3.*'"), "{fixes}");
     assert!(fixes.contains("unset LD_PRELOAD") && !fixes.contains("export LD_PRELOAD"), "{fixes}");
     nvshmem(&tree, &format!("{SITE}/nvidia/nvshmem"), "3.3.24");
     assert_eq!(tree.env("LD_PRELOAD", "").raised(), NOTHING);
