@@ -4,6 +4,7 @@
 
 mod activate;
 mod ansible;
+mod binaries;
 mod builds;
 mod check;
 mod components;

@@ -1,0 +1,225 @@
+//! A broken package warns, and the optional modules of a healthy one raise nothing.
+
+use super::*;
+
+fn of_another_torch() -> Vec<u8> {
+    Binary::module().calling("libc10.so", "_ZN3c105checkEi").build()
+}
+
+fn needing(soname: &str) -> Vec<u8> {
+    Binary::module().needing(soname).build()
+}
+
+fn fine() -> Vec<u8> {
+    Binary::module().build()
+}
+
+#[test]
+fn an_extension_loads_after_its_framework() {
+    let tree = with_torch();
+    assert_eq!(tree.wheel("ext", "1.0", &[], &[("ext/_C.so", extension().build())]).raised(), NOTHING);
+    tree.run(&["doctor", "-v"]).stdout_has("The binaries of 1 package load");
+}
+
+#[test]
+fn a_companion_for_another_release_gets_the_matching_one() {
+    let tree = with_torch();
+    let files = [("torchvision/_C.so", of_another_torch()), ("torchvision/other.so", fine())];
+    let fault = tree.wheel("torchvision", "0.24.0", &["torch==2.9.0"], &files).only_fault();
+    assert_eq!((fault.kind.as_str(), fault.subject.as_str()), ("loader.version=warn", "torchvision"));
+    assert!(fault.evidence.contains("_ZN3c105checkEi"));
+    assert_eq!(fault.fix, format!("{UV} --force-reinstall --no-deps torchvision==0.26.0"));
+    std::fs::rename(
+        tree.path(&format!("{SITE}/torch-2.11.0.dist-info")),
+        tree.path(&format!("{SITE}/torch-2.11.0+cu130.dist-info")),
+    )
+    .unwrap();
+    assert!(tree.only_fault().fix.ends_with("torchvision==0.26.0 --index-url https://download.pytorch.org/whl/cu130"));
+}
+
+#[test]
+fn the_fix_for_another_extension_depends_on_its_pin() {
+    for (requires, end) in [
+        ("torch==2.9.0", "--upgrade-package ext ext torch==2.11.0"),
+        ("torch==2.12.0", " torch==2.12.0"),
+        ("torch", "--no-build-isolation --no-binary ext ext==1.0"),
+    ] {
+        let fault =
+            with_torch().wheel("ext", "1.0+cu13", &[requires], &[("ext_cuda.so", of_another_torch())]).only_fault();
+        assert!(fault.fix.ends_with(end), "{fault:?}");
+    }
+}
+
+#[test]
+fn an_extension_for_another_cuda_is_named_whether_or_not_it_finds_that_runtime() {
+    let (tree, module) = (with_torch(), Binary::module().needing("libc10.so").needing("libcudart.so.12"));
+    let fault = tree.wheel("ext", "1.0", &[], &[("ext/_C.so", module.build()), ("ext/b.so", fine())]).only_fault();
+    assert!(fault.summary.ends_with("needs libcudart.so.12, but PyTorch 2.11.0 is built for CUDA 13"), "{fault:?}");
+    tree.library(&format!("{LIB}/libcudart.so.12.8.90"), "libcudart.so.12", "");
+    assert_eq!(tree.raised(), ["loader.duplicate=warn"]);
+}
+
+#[test]
+fn torchaudio_compared_the_minor_release_of_cuda_until_2_11_1() {
+    for (version, raised) in [("2.11.0", &["python.pin=warn"][..]), ("2.11.1", &[])] {
+        let stated = format!("__version__ = '{version}+cu132'\n").into_bytes();
+        let files = [("torchaudio/lib/libtorchaudio.so", extension().build()), ("torchaudio/version.py", stated)];
+        assert_eq!(with_torch().wheel("torchaudio", version, &[], &files).raised(), raised);
+    }
+}
+
+#[test]
+fn a_module_is_optional_unless_the_import_is_certain() {
+    let with_source = |init: &str| {
+        let files = [
+            ("pkg/__init__.py", init.into()),
+            ("pkg/api.py", b"from .backends import _tbb\n".to_vec()),
+            (&format!("pkg/_core.{TAG}"), fine()),
+            (&format!("pkg/backends/_tbb.{TAG}"), needing("libtbb.so.12")),
+        ];
+        node(H100, "580.95.05").wheel("pkg", "1.0", &[], &files).raised()
+    };
+    assert_eq!(
+        with_source("from . import _core\ntry:\n    from . import api\nexcept ImportError:\n    pass\n"),
+        NOTHING
+    );
+    assert_eq!(with_source("\u{feff}from pkg import (\r\n    _core,\r\n    api,\r\n)\r\n"), ["loader.not-found=warn"]);
+}
+
+#[test]
+fn a_package_whose_only_module_does_not_load_is_broken() {
+    let tree = node(H100, "580.95.05");
+    let fault = tree.wheel("opencv-python", "4.0", &[], &[("cv2/cv2.abi3.so", needing("libGL.so.1"))]).only_fault();
+    assert_eq!(fault.summary, "opencv-python 4.0 cannot be imported: it needs libGL.so.1, which is not installed");
+}
+
+#[test]
+fn alternatives_raise_nothing_unless_all_are_for_another_cuda() {
+    let tree = with_torch();
+    let codec = |ffmpeg| Binary::module().needing("libc10.so").needing(ffmpeg).build();
+    tree.wheel(
+        "codec",
+        "1.0",
+        &[],
+        &[("codec/libcore6.so", codec("libavutil.so.58")), ("codec/libcore7.so", codec("libavutil.so.59"))],
+    );
+    tree.wheel(
+        "dlpack",
+        "1.0",
+        &[],
+        &[("dl/libext_torch28.so", of_another_torch()), ("dl/libext_torch29.so", of_another_torch())],
+    );
+    let mut files = vec![("bnb/libbnb_cpu.so", fine()), ("bnb/libbnb_cuda118.so", needing("libcudart.so.11.0"))];
+    files.extend([
+        ("bnb/libbnb_cuda128.so", needing("libcudart.so.12")),
+        ("bnb/libbnb_cuda130.so", needing("libcudart.so.13")),
+    ]);
+    assert_eq!(tree.wheel("bnb", "1.0", &["torch"], &files).raised(), NOTHING);
+    assert_eq!(tree.uninstall("bnb", "1.0").wheel("bnb", "0.9", &["torch"], &files[..3]).only_fault().subject, "bnb");
+}
+
+#[test]
+fn builds_for_two_cudas_may_be_installed_side_by_side() {
+    let tree = with_torch();
+    tree.wheel("nixl-cu12", "1.0", &[], &[("nixl_cu12/_nixl.so", needing("libcudart.so.12"))]);
+    assert_eq!(tree.raised(), ["loader.not-found=warn"]);
+    assert_eq!(
+        tree.wheel("nixl-cu13", "1.0", &[], &[("nixl_cu13/_nixl.so", needing("libcudart.so.13"))]).raised(),
+        NOTHING
+    );
+}
+
+#[test]
+fn a_package_may_preload_its_dependencies_libraries_and_no_others() {
+    let tree = node(H100, "580.95.05");
+    tree.wheel(
+        "libfoo",
+        "1.0",
+        &[],
+        &[("libfoo/lib64/libfoo.so.1", Binary::library("libfoo.so.1").defining("hook").build())],
+    );
+    let files = [("foo/_a.so", needing("libfoo.so.1")), ("foo/_b.so", Binary::module().using("hook").build())];
+    assert_eq!(tree.wheel("foo", "1.0", &["LibFoo>=1"], &files).raised(), NOTHING);
+    assert_eq!(tree.wheel("foo", "1.0", &[], &files).raised(), ["loader.not-found=warn"]);
+}
+
+#[test]
+fn a_file_that_was_shipped_as_no_library_is_not_damaged() {
+    let tree = node(H100, "580.95.05");
+    tree.wheel(
+        "pkg",
+        "1.0",
+        &[],
+        &[("pkg/libtbb.so", b"INPUT(libtbb.so.12)".to_vec()), ("pkg/_x.so", fine()), ("pkg/_y.so", fine())],
+    );
+    assert_eq!(tree.raised(), NOTHING);
+    assert_eq!(tree.write(&format!("{SITE}/pkg/_y.so"), "").raised(), ["loader.damaged=warn"]);
+}
+
+#[test]
+fn an_old_libstdcxx_that_comes_first_is_one_finding() {
+    let tree = node(H100, "580.95.05");
+    let libstdcxx = |version| Binary::library("libstdc++.so.6").defining("wait").versioned(version);
+    let module = Binary::module().using("wait").linked_with(libstdcxx("GLIBCXX_3.4.30")).build();
+    tree.wheel("one", "1.0", &[], &[("one.so", module.clone())]).wheel("two", "1.0", &[], &[("two.so", module)]);
+    tree.write(&format!("{LIB}/libstdc++.so.6"), libstdcxx("GLIBCXX_3.4.30").build());
+    assert_eq!(tree.raised(), NOTHING);
+    let fault = tree
+        .write("/opt/old/libstdc++.so.6", libstdcxx("GLIBCXX_3.4.28").build())
+        .env("LD_LIBRARY_PATH", "/opt/old")
+        .only_fault();
+    assert!(
+        fault.summary.contains("version GLIBCXX_3.4.30") && fault.evidence.contains("the same stops two"),
+        "{fault:?}"
+    );
+    assert_eq!(fault.fix, "unset LD_LIBRARY_PATH");
+}
+
+#[test]
+fn editable_installs_eggs_and_path_files_are_followed() {
+    let hook = b"MAPPING: dict[str, str] = {'ext': '/src/my project/ext'}\n".to_vec();
+    let editable = |tree: &Tree, files: &[(&str, Vec<u8>)]| {
+        let address = r#"{"url": "file:///src/my%20project", "dir_info": {"editable": true}}"#;
+        tree.wheel("ext", "0.1", &[], files).write(&format!("{SITE}/ext-0.1.dist-info/direct_url.json"), address);
+    };
+    let installs: [&dyn Fn(&Tree); 4] = [
+        &|tree| editable(tree, &[("__editable__.ext-0.1.pth", b"/src/my project\n".to_vec())]),
+        &|tree| {
+            let line = b"import __editable___ext_0_1_finder; __editable___ext_0_1_finder.install()".to_vec();
+            editable(tree, &[("__editable__.ext-0.1.pth", line), ("__editable___ext_0_1_finder.py", hook.clone())]);
+        },
+        &|tree| _ = tree.write(&format!("{SITE}/mine.pth"), "# mine\r\n\r\n/src/my project\r\n"),
+        &|tree| _ = tree.env("PYTHONPATH", "/src/my project"),
+    ];
+    for install in installs {
+        let tree = with_torch();
+        tree.write("/src/my project/ext/__init__.py", "").write("/src/my project/ext/ops/_C.so", extension().build());
+        install(&tree);
+        assert_eq!(tree.raised(), NOTHING);
+        let fault = tree.write("/src/my project/ext/ops/_C.so", of_another_torch()).only_fault();
+        assert!(fault.fix.ends_with("--no-build-isolation --editable '/src/my project'"), "{fault:?}");
+    }
+    let tree = with_torch();
+    tree.write(&format!("{SITE}/deep_ep-1.2-py3.12-linux-x86_64.egg/deep_ep_cpp.{TAG}"), of_another_torch());
+    let fault = tree.write(&format!("{SITE}/easy-install.pth"), "./deep_ep-1.2-py3.12-linux-x86_64.egg\n").only_fault();
+    assert!(fault.summary.starts_with("deep-ep 1.2 cannot be imported"), "{fault:?}");
+}
+
+#[test]
+fn a_path_file_can_add_another_environment() {
+    let tree = with_torch();
+    let other = "/opt/thin/lib/python3.12/site-packages";
+    tree.write("/opt/thin/pyvenv.cfg", "").executable("/opt/thin/bin/python3").env("PATH", "/opt/thin/bin").dir(other);
+    assert_eq!(tree.doctor().json()["stack"].get("torch"), None);
+    tree.write(&format!("{other}/base.pth"), format!("import site; site.addsitedir(\"{SITE}\")\n"));
+    assert_eq!((tree.raised(), &tree.doctor().json()["stack"]["torch"]), (Vec::new(), &"2.11.0".into()));
+}
+
+#[test]
+fn a_shim_of_pyenvs_leads_to_its_python() {
+    let tree = with_torch();
+    tree.remove("/opt/venv/pyvenv.cfg").executable("/opt/venv/bin/python").link("/pyenv/versions/3.12.1", "/opt/venv");
+    tree.executable("/pyenv/shims/python3").write("/pyenv/version", "3.12.1\n").env("PATH", "/pyenv/shims");
+    assert_eq!(tree.doctor().json()["stack"]["torch"], "2.11.0");
+    assert_eq!(tree.env("PYENV_VERSION", "system").doctor().json()["stack"].get("torch"), None);
+}
