@@ -73,7 +73,7 @@ impl<'a> Redactor<'a> {
                 let is_word = |form: &Value| form["const"] == **text || form["enum"].as_array().is_some_and(lists);
                 if forms.iter().any(|(form, _)| form["format"] == "ip" || form["format"] == "ipv6") {
                     *text = self.scrambler.address(text);
-                } else if !forms.iter().any(|(form, name)| *name == "Version" || is_word(form)) {
+                } else if !forms.iter().any(|(form, name)| ["Version", "CodeTarget"].contains(name) || is_word(form)) {
                     *text = self.text(text, owner, field);
                 }
             }

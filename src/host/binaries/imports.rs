@@ -32,7 +32,7 @@ pub fn certain(root: &Root, distribution: &Distribution) -> BTreeSet<String> {
     while let Some(module) = pending.pop_front().filter(|_| files < FILE_LIMIT) {
         let Some((text, is_package)) = source(&module) else { continue };
         let package = if is_package { &module } else { module.rsplit_once('.').map_or("", |(package, _)| package) };
-        let imported = imported_by(&String::from_utf8_lossy(&text), package).into_iter().filter(is_own);
+        let imported = imported_by(&encoding_rs::UTF_8.decode(&text).0, package).into_iter().filter(is_own);
         pending.extend(imported.filter(|name| found.insert(name.clone()) && !top_level.contains(name)));
         files += 1;
     }

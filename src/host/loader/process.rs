@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use regex::regex;
 use rustc_hash::FxHashMap;
 
 use super::linker::{Linker, Module};
@@ -307,22 +306,31 @@ impl<'a> Process<'a> {
 
     /// Whether the symbol belongs to something that is known to be absent here: the driver, or Python itself.
     fn is_taken_on_trust(&self, symbol: &str) -> bool {
-        let is_drivers = || regex!("^(cu[A-Z]|nvml|cuvid|NvEnc)").is_match(symbol);
         // A libcuda that lacks even `cuInit` is no driver's. The driver's own checks judge that.
         let is_stand_in = |index: &usize| !self.objects[*index].module.symbols.defines_name("cuInit");
         let is_absent =
             self.absent_driver_libraries().next().is_some() || self.names.get("libcuda.so.1").is_some_and(is_stand_in);
-        (is_absent && is_drivers()) || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
+        (is_absent && is_drivers_symbol(symbol)) || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
     }
 
     /// The library whose name the symbol or its C++ namespace starts with, as libnccl's for `ncclCommShrink`.
     fn library_named_like(&self, symbol: &str, among: &[usize]) -> Option<usize> {
-        let symbol = regex!("^_Z[A-Z]*[0-9]+|^_+").replace(symbol, "").to_lowercase();
+        if is_drivers_symbol(symbol) {
+            return self.names.get("libcuda.so.1").copied().filter(|index| among.contains(index) && symbol.starts_with("cu"));
+        }
+        let symbol = symbol.strip_prefix("_Z").map_or(symbol, |mangled| mangled.trim_start_matches(|c: char| !c.is_ascii_lowercase()));
+        let symbol = symbol.trim_start_matches('_').to_lowercase();
         let prefix = |index: &usize| {
-            let name = self.objects[*index].module.dynamic.soname.as_deref()?.strip_prefix("lib")?;
+            let name = self.objects[*index].module.dynamic.soname.as_deref().filter(|name| !libraries::is_drivers(name))?.strip_prefix("lib")?;
             let word = name.split(['.', '_', '-']).next()?.to_lowercase();
             (word.len() > 2 && symbol.starts_with(&word)).then_some((word.len(), std::cmp::Reverse(name.len()), *index))
         };
         among.iter().filter_map(prefix).max().map(|(.., index)| index)
     }
+}
+
+/// Whether a name is of the driver's API, as `cuInit` is and `cudaMalloc` is not.
+fn is_drivers_symbol(symbol: &str) -> bool {
+    let is_cudas = symbol.strip_prefix("cu").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()));
+    is_cudas || ["nvml", "cuvid", "NvEnc"].iter().any(|start| symbol.starts_with(start))
 }

@@ -183,7 +183,7 @@ fn the_parts_of_jax_must_match() {
     assert_eq!(tree.raised(), NOTHING);
     assert_eq!(
         tree.wheel("jax-cuda13-plugin", "0.7.2", &[], &[]).only_fault().fix,
-        format!("{UV} jax-cuda13-plugin==0.8.0")
+        format!("{UV} jax-cuda13-plugin==0.8.0 jaxlib==0.8.0")
     );
 }
 

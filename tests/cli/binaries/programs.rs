@@ -15,7 +15,7 @@ fn on_node(program: &Binary) -> Tree {
 fn doctor_agrees_with_the_real_loader() {
     let library = || Binary::library("libx.so.1");
     let (call, data) = ("void f(void); int main(void) { f(); }", "extern int v; int main(void) { return v; }");
-    let weak = "__attribute__((weak)) void f(void); int main(void) { if (f) f(); }";
+    let weak = "__attribute__((weak)) void f(void); int main(int n) { if (n > 9) f(); }";
     let with_f = || library().defining("f");
     let cases = [
         (call, with_f(), with_f(), true),
