@@ -93,7 +93,7 @@ impl<'a> CheckContext<'a> {
     }
 
     /// The command that sets a list of paths without one of them.
-    fn without(&self, name: &str, separators: &[char], unwanted: &Path) -> String {
+    pub fn without(&self, name: &str, separators: &[char], unwanted: &Path) -> String {
         let entries = self.variable(name).unwrap_or_default().split(separators);
         if !entries.clone().any(|entry| Path::new(entry) == unwanted) {
             return format!("take {} out of {name}", unwanted.display());

@@ -1,6 +1,6 @@
 //! Names the cause of one load error, the package at fault, and the change that cures it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
@@ -66,7 +66,10 @@ fn unusable(judged: Judged, fault: &Fault) -> Diagnosis {
     let of_owner =
         fault.owner.as_ref().map(|owner| format!(" of {} {}", owner.name, owner.version)).unwrap_or_default();
     let state = fault.error.to_string().replacen(&file.display().to_string(), "", 1);
+    let python_path = judged.cx.variable("PYTHONPATH").unwrap_or_default().split(':').map(Path::new);
+    let shadowing = python_path.filter(|dir| dir.is_absolute()).find(|dir| file.starts_with(dir));
     let fix = match (&fault.error, &fault.owner) {
+        (LoadError::OtherPython { .. }, _) if let Some(dir) = shadowing => judged.cx.without("PYTHONPATH", &[':'], dir),
         (LoadError::Unreadable { .. }, _) => {
             format!("let this user read it; `namei -l {}` shows the permissions", quote(&file.to_string_lossy()))
         }
@@ -111,6 +114,11 @@ fn not_found(judged: Judged, fault: &Fault, name: &str) -> Diagnosis {
         }
     }
     let known = KnownLibrary::of(name);
+    if let Some(required) = fault.missing_requirement.as_ref().filter(|_| known.is_none()) {
+        let cause =
+            format!("{} needs {name}, and its requirement {required} is not installed", requester(judged, fault));
+        return diagnosis(cause, Cure::Wheels(vec![required.clone()]));
+    }
     let cause = match (known, &fault.other_copy, &fault.other_release) {
         (_, Some(_), _) => format!("{name} is installed, but not where the loader searches"),
         (Some(known), _, Some(other)) => {

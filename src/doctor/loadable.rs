@@ -45,7 +45,7 @@ impl<'a> Judged<'a> {
 
     /// A framework or the target that can't start fails the node. Any other package only warns, as no job may use it.
     pub fn weight(self) -> Status {
-        if self.kind == Kind::Framework || self.is_target() { Status::Fail } else { Status::Warn }
+        if self.kind == Kind::Framework || self.is_target() || self.is_needed { Status::Fail } else { Status::Warn }
     }
 
     /// The installed framework that this is an extension of.

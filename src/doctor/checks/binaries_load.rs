@@ -3,11 +3,10 @@
 use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::libraries::put_first;
+use crate::doctor::libraries::{put_first, quoted};
 use crate::doctor::load_fault::{Cure, Diagnosis, diagnose};
 use crate::doctor::loadable::{Judged, name_of};
 use crate::host::binaries::{Fault, Kind};
-use crate::host::loader::LoadError;
 use crate::stack::{Finding, FindingId, Status, Version, count, libraries};
 
 const VERSION: FindingId = FindingId::LoaderVersion;
@@ -61,6 +60,12 @@ fn pass(judged: Judged) -> Finding {
                 .finding(status, FindingId::LoaderNotFound, summary)
                 .fix(format!("start the program with `import {module}`"))
         }
+        _ if let Some(first) = judged.optional_files.first() => {
+            let names = judged.optional_files.iter().take(SHOWN).map(|file| name_of(file)).join(", ");
+            let files = count(judged.optional_files.len(), "file");
+            let summary = format!("{title} can be imported, but has {files} that it may do without and that would not load: {names}");
+            judged.finding(Status::Info, VERSION, summary).fix(format!("to see why: gpuenv doctor --for {}", quoted(first)))
+        }
         _ => judged.finding(Status::Ok, VERSION, format!("{title} finds every library and symbol that it needs")),
     }
 }
@@ -80,64 +85,65 @@ fn without_driver(judged: Judged) -> Option<Finding> {
     })
 }
 
-fn failure(judged: Judged) -> Option<Finding> {
-    let faults = judged
-        .faults
-        .iter()
-        .sorted_by_key(|fault| (fault.error.unusable_file().is_none(), fault.error.provider().is_some()));
-    let faults = faults.collect_vec();
-    let first = *faults.first()?;
-    // An extension's errors all come from one mismatch, and mpi4py needs only one of its MPIs.
-    let is_one_cause =
-        judged.kind == Kind::Package || judged.definition().is_some_and(|one| one.loads.iter().any(|step| step.one_of));
-    let candidates = faults.iter().sorted_by_key(|fault| is_one_cause && fault.other_copy.is_none());
-    let diagnoses =
-        candidates.take(if is_one_cause { 1 } else { usize::MAX }).map(|fault| diagnose(judged, fault)).collect_vec();
-    let outcome = match judged.kind {
-        _ if first.on_gpu_use => "cannot use the GPU",
-        Kind::Framework | Kind::Package => "cannot be imported",
-        Kind::Program => "cannot start",
-        Kind::Library => "cannot be loaded",
-    };
-    let missing = faults.iter().filter_map(|fault| missing_name(fault)).collect_vec();
-    let cause = match missing.as_slice() {
-        [_, _, ..] if missing.len() == diagnoses.len() => {
-            let more =
-                if missing.len() > SHOWN { format!(" and {} more", missing.len() - SHOWN) } else { String::new() };
-            format!("the loader does not find {}{more}", missing.iter().take(SHOWN).join(", "))
+/// The faults that the finding is about, the most telling first.
+fn main_faults<'a>(judged: &'a Judged) -> Vec<&'a Fault> {
+    let rank = |fault: &&Fault| (fault.error.unusable_file().is_none(), fault.missing_requirement.is_none(), fault.error.provider().is_none());
+    let faults = judged.faults.iter().sorted_by_key(rank);
+    match judged.kind {
+        // A package's errors come from one mismatch, as a rule, and some of them are only those of optional files.
+        Kind::Package => faults.take(1).collect(),
+        // mpi4py needs only one of its MPIs, and one that is installed is the easiest to get.
+        Kind::Framework if judged.definition().is_some_and(|one| one.loads.iter().any(|step| step.one_of)) => {
+            faults.min_by_key(|fault| fault.other_copy.is_none()).into_iter().collect()
         }
+        _ => faults.collect(),
+    }
+}
+
+fn failure(judged: Judged) -> Option<Finding> {
+    let faults = main_faults(&judged);
+    let (first, title) = (*faults.first()?, judged.title());
+    let diagnoses = faults.iter().map(|fault| diagnose(judged, fault)).collect_vec();
+    let cause = match faults.iter().map(|fault| fault.error.missing_name()).collect::<Option<Vec<_>>>() {
+        Some(names) if names.len() > SHOWN => {
+            format!("the loader does not find {} and {} more", names[..SHOWN].join(", "), names.len() - SHOWN)
+        }
+        Some(names) if names.len() > 1 => format!("the loader does not find {}", names.join(", ")),
         _ => diagnoses.iter().map(|one| &one.cause).unique().take(2).join("; "),
     };
     let status = status(judged, first);
-    let summary = format!(
-        "{}{} {outcome}{}: {cause}",
-        if status == Status::Skip { "not checked on a GPU: " } else { "" },
-        judged.title(),
-        if status == Status::Skip { " here" } else { "" }
-    );
-    let finding = judged
-        .finding(status, diagnoses[0].id, summary)
-        .evidence_lines(faults.iter().take(SHOWN).flat_map(|fault| evidence(fault)));
+    let summary = match judged.kind {
+        _ if status == Status::Skip => format!("not checked: whether {title} can use a GPU, since here {cause}"),
+        _ if first.on_gpu_use => format!("{title} cannot use the GPU: {cause}"),
+        Kind::Framework | Kind::Package => format!("{title} cannot be imported: {cause}"),
+        Kind::Program => format!("{title} cannot start: {cause}"),
+        Kind::Library => format!("{title} cannot be loaded: {cause}"),
+    };
+    let finding = judged.finding(status, diagnoses[0].id, summary).fixes(fixes(judged, diagnoses));
+    let finding = finding.evidence_lines(faults.iter().take(SHOWN).flat_map(|fault| evidence(fault)));
     let broken_file = first.error.unusable_file().map(Into::into);
-    let is_of =
-        |stem: &str| faults.iter().all(|fault| concerned(fault).is_some_and(|name| libraries::stem(&name) == stem));
-    use FindingId::*;
+    Some(Finding { broken_file, ..finding }.may_follow_from(possible_causes(judged, &faults)))
+}
+
+/// The checks that may name the same cause more exactly.
+fn possible_causes(judged: Judged, faults: &[&Fault]) -> Vec<FindingId> {
+    let name = |fault: &Fault| fault.error.missing_name().map(str::to_owned).or(fault.error.faulty_file().map(name_of));
+    let is_of = |stem: &str| faults.iter().all(|fault| name(fault).is_some_and(|name| libraries::stem(&name) == stem));
     let causes = [
-        (NcclWheels, is_of("libnccl")),
-        (NcclShadowed, is_of("libnccl")),
-        (DriverCompat, is_of("libcuda")),
-        (PythonWheels, !judged.shared_files.is_empty()),
-        (PythonPin, judged.pins.iter().any(|pin| pin.is_enforced && !pin.is_met)),
+        (FindingId::NcclWheels, is_of("libnccl")),
+        (FindingId::NcclShadowed, is_of("libnccl")),
+        (FindingId::DriverCompat, is_of("libcuda")),
+        (FindingId::PythonWheels, !judged.shared_files.is_empty()),
+        (FindingId::PythonPin, judged.pins.iter().any(|pin| pin.is_enforced && !pin.is_met)),
     ];
-    let causes = causes.into_iter().filter(|(_, applies)| *applies).map(|(id, _)| id);
-    Some(Finding { broken_file, ..finding }.fixes(fixes(judged, diagnoses)).may_follow_from(causes))
+    causes.into_iter().filter(|(_, applies)| *applies).map(|(id, _)| id).collect()
 }
 
 /// A fault that shows only when the GPU is used weighs less where there is no GPU, or where none may be wanted.
 fn status(judged: Judged, fault: &Fault) -> Status {
     let has_gpu = !judged.cx.gpus.is_empty();
     let own = judged.cuda.as_ref().map(Version::major);
-    let has_no_cuda = judged.faults.iter().all(|fault| missing_name(fault).is_some())
+    let has_no_cuda = judged.faults.iter().all(|fault| fault.error.missing_name().is_some())
         && !judged.libraries.iter().any(|copy| libraries::cuda_of(&copy.soname) == own);
     let has_other_cuda = judged.faults.iter().any(|fault| fault.other_copy.is_some() || fault.other_release.is_some());
     let is_only_framework =
@@ -151,16 +157,6 @@ fn status(judged: Judged, fault: &Fault) -> Status {
         false if has_no_cuda && !has_other_cuda => Status::Skip,
         false => Status::Warn,
     }
-}
-
-fn missing_name(fault: &Fault) -> Option<&str> {
-    if let LoadError::NotFound { name, .. } = &fault.error { Some(name) } else { None }
-}
-
-/// The name of the library that a fault is about.
-fn concerned(fault: &Fault) -> Option<String> {
-    let file = fault.error.unusable_file().or(fault.error.provider().map(|provider| provider.path.as_path()));
-    missing_name(fault).map(str::to_owned).or(file.map(name_of))
 }
 
 fn evidence(fault: &Fault) -> impl Iterator<Item = String> {

@@ -7,7 +7,7 @@ use crate::host::node::Family;
 use crate::host::software::{Compiler, Nvcc};
 use crate::matrix::{Rule, Verdict};
 use crate::process::quote;
-use crate::stack::{Component, Finding, FindingId, Key, Stack, Status};
+use crate::stack::{Component, Finding, FindingId, Key, Requirement, Stack, Status};
 
 const ID: FindingId = FindingId::CudaCompiler;
 
@@ -62,7 +62,7 @@ fn judged(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
     for finding in &mut broken {
         finding.evidence.push(seen.clone());
         if finding.status == Status::Fail {
-            finding.fix = compiler_fix(cx, nvcc).unwrap_or(std::mem::take(&mut finding.fix));
+            finding.fix = compiler_fix(cx, nvcc, compiler).unwrap_or(std::mem::take(&mut finding.fix));
             // With this flag nvcc goes ahead, and the build may well succeed.
             if flags.iter().any(|flags| flags.contains("-allow-unsupported-compiler")) {
                 finding.status = Status::Warn;
@@ -89,8 +89,10 @@ fn judged(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
 fn violations(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Finding> {
     let mut broken = cx.violations(&stack_with(cx, nvcc, compiler), ID);
     let (Some(limit), Some(header)) = (newest(nvcc, compiler), &nvcc.host_config) else { return broken };
-    let rule = broken.iter().find(|finding| finding.status == Status::Fail).cloned();
-    broken.retain(|finding| finding.status != Status::Fail);
+    // The header knows only major releases, so it does not override a rule about a minor one.
+    let is_about_minor = |rule: &Rule| rule.need.requirements(compiler.family).flat_map(Requirement::bounds).any(|bound| bound.minor() > 0);
+    let is_overridden = |finding: &mut Finding| finding.status == Status::Fail && !cx.matrix.rule_of(finding).is_some_and(is_about_minor);
+    let rule = broken.extract_if(.., is_overridden).collect::<Vec<_>>().into_iter().next();
     let (maker, version) = (compiler.family.title(), &compiler.version);
     if version.major() > limit {
         let toolkit = nvcc.toolkit.as_ref().map(|(_, toolkit)| format!(" of CUDA {toolkit}")).unwrap_or_default();
@@ -121,13 +123,14 @@ fn is_known_to_the_matrix(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -
 }
 
 /// Suggests an installed compiler that fits, or else the distribution's package of such a compiler.
-fn compiler_fix(cx: &CheckContext, nvcc: &Nvcc) -> Option<Vec<String>> {
+fn compiler_fix(cx: &CheckContext, nvcc: &Nvcc, refused: &Compiler) -> Option<Vec<String>> {
     let fitting = cx.software.compilers.iter().filter(|compiler| violations(cx, nvcc, compiler).is_empty());
     let ranked = fitting.filter_map(|one| Some((one.family == Key::Gcc, &one.version, one.cxx.as_ref()?)));
     if let Some((.., cxx)) = ranked.max() {
         return Some(vec![choose(cx, &quoted(cxx))]);
     }
-    let (limit, os) = (nvcc.newest_gcc?, &cx.node.os);
+    let is_refused = |limit: u32| refused.family == Key::Gcc && refused.version.major() == limit;
+    let (limit, os) = (nvcc.newest_gcc.map(|limit| limit.saturating_sub(is_refused(limit).into()))?, &cx.node.os);
     let (package, cxx) = match os.family == Family::Rhel && os.id.as_deref() != Some("fedora") {
         true => (format!("gcc-toolset-{limit}-gcc-c++"), format!("/opt/rh/gcc-toolset-{limit}/root/usr/bin/g++")),
         false => (format!("gcc{limit}-c++"), format!("g++-{limit}")),

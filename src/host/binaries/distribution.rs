@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 
 use itertools::Itertools;
 use memchr::memmem;
-use regex::regex;
 
 use super::model::{Origin, Package};
 use super::requirement::Dependency;
@@ -103,6 +102,12 @@ impl Distribution {
         Version::leading(&self.version)
     }
 
+    /// `nixl` for `nixl-cu12` and `nixl-cu13`. `None` if its name has no such ending.
+    pub fn cuda_family(&self) -> Option<&str> {
+        let (family, ending) = self.name.rsplit_once("-cu")?;
+        ending.trim_start_matches("da").trim_end_matches('x').parse::<u32>().is_ok().then_some(family)
+    }
+
     pub fn dependencies(&self, root: &Root) -> &[Dependency] {
         self.dependencies.get_or_init(|| {
             let head = self.record.as_ref().and_then(|record| root.bytes(record.join("METADATA"), METADATA_HEAD));
@@ -118,7 +123,7 @@ impl Distribution {
         let listing = String::from_utf8_lossy(listing.as_deref().unwrap_or_default());
         let firsts = listing.lines().filter_map(|line| line.split_once(".py,")?.0.split('/').next()).dedup();
         let names = firsts.chain(self.binaries.iter().map(Binary::top_level));
-        names.filter(|name| regex!(r"^\w+$").is_match(name)).unique().map(str::to_owned).collect()
+        names.filter(|name| is_identifier(name)).unique().map(str::to_owned).collect()
     }
 
     /// Whether one of its scripts, such as `torchrun`, has this name.
@@ -168,18 +173,39 @@ impl Binary {
     /// Whether Python code may load it. Libraries with a version in their names, and those that auditwheel has copied
     /// in, load only because another file needs them.
     pub fn is_entry(&self) -> bool {
-        self.relative.ends_with(".so") && !self.relative.starts_with("..") && !self.relative.contains(".libs/")
+        self.relative.ends_with(".so") && !self.relative.starts_with("..") && !self.is_vendored()
+    }
+
+    pub fn is_vendored(&self) -> bool {
+        self.relative.contains(".libs/")
+    }
+
+    pub fn has_python_tag(&self) -> bool {
+        has_python_tag(self.name())
+    }
+
+    /// Whether the two paths differ only in their numbers.
+    pub fn is_alternative_of(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|binary| binary.relative.bytes().filter(|byte| !byte.is_ascii_digit()));
+        own.eq(others)
     }
 
     pub fn is_extension_module(&self) -> bool {
-        let name = self.name();
-        self.is_entry() && (!name.starts_with("lib") || name.contains(".cpython-") || name.contains(".abi3."))
+        self.is_entry() && (!self.name().starts_with("lib") || self.has_python_tag())
     }
 
     /// The name by which it is imported, such as `torch._C`.
     pub fn module(&self) -> String {
         self.relative.split('.').next().unwrap_or_default().replace('/', ".")
     }
+}
+
+pub fn has_python_tag(name: &str) -> bool {
+    name.contains(".cpython-") || name.contains(".abi3.")
+}
+
+pub fn is_identifier(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
 pub fn is_binary(path: &str) -> bool {

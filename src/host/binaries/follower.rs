@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::distribution::Distribution;
 use super::installed::Installed;
 use super::model::{DeviceCode, Fault, Loadable, LoadedCopy, Origin};
 use crate::host::Root;
@@ -50,33 +51,73 @@ impl<'a> Follower<'a> {
     }
 
     pub fn faults(&self, errors: Vec<LoadError>, on_gpu_use: bool) -> Vec<Fault> {
-        let key = |error: &LoadError| match error {
-            LoadError::NotFound { name, .. } => Some(PathBuf::from(name)),
-            _ => error.unusable_file().or(error.provider().map(|provider| provider.path.as_path())).map(Path::to_owned),
-        };
+        let key = |error: &LoadError| error.missing_name().map(Path::new).or(error.faulty_file()).map(Path::to_owned);
         errors.into_iter().unique_by(key).map(|error| self.fault(error, on_gpu_use)).collect()
     }
 
-    fn fault(&self, mut error: LoadError, on_gpu_use: bool) -> Fault {
-        if let LoadError::NotFound { name, .. } = &error {
-            let listed = self.installed.named(name).map(|(_, binary)| binary.path.clone()).collect_vec();
-            let probe = self.root.unrecorded();
-            if let Some(path) = listed.first().filter(|_| !listed.iter().any(|path| probe.exists(path))).cloned() {
-                error =
-                    if probe.problems().is_empty() { LoadError::Gone { path } } else { LoadError::Unreadable { path } };
-            }
+    /// The framework whose libraries a file links with.
+    pub fn extended_by(&self, file: &Path) -> Option<Component> {
+        let module = self.linker.module(file).ok()?;
+        module
+            .dynamic
+            .needed
+            .iter()
+            .find_map(|name| Component::frameworks().find(|(_, one)| one.has_library(name)))
+            .map(|(one, _)| one)
+    }
+
+    /// The error for a file that a package lists and that can't be found.
+    pub fn gone(&self, path: PathBuf) -> LoadError {
+        let probe = self.root.unrecorded();
+        if probe.exists(&path) || !probe.problems().is_empty() {
+            LoadError::Unreadable { path }
+        } else {
+            LoadError::Gone { path }
         }
+    }
+
+    /// Turns a library that is not found into a file that is gone, if a package should have it: the requester's own
+    /// package, or else every package that lists that name.
+    pub fn if_listed(&self, error: LoadError) -> LoadError {
+        let LoadError::NotFound { name, needed_by } = &error else { return error };
+        let owners = needed_by.as_deref().map(|file| self.installed.owners(file)).unwrap_or_default();
+        let listed = self
+            .installed
+            .named(name)
+            .max_set_by_key(|(one, _)| owners.iter().any(|(owner, _)| owner.name == one.name));
+        let are_all_gone =
+            listed.iter().all(|(_, binary)| !self.root.exists(&binary.path) && self.is_really_gone(&binary.path));
+        listed.first().filter(|_| are_all_gone).map_or(error, |(_, binary)| self.gone(binary.path.clone()))
+    }
+
+    /// A requirement that is not installed, and that shares a word with a library, as `pyqt5-qt5` does with
+    /// `libQt5Core.so.5`.
+    pub fn missing_requirement(&self, of: &Distribution, library: &str) -> Option<String> {
+        let library = library.to_lowercase();
+        let is_telling = |word: &&str| word.len() > 2 && !["lib", "cuda", "python"].contains(word);
+        let missing = of
+            .dependencies(self.root)
+            .iter()
+            .filter(|one| one.always_applies && self.installed.get(&one.name).is_none());
+        let mut missing =
+            missing.filter(|one| one.name.split('-').filter(is_telling).any(|word| library.contains(word)));
+        missing.next().map(|one| format!("{}{}", one.name, one.specifier))
+    }
+
+    fn fault(&self, error: LoadError, on_gpu_use: bool) -> Fault {
+        let mut error = self.if_listed(error);
         error.change_paths(|path| self.tidy(path));
-        let file = error.unusable_file().or(error.provider().map(|provider| provider.path.as_path()));
-        let name = match &error {
-            LoadError::NotFound { name, .. } => Some(name.as_str()),
-            _ => file.map(file_name),
-        };
+        let file = error.faulty_file();
+        let name = error.missing_name().or(file.map(file_name));
         Fault {
             on_gpu_use,
             requester: error.needed_by().and_then(|file| self.installed.package_of(file)),
             owner: file.and_then(|file| self.installed.package_of(file)),
-            other_copy: name.and_then(|name| self.other_copy(name, &error)),
+            missing_requirement: error
+                .missing_name()
+                .zip(error.needed_by())
+                .and_then(|(name, file)| self.missing_requirement(self.installed.owners(file).first()?.0, name)),
+            other_copy: name.filter(|_| error.unusable_file().is_none()).and_then(|name| self.other_copy(name, &error)),
             other_release: name.filter(|_| file.is_none()).and_then(|name| self.other_release(name)),
             error,
         }

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use regex::regex;
 
 use super::distribution::Distribution;
 use super::follower::{Follower, cuda_of_names};
@@ -119,7 +118,7 @@ impl<'a> Import<'a> {
         let visibility = if step.global { Visibility::Global } else { Visibility::Local };
         let open = |file: &PathBuf| match () {
             () if !self.follower.suits_python(file) => Err(vec![LoadError::OtherPython { path: file.clone() }]),
-            () if !self.follower.root.exists(file) => Err(vec![LoadError::Gone { path: file.clone() }]),
+            () if !self.follower.root.exists(file) => Err(vec![self.follower.gone(file.clone())]),
             () => process.open(file, visibility, &fallback),
         };
         let (loaded, mut errors): (Vec<()>, Vec<_>) = files.iter().map(open).partition_result();
@@ -185,7 +184,10 @@ impl<'a> Import<'a> {
                 .and_then(|torch| torch.cuda.clone())
                 .or_else(|| self.linked_cuda());
         }
-        let major = |name: &String| regex!(r"[-+]cu(?:da)?([0-9]{2})").captures(name)?[1].parse().ok();
+        let major = |name: &String| {
+            let after = name.split(['-', '+']).skip(1).find_map(|word| word.strip_prefix("cu"))?;
+            after.trim_start_matches("da").get(..2)?.parse().ok()
+        };
         let named = self.parts.iter().flat_map(|part| [&part.name, &part.version]).find_map(major);
         let mut wheels = self.pins.iter().map(|pin| &pin.name).filter(|name| name.starts_with("nvidia-"));
         named.or_else(|| self.linked_cuda()).or_else(|| wheels.find_map(major))

@@ -11,13 +11,12 @@ use regex::regex;
 use super::distribution::Distribution;
 use crate::host::Root;
 
-/// How many source files are read, nearest first. Packages import their core modules early.
-const FILE_LIMIT: usize = 48;
-/// How much of each is read.
+/// How much of each source file is read.
 const HEAD: u64 = 32 << 10;
 
-/// The full names of the distribution's own modules that its top-level modules import.
-pub fn certain(root: &Root, distribution: &Distribution) -> BTreeSet<String> {
+/// The full names of the modules that the distribution's top-level modules import. It reads at most `limit` source
+/// files, nearest first, since packages import their core modules early.
+pub fn certain(root: &Root, distribution: &Distribution, limit: usize) -> BTreeSet<String> {
     let top_level = distribution.top_level(root);
     let is_own = |module: &String| top_level.iter().any(|top| module.split('.').next() == Some(top));
     let source = |module: &str| {
@@ -29,11 +28,11 @@ pub fn certain(root: &Root, distribution: &Distribution) -> BTreeSet<String> {
         distribution.roots.iter().cartesian_product(&files).find_map(read)
     };
     let (mut found, mut pending, mut files) = (BTreeSet::new(), VecDeque::from(top_level.clone()), 0);
-    while let Some(module) = pending.pop_front().filter(|_| files < FILE_LIMIT) {
+    while let Some(module) = pending.pop_front().filter(|_| files < limit) {
         let Some((text, is_package)) = source(&module) else { continue };
         let package = if is_package { &module } else { module.rsplit_once('.').map_or("", |(package, _)| package) };
-        let imported = imported_by(&encoding_rs::UTF_8.decode(&text).0, package).into_iter().filter(is_own);
-        pending.extend(imported.filter(|name| found.insert(name.clone()) && !top_level.contains(name)));
+        let imported = imported_by(&encoding_rs::UTF_8.decode(&text).0, package).into_iter();
+        pending.extend(imported.filter(|name| found.insert(name.clone()) && is_own(name) && !top_level.contains(name)));
         files += 1;
     }
     found

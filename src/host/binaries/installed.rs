@@ -58,13 +58,14 @@ impl<'a> Installed<'a> {
         self.all.iter().find(|one| one.name == name)
     }
 
-    /// The distribution with this name, or else the one that has a top-level module of this name.
+    /// The distribution with this name, or else the one that has a module of this name.
     pub fn find(&self, typed: &str) -> Option<&Distribution> {
         let name = normalised(typed);
         let of_framework = Component::frameworks().filter(|(_, framework)| normalised(&framework.module) == name);
         let has_module = |one: &&Distribution| one.top_level(self.root).iter().any(|module| normalised(module) == name);
         let mut of_framework = of_framework.filter_map(|(_, framework)| self.parts_of(framework).first().copied());
-        of_framework.next().or_else(|| self.get(&name)).or_else(|| self.all.iter().find(has_module))
+        let found = of_framework.next().or_else(|| self.get(&name)).or_else(|| self.all.iter().find(has_module));
+        found.or_else(|| self.find(typed.split_once('.')?.0))
     }
 
     /// A framework's installed distributions. The first gives its version.

@@ -33,8 +33,6 @@ pub struct Binaries {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Installer {
     pub python: PathBuf,
-    /// uv made the environment, which has no pip.
-    pub uses_uv: bool,
     /// The conda prefix, and the program that manages it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conda: Option<(PathBuf, CondaClient)>,
@@ -107,6 +105,11 @@ pub struct Loadable {
     /// How many of its own files were followed. With none, nothing is known of it.
     pub followed: usize,
     pub faults: Vec<Fault>,
+    /// The optional files that do not load. They are listed only for the package that `--for` named.
+    pub optional_files: Vec<PathBuf>,
+    /// The package that `--for` named is certain to import it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_needed: bool,
     /// Its GPU support finds its libraries only if this other framework is imported first.
     #[serde(deserialize_with = "As::<Option<AnyComponent>>::deserialize")]
     pub imported_after: Option<Component>,
@@ -135,6 +138,8 @@ pub struct Fault {
     pub requester: Option<Package>,
     /// The package of the library that is damaged, is gone, or lacks a symbol.
     pub owner: Option<Package>,
+    /// The package that the requester requires, that is not installed, and that seems to have the missing library.
+    pub missing_requirement: Option<String>,
     /// Another file of the library's name, which the loader does not choose.
     pub other_copy: Option<PathBuf>,
     /// The same library under another soname, as when it is there only for another CUDA.

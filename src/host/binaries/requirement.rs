@@ -1,7 +1,6 @@
 //! A line `Requires-Dist` of a distribution's metadata.
 
 use pep440_rs::{Operator, VersionSpecifiers};
-use regex::regex;
 
 use crate::stack::Version;
 use crate::stack::normalised;
@@ -13,11 +12,11 @@ pub struct Dependency {
     pub specifier: String,
     /// The dependency applies only if this extra of the requiring distribution is asked for.
     pub only_with: Option<String>,
+    /// It has no marker, or one that only asks for Linux.
+    pub always_applies: bool,
 }
 
 impl Dependency {
-    /// Of the line's markers, only the extra is read: the others tell operating systems and Pythons apart, and the
-    /// dependencies that matter here are for Linux.
     pub fn parse(line: &str) -> Option<Self> {
         let (requirement, markers) = line.split_once(';').unwrap_or((line, ""));
         let requirement = requirement.trim();
@@ -25,13 +24,17 @@ impl Dependency {
         let (name, rest) = requirement.split_at(name_end.unwrap_or(requirement.len()));
         let (extras, rest) =
             rest.trim_start().strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
-        let extra = markers.contains("extra").then(|| regex!(r#"extra *== *['"]([^'"]+)"#).captures(markers)).flatten();
+        let extra = markers.split_once("extra").and_then(|(_, rest)| rest.split(['"', '\'']).nth(1));
+        let is_for_linux = markers
+            .split_once("==")
+            .is_some_and(|(_, value)| value.trim_matches([' ', '"', '\'']).eq_ignore_ascii_case("linux"));
         Some(Self {
             name: Some(normalised(name)).filter(|name| !name.is_empty())?,
             extras: extras.split(',').map(normalised).filter(|extra| !extra.is_empty()).collect(),
             // A direct address may hold a password.
             specifier: if rest.contains('@') { String::new() } else { rest.replace([' ', '(', ')'], "") },
-            only_with: extra.map(|found| normalised(&found[1])),
+            always_applies: markers.is_empty() || is_for_linux,
+            only_with: extra.map(normalised),
         })
     }
 

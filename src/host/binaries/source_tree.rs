@@ -3,9 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use regex::regex;
-
-use super::distribution::{Binary, is_binary};
+use super::distribution::{Binary, is_binary, is_identifier};
 use crate::host::Root;
 use crate::host::software::{dir_of, file_name, paths_in_path_file};
 
@@ -16,10 +14,10 @@ const DIR_LIMIT: usize = 400;
 pub fn modules_of_path_file(root: &Root, site: &Path, name: &str) -> Vec<(PathBuf, String)> {
     let text = root.text(site.join(name)).unwrap_or_default();
     // For most layouts, setuptools installs an import hook that maps each package's name to its directory.
-    let hook = regex!(r"import (__editable__\w+_finder)").captures(&text);
-    let hook = hook.and_then(|found| root.text(site.join(format!("{}.py", &found[1])))).unwrap_or_default();
+    let hook = text.split([' ', ';']).find(|word| word.starts_with("__editable__") && word.ends_with("_finder"));
+    let hook = hook.and_then(|module| root.text(site.join(format!("{module}.py")))).unwrap_or_default();
     let mapping = hook.lines().find(|line| line.starts_with("MAPPING")).unwrap_or_default();
-    let mapped = regex!(r"': '([^']+)'").captures_iter(mapping).map(|found| PathBuf::from(&found[1]));
+    let mapped = mapping.split("': '").skip(1).filter_map(|rest| rest.split('\'').next()).map(PathBuf::from);
     let mapped = mapped.map(|path| (dir_of(&path).to_owned(), file_name(&path).to_owned()));
     let in_dir = |dir: PathBuf| modules_in(root, &dir).into_iter().map(move |module| (dir.clone(), module));
     paths_in_path_file(site, &text).into_iter().flat_map(in_dir).chain(mapped).collect()
@@ -37,7 +35,7 @@ pub fn modules_in(root: &Root, dir: &Path) -> Vec<String> {
 /// The binaries of the top-level module or package `module` in `dir`, the shallowest first.
 pub fn binaries(root: &Root, dir: &Path, module: &str) -> Vec<Binary> {
     let module = module.trim();
-    if !regex!(r"^\w+$").is_match(module) {
+    if !is_identifier(module) {
         return Vec::new();
     }
     let mut found: Vec<String> = Vec::new();

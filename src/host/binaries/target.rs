@@ -1,8 +1,9 @@
 //! Works out what `--for` names: a program, a shared library, a Python environment or a Python package.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::installed::Installed;
+use super::distribution::has_python_tag;
+use super::installed::{Installed, framework_of};
 use crate::host::loader::{Elf, ElfError};
 use crate::host::software::{Environment, Scanner, dir_of, file_name, is_environment};
 use crate::host::{Root, Scope, Target, Variables, variables};
@@ -11,8 +12,7 @@ use crate::stack::{Error, ErrorCode, Result, nearest, normalised};
 /// The `PATH` of an image that sets none, as Docker has it.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Returns the scope with the target in it, and with the variables that activating its environment would set.
-pub fn select_target(typed: &str, root: &Root, scope: Scope) -> Result<Scope> {
+pub fn select(typed: &str, root: &Root, scope: Scope) -> Result<Scope> {
     let root = &root.unrecorded();
     let mut variables = variables(root, &scope);
     variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
@@ -34,6 +34,9 @@ impl Selection<'_> {
             return Ok(self.activate(&path, None));
         }
         if !typed.contains('/') && !typed.starts_with('.') {
+            if let Some(path) = self.module_file(typed).filter(|_| file.is_none()) {
+                return Ok(Target::Module { path });
+            }
             // A directory of this name is more likely the package's source than what is meant.
             let package = file
                 .as_ref()
@@ -53,6 +56,15 @@ impl Selection<'_> {
             Some(_) => self.file(&path),
             None => Err(self.not_found(typed, &path)),
         }
+    }
+
+    /// The file of an extension module that is named as a traceback names it, such as `vllm._C`.
+    fn module_file(&self, typed: &str) -> Option<PathBuf> {
+        typed.find('.')?;
+        self.installed(|installed| {
+            let mut modules = installed.binaries().filter(|binary| binary.is_extension_module());
+            modules.find(|binary| binary.module() == typed).map(|binary| binary.path.clone())
+        })
     }
 
     fn directory(&mut self, dir: &Path) -> Result<Target> {
@@ -81,7 +93,7 @@ impl Selection<'_> {
         if regex::regex!(r"^python[0-9.]*t?$").is_match(name) {
             return Ok(self.activate(dir_of(dir_of(path)), Some(path)));
         }
-        let is_module = name.contains(".cpython-") || name.contains(".abi3.");
+        let is_module = has_python_tag(name);
         let start = self.root.bytes(path, 512).ok_or_else(|| unusable(path, "cannot be read"))?;
         match Elf::open(self.root, path) {
             Ok(elf) if elf.is_program() => Ok(Target::Program { path: owned }),
@@ -158,7 +170,7 @@ impl Selection<'_> {
     }
 
     fn has_framework(&self) -> bool {
-        self.installed(|installed| installed.all.iter().any(|one| super::installed::framework_of(&one.name).is_some()))
+        self.installed(|installed| installed.all.iter().any(|one| framework_of(&one.name).is_some()))
     }
 
     fn not_found(&self, typed: &str, path: &Path) -> Error {

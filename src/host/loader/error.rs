@@ -62,6 +62,16 @@ impl LoadError {
         }
     }
 
+    /// The name of the library that was not found.
+    pub fn missing_name(&self) -> Option<&str> {
+        if let Self::NotFound { name, .. } = self { Some(name) } else { None }
+    }
+
+    /// The file at fault: one that is unusable, or that lacks what is needed.
+    pub fn faulty_file(&self) -> Option<&Path> {
+        self.unusable_file().or(self.provider().map(|provider| provider.path.as_path()))
+    }
+
     /// The library that was found, but lacks what is needed.
     pub fn provider(&self) -> Option<&Provider> {
         match self {

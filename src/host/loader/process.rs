@@ -310,18 +310,31 @@ impl<'a> Process<'a> {
         let is_stand_in = |index: &usize| !self.objects[*index].module.symbols.defines_name("cuInit");
         let is_absent =
             self.absent_driver_libraries().next().is_some() || self.names.get("libcuda.so.1").is_some_and(is_stand_in);
-        (is_absent && is_drivers_symbol(symbol)) || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
+        (is_absent && is_drivers_symbol(symbol))
+            || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
     }
 
     /// The library whose name the symbol or its C++ namespace starts with, as libnccl's for `ncclCommShrink`.
     fn library_named_like(&self, symbol: &str, among: &[usize]) -> Option<usize> {
         if is_drivers_symbol(symbol) {
-            return self.names.get("libcuda.so.1").copied().filter(|index| among.contains(index) && symbol.starts_with("cu"));
+            return self
+                .names
+                .get("libcuda.so.1")
+                .copied()
+                .filter(|index| among.contains(index) && symbol.starts_with("cu"));
         }
-        let symbol = symbol.strip_prefix("_Z").map_or(symbol, |mangled| mangled.trim_start_matches(|c: char| !c.is_ascii_lowercase()));
+        let symbol = symbol
+            .strip_prefix("_Z")
+            .map_or(symbol, |mangled| mangled.trim_start_matches(|c: char| !c.is_ascii_lowercase()));
         let symbol = symbol.trim_start_matches('_').to_lowercase();
         let prefix = |index: &usize| {
-            let name = self.objects[*index].module.dynamic.soname.as_deref().filter(|name| !libraries::is_drivers(name))?.strip_prefix("lib")?;
+            let name = self.objects[*index]
+                .module
+                .dynamic
+                .soname
+                .as_deref()
+                .filter(|name| !libraries::is_drivers(name))?
+                .strip_prefix("lib")?;
             let word = name.split(['.', '_', '-']).next()?.to_lowercase();
             (word.len() > 2 && symbol.starts_with(&word)).then_some((word.len(), std::cmp::Reverse(name.len()), *index))
         };

@@ -13,7 +13,7 @@ pub fn in_order(scanner: &Scanner, python_path: &[PathBuf], own: Vec<PathBuf>) -
     let with_added = |site: PathBuf| {
         let texts = root.glob(&site, "*.pth").into_iter().filter_map(|file| root.text(file));
         let added: Vec<PathBuf> = texts.flat_map(|text| paths_in_path_file(&site, &text)).filter(has_wheels).collect();
-        [site].into_iter().chain(added)
+        std::iter::once(site).chain(added)
     };
     python_path.iter().cloned().filter(has_wheels).chain(own.into_iter().flat_map(with_added)).collect()
 }

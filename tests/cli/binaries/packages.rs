@@ -223,3 +223,59 @@ fn a_shim_of_pyenvs_leads_to_its_python() {
     assert_eq!(tree.doctor().json()["stack"]["torch"], "2.11.0");
     assert_eq!(tree.env("PYENV_VERSION", "system").doctor().json()["stack"].get("torch"), None);
 }
+
+#[test]
+fn a_file_that_is_gone_is_a_fault_unless_it_was_a_test() {
+    let tree = node(H100, "580.95.05");
+    let blas = Binary::library("libblas-1a2b.so").build();
+    let module = Binary::module().flag("-Wl,-rpath,$ORIGIN/../pkg.libs").needing("libblas-1a2b.so").build();
+    let files = [
+        ("pkg/_a.so", module),
+        ("pkg/_b.so", fine()),
+        ("pkg/tests/_t.so", fine()),
+        ("pkg.libs/libblas-1a2b.so", blas.clone()),
+    ];
+    tree.wheel("pkg", "1.0", &[], &files).wheel("other", "1.0", &[], &[("other.libs/libblas-1a2b.so", blas)]);
+    assert_eq!(tree.remove(&format!("{SITE}/pkg/tests")).raised(), NOTHING);
+    let fault = tree.remove(&format!("{SITE}/pkg.libs")).only_fault();
+    assert_eq!(
+        (fault.kind.as_str(), fault.fix),
+        ("loader.damaged=warn", format!("{UV} --force-reinstall --no-deps pkg==1.0"))
+    );
+}
+
+#[test]
+fn a_missing_requirement_that_has_the_library_is_installed() {
+    let files = [("PyQt5/QtCore.abi3.so", needing("libQt5Core.so.5")), ("PyQt5/sip.so", fine())];
+    let with = |requires: &[&str]| node(H100, "580.95.05").wheel("pyqt5", "5.15", requires, &files).doctor();
+    assert_eq!(only_fault(&with(&["PyQt5-Qt5>=5.15"])).fix, format!("{UV} 'pyqt5-qt5>=5.15'"));
+    assert!(faults(&with(&["docutils", "pyqt5-qt5; os_name == 'nt'"])).is_empty());
+}
+
+#[test]
+fn a_package_whose_large_modules_do_not_load_is_broken() {
+    let large = [needing("libibverbs.so.1"), vec![0; 3 << 20]].concat();
+    let tree = node(H100, "580.95.05");
+    tree.wheel(
+        "moon",
+        "1.0",
+        &[],
+        &[("moon/__init__.py", Vec::new()), ("moon/engine.so", large), ("moon/_hook.so", fine())],
+    );
+    assert_eq!(tree.raised(), ["loader.not-found=warn"]);
+    assert_eq!(tree.write(&format!("{SITE}/moon/__init__.py"), "from ._hook import *\n").raised(), NOTHING);
+    tree.run(&["doctor", "--for", "moon"])
+        .exits(0)
+        .stdout_has("has 1 file that it may do without and that would not load: engine.so");
+    assert_eq!(only_fault(&tree.doctor_for("moon.engine")).kind, "loader.not-found=fail");
+}
+
+#[test]
+fn the_packages_of_another_python_on_pythonpath_are_one_finding() {
+    let tree = node(H100, "580.95.05");
+    for name in ["one", "two"] {
+        tree.wheel(name, "1.0", &[], &[(&format!("{name}.{}", TAG.replace("312", "310")), fine())]);
+    }
+    std::fs::rename(tree.path(SITE), tree.path("/opt/ros")).unwrap();
+    assert_eq!(tree.dir(SITE).env("PYTHONPATH", "/opt/ros/").only_fault().fix, "unset PYTHONPATH");
+}

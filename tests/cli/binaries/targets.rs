@@ -23,6 +23,8 @@ fn a_named_package_fails_and_others_are_left_out() {
         assert_eq!(raised(&tree.doctor_for(target).exits(1)), ["my-ext loader.version=fail"], "{target}");
     }
     assert_eq!(raised(&tree.doctor_for("pure")), ["my-ext loader.version=warn"]);
+    tree.wheel("pure", "1.0", &["my-ext"], &[("pure/__init__.py", b"import ext.ops\n".to_vec())]);
+    assert_eq!(raised(&tree.doctor_for("pure.cli")), ["my-ext loader.version=fail"]);
     assert_eq!(raised(&tree.doctor_for("torch").exits(0)), NOTHING);
     assert_eq!(
         raised(&tree.doctor_for(&format!("{SITE}/ext/_C.so"))),

@@ -247,3 +247,13 @@ fn fedora_has_no_gcc_toolset() {
     gcc(tree.remove("/usr/bin/g++-11").remove("/usr/bin/gcc-11"), 14);
     assert_eq!(fix(tree.os("fedora", "41"), "cuda.compiler"), "sudo dnf install gcc13-c++");
 }
+
+#[test]
+fn the_headers_limit_does_not_excuse_a_minor_release_that_fails() {
+    let tree = Tree::with_gpus(crate::support::tree::V100, 1, DRIVER);
+    gcc(tree.proprietary(DRIVER), 11);
+    tree.library("/usr/bin/gcc-11", "gcc-11", "\\0\" \"11.4.0").mode("/usr/bin/gcc-11", 0o755);
+    toolkit(&tree, "/usr/local/cuda", "11.5", 11);
+    assert_eq!(tree.raised(), ["cuda.compiler=fail"]);
+    assert!(fix(&tree, "cuda.compiler").contains("g++-10"));
+}
