@@ -39,7 +39,7 @@ within() {
 
 # Prints the ids of doctor's failures and warnings on one line, and the first fix of the first of them on the next.
 diagnose() {
-    within "$1" "$gpuenv" doctor --json | python3 -c '
+    within "$1" "$gpuenv" doctor --json ${target:+--for "$target"} | python3 -c '
 import json, sys
 raised = [one for one in json.load(sys.stdin)["findings"] if one["status"] in ("fail", "warn")]
 print(*sorted({one["id"] for one in raised}))
@@ -49,6 +49,7 @@ print(*(raised[0]["fix"][:1] if raised else []))'
 # try NAME EXPECTED-IDS PROGRAM [VARIABLE=VALUE]...: the program must fail exactly where doctor raises those ids alone.
 # These variables, set for one call, change that:
 #   setup=CODE  is shell code that runs before the program and before doctor, such as a ulimit.
+#   target=FILE is what doctor gets with --for.
 #   runs=yes    says that the program still runs, as it does where a setting is ignored.
 #   cure=yes    runs doctor's first fix in a shell. The program must then run, and doctor must raise nothing.
 try() {

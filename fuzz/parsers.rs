@@ -30,6 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "perftest" => fuzzing::perftest(&text),
         "project" => fuzzing::manifest_or_lock(&placed("file", bytes)),
         "fleet" => fuzzing::reports(&placed("file", bytes)),
+        "binary" => fuzzing::binary(placed("lib.so", bytes).parent().unwrap()),
         file_of_a_node => {
             placed(file_of_a_node, bytes);
             fuzzing::node(DIR.path())

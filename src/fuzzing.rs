@@ -62,7 +62,19 @@ pub fn snapshot(text: &str) -> bool {
 
 /// A directory tree of procfs, sysfs, ELF files, headers, package databases and ld.so.cache.
 pub fn node(root: &Path) -> bool {
-    diagnosed(&host::inspect_fully(&Root::at(root), &Scope::default(), host::DEADLINE))
+    let facts = host::inspect_fully(&Root::at(root), &Scope::default(), host::DEADLINE);
+    assert!(facts.binaries.as_ref().is_none_or(|binaries| !binaries.timed_out), "a parser has panicked or hangs");
+    diagnosed(&facts)
+}
+
+/// The symbol tables and the device code of the ELF file `/lib.so` in this directory.
+pub fn binary(root: &Path) -> bool {
+    let scope = Scope { target: Some(host::Target::Library { path: "/lib.so".into() }), ..Scope::default() };
+    let facts = host::inspect_fully(&Root::at(root), &scope, host::DEADLINE);
+    let binaries =
+        facts.binaries.as_ref().filter(|binaries| !binaries.timed_out).expect("the parser neither panics nor hangs");
+    diagnosed(&facts)
+        && binaries.loadables.iter().all(|one| one.faults.iter().all(|fault| fault.error.unusable_file().is_none()))
 }
 
 pub fn log(text: &str) -> bool {

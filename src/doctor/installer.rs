@@ -2,10 +2,12 @@
 //!
 //! Each command names the environment, so that it does the same whether or not the environment is active.
 
+use itertools::Itertools;
+
 use super::context::CheckContext;
 use super::libraries::quoted;
 use crate::host::binaries::{CondaClient, Installer, Origin, Package};
-use crate::process::{quote, quote_all};
+use crate::process::quote_all;
 use crate::stack::Component;
 
 #[derive(Clone, Copy)]
@@ -58,20 +60,35 @@ impl<'a> Commands<'a> {
             }
             Origin::Index => self.replace(&[vec![exactly(package)], index_of(package)].concat()),
             Origin::Source(_) | Origin::Editable(_) => self.rebuild(package),
+            Origin::Elsewhere => format!("install {} again, from where it came", package.name),
         }
     }
 
     /// Compiles a package here, against what is installed.
     pub fn rebuild(self, package: &Package) -> String {
+        self.rebuild_with("", package)
+    }
+
+    /// `assignment` is put before the installer, such as `CUDAARCHS=90 `.
+    pub fn rebuild_with(self, assignment: &str, package: &Package) -> String {
         let source = match &package.origin {
             Origin::Source(dir) => vec![dir.display().to_string()],
             Origin::Editable(dir) => vec!["--editable".to_owned(), dir.display().to_string()],
+            Origin::Elsewhere => vec![".".to_owned()],
             Origin::Index | Origin::Conda => {
                 let public = exactly(package).split('+').next().unwrap_or_default().to_owned();
                 vec!["--no-binary".to_owned(), package.name.clone(), public]
             }
         };
-        self.replace(&[vec!["--no-cache-dir".to_owned(), "--no-build-isolation".to_owned()], source].concat())
+        let flags = vec!["--no-cache-dir".to_owned(), "--no-build-isolation".to_owned()];
+        let command = format!("{assignment}{}", self.replace(&[flags, source].concat()));
+        match package.build_dirs.as_slice() {
+            _ if package.origin == Origin::Elsewhere => {
+                format!("in a clean copy of the source of {}: {command}", package.name)
+            }
+            [] => command,
+            dirs => format!("rm -r {} && {command}", dirs.iter().map(|dir| quoted(dir)).join(" ")),
+        }
     }
 
     pub fn conda(self, specs: &[String]) -> String {
@@ -106,9 +123,4 @@ pub fn index_of(package: &Package) -> Vec<String> {
         .filter(|tag| regex::regex!("^(cu[0-9]+|cpu)$").is_match(tag));
     let index = own.and_then(|framework| framework.index.as_ref()).zip(tag);
     index.map(|(index, tag)| vec!["--index-url".to_owned(), format!("{index}{tag}")]).unwrap_or_default()
-}
-
-/// A command with a variable set for it alone.
-pub fn with_variable(name: &str, value: &str, command: &str) -> String {
-    format!("{name}={} {command}", quote(value))
 }

@@ -66,10 +66,8 @@ fn unusable(judged: Judged, fault: &Fault) -> Diagnosis {
     let of_owner =
         fault.owner.as_ref().map(|owner| format!(" of {} {}", owner.name, owner.version)).unwrap_or_default();
     let state = fault.error.to_string().replacen(&file.display().to_string(), "", 1);
-    let python_path = judged.cx.variable("PYTHONPATH").unwrap_or_default().split(':').map(Path::new);
-    let shadowing = python_path.filter(|dir| dir.is_absolute()).find(|dir| file.starts_with(dir));
     let fix = match (&fault.error, &fault.owner) {
-        (LoadError::OtherPython { .. }, _) if let Some(dir) = shadowing => judged.cx.without("PYTHONPATH", &[':'], dir),
+        (LoadError::OtherPython { .. }, _) if let Some(removal) = off_python_path(judged, file) => removal,
         (LoadError::Unreadable { .. }, _) => {
             format!("let this user read it; `namei -l {}` shows the permissions", quote(&file.to_string_lossy()))
         }
@@ -209,8 +207,12 @@ fn lacking(judged: Judged, fault: &Fault, what: &str, provider: &Provider) -> Di
     let involved =
         [&fault.owner, &fault.requester].into_iter().flatten().filter(|package| package.origin != Origin::Conda);
     let wheel = KnownLibrary::of(&name).zip(judged.cuda.as_ref()).map(|(known, cuda)| known.wheel(cuda.major()));
-    let pins = involved.map(|package| &package.name).chain(&wheel).unique().filter_map(|name| judged.pin(name));
-    let broken = pins.filter(|pin| !pin.is_met).map(requirement).collect_vec();
+    // Another framework's pin counts too, so that the fixes for two of them agree.
+    let broken_pin = |name: &String| {
+        let mut all = [judged].into_iter().chain(Judged::all(judged.cx).filter(|one| one.kind == Kind::Framework));
+        all.find_map(|one| one.pin(name).filter(|pin| !pin.is_met).map(requirement))
+    };
+    let broken = involved.map(|package| &package.name).chain(&wheel).unique().filter_map(broken_pin).collect_vec();
     let gcc = if let LoadError::Version { version, .. } = &fault.error { libraries::gcc_with(version) } else { None };
     let removal = judged.removal(&provider.path, provider.rule).filter(|_| fault.other_copy.is_some());
     let fix = match (removal, &fault.owner, &fault.other_copy, gcc) {
@@ -254,6 +256,9 @@ fn lacking(judged: Judged, fault: &Fault, what: &str, provider: &Provider) -> Di
 pub fn other_build(judged: Judged, framework: Judged) -> Vec<String> {
     let commands = judged.commands();
     let (Some(package), Some(base)) = (&judged.package, &framework.package) else { return Vec::new() };
+    if let Some(removal) = off_python_path(judged, &framework.path).filter(|_| judged.path != framework.path) {
+        return vec![removal, format!("or, to keep the {} there: {}", framework.title(), commands.rebuild(package))];
+    }
     let companion = framework.definition().zip(base.release.as_ref());
     let companion = companion.and_then(|(definition, release)| definition.companion_version(&package.name, release));
     match (companion, judged.pin(&base.name).filter(|pin| !pin.is_met)) {
@@ -285,6 +290,13 @@ pub fn other_build(judged: Judged, framework: Judged) -> Vec<String> {
         }
         (None, _) => vec![commands.rebuild(package)],
     }
+}
+
+/// The command that takes a file's directory off `PYTHONPATH`, if that is why Python finds it.
+fn off_python_path(judged: Judged, file: &Path) -> Option<String> {
+    let dirs = judged.cx.variable("PYTHONPATH")?.split(':').map(Path::new);
+    let dir = dirs.filter(|dir| dir.is_absolute()).find(|dir| file.starts_with(dir))?;
+    Some(judged.cx.without("PYTHONPATH", &[':'], dir))
 }
 
 /// "it", or the library that it loads and whose request failed.

@@ -66,7 +66,9 @@ impl<'a> Judged<'a> {
     /// `PyTorch 2.11.0`, `torchvision 0.26.0` or a file's name.
     pub fn title(self) -> String {
         match (self.kind, &self.package, self.framework) {
-            (Kind::Framework, Some(package), Some(framework)) => format!("{} {}", framework.title(), package.version),
+            (Kind::Framework, Some(package), Some(framework)) => {
+                format!("{} {}", framework.title(), package.version).trim_end().to_owned()
+            }
             (Kind::Package, Some(package), _) => format!("{} {}", package.name, package.version).trim_end().to_owned(),
             _ => name_of(&self.path),
         }

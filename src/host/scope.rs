@@ -26,6 +26,8 @@ pub struct Scope {
     pub target: Option<Target>,
     /// Inspect this Python, instead of the one on `PATH`.
     pub interpreter: Option<PathBuf>,
+    /// The directory that comes first in `sys.path`, as that of a script does.
+    pub import_dir: Option<PathBuf>,
 }
 
 /// What `--for` names.
@@ -39,6 +41,10 @@ pub enum Target {
     /// A package of the Python environment, by its normalised name.
     Package {
         name: String,
+    },
+    /// A Python script, which stands for the environment that runs it.
+    Script {
+        path: PathBuf,
     },
     /// A file that Python loads.
     Module {
@@ -62,7 +68,11 @@ impl Target {
     pub fn is_called(&self, typed: &str) -> bool {
         match self {
             Self::Package { name } => *name == normalised(typed),
-            Self::Environment { path } | Self::Module { path } | Self::Program { path } | Self::Library { path } => {
+            Self::Environment { path }
+            | Self::Script { path }
+            | Self::Module { path }
+            | Self::Program { path }
+            | Self::Library { path } => {
                 path.ends_with(Path::new(typed.trim()).strip_prefix(".").unwrap_or(Path::new(typed.trim())))
             }
         }

@@ -45,7 +45,7 @@ impl Binary {
         Self { source: "void _start(void) {}".into(), ..Self::default() }
     }
 
-    fn flag(mut self, flag: &str) -> Self {
+    pub fn flag(mut self, flag: &str) -> Self {
         self.flags.push(flag.to_owned());
         self
     }

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 use gpuenv::fuzzing;
 
+use crate::binaries::{Binary, with_torch};
 use crate::support::tree::{H100, LIB, Tree};
 use crate::support::{Ran, Sandbox, repository};
 
@@ -176,7 +177,17 @@ fn the_files_of_a_node() {
         .package("libnccl2", "2.22.3-1+cuda12.4");
     tree.write("/etc/ld.so.conf", LIB);
     Ran::of(Sandbox::new().program("/sbin/ldconfig").args(["-X", "-r"]).arg(tree.path("/"))).exits(0);
-    let entries = walkdir::WalkDir::new(tree.path("/")).into_iter().map(|entry| entry.unwrap().into_path());
+    fuzz_files(&tree, "/");
+}
+
+#[test]
+fn the_files_of_a_python_environment() {
+    fuzz_files(&with_torch(), "/opt/venv");
+}
+
+/// Spoils one file below `dir` at a time.
+fn fuzz_files(tree: &Tree, dir: &str) {
+    let entries = walkdir::WalkDir::new(tree.path(dir)).into_iter().map(|entry| entry.unwrap().into_path());
     let mut paths: Vec<_> = entries
         .filter(|path| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() < 1 << 20))
         .collect();
@@ -187,5 +198,20 @@ fn the_files_of_a_node() {
         let diagnosed = fuzzing::node(&tree.path("/"));
         fs::write(&paths[index], &seeds[index]).unwrap();
         diagnosed
+    });
+}
+
+#[test]
+fn symbol_tables_and_device_code() {
+    let library = Binary::module().flag("-Wl,-z,noseparate-code,-z,max-page-size=16,--default-symver,-s");
+    let library = library.calling("libc10.so", "check").with_code(2, "sm_80 sm_90a compute_90");
+    let (sandbox, seeds) = (Sandbox::new(), [library.build(), library.flag("-Wl,--hash-style=sysv").build()]);
+    sandbox.write("usr/lib/libc10.so", Binary::module().build());
+    fuzz(&seeds, 400, |index, bytes| {
+        // A change of length would move every table, and the file would be refused at its first header.
+        let same = seeds[index].iter().zip(bytes).take_while(|(old, new)| old == new).count();
+        let mut spoiled = seeds[index].clone();
+        spoiled.iter_mut().zip(bytes).skip(same).take(8).for_each(|(old, new)| *old = *new);
+        fuzzing::binary(sandbox.write("lib.so", spoiled).parent().unwrap())
     });
 }

@@ -4,7 +4,6 @@ use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::fitting_build;
-use crate::doctor::installer::with_variable;
 use crate::doctor::libraries::series;
 use crate::doctor::loadable::{Judged, name_of};
 use crate::host::binaries::{DeviceCode, Kind, Origin};
@@ -130,7 +129,7 @@ fn other_build(judged: Judged, code: &DeviceCode, sm: u32) -> String {
                 Some(_) => ("TORCH_CUDA_ARCH_LIST", format!("{}.{}", sm / 10, sm % 10)),
                 None => ("CUDAARCHS", sm.to_string()),
             };
-            with_variable(name, &value, &commands.rebuild(package))
+            commands.rebuild_with(&format!("{name}={value} "), package)
         }
         _ => format!("build {} with nvcc {}", name_of(&code.path), GpuKind::gencode(&[sm])),
     }

@@ -138,26 +138,39 @@ impl Distribution {
             name: self.name.clone(),
             version: self.version.clone(),
             release: self.release(),
-            origin: Origin::Index,
+            ..Package::default()
         }
     }
 
     pub fn package(&self, root: &Root) -> Package {
-        Package { origin: self.origin(root), ..self.label() }
+        let origin = self.origin(root);
+        let build_dirs = match &origin {
+            Origin::Source(dir) | Origin::Editable(dir) => {
+                [root.glob(dir, "build/lib.*"), root.glob(dir, "build/temp.*")].concat()
+            }
+            _ => Vec::new(),
+        };
+        Package { origin, build_dirs, ..self.label() }
     }
 
     pub fn origin(&self, root: &Root) -> Origin {
-        let Some(record) = &self.record else { return Origin::Editable(self.roots[0].clone()) };
+        let has_ending = |path: &Path, ending: &str| path.extension().is_some_and(|own| own == ending);
+        let record = match &self.record {
+            Some(record) if has_ending(record, "dist-info") => record,
+            None if !has_ending(&self.roots[0], "egg") => return Origin::Editable(self.roots[0].clone()),
+            _ => return Origin::Elsewhere,
+        };
         if root.text(record.join("INSTALLER")).is_some_and(|installer| installer == "conda") {
             return Origin::Conda;
         }
+        let Some(stated) = root.text(record.join("direct_url.json")) else { return Origin::Index };
         let local = || {
-            let stated: serde_json::Value = serde_json::from_str(&root.text(record.join("direct_url.json"))?).ok()?;
+            let stated: serde_json::Value = serde_json::from_str(&stated).ok()?;
             let dir = url::Url::parse(stated["url"].as_str()?).ok()?.to_file_path().ok()?;
             let is_editable = stated.get("dir_info")?["editable"] == true;
             Some(if is_editable { Origin::Editable(dir) } else { Origin::Source(dir) })
         };
-        local().unwrap_or_default()
+        local().unwrap_or(Origin::Elsewhere)
     }
 }
 

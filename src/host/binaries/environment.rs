@@ -52,12 +52,13 @@ pub fn follow<'a>(follower: &'a Follower<'a>, target: Option<&Target>) -> Vec<Lo
     let demand = |one| if is_named(one) { Demand::ImportAndList } else { Demand::Import };
     let mut others: Vec<Loadable> =
         packages.par_iter().map(|(one, entries)| follow(one, entries, demand(one))).collect();
-    if let Some(named) =
-        named.filter(|_| others.iter().any(|one| !one.faults.is_empty() || !one.device_code.is_empty()))
-    {
-        let imported = imports::certain(follower.root, named, SOURCE_FILES);
-        others.iter_mut().for_each(|one| one.is_needed = imported.iter().any(|name| one.is_called(&normalised(name))));
-    }
+    let imported = match (target, named) {
+        (Some(Target::Script { path }), _) => imports::of_script(follower.root, path),
+        (_, Some(named)) => imports::certain(follower.root, named, SOURCE_FILES),
+        _ => Default::default(),
+    };
+    let imported = imported.iter().filter(|name| !name.contains('.')).map(|name| normalised(name)).collect_vec();
+    others.iter_mut().for_each(|one| one.is_needed = imported.iter().any(|name| one.is_called(name)));
     if let Some(Target::Module { path }) = target {
         let binary = Binary { path: path.clone(), relative: file_name(path).to_owned(), size: None };
         let loose = Distribution::new(binary.top_level(), dir_of(path), Vec::new());

@@ -4,28 +4,39 @@
 //! packages load their optional modules.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use regex::regex;
 
 use super::distribution::Distribution;
 use crate::host::Root;
+use crate::host::software::dir_of;
 
 /// How much of each source file is read.
 const HEAD: u64 = 32 << 10;
 
-/// The full names of the modules that the distribution's top-level modules import. It reads at most `limit` source
-/// files, nearest first, since packages import their core modules early.
+/// The full names of the modules that a distribution imports. At most `limit` source files are read, nearest first,
+/// since packages import their core modules early.
 pub fn certain(root: &Root, distribution: &Distribution, limit: usize) -> BTreeSet<String> {
-    let top_level = distribution.top_level(root);
+    follow(root, &distribution.roots, distribution.top_level(root), limit)
+}
+
+/// The full names of the modules that a script imports itself.
+pub fn of_script(root: &Root, script: &Path) -> BTreeSet<String> {
+    let name = script.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    follow(root, &[dir_of(script).to_owned()], vec![name], 1)
+}
+
+fn follow(root: &Root, dirs: &[PathBuf], top_level: Vec<String>, limit: usize) -> BTreeSet<String> {
     let is_own = |module: &String| top_level.iter().any(|top| module.split('.').next() == Some(top));
     let source = |module: &str| {
         let path = module.replace('.', "/");
         let files = [(format!("{path}/__init__.py"), true), (format!("{path}.py"), false)];
-        let read = |(dir, (file, is_package)): (&std::path::PathBuf, &(String, bool))| {
+        let read = |(dir, (file, is_package)): (&PathBuf, &(String, bool))| {
             Some((root.bytes(dir.join(file), HEAD)?, *is_package))
         };
-        distribution.roots.iter().cartesian_product(&files).find_map(read)
+        dirs.iter().cartesian_product(&files).find_map(read)
     };
     let (mut found, mut pending, mut files) = (BTreeSet::new(), VecDeque::from(top_level.clone()), 0);
     while let Some(module) = pending.pop_front().filter(|_| files < limit) {

@@ -115,6 +115,7 @@ impl<'a> Installed<'a> {
             version: version.into(),
             release: Version::leading(version),
             origin: Origin::Conda,
+            ..Package::default()
         })
     }
 
@@ -199,6 +200,16 @@ fn source_packages(root: &Root, dir: &Path) -> Vec<Distribution> {
             egg.version = version.to_owned();
             vec![egg]
         }
-        None => modules.map(|(found, module)| Distribution::new(&module, dir, found)).collect(),
+        None => {
+            let with_version = |(found, module): (_, String)| {
+                let stated = root.text(dir.join(&module).join("version.py")).unwrap_or_default();
+                let stated =
+                    stated.lines().find_map(|line| line.strip_prefix("__version__")?.split(['\'', '"']).nth(1));
+                let mut package = Distribution::new(&module, dir, found);
+                package.version = stated.unwrap_or_default().to_owned();
+                package
+            };
+            modules.map(with_version).collect()
+        }
     }
 }

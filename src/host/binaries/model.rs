@@ -59,6 +59,9 @@ pub struct Package {
     /// The numbers that the version starts with.
     pub release: Option<Version>,
     pub origin: Origin,
+    /// What setuptools has left in its source directory, and would use again instead of compiling.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub build_dirs: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -71,6 +74,8 @@ pub enum Origin {
     Source(PathBuf),
     /// It is imported from the source in this directory.
     Editable(PathBuf),
+    /// It came from an address, a file or `setup.py install`. An index may have another package of its name.
+    Elsewhere,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -107,7 +112,7 @@ pub struct Loadable {
     pub faults: Vec<Fault>,
     /// The optional files that do not load. They are listed only for the package that `--for` named.
     pub optional_files: Vec<PathBuf>,
-    /// The package that `--for` named is certain to import it.
+    /// The package or script that `--for` named is certain to import it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_needed: bool,
     /// Its GPU support finds its libraries only if this other framework is imported first.
@@ -217,7 +222,7 @@ impl Binaries {
     pub fn is_target(&self, loadable: &Loadable) -> bool {
         match &self.target {
             Some(Target::Package { name }) => loadable.is_called(name),
-            Some(Target::Environment { .. }) | None => false,
+            Some(Target::Environment { .. } | Target::Script { .. }) | None => false,
             Some(_) => matches!(loadable.kind, Kind::Program | Kind::Library),
         }
     }

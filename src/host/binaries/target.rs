@@ -78,13 +78,17 @@ impl Selection<'_> {
             return Ok(environment);
         }
         let is_in_site = file_name(dir_of(dir)).ends_with("-packages");
-        let package =
-            is_in_site.then(|| self.package(|installed| Some(installed.find(file_name(dir))?.name.clone()))).flatten();
+        let is_source = !is_in_site && self.root.exists(dir.join("__init__.py"));
+        self.scope.import_dir = is_source.then(|| dir_of(dir).to_owned());
+        let name = |installed: &Installed| Some(installed.find(file_name(dir))?.name.clone());
+        let package = (is_in_site || is_source).then(|| self.package(name)).flatten();
         let interpreter = || self.root.exists(dir.join("bin/python3")).then(|| dir.join("bin/python3"));
         match (package, interpreter()) {
             (Some(package), _) => Ok(package),
             (None, Some(interpreter)) => self.file(&interpreter),
-            (None, None) => Err(unusable(dir, "is a directory, but not a Python environment or package")),
+            (None, None) => {
+                Err(unusable(dir, "is a directory, but not a Python environment or a package with binaries"))
+            }
         }
     }
 
@@ -120,9 +124,9 @@ impl Selection<'_> {
         // An installer that can't fit the interpreter's path into `#!` puts it on the next line, after `exec`.
         let lines = start.strip_prefix("#!").map(|rest| rest.split_inclusive('\n').take(2).collect::<String>());
         let python = regex::regex!(r#"(?:^|[\s'"])((?:/[^'"\n]*/)?python[0-9.]*t?)(?:$|[\s'"])"#);
-        let environment = match lines.as_deref().and_then(|lines| Some(python.captures(lines)?.get(1)?.as_str())) {
-            Some(interpreter) if interpreter.starts_with('/') => {
-                self.activate(dir_of(dir_of(Path::new(interpreter))), Some(Path::new(interpreter)))
+        match lines.as_deref().and_then(|lines| Some(Path::new(python.captures(lines)?.get(1)?.as_str()))) {
+            Some(interpreter) if interpreter.is_absolute() => {
+                drop(self.activate(dir_of(dir_of(interpreter)), Some(interpreter)))
             }
             None if !file_name(path).ends_with(".py") => {
                 return Err(unusable(
@@ -130,13 +134,16 @@ impl Selection<'_> {
                     "is not a program, a library or a Python script, so what it loads is not known",
                 ));
             }
-            _ => Target::Environment { path: path.to_owned() },
-        };
+            _ => {}
+        }
         let root = self.root;
         let owner = |installed: &Installed| {
             Some(installed.all.iter().find(|one| one.has_script(root, file_name(path)))?.name.clone())
         };
-        Ok((file_name(dir_of(path)) == "bin").then(|| self.package(owner)).flatten().unwrap_or(environment))
+        Ok((file_name(dir_of(path)) == "bin").then(|| self.package(owner)).flatten().unwrap_or_else(|| {
+            self.scope.import_dir = Some(dir_of(path).to_owned());
+            Target::Script { path: path.to_owned() }
+        }))
     }
 
     fn activate_around(&mut self, path: &Path) -> Option<Target> {

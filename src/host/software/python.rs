@@ -26,7 +26,7 @@ pub struct Environment {
     /// What the names of its extension modules have after `cpython-`, such as `312`.
     pub abi_tag: Option<String>,
     pub sites: Vec<PathBuf>,
-    /// The directories of `PYTHONPATH`.
+    /// A script's own directory, and those of `PYTHONPATH`.
     pub python_path: Vec<PathBuf>,
 }
 

@@ -21,7 +21,7 @@ pub fn in_order(scanner: &Scanner, python_path: &[PathBuf], own: Vec<PathBuf>) -
 /// A relative entry depends on where the job is started, so it is left out.
 pub fn python_path(scanner: &Scanner) -> Vec<PathBuf> {
     let named = scanner.variable("PYTHONPATH").unwrap_or_default().split(':').map(PathBuf::from);
-    named.filter(|dir| dir.is_absolute()).collect()
+    scanner.scope.import_dir.iter().cloned().chain(named.filter(|dir| dir.is_absolute())).collect()
 }
 
 /// The interpreter's own directories. `prefixes` are the virtual environments and conda prefixes, the one in use first.

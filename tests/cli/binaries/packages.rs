@@ -203,6 +203,20 @@ fn editable_installs_eggs_and_path_files_are_followed() {
     tree.write(&format!("{SITE}/deep_ep-1.2-py3.12-linux-x86_64.egg/deep_ep_cpp.{TAG}"), of_another_torch());
     let fault = tree.write(&format!("{SITE}/easy-install.pth"), "./deep_ep-1.2-py3.12-linux-x86_64.egg\n").only_fault();
     assert!(fault.summary.starts_with("deep-ep 1.2 cannot be imported"), "{fault:?}");
+    assert!(
+        fault.fix.starts_with("in a clean copy of the source of deep-ep: "),
+        "an index may have a stranger's package"
+    );
+}
+
+#[test]
+fn a_build_from_source_does_not_reuse_its_old_objects() {
+    let tree = with_torch();
+    tree.wheel("ext", "0.1", &[], &[("ext/_C.so", of_another_torch())])
+        .dir("/src/build/temp.linux")
+        .dir("/src/build/notes");
+    tree.write(&format!("{SITE}/ext-0.1.dist-info/direct_url.json"), r#"{"url": "file:///src", "dir_info": {}}"#);
+    assert!(tree.only_fault().fix.starts_with("rm -r /src/build/temp.linux && uv pip install"));
 }
 
 #[test]

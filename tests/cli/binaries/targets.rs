@@ -46,6 +46,16 @@ fn an_environment_need_not_be_active() {
 }
 
 #[test]
+fn a_script_fails_by_what_it_imports_and_sees_the_packages_beside_it() {
+    let tree = with_broken_packages();
+    tree.write("/work/train.py", "import torch\nimport mine.ops\n").write("/work/mine/__init__.py", "");
+    tree.write("/work/mine/ops.so", Binary::module().needing("libgone.so.1").build());
+    let expected = ["mine loader.not-found=fail", "my-ext loader.version=warn", "other loader.version=warn"];
+    assert_eq!(raised(&tree.doctor_for("/work/train.py")), expected);
+    assert_eq!(raised(&tree.doctor_for("/work/mine")), expected[..1]);
+}
+
+#[test]
 fn a_program_is_judged_without_the_active_python() {
     let tree = with_broken_packages();
     tree.uninstall("nvidia-nccl-cu13", "2.28.9")
@@ -64,7 +74,7 @@ fn a_target_that_cannot_be_judged_is_an_error() {
         ("torhc", "did you mean torch?"),
         ("", "is not a file, a package of the active Python, or a program on PATH"),
         ("/start.sh", "is not a program, a library or a Python script"),
-        ("/etc", "is a directory, but not a Python environment or package"),
+        ("/etc", "is a directory, but not a Python environment or a package"),
     ] {
         tree.run(&["doctor", "--for", target]).exits(2).stderr_has(message);
     }
