@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times `gpuenv doctor` on a made-up 8-GPU node beside Python's start, and here beside nvidia-smi and env-doctor."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,15 @@ def node(root: Path) -> None:
         gpu_and_adapter(root, number)
 
 
+def leave_python_environments() -> None:
+    """doctor_python.py times doctor with one."""
+    marks = ("../pyvenv.cfg", "../conda-meta")
+    kept = [entry for entry in os.get_exec_path() if not any(Path(entry, mark).exists() for mark in marks)]
+    os.environ["PATH"] = os.pathsep.join(kept)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        os.environ.pop(name, None)
+
+
 def main(gpuenv: str) -> bool:
     with tempfile.TemporaryDirectory() as root:
         node(Path(root))
@@ -87,6 +97,7 @@ def main(gpuenv: str) -> bool:
     holds = verdict("doctor on an 8-GPU tree beats Python's start", doctor.seconds < python.seconds)
     if shutil.which("env-doctor"):
         compare({"env-doctor check": ["env-doctor", "check"], "doctor": [gpuenv, "doctor"]}, runs=3)
+    leave_python_environments()
     if shutil.which("nvidia-smi"):
         rival, doctor = compare({"nvidia-smi": ["nvidia-smi"], "doctor": [gpuenv, "doctor"]}, runs=30).values()
         is_quick = doctor.seconds <= rival.seconds / 3 and doctor.megabytes < 35

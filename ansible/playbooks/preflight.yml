@@ -26,6 +26,7 @@
             require: "{{ gpuenv_require | default([]) }}"
             ignore: "{{ gpuenv_ignore | default([]) }}"
             strict: "{{ gpuenv_strict | default(false) }}"
+            target: "{{ gpuenv_target | default(omit) }}"
           register: gpuenv_doctor
 
         - name: Move real data

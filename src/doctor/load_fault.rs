@@ -72,6 +72,9 @@ fn unusable(judged: Judged, fault: &Fault) -> Diagnosis {
             format!("let this user read it; `namei -l {}` shows the permissions", quote(&file.to_string_lossy()))
         }
         (_, Some(owner)) => judged.commands().reinstall(owner),
+        _ if judged.binaries.installer.as_ref().is_some_and(|installer| installer.python == file) => {
+            "install the Python that this link points to, or make the environment again".to_owned()
+        }
         (_, None) => format!("install or build {} again", file.display()),
     };
     Diagnosis {
@@ -282,11 +285,8 @@ pub fn other_build(judged: Judged, framework: Judged) -> Vec<String> {
             vec![format!("build it again with {}", framework.title())]
         }
         (None, _) if package.origin == Origin::Index => {
-            let newer = commands.upgrade(&package.name, &[exactly(base)]);
-            vec![
-                commands.rebuild(package),
-                format!("or, if a later release has a wheel for {}: {newer}", framework.title()),
-            ]
+            let other = format!("or, if the index has no source of it, install its release for {}", framework.title());
+            vec![commands.rebuild(package), other]
         }
         (None, _) => vec![commands.rebuild(package)],
     }

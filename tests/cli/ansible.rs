@@ -46,6 +46,9 @@ fn the_installed_preflight_prints_a_summary_even_when_every_node_fails() {
     let ran = cluster.play("gpuenv.cluster.preflight", variables, &["--limit", "healthy", "--check"]).exits(2);
     ran.stdout_has("[fix: ").stdout_has("Verdict: FAIL (1 node: 1 failed)");
     assert_eq!(cluster.files("healthy"), [Path::new("tmp")]);
+    let variables = json!({ "gpuenv_target": "/no/such/venv" });
+    let ran = cluster.play("gpuenv.cluster.preflight", variables, &["--limit", "healthy"]).exits(2);
+    ran.stdout_has("/no/such/venv does not exist");
 }
 
 #[test]

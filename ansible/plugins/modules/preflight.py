@@ -10,6 +10,11 @@ short_description: Check a GPU node and name what is wrong
 description:
   - Runs C(gpuenv doctor), which only reads and needs no root.
   - The task fails with the id, summary and fix of each failed finding.
+options:
+  target:
+    description:
+      - A program, library, Python environment or package whose binaries must load, as for C(gpuenv doctor --for).
+    type: str
 author: The gpuenv project
 extends_documentation_fragment:
   - gpuenv.cluster.common
@@ -24,6 +29,10 @@ EXAMPLES = r"""
 - name: Demand eight GPUs, RDMA and a recent NCCL
   gpuenv.cluster.preflight:
     require: [gpus=8, rdma, nccl>=2.19]
+
+- name: Demand that the packages of a virtual environment load
+  gpuenv.cluster.preflight:
+    target: /opt/venv
 """
 
 RETURN = r"""
@@ -35,8 +44,9 @@ report:
 
 
 def main() -> None:
-    module = AnsibleModule({**gpuenv.COMMON_OPTIONS, **gpuenv.CHECK_OPTIONS}, supports_check_mode=True)
-    gpuenv.check(module, "doctor", [])
+    options = {**gpuenv.COMMON_OPTIONS, **gpuenv.CHECK_OPTIONS, "target": {"type": "str"}}
+    module = AnsibleModule(options, supports_check_mode=True)
+    gpuenv.check(module, "doctor", gpuenv.flags({"for": module.params["target"]}))
 
 
 if __name__ == "__main__":

@@ -62,8 +62,7 @@ fn shared_file(judged: Judged, file: &SharedFile) -> Option<Finding> {
 fn two_copies(judged: Judged) -> Vec<Finding> {
     // The process of a framework that is imported after another has been judged already.
     let own = judged.libraries.iter().filter(|_| judged.imported_after.is_none());
-    let by_library =
-        own.into_group_map_by(|copy| libraries::stem(&copy.soname).replace("mpich", "mpi"));
+    let by_library = own.into_group_map_by(|copy| libraries::stem(&copy.soname).replace("mpich", "mpi"));
     let finding = |(stem, copies): (String, Vec<&LoadedCopy>)| {
         // A wheel's renamed copy is private to it, and a second copy of one release does no harm.
         let is_one_release = copies.iter().map(|copy| libraries::ending(&copy.soname)).all_equal();

@@ -63,8 +63,12 @@ fn pass(judged: Judged) -> Finding {
         _ if let Some(first) = judged.optional_files.first() => {
             let names = judged.optional_files.iter().take(SHOWN).map(|file| name_of(file)).join(", ");
             let files = count(judged.optional_files.len(), "file");
-            let summary = format!("{title} can be imported, but has {files} that it may do without and that would not load: {names}");
-            judged.finding(Status::Info, VERSION, summary).fix(format!("to see why: gpuenv doctor --for {}", quoted(first)))
+            let summary = format!(
+                "{title} can be imported, but has {files} that it may do without and that would not load: {names}"
+            );
+            judged
+                .finding(Status::Info, VERSION, summary)
+                .fix(format!("to see why: gpuenv doctor --for {}", quoted(first)))
         }
         _ => judged.finding(Status::Ok, VERSION, format!("{title} finds every library and symbol that it needs")),
     }
@@ -87,7 +91,9 @@ fn without_driver(judged: Judged) -> Option<Finding> {
 
 /// The faults that the finding is about, the most telling first.
 fn main_faults<'a>(judged: &'a Judged) -> Vec<&'a Fault> {
-    let rank = |fault: &&Fault| (fault.error.unusable_file().is_none(), fault.missing_requirement.is_none(), fault.error.provider().is_none());
+    let rank = |fault: &&Fault| {
+        (fault.error.unusable_file().is_none(), fault.missing_requirement.is_none(), fault.error.provider().is_none())
+    };
     let faults = judged.faults.iter().sorted_by_key(rank);
     match judged.kind {
         // A package's errors come from one mismatch, as a rule, and some of them are only those of optional files.
@@ -116,7 +122,7 @@ fn failure(judged: Judged) -> Option<Finding> {
         _ if status == Status::Skip => format!("not checked: whether {title} can use a GPU, since here {cause}"),
         _ if first.on_gpu_use => format!("{title} cannot use the GPU: {cause}"),
         Kind::Framework | Kind::Package => format!("{title} cannot be imported: {cause}"),
-        Kind::Program => format!("{title} cannot start: {cause}"),
+        Kind::Program => format!("{title} cannot run: {cause}"),
         Kind::Library => format!("{title} cannot be loaded: {cause}"),
     };
     let finding = judged.finding(status, diagnoses[0].id, summary).fixes(fixes(judged, diagnoses));
@@ -167,19 +173,24 @@ fn evidence(fault: &Fault) -> impl Iterator<Item = String> {
     [format!("{}{}", fault.error, rule.unwrap_or_default())].into_iter().chain(other).chain(release)
 }
 
+/// The changes that are all needed, and then their alternatives.
 fn fixes(judged: Judged, diagnoses: Vec<Diagnosis>) -> Vec<String> {
-    let (mut wheels, mut dirs, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut wheels, mut dirs, mut lines, mut alternatives) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for diagnosis in diagnoses {
         match diagnosis.cure {
             Cure::Wheels(own) => wheels.extend(own),
             Cure::Directory(dir) => dirs.push(dir.display().to_string()),
-            Cure::Lines(own) => lines.extend(own),
+            Cure::Lines(own) => {
+                lines.extend(own.first().cloned());
+                alternatives.extend(own.into_iter().skip(1));
+            }
         }
     }
-    let wheels = wheels.into_iter().unique().collect_vec();
-    let install = (!wheels.is_empty()).then(|| judged.commands().install(&wheels));
+    let install = (!wheels.is_empty()).then(|| judged.commands().install(&wheels.into_iter().unique().collect_vec()));
     let search = (!dirs.is_empty()).then(|| put_first("LD_LIBRARY_PATH", dirs.iter().unique().join(":").as_ref()));
-    install.into_iter().chain(search).chain(lines).unique().collect()
+    let mut needed = install.into_iter().chain(search).chain(lines).unique();
+    let first = needed.next();
+    first.into_iter().chain(needed.map(|line| format!("and: {line}"))).chain(alternatives).unique().collect()
 }
 
 /// Leaves one finding for the packages that one change cures, as when an old libstdc++ comes first.

@@ -90,8 +90,12 @@ fn violations(cx: &CheckContext, nvcc: &Nvcc, compiler: &Compiler) -> Vec<Findin
     let mut broken = cx.violations(&stack_with(cx, nvcc, compiler), ID);
     let (Some(limit), Some(header)) = (newest(nvcc, compiler), &nvcc.host_config) else { return broken };
     // The header knows only major releases, so it does not override a rule about a minor one.
-    let is_about_minor = |rule: &Rule| rule.need.requirements(compiler.family).flat_map(Requirement::bounds).any(|bound| bound.minor() > 0);
-    let is_overridden = |finding: &mut Finding| finding.status == Status::Fail && !cx.matrix.rule_of(finding).is_some_and(is_about_minor);
+    let is_about_minor = |rule: &Rule| {
+        rule.need.requirements(compiler.family).flat_map(Requirement::bounds).any(|bound| bound.minor() > 0)
+    };
+    let is_overridden = |finding: &mut Finding| {
+        finding.status == Status::Fail && !cx.matrix.rule_of(finding).is_some_and(is_about_minor)
+    };
     let rule = broken.extract_if(.., is_overridden).collect::<Vec<_>>().into_iter().next();
     let (maker, version) = (compiler.family.title(), &compiler.version);
     if version.major() > limit {

@@ -24,9 +24,15 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    /// Python before any import. An interpreter that can't be read, as in an environment that was copied on its own, is
-    /// left out.
+    /// Python before any import. An interpreter that is no ELF file, such as a wrapper script, is left out.
     pub fn python(&self) -> Result<Process<'a>, Vec<LoadError>> {
+        // A directory that holds only an environment, and no shell, is not expected to hold the Python behind it.
+        let is_dangling = |path: &&PathBuf| {
+            self.root.read_link(path).is_some() && !self.root.exists(path) && self.root.exists("/bin/sh")
+        };
+        if let Some(path) = self.environment.interpreter.as_ref().filter(is_dangling) {
+            return Err(vec![self.gone(path.clone())]);
+        }
         let mut process = Process::new(self.linker).assuming_driver();
         let interpreter = self.environment.interpreter.as_deref().filter(|path| self.linker.module(path).is_ok());
         process.start(interpreter).map(|()| process)
@@ -139,7 +145,8 @@ impl<'a> Follower<'a> {
     /// A file of this name, besides the one that failed, that has what is missing as far as one can tell.
     fn other_copy(&self, name: &str, error: &LoadError) -> Option<PathBuf> {
         let in_wheels = self.installed.named(name).map(|(_, binary)| binary.path.clone());
-        let searched = self.linker.loader.candidates(name, &[]).map(|found| found.path);
+        let chain = Vec::from_iter(error.needed_by().and_then(|file| self.linker.loader.object(file).ok()));
+        let searched = self.linker.loader.candidates(name, &chain).map(|found| found.path);
         let failed = error.provider().and_then(|provider| self.root.resolve(&provider.path));
         in_wheels.chain(self.known_dirs().map(|dir| dir.join(name))).chain(searched).find(|path| {
             self.root.resolve(path) != failed && self.linker.module(path).is_ok_and(|module| module.would_cure(error))

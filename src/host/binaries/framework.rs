@@ -190,7 +190,9 @@ impl<'a> Import<'a> {
         };
         let named = self.parts.iter().flat_map(|part| [&part.name, &part.version]).find_map(major);
         let mut wheels = self.pins.iter().map(|pin| &pin.name).filter(|name| name.starts_with("nvidia-"));
-        named.or_else(|| self.linked_cuda()).or_else(|| wheels.find_map(major))
+        // A build with no files for the GPU may still list those wheels, under an extra.
+        let has_gpu_files = self.steps.iter().any(|(step, files)| step.gpu && !files.is_empty());
+        named.or_else(|| self.linked_cuda()).or_else(|| wheels.find_map(major).filter(|_| has_gpu_files))
     }
 
     fn linked_cuda(&self) -> Option<Version> {

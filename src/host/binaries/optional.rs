@@ -20,7 +20,7 @@ use super::imports;
 use super::installed::framework_of;
 use super::model::Origin;
 use crate::host::loader::LoadError;
-use crate::stack::{Version, libraries};
+use crate::stack::{Component, Version, libraries};
 
 /// Below this size, a module's size says nothing about its importance.
 const LARGE: u64 = 1 << 20;
@@ -54,10 +54,14 @@ pub fn split<'a>(
         true => (false, false),
         false => (triage.has_twin(), triage.is_mostly_broken()),
     };
+    let none_loads = outcomes.iter().all(|one| !one.errors.is_empty());
     failed.into_iter().partition(|one| {
         let is_alone = triage.alternatives(one).count() == 1;
         let is_needed = || {
-            (is_alone && is_mostly_broken) || triage.is_for_another_framework(one, is_alone) || triage.is_imported(one)
+            (none_loads && !triage.is_for_one_release(one))
+                || (is_alone && is_mostly_broken)
+                || triage.is_for_another_framework(one, is_alone)
+                || triage.is_imported(one)
         };
         triage.shows_damage(one) || (!has_twin && is_needed())
     })
@@ -109,14 +113,20 @@ impl<'a> Triage<'a> {
         let modules = self.outcomes.iter().filter(|one| one.binary.is_extension_module());
         let (loading, failing): (Vec<_>, Vec<_>) = modules.partition(|one| one.errors.is_empty());
         let size = |modules: &[&Outcome]| modules.iter().filter_map(|one| one.binary.size).fold(0, u64::saturating_add);
-        let none_loads = !failing.is_empty() && self.outcomes.iter().all(|one| !one.errors.is_empty());
-        none_loads
-            || (size(&failing) / 2 > size(&loading).max(LARGE) && !loading.iter().any(|one| self.is_imported(one)))
+        size(&failing) / 2 > size(&loading).max(LARGE) && !loading.iter().any(|one| self.is_imported(one))
+    }
+
+    /// Whether a file's name has a release of a framework, as in `libext_torch29.so`. A package with one such file for
+    /// each release has a fallback for the other releases.
+    fn is_for_one_release(&self, outcome: &Outcome) -> bool {
+        let mut rests =
+            Component::frameworks().flat_map(|(framework, _)| outcome.binary.name().split(framework.name()).skip(1));
+        rests.any(|rest| rest.trim_start_matches(['-', '_']).starts_with(|c: char| c.is_ascii_digit()))
     }
 
     /// Whether a file's errors show that it was built for another release or CUDA of an installed framework.
     fn is_for_another_framework(&self, outcome: &'a Outcome, is_alone: bool) -> bool {
-        let (name, extended) = (outcome.binary.name(), self.follower.extended_by(&outcome.binary.path));
+        let extended = self.follower.extended_by(&outcome.binary.path);
         // A package with one file for each CUDA chooses among them by the framework that it requires.
         let required = || {
             let required = self.distribution.dependencies(self.follower.root).iter();
@@ -143,11 +153,7 @@ impl<'a> Triage<'a> {
         let is_optional = |error: &LoadError| {
             error.missing_name().is_some_and(|name| !is_mismatch(error) && !libraries::is_nvidias(name))
         };
-        // A package with one file for each release of the framework has a fallback for the other releases.
-        let after_framework = name.split(component.name()).skip(1).map(|rest| rest.trim_start_matches(['-', '_']));
-        let is_for_one_release =
-            !is_alone && after_framework.into_iter().any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-        !is_for_one_release
+        !self.is_for_one_release(outcome)
             && self.alternatives(outcome).all(|one| !one.errors.is_empty())
             && outcome.errors.iter().any(is_mismatch)
             && !outcome.errors.iter().any(is_optional)

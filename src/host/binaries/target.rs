@@ -125,6 +125,12 @@ impl Selection<'_> {
         let lines = start.strip_prefix("#!").map(|rest| rest.split_inclusive('\n').take(2).collect::<String>());
         let python = regex::regex!(r#"(?:^|[\s'"])((?:/[^'"\n]*/)?python[0-9.]*t?)(?:$|[\s'"])"#);
         match lines.as_deref().and_then(|lines| Some(Path::new(python.captures(lines)?.get(1)?.as_str()))) {
+            Some(interpreter) if interpreter.is_absolute() && !self.root.exists(interpreter) => {
+                return Err(unusable(
+                    path,
+                    &format!("is to be run by {}, which does not exist", interpreter.display()),
+                ));
+            }
             Some(interpreter) if interpreter.is_absolute() => {
                 drop(self.activate(dir_of(dir_of(interpreter)), Some(interpreter)))
             }

@@ -1,6 +1,7 @@
 //! A simulated process. It loads files as ld.so and `dlopen` would, and finds each library, symbol version and symbol
 //! that is missing.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,8 +9,8 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::linker::{Linker, Module};
-use super::symbols::Import;
-use super::{ElfError, LoadError, Object, Provider, SearchRule};
+use super::symbols::{Import, retain_used};
+use super::{Candidate, ElfError, LoadError, Object, Provider, SearchRule};
 use crate::stack::libraries;
 
 /// The most files that are followed, so that an endless dependency tree cannot hang the walk.
@@ -286,9 +287,15 @@ impl<'a> Process<'a> {
         };
         let mut names = elf.reader();
         let named = missing.into_iter().map(|import| (names.string(import.name).unwrap_or_default(), *import));
-        let attributed = named.filter(|(name, _)| !self.is_taken_on_trust(name)).map(|(name, import)| {
-            let by_version = symbols.version_of(import).and_then(|version| self.names.get(version.library.as_str()));
-            (by_version.copied().or_else(|| self.library_named_like(&name, &object.needs)), name)
+        let mut named = named.filter(|(name, _)| !self.is_taken_on_trust(name)).collect_vec();
+        retain_used(&elf, &mut named);
+        let shadowing = LazyCell::new(|| self.library_with_a_better_copy(index, &named.first()?.0));
+        let attributed = named.iter().map(|(name, import)| {
+            let by_version = symbols.version_of(*import).and_then(|version| self.names.get(version.library.as_str()));
+            (
+                by_version.copied().or_else(|| self.library_named_like(name, &object.needs)).or_else(|| *shadowing),
+                name.clone(),
+            )
         });
         let error = |(library, names): (Option<usize>, Vec<String>)| LoadError::Symbols {
             needed_by: object.path.clone(),
@@ -312,6 +319,15 @@ impl<'a> Process<'a> {
             self.absent_driver_libraries().next().is_some() || self.names.get("libcuda.so.1").is_some_and(is_stand_in);
         (is_absent && is_drivers_symbol(symbol))
             || (self.opener.is_none() && symbol.trim_start_matches('_').starts_with("Py"))
+    }
+
+    /// The library that a file needs and that has a copy later in the search which does define the symbol.
+    fn library_with_a_better_copy(&self, index: usize, symbol: &str) -> Option<usize> {
+        let (chain, needed) = (self.chain(Some(index)), &self.objects[index].module.dynamic.needed);
+        let defines =
+            |found: Candidate| self.linker.module(&found.path).is_ok_and(|one| one.symbols.defines_name(symbol));
+        let name = needed.iter().find(|name| self.linker.loader.candidates(name, &chain).any(defines))?;
+        self.names.get(name.as_str()).copied()
     }
 
     /// The library whose name the symbol or its C++ namespace starts with, as libnccl's for `ncclCommShrink`.

@@ -7,6 +7,7 @@
 use itertools::Itertools;
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, U16, U32, elf};
+use rustc_hash::FxHashSet;
 
 use super::Elf;
 use super::reader::Reader;
@@ -40,6 +41,7 @@ pub struct Symbols {
 pub struct Import {
     hash: u32,
     version: u16,
+    index: u32,
     /// The file offset of its name.
     pub name: u64,
 }
@@ -88,7 +90,7 @@ impl Symbols {
             Some(offset) => reader.many::<U16<LE>>(offset, count)?.iter().map(|version| version.get(LE)).collect(),
             None => Vec::new(),
         };
-        let copied = if elf.is_program() { copied_symbols(elf)? } else { Vec::new() };
+        let copied = if elf.is_program() { copied_symbols(elf)? } else { FxHashSet::default() };
         let entries = (0..).zip(reader.many::<elf::Sym64<LE>>(table, unhashed.unwrap_or(count))?);
         let entries = entries.filter(|(_, symbol)| !symbol.is_local() && symbol.st_name(LE) != 0);
         let (mut imports, mut exports, names) = (Vec::new(), Vec::new(), &mut elf.reader());
@@ -98,7 +100,12 @@ impl Symbols {
             if !symbol.is_undefined(LE) && !copied.contains(&index) {
                 exports.push((hash, index));
             } else if !symbol.is_weak() {
-                imports.push(Import { hash, name, version: versions.get(index as usize).map_or(0, |at| at & !HIDDEN) });
+                imports.push(Import {
+                    hash,
+                    name,
+                    index,
+                    version: versions.get(index as usize).map_or(0, |at| at & !HIDDEN),
+                });
             }
         }
         exports.sort_unstable();
@@ -122,7 +129,7 @@ impl Symbols {
     }
 
     pub fn defines_name(&self, name: &str) -> bool {
-        self.defines(Import { hash: elf::gnu_hash(name.as_bytes()), version: 0, name: 0 }, None)
+        self.defines(Import { hash: elf::gnu_hash(name.as_bytes()), version: 0, index: 0, name: 0 }, None)
     }
 
     /// Whether the loader would bind another file's import to a symbol of this file.
@@ -174,17 +181,31 @@ fn read_hash_table(reader: &mut Reader, offset: u64) -> Option<Exports> {
     Some(Exports::Table { first, buckets, chains })
 }
 
+/// Leaves out the imports that no relocation names. The loader never looks them up, and GCC's `<iostream>` adds one.
+pub fn retain_used(elf: &Elf, imports: &mut Vec<(String, Import)>) {
+    if let Some(relocations) = (!imports.is_empty()).then(|| relocations(elf)).flatten() {
+        let used: FxHashSet<u32> = relocations.iter().map(|entry| entry.r_sym(LE, false)).collect();
+        imports.retain(|(_, import)| used.contains(&import.index));
+    }
+}
+
 /// The variables that a program keeps its own copy of. They look defined, but a library must still provide them.
-fn copied_symbols(elf: &Elf) -> Option<Vec<u32>> {
-    const SIZE: u64 = size_of::<elf::Rela64<LE>>() as u64;
-    let Some(offset) = elf.table(elf::DT_RELA) else { return Some(Vec::new()) };
-    // The relative relocations come first, and are nearly all of the table.
-    let skipped = elf.values(elf::DT_RELACOUNT).next().unwrap_or_default();
-    let count = (elf.values(elf::DT_RELASZ).next()? / SIZE).checked_sub(skipped)?;
-    let mut reader = elf.reader();
-    let entries = reader.many::<elf::Rela64<LE>>(offset.checked_add(skipped * SIZE)?, count.try_into().ok()?)?;
+fn copied_symbols(elf: &Elf) -> Option<FxHashSet<u32>> {
     let is_copy = |entry: &&elf::Rela64<LE>| COPY.contains(&(elf::Machine(elf.machine), entry.r_type(LE, false).0));
-    Some(entries.iter().filter(is_copy).map(|entry| entry.r_sym(LE, false)).collect())
+    Some(relocations(elf)?.iter().filter(is_copy).map(|entry| entry.r_sym(LE, false)).collect())
+}
+
+/// The relocations that may name a symbol. The relative ones, which come first and are nearly all, are not read.
+fn relocations(elf: &Elf) -> Option<Vec<elf::Rela64<LE>>> {
+    const SIZE: u64 = size_of::<elf::Rela64<LE>>() as u64;
+    let relative = elf.values(elf::DT_RELACOUNT).next().unwrap_or_default();
+    let (mut reader, mut all) = (elf.reader(), Vec::new());
+    for (table, length, skipped) in [(elf::DT_RELA, elf::DT_RELASZ, relative), (elf::DT_JMPREL, elf::DT_PLTRELSZ, 0)] {
+        let Some(offset) = elf.table(table) else { continue };
+        let count = (elf.values(length).next()? / SIZE).checked_sub(skipped)?;
+        all.extend(reader.many::<elf::Rela64<LE>>(offset.checked_add(skipped * SIZE)?, count.try_into().ok()?)?);
+    }
+    Some(all)
 }
 
 fn read_needed_versions(elf: &Elf, strings: u64) -> Option<Vec<NeededVersion>> {

@@ -207,3 +207,21 @@ fn a_site_can_add_a_framework() {
     assert!(tree.only_fault().summary.starts_with("Acme 1.0 cannot be imported"));
     assert_eq!(tree.raised(), ["loader.not-found=fail"]);
 }
+
+#[test]
+fn a_jax_with_no_plugin_is_not_held_to_the_pins_of_its_extras() {
+    let tree = with_torch();
+    tree.wheel("jax", "0.4.13", &["nvidia-cudnn-cu13>=9.30; extra == 'cuda13_pip'"], &[]);
+    assert_eq!(
+        tree.wheel("jaxlib", "0.4.13", &[], &[("jaxlib/xla_extension.so", Binary::module().build())]).raised(),
+        NOTHING
+    );
+}
+
+#[test]
+fn an_environment_whose_python_is_gone_is_one_failure() {
+    let tree = with_torch();
+    tree.wheel("other", "1.0", &[], &[("other.so", Binary::module().build())]).executable("/bin/sh");
+    tree.remove("/opt/venv/bin/python3").link("/opt/venv/bin/python", "/usr/bin/python3.12");
+    assert!(only_fault(&tree.doctor_for("/opt/venv").exits(1)).fix.ends_with("or make the environment again"));
+}

@@ -109,6 +109,13 @@ fn alternatives_raise_nothing_unless_all_are_for_another_cuda() {
         &[],
         &[("dl/libext_torch28.so", of_another_torch()), ("dl/libext_torch29.so", of_another_torch())],
     );
+    assert_eq!(tree.only_fault().subject, "codec", "nothing of it loads");
+    let files = [
+        ("codec/libcore6.so", codec("libavutil.so.58")),
+        ("codec/libcore7.so", codec("libavutil.so.59")),
+        ("codec/libimage.so", fine()),
+    ];
+    tree.wheel("codec", "1.0", &[], &files);
     let mut files = vec![("bnb/libbnb_cpu.so", fine()), ("bnb/libbnb_cuda118.so", needing("libcudart.so.11.0"))];
     files.extend([
         ("bnb/libbnb_cuda128.so", needing("libcudart.so.12")),

@@ -29,6 +29,7 @@ fn doctor_agrees_with_the_real_loader() {
         (call, with_f().versioned("X_1"), library().defining("g").versioned("X_1"), false),
         (call, with_f(), with_f().needing("libgone.so.1"), false),
         (data, library().with("int v;"), library().with("int w;"), false),
+        (call, with_f(), with_f().with("asm(\".globl never_used\");"), true),
         (weak, with_f(), library(), true),
     ];
     for (index, (source, linked, installed, runs)) in cases.into_iter().enumerate() {
@@ -53,7 +54,7 @@ fn a_library_that_is_there_only_for_another_cuda_is_named() {
     tree.library("/usr/local/cuda/lib64/libcudart.so.13.0.96", "libcudart.so.13", "");
     tree.library("/usr/local/cuda/lib64/libcublas.so.13", "libcublas.so.13", "");
     let fault = only_fault(&tree.doctor_for("/job").exits(1));
-    assert_eq!(fault.summary, "job cannot start: it needs libcublas.so.12, and cuBLAS is here only as libcublas.so.13");
+    assert_eq!(fault.summary, "job cannot run: it needs libcublas.so.12, and cuBLAS is here only as libcublas.so.13");
     assert!(fault.fix.starts_with("gpuenv install --cuda 12 --with math"));
 }
 
@@ -75,7 +76,7 @@ fn a_program_for_a_newer_glibc_is_too_new_for_the_system() {
     );
     let fault = only_fault(&tree.doctor_for("/job"));
     assert_eq!(fault.kind, "os.too-old=fail");
-    assert_eq!(fault.summary, "job cannot start: it needs glibc 2.38, and this system has 2.35");
+    assert_eq!(fault.summary, "job cannot run: it needs glibc 2.38, and this system has 2.35");
 }
 
 #[test]
@@ -109,4 +110,14 @@ fn a_driver_that_lacks_a_function_is_too_old() {
     let libcuda = format!("{LIB}/libcuda.so.580.95.05");
     tree.write(&libcuda, Binary::library("libcuda.so.1").defining("cuInit").build()).grow(&libcuda, 70);
     assert_eq!(only_fault(&tree.doctor_for("/job")).kind, "cuda.driver-too-old=fail");
+}
+
+#[test]
+fn an_older_copy_on_the_library_path_is_named() {
+    let tree = on_node(&Binary::program().flag("-Wl,--enable-new-dtags,-rpath,/app").calling("libx.so.1", "newer"));
+    tree.write("/app/libx.so.1", Binary::library("libx.so.1").defining("newer").build());
+    let fault =
+        only_fault(&tree.library("/old/libx.so.1", "libx.so.1", "").env("LD_LIBRARY_PATH", "/old").doctor_for("/job"));
+    assert_eq!(fault.summary, "job cannot run: it needs newer, which /old/libx.so.1 lacks");
+    assert_eq!(fault.fix, "unset LD_LIBRARY_PATH");
 }

@@ -57,7 +57,7 @@ impl Sandbox {
     /// An `install` or `lock` command that uses only the stand-ins, for a typed target that can run all of them.
     pub fn offline(&self, command: &str, args: &[&str]) -> Command {
         let mut gpuenv = self.command(&[command, "--offline", "--mirror", "mirror", "--from", "vendor", "--json"]);
-        gpuenv.args(["--driver", "580", "--gpu", "sm_80", "--gcc", "11"]).args(args);
+        gpuenv.args(["--driver", "580", "--gpu", "sm_80", "--gcc", "11.1"]).args(args);
         if command == "install" {
             gpuenv.arg("--no-verify");
         }
