@@ -24,7 +24,7 @@ built() {
     [[ $name =~ $only ]] || return 0
     # shellcheck disable=SC2086
     "$cuda/bin/nvcc" $2 -o "$work/built" "$work/kernel.cu" || exit 2
-    target=$work/built try "${name//$work\//}" "$1" "$work/built" "${@:3}"
+    target=$work/built try "$name" "$1" "$work/built" "${@:3}"
 }
 
 # These expect a GPU of a generation between those of sm_75 and sm_120.
@@ -37,22 +37,32 @@ built cuda.arch -gencode=arch=compute_120f,code=compute_120f
 cure=yes built cuda.arch "-gencode=arch=compute_$sm,code=sm_$sm" CUDA_FORCE_PTX_JIT=1
 cure=yes built cuda.arch -gencode=arch=compute_75,code=compute_75 CUDA_DISABLE_PTX_JIT=1 CUDA_CACHE_DISABLE=1
 
-# library SONAME FUNCTION [VERSION]: a library to link with, which the loader does not find.
+# library SONAME FUNCTION [VERSION]: builds a library to link with, in a directory that the loader does not search.
 mkdir "$work/linked"
 library() {
     echo "${3:-} { global: *; };" >"$work/linked/map"
     cc -shared -fPIC -xc - -o "$work/linked/$1" -Wl,-soname,"$1",--version-script,"$work/linked/map" <<<"void $2() {}"
-    echo "-arch=sm_$sm -Xlinker --no-as-needed,-u,$2,$work/linked/$1"
 }
-# calling SONAME FUNCTION [VERSION]: the flags for a program that calls it as it starts.
+
+# calling SONAME FUNCTION [VERSION]: prints the flags that link in a call of that function, which is made at the start.
 calling() {
+    library "$@"
     cc -c -fPIC -xc - -o "$work/linked/$2.o" <<<"void $2(); __attribute__((constructor)) void first() { $2(); }"
-    echo "$work/linked/$2.o $(library "$@")"
+    echo "$work/linked/$2.o -Xlinker $work/linked/$1"
 }
-built loader.not-found "$(calling libcudart.so.11.0 cudaOfAnotherMajor)"
-built loader.version "$(calling libnccl.so.2 ncclOfALaterRelease)"
-built loader.version "$(calling libstdc++.so.6 of_a_later_gcc GLIBCXX_3.4.99) -lstdc++ -Xlinker --unresolved-symbols=ignore-all"
-built os.too-old "$(calling libm.so.6 of_a_later_glibc GLIBC_2.99)"
+
+# linked EXPECTED-ID SONAME FUNCTION [VERSION]
+linked() {
+    # shellcheck disable=SC2046
+    cc -xc - -xnone -o "$work/built" $(calling "${@:2}") <<<"int main() {}" || exit 2
+    target=$work/built try "program that needs ${*:2}" "$1" "$work/built"
+}
+
+linked loader.not-found libcudart.so.11.0 cudaOfAnotherMajor
+linked loader.version libnccl.so.2 ncclOfALaterRelease
+linked loader.version libstdc++.so.6 of_a_later_gcc GLIBCXX_3.4.99
+linked os.too-old libm.so.6 of_a_later_glibc GLIBC_2.99
+linked cuda.driver-too-old libcuda.so.1 cuOfALaterDriver
 
 site=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").origin.rsplit("/", 2)[0])' 2>/dev/null)
 if [[ ! -d $site/nvidia/cudnn ]]; then
@@ -88,17 +98,17 @@ changed() {
 extension() {
     mkdir extension extension-1.0.dist-info && touch extension/__init__.py
     echo extension/_C.so,, >extension-1.0.dist-info/RECORD
-    "$cuda/bin/nvcc" -shared -Xcompiler -fPIC -Xlinker --no-as-needed -Ltorch/lib -lc10 "$@" -o extension/_C.so "$work/kernel.cu"
+    "$cuda/bin/nvcc" -shared -Xcompiler -fPIC -Xlinker --no-as-needed "$@" -Ltorch/lib -lc10 -o extension/_C.so "$work/kernel.cu"
 }
 
 changed healthy "" "extension -arch=sm_$sm"
 changed "an extension for another GPU" cuda.arch "extension -gencode=arch=compute_75,code=sm_75"
-changed "an extension for another PyTorch" loader.version "extension $(calling libc10.so _ZN3c105laterEv)"
-changed "an extension for another CUDA" loader.not-found "extension $(calling libcudart.so.11.0 cudaOfAnotherMajor)"
+changed "an extension for another PyTorch" loader.version "extension -arch=sm_$sm $(calling libc10.so _ZN3c105laterEv)"
+changed "an extension for another CUDA" loader.not-found "extension -arch=sm_$sm $(calling libcudart.so.11.0 cudaOfAnotherMajor)"
 changed "cuSPARSELt uninstalled" loader.not-found "rm -r nvidia/cusparselt nvidia_cusparselt*"
 changed "cuSPARSELt's files deleted" loader.damaged "rm -r nvidia/cusparselt"
 changed "a library cut short" loader.damaged "head -c 1M torch/lib/libtorch_cuda.so >cut && mv cut torch/lib/libtorch_cuda.so"
-changed "an NCCL that lacks a function" loader.version "library libnccl.so.2 ncclGetVersion >/dev/null && mv $work/linked/libnccl.so.2 nvidia/nccl/lib"
+changed "an NCCL that lacks a function" loader.version "library libnccl.so.2 ncclGetVersion && mv $work/linked/libnccl.so.2 nvidia/nccl/lib"
 cure=yes changed CUDA_FORCE_PTX_JIT=1 cuda.arch : CUDA_FORCE_PTX_JIT=1
 program=compile cure=yes changed "CUDA_HOME with no nvcc" cuda.not-found : "CUDA_HOME=$(echo "$site"/nvidia/cu[0-9]*)"
 
