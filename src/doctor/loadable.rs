@@ -39,6 +39,10 @@ impl<'a> Judged<'a> {
         cx.facts.binaries.iter().flat_map(of)
     }
 
+    pub fn frameworks(cx: &'a CheckContext<'a>) -> impl Iterator<Item = Self> {
+        Self::all(cx).filter(|one| one.kind == Kind::Framework)
+    }
+
     pub fn is_target(self) -> bool {
         self.binaries.is_target(self.loadable)
     }

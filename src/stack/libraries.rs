@@ -64,6 +64,11 @@ impl KnownLibrary {
         self.parts.iter().map(String::as_str).filter(move |part| ending(part) == ending(soname))
     }
 
+    /// Whether this is its wheel for some CUDA.
+    pub fn is_in_wheel(&self, name: &str) -> bool {
+        name.strip_prefix(&self.wheel).is_some_and(|rest| rest.is_empty() || rest.starts_with("-cu1"))
+    }
+
     pub fn wheel(&self, cuda: u32) -> String {
         if self.suffixed || cuda < FIRST_WITHOUT_SUFFIX {
             format!("{}-cu{cuda}", self.wheel)

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
 use crate::doctor::installer::exactly;
-use crate::doctor::load_fault::{other_build, requirement};
+use crate::doctor::load_fault::other_build;
 use crate::doctor::loadable::{Judged, loads, name_of};
 use crate::host::binaries::{Kind, LoadedCopy, Package, SharedFile};
 use crate::stack::libraries::{self, KnownLibrary};
@@ -51,8 +51,10 @@ fn shared_file(judged: Judged, file: &SharedFile) -> Option<Finding> {
         }
     };
     // Uninstalling either wheel deletes the files that they share, so the right one is installed again afterwards.
-    let (commands, again) =
-        (judged.commands(), judged.pin(&wanted.name).filter(|pin| !pin.is_met).map_or(exactly(wanted), requirement));
+    let (commands, again) = (
+        judged.commands(),
+        judged.pin(&wanted.name).filter(|pin| !pin.is_met).map_or(exactly(wanted), ToString::to_string),
+    );
     let fix = format!("{} && {}", commands.uninstall(&others), commands.replace(&[again]));
     let finding =
         judged.finding(status, FindingId::PythonWheels, format!("{both} install the same {name}, and {state}"));

@@ -92,12 +92,25 @@ fn without_driver(judged: Judged) -> Option<Finding> {
 /// The faults that the finding is about, the most telling first.
 fn main_faults<'a>(judged: &'a Judged) -> Vec<&'a Fault> {
     let rank = |fault: &&Fault| {
-        (fault.error.unusable_file().is_none(), fault.missing_requirement.is_none(), fault.error.provider().is_none())
+        (fault.error.unusable_file().is_none(), fault.unmet_requirement.is_none(), fault.error.provider().is_none())
     };
     let faults = judged.faults.iter().sorted_by_key(rank);
     match judged.kind {
         // A package's errors come from one mismatch, as a rule, and some of them are only those of optional files.
-        Kind::Package => faults.take(1).collect(),
+        Kind::Package => {
+            let faults = faults.collect_vec();
+            let is_like_the_first = |(at, fault): &(usize, &Fault)| {
+                let is_of_system = |fault: &Fault| {
+                    fault.error.missing_name().is_some_and(|name| !libraries::is_nvidias(name))
+                        && judged.framework.is_none()
+                };
+                *at == 0
+                    || (is_of_system(faults[0])
+                        && is_of_system(fault)
+                        && fault.error.needed_by() == faults[0].error.needed_by())
+            };
+            faults.iter().copied().enumerate().filter(is_like_the_first).map(|(_, fault)| fault).collect()
+        }
         // mpi4py needs only one of its MPIs, and one that is installed is the easiest to get.
         Kind::Framework if judged.definition().is_some_and(|one| one.loads.iter().any(|step| step.one_of)) => {
             faults.min_by_key(|fault| fault.other_copy.is_none()).into_iter().collect()
@@ -152,8 +165,7 @@ fn status(judged: Judged, fault: &Fault) -> Status {
     let has_no_cuda = judged.faults.iter().all(|fault| fault.error.missing_name().is_some())
         && !judged.libraries.iter().any(|copy| libraries::cuda_of(&copy.soname) == own);
     let has_other_cuda = judged.faults.iter().any(|fault| fault.other_copy.is_some() || fault.other_release.is_some());
-    let is_only_framework =
-        Judged::all(judged.cx).filter(|one| one.kind == Kind::Framework && one.cuda.is_some()).count() < 2;
+    let is_only_framework = Judged::frameworks(judged.cx).filter(|one| one.cuda.is_some()).count() < 2;
     match judged.definition().is_some_and(|framework| framework.gpu_is_optional) {
         _ if !fault.on_gpu_use => judged.weight(),
         true if has_no_cuda && !judged.is_target() && !(has_gpu && is_only_framework) => Status::Info,

@@ -43,6 +43,8 @@ fn broken_pointer(cx: &CheckContext, pointer: &Pointer) -> Option<Finding> {
         false => (Status::Fail, "leads nowhere", "does not exist"),
     };
     let toolkits = cx.software.all(Component::CUDA).filter(|install| pointer.variable.is_some() || !install.shared);
+    // Builds look for nvcc below a variable's prefix.
+    let toolkits = toolkits.filter(|install| pointer.variable.is_none() || !install.bin.is_empty());
     let best = toolkits.max_by_key(|install| (install.complete, install.active, &install.version));
     let fix = match (&pointer.variable, best) {
         (Some(variable), Some(toolkit)) => format!("export {variable}={}", quoted(&toolkit.prefix)),

@@ -3,16 +3,15 @@
 use itertools::Itertools;
 
 use crate::doctor::context::CheckContext;
-use crate::doctor::load_fault::requirement;
 use crate::doctor::loadable::{Judged, loads};
-use crate::host::binaries::{Kind, LoadedCopy};
+use crate::host::binaries::LoadedCopy;
 use crate::stack::libraries::KnownLibrary;
 use crate::stack::{Finding, FindingId, Status};
 
 const ID: FindingId = FindingId::PythonPin;
 
 pub fn check(cx: &CheckContext) -> Vec<Finding> {
-    let frameworks = Judged::all(cx).filter(|judged| judged.kind == Kind::Framework);
+    let frameworks = Judged::frameworks(cx);
     frameworks
         .flat_map(|judged| [own_parts(judged), judged.libraries.iter().find_map(|copy| too_old(judged, copy))])
         .flatten()
@@ -25,7 +24,7 @@ fn own_parts(judged: Judged) -> Option<Finding> {
     let pin = enforced().find(|pin| !pin.is_met)?;
     let here =
         pin.installed.as_ref().map_or("it is not installed".to_owned(), |version| format!("{version} is installed"));
-    let summary = format!("{} cannot start: {} needs {}, and {here}", judged.title(), pin.by, requirement(pin));
+    let summary = format!("The parts of {} do not match: {} needs {pin}, and {here}", judged.title(), pin.by);
     let in_step = enforced()
         .filter(|other| definition.shares_its_version(&other.name) && definition.shares_its_version(&pin.name));
     let wanted =
@@ -38,9 +37,9 @@ fn too_old(judged: Judged, copy: &LoadedCopy) -> Option<Finding> {
     let status = if judged.definition()?.gpu_is_optional { Status::Warn } else { Status::Fail };
     let summary = format!("{} needs {title} {least} or later, and loads {}", judged.title(), copy.version.as_ref()?);
     let removal = judged.removal(&copy.path, copy.rule);
-    let install = (removal.is_none() || !pin.is_met).then(|| judged.commands().install(&[requirement(pin)]));
+    let install = (removal.is_none() || !pin.is_met).then(|| judged.commands().install(&[pin.to_string()]));
     let finding = judged.finding(status, ID, summary).evidence(loads(copy));
-    let finding = finding.evidence(format!("{} requires {}", pin.by, requirement(pin)));
+    let finding = finding.evidence(format!("{} requires {pin}", pin.by));
     let is_overwritten = judged.shared_files.iter().any(|file| file.written_by == copy.package);
     Some(finding.fixes(install).fixes(removal).may_follow_from(is_overwritten.then_some(FindingId::PythonWheels)))
 }

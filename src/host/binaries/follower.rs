@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::distribution::Distribution;
 use super::installed::Installed;
-use super::model::{DeviceCode, Fault, Loadable, LoadedCopy, Origin};
+use super::model::{DeviceCode, Loadable, LoadedCopy};
 use crate::host::Root;
 use crate::host::loader::{CodeGroup, Linker, LoadError, Loaded, Process};
 use crate::host::software::{Environment, Scanner, Software, file_name, version_of_wheel_holding};
@@ -56,11 +55,6 @@ impl<'a> Follower<'a> {
         errors.unwrap_or_default()
     }
 
-    pub fn faults(&self, errors: Vec<LoadError>, on_gpu_use: bool) -> Vec<Fault> {
-        let key = |error: &LoadError| error.missing_name().map(Path::new).or(error.faulty_file()).map(Path::to_owned);
-        errors.into_iter().unique_by(key).map(|error| self.fault(error, on_gpu_use)).collect()
-    }
-
     /// The framework whose libraries a file links with.
     pub fn extended_by(&self, file: &Path) -> Option<Component> {
         let module = self.linker.module(file).ok()?;
@@ -72,95 +66,10 @@ impl<'a> Follower<'a> {
             .map(|(one, _)| one)
     }
 
-    /// The error for a file that a package lists and that can't be found.
-    pub fn gone(&self, path: PathBuf) -> LoadError {
-        let probe = self.root.unrecorded();
-        if probe.exists(&path) || !probe.problems().is_empty() {
-            LoadError::Unreadable { path }
-        } else {
-            LoadError::Gone { path }
-        }
-    }
-
-    /// Turns a library that is not found into a file that is gone, if a package should have it: the requester's own
-    /// package, or else every package that lists that name.
-    pub fn if_listed(&self, error: LoadError) -> LoadError {
-        let LoadError::NotFound { name, needed_by } = &error else { return error };
-        let owners = needed_by.as_deref().map(|file| self.installed.owners(file)).unwrap_or_default();
-        let listed = self
-            .installed
-            .named(name)
-            .max_set_by_key(|(one, _)| owners.iter().any(|(owner, _)| owner.name == one.name));
-        let are_all_gone =
-            listed.iter().all(|(_, binary)| !self.root.exists(&binary.path) && self.is_really_gone(&binary.path));
-        listed.first().filter(|_| are_all_gone).map_or(error, |(_, binary)| self.gone(binary.path.clone()))
-    }
-
-    /// A requirement that is not installed, and that shares a word with a library, as `pyqt5-qt5` does with
-    /// `libQt5Core.so.5`.
-    pub fn missing_requirement(&self, of: &Distribution, library: &str) -> Option<String> {
-        let library = library.to_lowercase();
-        let is_telling = |word: &&str| word.len() > 2 && !["lib", "cuda", "python"].contains(word);
-        let missing = of
-            .dependencies(self.root)
-            .iter()
-            .filter(|one| one.always_applies && self.installed.get(&one.name).is_none());
-        let mut missing =
-            missing.filter(|one| one.name.split('-').filter(is_telling).any(|word| library.contains(word)));
-        missing.next().map(|one| format!("{}{}", one.name, one.specifier))
-    }
-
-    fn fault(&self, error: LoadError, on_gpu_use: bool) -> Fault {
-        let mut error = self.if_listed(error);
-        error.change_paths(|path| self.tidy(path));
-        let file = error.faulty_file();
-        let name = error.missing_name().or(file.map(file_name));
-        Fault {
-            on_gpu_use,
-            requester: error.needed_by().and_then(|file| self.installed.package_of(file)),
-            owner: file.and_then(|file| self.installed.package_of(file)),
-            missing_requirement: error
-                .missing_name()
-                .zip(error.needed_by())
-                .and_then(|(name, file)| self.missing_requirement(self.installed.owners(file).first()?.0, name)),
-            other_copy: name.filter(|_| error.unusable_file().is_none()).and_then(|name| self.other_copy(name, &error)),
-            other_release: name.filter(|_| file.is_none()).and_then(|name| self.other_release(name)),
-            error,
-        }
-    }
-
     /// The path without the `..` that search paths such as `$ORIGIN/../lib` put into it.
     pub fn tidy(&self, path: &Path) -> PathBuf {
         let dir = path.parent().filter(|dir| dir.iter().contains(std::ffi::OsStr::new("..")));
         dir.and_then(|dir| self.root.resolve(dir)).map_or_else(|| path.to_owned(), |dir| dir.join(file_name(path)))
-    }
-
-    /// The directories that hold a component's copy or the environment's own libraries, searched or not.
-    fn known_dirs(&self) -> impl Iterator<Item = PathBuf> {
-        let installs = self.software.installs.iter().sorted_by_key(|install| !install.active);
-        let of_environment = self.environment.prefixes.first().map(|prefix| prefix.join("lib"));
-        of_environment.into_iter().chain(installs.flat_map(|install| install.lib.clone()))
-    }
-
-    /// A file of this name, besides the one that failed, that has what is missing as far as one can tell.
-    fn other_copy(&self, name: &str, error: &LoadError) -> Option<PathBuf> {
-        let in_wheels = self.installed.named(name).map(|(_, binary)| binary.path.clone());
-        let chain = Vec::from_iter(error.needed_by().and_then(|file| self.linker.loader.object(file).ok()));
-        let searched = self.linker.loader.candidates(name, &chain).map(|found| found.path);
-        let failed = error.provider().and_then(|provider| self.root.resolve(&provider.path));
-        in_wheels.chain(self.known_dirs().map(|dir| dir.join(name))).chain(searched).find(|path| {
-            self.root.resolve(path) != failed && self.linker.module(path).is_ok_and(|module| module.would_cure(error))
-        })
-    }
-
-    fn other_release(&self, name: &str) -> Option<PathBuf> {
-        let start = format!("{}.so.", name.split_once(".so.")?.0);
-        let in_wheels = self.installed.binaries().filter(|binary| binary.name().starts_with(&start));
-        let cached = self.linker.loader.cache_entries(&start).map(|(_, path)| path.to_owned());
-        let dirs = self.linker.loader.library_path().iter().cloned().chain(self.known_dirs());
-        let in_dirs = dirs.flat_map(|dir| self.root.glob(dir, &format!("{start}*")));
-        let mut all = in_wheels.map(|binary| binary.path.clone()).chain(cached).chain(in_dirs);
-        all.find(|path| !file_name(path).starts_with(name) && self.root.exists(path))
     }
 
     /// Records what a process has loaded from its file `first` on.
@@ -214,11 +123,6 @@ impl<'a> Follower<'a> {
         };
         let (object, group) = groups.max_by_key(|(_, group)| weight(group))?;
         Some(DeviceCode { path: self.tidy(&object.path), targets: group.targets.clone(), ptx: group.ptx.clone() })
-    }
-
-    /// conda moves files between the packages that it splits a project into, so `RECORD` may list some that never were.
-    pub fn is_really_gone(&self, file: &Path) -> bool {
-        self.installed.owners(file).first().is_some_and(|(owner, _)| owner.origin(self.root) != Origin::Conda)
     }
 }
 

@@ -98,7 +98,10 @@ impl<'a> Installed<'a> {
 
     pub fn package_of(&self, file: &Path) -> Option<Package> {
         let package = self.owners(file).first().map(|(owner, _)| owner.package(self.root));
-        package.or_else(|| self.conda_package_of(file))
+        // conda has names of its own, such as `pytorch`.
+        let in_conda =
+            package.as_ref().is_none_or(|package| package.origin == Origin::Conda).then(|| self.conda_package_of(file));
+        in_conda.flatten().or(package)
     }
 
     fn conda_package_of(&self, file: &Path) -> Option<Package> {

@@ -1,10 +1,12 @@
 //! Follows what a program or a Python import would load, without running anything.
 //!
 //! `target` works out what `--for` names, and `installed` lists a Python environment's distributions. `framework`,
-//! `package` and `file` load their files into simulated processes, and `follower` turns each process into facts.
+//! `package` and `file` load their files into simulated processes, and `follower` and `fault` turn each process into
+//! facts.
 
 mod distribution;
 mod environment;
+mod fault;
 mod file;
 mod follower;
 mod framework;

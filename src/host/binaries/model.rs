@@ -1,5 +1,6 @@
 //! What following the binaries finds, as plain data. These types are part of the snapshot format.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -143,8 +144,8 @@ pub struct Fault {
     pub requester: Option<Package>,
     /// The package of the library that is damaged, is gone, or lacks a symbol.
     pub owner: Option<Package>,
-    /// The package that the requester requires, that is not installed, and that seems to have the missing library.
-    pub missing_requirement: Option<String>,
+    /// A requirement of the requester that is not met, and whose package seems to have what is missing.
+    pub unmet_requirement: Option<String>,
     /// Another file of the library's name, which the loader does not choose.
     pub other_copy: Option<PathBuf>,
     /// The same library under another soname, as when it is there only for another CUDA.
@@ -198,6 +199,13 @@ pub struct DeviceCode {
     /// The version of the PTX ISA, if a target is PTX.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ptx: Option<Version>,
+}
+
+/// As pip takes it, such as `torch==2.9.0`.
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, self.specifier)
+    }
 }
 
 impl Binaries {

@@ -6,6 +6,8 @@
 //! - it was built for another release or CUDA of a framework;
 //! - none of the package's files loads, or only a small part of its extension modules.
 //!
+//! Only the first holds for a package that has a fallback of its own.
+//!
 //! Files whose paths differ only in their numbers, such as one for each CUDA or FFmpeg, are alternatives.
 
 use std::cell::OnceCell;
@@ -50,10 +52,11 @@ pub fn split<'a>(
 ) -> (Vec<&'a Outcome<'a>>, Vec<&'a Outcome<'a>>) {
     let triage = Triage { follower, distribution, frameworks, outcomes, imports: OnceCell::new() };
     let failed = outcomes.iter().filter(|one| !one.errors.is_empty() && !triage.is_no_library(one)).collect_vec();
-    let (has_twin, is_mostly_broken) = match failed.is_empty() {
-        true => (false, false),
-        false => (triage.has_twin(), triage.is_mostly_broken()),
-    };
+    if failed.is_empty() {
+        return Default::default();
+    }
+    let (has_fallback, is_mostly_broken) =
+        (triage.has_twin() || triage.guards_its_loading(), triage.is_mostly_broken());
     let none_loads = outcomes.iter().all(|one| !one.errors.is_empty());
     failed.into_iter().partition(|one| {
         let is_alone = triage.alternatives(one).count() == 1;
@@ -63,7 +66,7 @@ pub fn split<'a>(
                 || triage.is_for_another_framework(one, is_alone)
                 || triage.is_imported(one)
         };
-        triage.shows_damage(one) || (!has_twin && is_needed())
+        triage.shows_damage(one) || (!has_fallback && is_needed())
     })
 }
 
@@ -103,6 +106,20 @@ impl<'a> Triage<'a> {
         own.cuda_family().is_some() && self.follower.installed.all.iter().any(is_twin)
     }
 
+    /// Whether the package requires no framework, and loads its extensions of one inside a `try`, as torchao does.
+    fn guards_its_loading(&self) -> bool {
+        let extension = self.outcomes.iter().find(|one| self.follower.extended_by(&one.binary.path).is_some());
+        let dir = self.distribution.roots.last().zip(extension).map(|(dir, one)| dir.join(one.binary.top_level()));
+        let source = dir.and_then(|dir| self.follower.root.text(dir.join("__init__.py"))).unwrap_or_default();
+        let mut guarded = source.split("try:").skip(1).filter_map(|block| block.split("except").next());
+        guarded.any(|body| body.contains("load_library(")) && self.required_framework().is_none()
+    }
+
+    fn required_framework(&self) -> Option<Component> {
+        let required = self.distribution.dependencies(self.follower.root).iter();
+        required.filter(|needed| needed.only_with.is_none()).find_map(|needed| framework_of(&needed.name))
+    }
+
     fn is_imported(&self, Outcome { binary, .. }: &Outcome) -> bool {
         let imports =
             || self.imports.get_or_init(|| imports::certain(self.follower.root, self.distribution, SOURCE_FILES));
@@ -128,11 +145,9 @@ impl<'a> Triage<'a> {
     fn is_for_another_framework(&self, outcome: &'a Outcome, is_alone: bool) -> bool {
         let extended = self.follower.extended_by(&outcome.binary.path);
         // A package with one file for each CUDA chooses among them by the framework that it requires.
-        let required = || {
-            let required = self.distribution.dependencies(self.follower.root).iter();
-            required.filter(|needed| needed.only_with.is_none()).find_map(|needed| framework_of(&needed.name))
+        let Some(component) = extended.or_else(|| if is_alone { None } else { self.required_framework() }) else {
+            return false;
         };
-        let Some(component) = extended.or_else(|| if is_alone { None } else { required() }) else { return false };
         let Some(framework) = self.frameworks.iter().find(|one| one.loadable.framework == Some(component)) else {
             return false;
         };

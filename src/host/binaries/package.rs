@@ -1,7 +1,8 @@
 //! Follows the binaries of a package that is not a framework.
 //!
 //! Its Python code may open libraries by path, or import a framework first, and no file says so. Whatever it could load
-//! that way counts as loaded: its own libraries, those of its dependencies, and those of the installed frameworks.
+//! that way counts as loaded: its own libraries, those of its dependencies, and those of the installed frameworks. Code
+//! that opens a plain library by path often opens NVIDIA's wheels first, whether or not it requires them.
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -15,7 +16,8 @@ use super::installed::framework_of;
 use super::model::Loadable;
 use super::optional::{self, Outcome};
 use crate::host::loader::{LoadError, Process, Visibility};
-use crate::stack::{Component, Version, normalised};
+use crate::host::software::file_name;
+use crate::stack::{Component, Version, libraries, normalised};
 
 /// What is asked of a package's files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +77,8 @@ impl<'a> PackageImport<'a> {
                 self.load(other, failed, &mut loadable, entries);
             }
         }
+        // The errors of the modules that Python imports are the ones that users see.
+        outcomes.sort_by_key(|one| !one.binary.has_python_tag());
         let (faulty, optional) = match demand {
             Demand::Each => (outcomes.iter().collect(), Vec::new()),
             _ => optional::split(follower, distribution, self.frameworks, &outcomes),
@@ -116,14 +120,22 @@ impl<'a> PackageImport<'a> {
         self.add_alternative_code(loadable, &process, entries);
         outcomes.retain(|one| one.errors.iter().any(|error| matches!(error, LoadError::Symbols { .. })));
         if !outcomes.is_empty() {
-            self.open_globally(&mut process);
+            let mut requesters = outcomes.iter().flat_map(|one| &one.errors).filter_map(LoadError::needed_by);
+            self.open_globally(&mut process, requesters.any(|file| file_name(file).starts_with("lib")));
             outcomes.iter_mut().for_each(|one| one.errors = self.open(&mut process, one.binary));
         }
     }
 
     fn open(&self, process: &mut Process, binary: &Binary) -> Vec<LoadError> {
         let (follower, path) = (self.follower, binary.path.clone());
-        match process.open(&path, Visibility::Local, &|name| self.preloaded(name)) {
+        let module = follower.linker.module(&path).ok().filter(|_| binary.is_extension_module());
+        let is_for_plain_library =
+            |name: &str| module.as_ref().is_none_or(|module| module.dynamic.needed.iter().all(|own| own != name));
+        let of_nvidia = |name: &str| self.nvidias().find(|one| one.name() == name && follower.root.exists(&one.path));
+        let fallback = |name: &str| {
+            self.preloaded(name).or_else(|| Some(of_nvidia(name).filter(|_| is_for_plain_library(name))?.path.clone()))
+        };
+        match process.open(&path, Visibility::Local, &fallback) {
             _ if !follower.suits_python(&path) => vec![LoadError::OtherPython { path }],
             Ok(()) => Vec::new(),
             Err(errors) if follower.root.exists(&path) => {
@@ -132,6 +144,12 @@ impl<'a> PackageImport<'a> {
             Err(_) if follower.is_really_gone(&path) => vec![follower.gone(path)],
             Err(_) => Vec::new(),
         }
+    }
+
+    /// The libraries in NVIDIA's wheels.
+    fn nvidias(&self) -> impl Iterator<Item = &'a Binary> {
+        let wheels = self.follower.installed.all.iter().filter(|one| one.name.starts_with("nvidia-"));
+        wheels.flat_map(|one| &one.binaries).filter(|one| libraries::is_nvidias(one.name()))
     }
 
     /// A library that the package's own code may open first: its own, or one of a package that it depends on.
@@ -149,12 +167,12 @@ impl<'a> PackageImport<'a> {
     }
 
     /// Opens the package's files and its dependencies' libraries with `RTLD_GLOBAL`, as its code may do.
-    fn open_globally(&self, process: &mut Process) {
+    fn open_globally(&self, process: &mut Process, with_nvidias: bool) {
         let Follower { installed, root, .. } = self.follower;
         let needed = self.distribution.dependencies(root).iter().filter(|needed| framework_of(&needed.name).is_none());
         let libraries = needed.filter_map(|needed| installed.get(&needed.name)).flat_map(|one| &one.binaries);
         let libraries = libraries.filter(|binary| !binary.is_extension_module() && !binary.is_vendored());
-        for binary in self.distribution.binaries.iter().chain(libraries) {
+        for binary in self.nvidias().filter(|_| with_nvidias).chain(libraries).chain(&self.distribution.binaries) {
             process.open(&binary.path, Visibility::Global, &|name| self.preloaded(name)).ok();
         }
     }

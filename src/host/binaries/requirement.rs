@@ -1,5 +1,7 @@
 //! A line `Requires-Dist` of a distribution's metadata.
 
+use std::fmt;
+
 use pep440_rs::{Operator, VersionSpecifiers};
 
 use crate::stack::Version;
@@ -51,6 +53,13 @@ impl Dependency {
         let lower =
             specifiers.iter().filter(|one| matches!(one.operator(), Equal | EqualStar | TildeEqual | GreaterThanEqual));
         lower.filter_map(|one| Version::leading(&one.version().to_string())).max()
+    }
+}
+
+/// As pip takes it, without extras and markers.
+impl fmt::Display for Dependency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, self.specifier)
     }
 }
 

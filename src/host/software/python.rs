@@ -48,7 +48,8 @@ impl Environment {
         }
         let interpreter = interpreter.map(|program| behind_shim(scanner, &program).unwrap_or(program));
         let (own, python_path) = (sites::own(scanner, &prefixes, interpreter.as_deref()), sites::python_path(scanner));
-        let abi_tag = own.iter().find_map(|site| Some(file_name(dir_of(site)).strip_prefix("python3.")?.to_owned()));
+        let minor_of = |dir: &Path| file_name(&scanner.real(dir)).strip_prefix("python3.").map(str::to_owned);
+        let abi_tag = own.iter().find_map(|site| minor_of(dir_of(site)));
         let sites = distinct(sites::in_order(scanner, &python_path, own).iter().map(|site| scanner.real(site)));
         // `VIRTUAL_ENV` may name an environment whose programs are not on PATH.
         let is_inside =

@@ -44,7 +44,11 @@ pub fn paths_in_path_file(site: &Path, text: &str) -> Vec<PathBuf> {
 }
 
 fn of_environment(scanner: &Scanner, prefix: &Path) -> Option<Vec<PathBuf>> {
-    let own = in_prefix(scanner, prefix, "python3*");
+    // After an upgrade of Python, a conda prefix may still have the directory of the old one.
+    let interpreter = scanner.real(&prefix.join("bin/python"));
+    let exact = Some(file_name(&interpreter)).filter(|name| name.starts_with("python3."));
+    let own = exact.map(|python| in_prefix(scanner, prefix, python)).filter(|sites| !sites.is_empty());
+    let own = own.unwrap_or_else(|| in_prefix(scanner, prefix, "python3*"));
     let first = scanner.real(own.first()?);
     let python = file_name(dir_of(&first));
     // A conda prefix does not shut out the user's own directory, as a virtual environment does.

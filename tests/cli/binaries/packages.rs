@@ -300,3 +300,42 @@ fn the_packages_of_another_python_on_pythonpath_are_one_finding() {
     std::fs::rename(tree.path(SITE), tree.path("/opt/ros")).unwrap();
     assert_eq!(tree.dir(SITE).env("PYTHONPATH", "/opt/ros/").only_fault().fix, "unset PYTHONPATH");
 }
+
+#[test]
+fn a_package_that_guards_its_extensions_and_requires_no_framework_may_do_without_them() {
+    let init = b"try:\n    torch.ops.load_library(file)\nexcept Exception:\n    pass\n".to_vec();
+    let files = [("ao/__init__.py", init), ("ao/_C.abi3.so", of_another_torch())];
+    assert_eq!(with_torch().wheel("ao", "1.0", &[], &files).raised(), NOTHING);
+    assert_eq!(with_torch().wheel("ao", "1.0", &["torch"], &files).raised(), ["loader.version=warn"]);
+}
+
+#[test]
+fn a_plain_library_may_use_nvidias_wheels_and_a_module_may_not() {
+    let tree = node(H100, "580.95.05");
+    let nvrtc = Binary::library("libnvrtc.so.13").defining("nvrtcCreateProgram").build();
+    tree.wheel("nvidia-cuda-nvrtc", "13.0.88", &[], &[("nvidia/cu13/lib/libnvrtc.so.13", nvrtc)]);
+    tree.wheel("one", "1.0", &[], &[("one/libone.so", needing("libnvrtc.so.13"))]);
+    tree.wheel("two", "1.0", &[], &[("two/libtwo.so", Binary::module().using("nvrtcCreateProgram").build())]);
+    assert_eq!(tree.raised(), NOTHING);
+    let fault = tree.wheel("three", "1.0", &[], &[("three/_C.so", needing("libnvrtc.so.13"))]).only_fault();
+    assert!(fault.fix.starts_with(&format!("export LD_LIBRARY_PATH={SITE}/nvidia/cu13/lib")), "{fault:?}");
+}
+
+#[test]
+fn a_requirement_that_is_too_old_for_a_symbol_is_installed_as_pinned() {
+    let tree = node(H100, "580.95.05");
+    tree.wheel("libcudf", "26.4", &[], &[("libcudf/libcudf.so", Binary::library("libcudf.so").build())]);
+    let module = Binary::module().calling("libcudf.so", "_ZN4cudf5laterEv").build();
+    let fault = tree.wheel("cudf", "26.10", &["libcudf==26.10.*"], &[("cudf/_lib.so", module)]).only_fault();
+    assert_eq!(fault.fix, format!("{UV} 'libcudf==26.10.*'"));
+}
+
+#[test]
+fn the_links_and_leftovers_of_a_conda_prefix_do_not_change_its_python() {
+    let tree = with_torch();
+    tree.remove("/opt/venv/pyvenv.cfg").dir("/opt/venv/conda-meta").link("/opt/venv/lib/python3.1", "python3.12");
+    assert_eq!(tree.raised(), NOTHING);
+    tree.remove("/opt/venv/lib/python3.1").dir("/opt/venv/lib/python3.10/site-packages");
+    tree.executable("/opt/venv/bin/python3.12").link("/opt/venv/bin/python", "python3.12");
+    assert_eq!((tree.raised(), &tree.doctor().json()["stack"]["torch"]), (Vec::new(), &"2.11.0".into()));
+}
