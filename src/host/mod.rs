@@ -5,11 +5,14 @@
 //! named program would load.
 
 pub mod binaries;
+mod conf_line;
 mod facts;
 pub mod loader;
+mod mca_files;
 pub mod node;
 mod problem;
 pub mod rdma;
+mod recorded;
 mod redact;
 mod root;
 mod scope;
@@ -23,8 +26,9 @@ use crate::process::Background;
 use binaries::Binaries;
 use node::Node;
 use node::nvml::Query;
-use settings::CHECKED;
+use recorded::CHECKED;
 
+pub use conf_line::ConfLine;
 pub use facts::Facts;
 pub use problem::{Problem, ProblemKind, Topic};
 pub use redact::redact;

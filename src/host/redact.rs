@@ -14,9 +14,9 @@ use itertools::Itertools;
 use regex::{Captures, regex};
 use serde_json::Value;
 
+use super::ConfLine;
 use super::Facts;
-use super::rdma::ConfLine;
-use super::settings::CHECKED;
+use super::recorded::CHECKED;
 use crate::stack::settings::definition;
 use crate::stack::{ErrorCode, Result};
 use addresses::Scrambler;

@@ -1,4 +1,5 @@
-//! The broken requirements that a framework itself refuses at run time. `pip check` reports many more, which do no harm.
+//! The broken requirements that a framework itself refuses at run time. `pip check` reports many more, which do no
+//! harm.
 
 use itertools::Itertools;
 

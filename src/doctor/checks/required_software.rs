@@ -22,6 +22,11 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
         Demand::Mpi => (Component::OPENMPI, Requirement::default()),
         _ => return None,
     };
+    if component.definition().python.is_some() {
+        let (status, state) = framework(cx, component, &wanted);
+        let failure = cx.followed(component).and_then(|one| one.faults.first()).map(|fault| fault.error.to_string());
+        return Some(finding(status, state).evidence_lines(failure));
+    }
     let title = if *demand == Demand::Mpi { "MPI" } else { component.title() };
     let is_any = wanted.bounds().next().is_none();
     let version = if component == Component::DRIVER { cx.node.driver.as_ref() } else { cx.stack.version(component) };
@@ -72,6 +77,23 @@ fn judge(cx: &CheckContext, demand: &Demand) -> Option<Finding> {
         _ => cx.facts.unread_copy(component),
     };
     Some(with_install(failure, component, &wanted).rests_on(unread.filter(|_| version.is_none_or(is_too_vague))))
+}
+
+/// A framework must be installed in the active Python, and must load, also on the GPU.
+fn framework(cx: &CheckContext, component: Component, wanted: &Requirement) -> (Status, String) {
+    let (title, found) =
+        (component.title(), cx.facts.binaries.as_ref().and_then(|binaries| binaries.framework(component)));
+    let Some((found, package)) = found.and_then(|found| Some((found, found.package.as_ref()?))) else {
+        return (Status::Fail, format!("but no {title} was found in the active Python"));
+    };
+    let is_wanted =
+        package.release.as_ref().map_or(wanted.bounds().next().is_none(), |release| wanted.matches(release));
+    match (is_wanted, found.followed, found.faults.is_empty()) {
+        (false, ..) => (Status::Fail, format!("but {title} {} is in use", package.version)),
+        (_, 0, _) => (Status::Fail, format!("but the binaries of {title} were not found")),
+        (.., false) => (Status::Fail, format!("but {title} would not load")),
+        (.., true) => (Status::Ok, format!("and {title} {} is in use", package.version)),
+    }
 }
 
 fn with_repair(failure: Finding, error: &LoadError, component: Component, wanted: &Requirement) -> Finding {

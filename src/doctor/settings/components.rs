@@ -2,12 +2,13 @@
 
 use itertools::Itertools;
 
-use super::needs::{ID, RDMA_FAULTS};
-use super::{Judged, listed, stray_characters};
+use super::{Judged, RDMA_FAULTS, listed, stray_characters};
 use crate::doctor::context::CheckContext;
 use crate::host::Topic;
 use crate::stack::settings::{Alias, Effect, MCA_PREFIX, closest};
 use crate::stack::{Component, Finding, FindingId, Status};
+
+const ID: FindingId = FindingId::SettingUnmet;
 
 pub(super) fn judge(cx: &CheckContext, judged: &Judged) -> Option<Finding> {
     let (mpi, value) = (cx.software.active(Component::OPENMPI)?, judged.setting.value);

@@ -14,6 +14,15 @@ use crate::host::rdma::Setting;
 use crate::stack::settings::{Effect, LibrarySettings, MCA_PREFIX, SettingDefinition};
 use crate::stack::{Component, Finding, FindingId, Requirement, Status, Version};
 
+/// The faults that leave a node without a working RDMA port.
+const RDMA_FAULTS: [FindingId; 5] = [
+    FindingId::RdmaModules,
+    FindingId::RdmaPortDown,
+    FindingId::RdmaSubnetManager,
+    FindingId::RdmaDeviceNodes,
+    FindingId::RdmaNone,
+];
+
 /// A setting, with its definition and the releases of the library that would read it.
 pub struct Judged<'a> {
     pub setting: Setting<'a>,

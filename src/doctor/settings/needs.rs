@@ -1,6 +1,6 @@
 //! Judges whether the host has what a setting's value needs: a file, a plugin, an RDMA port or a network interface.
 
-use super::{Judged, assignment, change, components, listed, stray_characters};
+use super::{Judged, RDMA_FAULTS, assignment, change, components, listed, stray_characters};
 use crate::doctor::context::CheckContext;
 use crate::doctor::libraries::quoted;
 use crate::doctor::ports::CommLibrary;
@@ -10,16 +10,7 @@ use crate::host::settings::{FileState, Plugin, XmlFault};
 use crate::stack::settings::{Effect, Need, closest};
 use crate::stack::{Finding, FindingId, Status};
 
-pub(super) const ID: FindingId = FindingId::SettingUnmet;
-
-/// The faults that leave a node without a working RDMA port.
-pub(super) const RDMA_FAULTS: [FindingId; 5] = [
-    FindingId::RdmaModules,
-    FindingId::RdmaPortDown,
-    FindingId::RdmaSubnetManager,
-    FindingId::RdmaDeviceNodes,
-    FindingId::RdmaNone,
-];
+const ID: FindingId = FindingId::SettingUnmet;
 
 pub fn judge(cx: &CheckContext, judged: &Judged) -> Option<Finding> {
     match judged.definition.needs.as_ref()? {

@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 use memchr::memmem;
 
+use super::binary::{Binary, is_binary, is_identifier};
 use super::model::{Origin, Package};
 use super::requirement::Dependency;
 use super::source_tree;
 use crate::host::Root;
-use crate::host::software::file_name;
 use crate::stack::{Version, normalised};
 
 /// The largest real `RECORD` has a few megabytes.
@@ -30,15 +30,6 @@ pub struct Distribution {
     /// The `.pth` files and import hooks that it installed, by name.
     pub path_files: Vec<String>,
     dependencies: OnceLock<Vec<Dependency>>,
-}
-
-/// A shared library or an extension module.
-pub struct Binary {
-    pub path: PathBuf,
-    /// Its path below the root that it is in.
-    pub relative: String,
-    /// The size that `RECORD` states.
-    pub size: Option<u64>,
 }
 
 impl Distribution {
@@ -172,57 +163,6 @@ impl Distribution {
         };
         local().unwrap_or(Origin::Elsewhere)
     }
-}
-
-impl Binary {
-    pub fn name(&self) -> &str {
-        file_name(&self.path)
-    }
-
-    pub fn top_level(&self) -> &str {
-        self.relative.split(['/', '.']).next().unwrap_or_default()
-    }
-
-    /// Whether Python code may load it. Libraries with a version in their names, and those that auditwheel has copied
-    /// in, load only because another file needs them.
-    pub fn is_entry(&self) -> bool {
-        self.relative.ends_with(".so") && !self.relative.starts_with("..") && !self.is_vendored()
-    }
-
-    pub fn is_vendored(&self) -> bool {
-        self.relative.contains(".libs/")
-    }
-
-    pub fn has_python_tag(&self) -> bool {
-        has_python_tag(self.name())
-    }
-
-    /// Whether the two paths differ only in their numbers.
-    pub fn is_alternative_of(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|binary| binary.relative.bytes().filter(|byte| !byte.is_ascii_digit()));
-        own.eq(others)
-    }
-
-    pub fn is_extension_module(&self) -> bool {
-        self.is_entry() && (!self.name().starts_with("lib") || self.has_python_tag())
-    }
-
-    /// The name by which it is imported, such as `torch._C`.
-    pub fn module(&self) -> String {
-        self.relative.split('.').next().unwrap_or_default().replace('/', ".")
-    }
-}
-
-pub fn has_python_tag(name: &str) -> bool {
-    name.contains(".cpython-") || name.contains(".abi3.")
-}
-
-pub fn is_identifier(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-}
-
-pub fn is_binary(path: &str) -> bool {
-    path.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()).ends_with(".so")
 }
 
 /// The path and the size in a line `path,hash,size`. A path that holds a comma is quoted.

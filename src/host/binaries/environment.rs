@@ -5,7 +5,8 @@ use std::path::Path;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::distribution::{Binary, Distribution};
+use super::binary::Binary;
+use super::distribution::Distribution;
 use super::follower::Follower;
 use super::framework::{Import, Imported};
 use super::imports;

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::distribution::{Binary, Distribution};
+use super::binary::Binary;
+use super::distribution::Distribution;
 use super::model::{Origin, Package, Pin, SharedFile};
 use super::requirement::Dependency;
 use super::source_tree;

@@ -4,6 +4,7 @@
 //! `package` and `file` load their files into simulated processes, and `follower` and `fault` turn each process into
 //! facts.
 
+mod binary;
 mod distribution;
 mod environment;
 mod fault;

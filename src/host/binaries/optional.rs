@@ -15,7 +15,8 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::distribution::{Binary, Distribution};
+use super::binary::Binary;
+use super::distribution::Distribution;
 use super::follower::Follower;
 use super::framework::Imported;
 use super::imports;

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::distribution::{Binary, Distribution};
+use super::binary::Binary;
+use super::distribution::Distribution;
 use super::follower::{Follower, cuda_of_names};
 use super::framework::Imported;
 use super::installed::framework_of;

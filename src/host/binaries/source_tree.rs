@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use super::distribution::{Binary, is_binary, is_identifier};
+use super::binary::{Binary, is_binary, is_identifier};
 use crate::host::Root;
 use crate::host::software::{dir_of, file_name, paths_in_path_file};
 

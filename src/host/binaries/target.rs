@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::distribution::has_python_tag;
+use super::binary::has_python_tag;
 use super::installed::{Installed, framework_of};
 use crate::host::loader::{Elf, ElfError};
 use crate::host::software::{Environment, Scanner, dir_of, file_name, is_environment};

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Interface, Ofed, Setting, Verbs, nccl_conf};
-use crate::host::Variables;
+use super::{Device, Interface, Ofed, Setting, Verbs};
 use crate::host::node::{Access, Limit, Node};
+use crate::host::{ConfLine, Variables};
 
 const PEER_MEMORY_MODULES: [&str; 3] = ["nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"];
 
@@ -33,7 +33,7 @@ pub struct Rdma {
     pub nccl_without_gid_search: Option<PathBuf>,
     /// The locked-memory limit that Slurm's jobs inherit.
     pub slurmd_memlock: Option<Limit>,
-    pub nccl_conf: BTreeMap<String, nccl_conf::ConfLine>,
+    pub nccl_conf: BTreeMap<String, ConfLine>,
 }
 
 impl Rdma {

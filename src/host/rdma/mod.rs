@@ -23,7 +23,7 @@ pub use facts::Rdma;
 pub use gid::Gid;
 pub use interfaces::Interface;
 pub use names::{Entry, NameList};
-pub use nccl_conf::{ConfLine, Setting};
+pub use nccl_conf::Setting;
 pub use ofed::Ofed;
 pub use ports::{PortRef, widest_group};
 pub use verbs::{Provider, Verbs};

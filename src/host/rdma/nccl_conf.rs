@@ -3,20 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use crate::host::settings::{CHECKED, LEFT_OUT};
-use crate::host::{Root, Variables};
+use crate::host::recorded::{CHECKED, LEFT_OUT};
+use crate::host::{ConfLine, Root, Variables};
 
 const SIZE_LIMIT: u64 = 1 << 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ConfLine {
-    /// The value as the library reads it, including any quotes, spaces and carriage return.
-    pub value: String,
-    pub file: PathBuf,
-}
 
 /// A variable with its value and its source.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use regex::{Captures, regex};
 use serde::Deserialize;
 
 use crate::host::Facts;
-use crate::host::settings::CHECKED;
+use crate::host::recorded::CHECKED;
 use crate::stack::document::Document;
 
 pub static HARMLESS: LazyLock<Harmless> = LazyLock::new(|| {

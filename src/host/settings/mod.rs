@@ -1,9 +1,7 @@
-//! Looks for what the settings of NCCL and Open MPI refer to: files, plugins and components. `recorded` decides which
-//! settings go into the facts at all.
+//! Looks for what the settings of NCCL and Open MPI refer to: files, plugins and components.
 
 mod mca;
 mod plugins;
-mod recorded;
 mod xml;
 
 use std::collections::BTreeMap;
@@ -12,15 +10,14 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ConfLine;
 use super::node::process_dir;
-use super::rdma::ConfLine;
-use super::{Facts, Root, Scope, Topic, Variables};
+use super::recorded::CHECKED;
+use super::{Facts, Root, Scope, Topic, Variables, mca_files};
 use crate::stack::Component;
 use crate::stack::settings::{MCA_PREFIX, Need, definition};
 
-pub(super) use mca::parameters as mca_parameters;
 pub use plugins::Plugin;
-pub(super) use recorded::{CHECKED, LEFT_OUT};
 pub use xml::XmlFault;
 
 const FILE_LIMIT: u64 = 16 << 20;
@@ -63,7 +60,7 @@ pub enum FileState {
 /// `facts` has the recorded settings, and `variables` has all of the process's.
 pub(super) fn inspect(root: &Root, scope: &Scope, variables: &Variables, facts: &Facts) -> Settings {
     let (root, mpi) = (&root.about(Topic::Settings), facts.software.active(Component::OPENMPI));
-    let parameters = mpi.map(|mpi| mca::parameters(root, variables, mpi)).unwrap_or_default();
+    let parameters = mpi.map(|mpi| mca_files::parameters(root, variables, &mpi.prefix)).unwrap_or_default();
     let recorded = parameters.iter().filter_map(|(name, line)| {
         Some((name.clone(), ConfLine { value: CHECKED.part_of(name, &line.value)?, file: line.file.clone() }))
     });

@@ -6,7 +6,7 @@ use super::install_dirs::{Detected, InstallDirs, has_cuda_transport, in_pkgconfi
 use super::model::{Install, Mpi, MpiProgram, Software};
 use super::scanner::{Scanner, dir_of, file_name, owner};
 use crate::host::loader::Elf;
-use crate::host::settings::mca_parameters;
+use crate::host::mca_files;
 use crate::stack::{Component, Version};
 
 pub const SONAMES: [(&str, Component); 3] =
@@ -110,7 +110,7 @@ pub fn inspect(scanner: &Scanner, software: &Software) -> Mpi {
 /// The variable comes before the parameter files.
 fn cuda_switched_off_by(scanner: &Scanner, mpi: &Install) -> Option<String> {
     let in_file = || {
-        let line = mca_parameters(scanner.root, scanner.variables, mpi).remove(CUDA_SWITCH)?;
+        let line = mca_files::parameters(scanner.root, scanner.variables, &mpi.prefix).remove(CUDA_SWITCH)?;
         Some((line.file.display().to_string(), line.value))
     };
     let in_variable = scanner.variable(CUDA_SWITCH).map(|value| (CUDA_SWITCH.to_owned(), value.to_owned()));

@@ -15,7 +15,7 @@ pub fn in_order(scanner: &Scanner, python_path: &[PathBuf], own: Vec<PathBuf>) -
         let added: Vec<PathBuf> = texts.flat_map(|text| paths_in_path_file(&site, &text)).filter(has_wheels).collect();
         std::iter::once(site).chain(added)
     };
-    python_path.iter().cloned().filter(has_wheels).chain(own.into_iter().flat_map(with_added)).collect()
+    python_path.iter().filter(|dir| has_wheels(dir)).cloned().chain(own.into_iter().flat_map(with_added)).collect()
 }
 
 /// A relative entry depends on where the job is started, so it is left out.

@@ -225,3 +225,13 @@ fn an_environment_whose_python_is_gone_is_one_failure() {
     tree.remove("/opt/venv/bin/python3").link("/opt/venv/bin/python", "/usr/bin/python3.12");
     assert!(only_fault(&tree.doctor_for("/opt/venv").exits(1)).fix.ends_with("or make the environment again"));
 }
+
+#[test]
+fn a_required_framework_must_be_of_that_version_and_load() {
+    let tree = with_torch();
+    let failures = |demand| tree.run(&["doctor", "--json", "--require", demand]).ids("fail");
+    assert_eq!([failures("torch"), failures("torch>=2.4")], [NOTHING; 2]);
+    assert_eq!([failures("torch>=2.12"), failures("jax")], [["software.required"]; 2]);
+    tree.uninstall("nvidia-cudnn-cu13", "9.19.0.56");
+    assert!(failures("torch").contains(&"software.required".into()));
+}

@@ -15,7 +15,7 @@ use crate::stack::{Component, hide_secrets};
 pub const LEFT_OUT: &str = "...";
 
 pub static CHECKED: LazyLock<CheckedSettings> = LazyLock::new(|| {
-    let file = Document::new("settings.toml", include_str!("../../../matrix/snapshot/settings.toml"));
+    let file = Document::new("settings.toml", include_str!("../../matrix/snapshot/settings.toml"));
     file.toml().expect("the built-in file is valid")
 });
 
