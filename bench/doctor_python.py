@@ -31,7 +31,9 @@ def megabytes_read_cold(command: Command, files: list[Path]) -> float:
 
 def main(gpuenv: str) -> bool:
     python = shutil.which("python3") or "python3"
-    found = subprocess.run([python, "-c", "import torch; print(torch.__file__)"], capture_output=True, text=True, check=False)
+    found = subprocess.run(
+        [python, "-c", "import torch; print(torch.__file__)"], capture_output=True, text=True, check=False
+    )
     if found.returncode:
         print("not run, since the Python on PATH has no PyTorch")
         return True

@@ -10,10 +10,13 @@ use toml::Spanned;
 
 use super::distribution::Distribution;
 use super::{Frameworks, GpuModel, Matrix, Release, Rule, components};
+use crate::process::in_parallel;
 use crate::stack::document::{Document, Format};
 use crate::stack::{Component, Definition, Requirement, Result, Version};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/matrix");
+
+const THREADS: usize = 3;
 
 /// One file of components, releases, rules, GPUs and distributions.
 #[derive(Deserialize, JsonSchema)]
@@ -63,15 +66,16 @@ impl Matrix {
 
     pub fn from_documents(documents: &[Document]) -> Result<Self> {
         let mut matrix = Self::default();
-        for document in documents {
-            matrix.add(document)?;
+        // Parsing is most of the time that `doctor` and `plan` take.
+        for (document, file) in documents.iter().zip(in_parallel(documents, THREADS, Document::toml)) {
+            matrix.add(document, file)?;
         }
         Ok(matrix)
     }
 
-    fn add(&mut self, document: &Document) -> Result<()> {
+    fn add(&mut self, document: &Document, file: Result<MatrixFile>) -> Result<()> {
         // A rule about a skipped component fails to parse, and the reason for the skip is the more useful error.
-        let file: MatrixFile = document.toml().or_else(|error| {
+        let file = file.or_else(|error| {
             validated(document, components::entries(document)?, components::why_skipped).and(Err(error))
         })?;
         validated(document, file.components, components::why_skipped).map(drop)?;
