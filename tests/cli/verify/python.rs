@@ -133,13 +133,8 @@ fn plain_verify_tests_frameworks_but_does_not_object_to_a_cpu_build_or_a_broken_
 #[test]
 fn a_gpuenv_environment_is_tested_with_frameworks_only_on_request() {
     let rig = with_torch(1);
-    let nccl = rig.sandbox.path("host/lib");
-    rig.sandbox.write("host/include/nccl.h", "#define NCCL_MAJOR 2\n#define NCCL_MINOR 28\n#define NCCL_PATCH 3\n");
-    fs::create_dir_all(&nccl).unwrap();
-    symlink(super::rig::stand_ins().join("nccl/libnccl.so.2"), nccl.join("libnccl.so.2")).unwrap();
-    let host = rig.text_path("host");
-    let rig = rig.with("NCCL_HOME", &host);
-    Ran::of(&mut rig.gpuenv("install --from host --name dev --no-verify")).exits(0);
+    rig.sandbox.add_stand_ins();
+    rig.sandbox.install(&["--cuda", "12.4", "--name", "dev"]).exits(0);
     assert!(!rig.json("--env dev").stdout.contains(ID));
     assert_eq!(rig.json("python --env dev").exits(0).ids("ok"), [ID]);
 }
