@@ -26,6 +26,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::matrix::define_components;
 use crate::ops::Context;
+use crate::process::fit_memory_limits;
 use crate::stack::Result;
 
 /// Makes the driver, CUDA, NCCL, NVSHMEM, MPI and RDMA agree, and proves it
@@ -58,6 +59,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if let Err(error) = fit_memory_limits() {
+        return failure::report(&error);
+    }
     logging::start();
     let context = Context::from_environment();
     define_components(&context.overlays_without_warning("matrix"), is_flag);

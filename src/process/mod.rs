@@ -4,10 +4,12 @@
 mod background;
 mod group;
 mod log;
+mod own_memory;
 mod quoting;
 mod running;
 
 pub use background::{Background, in_parallel};
 pub use log::{failure_excerpt, hide_secrets_in_log};
+pub use own_memory::fit_memory_limits;
 pub use quoting::{quote, quote_all, show_all, spell};
 pub use running::{End, Output, Running, run};

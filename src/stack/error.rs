@@ -44,6 +44,7 @@ pub enum ErrorCode {
     Io,
     Json,
     LockMismatch,
+    LowLimit,
     MissingClient,
     MissingTools,
     NeedsRoot,
@@ -90,7 +91,7 @@ impl ErrorCode {
         use ErrorCode::*;
         match self {
             BadArchive | BuildFailed | Busy | Checksum | CommandFailed | DiskFull | FetchFailed | Hang | Hung
-            | Incomplete | Io | Json | NotAnArchive | NotInstalled | Plan | Redact | Ssh | Unavailable
+            | Incomplete | Io | Json | LowLimit | NotAnArchive | NotInstalled | Plan | Redact | Ssh | Unavailable
             | Unreachable => 3,
             _ => 2,
         }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::support::tree::{Tree, compile};
-use crate::support::{Ran, Sandbox};
+use crate::support::{GPUENV, Ran, Sandbox};
 
 /// One GPU with MIG on and no instance, that waits for its fabric. `START` stands for the body of `nvmlInit_v2`.
 const NVML: &str = r#"
@@ -99,6 +99,24 @@ fn a_process_is_judged_by_its_own_environment_and_limits() {
     sandbox.run(&["doctor", "--pid", &pid]).stdout_has(&format!("as process {pid} (sh) sees it"));
     job.wait().unwrap();
     sandbox.run(&["doctor", "--pid", &pid]).exits(2).stderr_has("no running process");
+}
+
+#[test]
+fn a_low_limit_on_memory_is_named_and_never_crashes_doctor() {
+    let sandbox = Sandbox::new();
+    let under = |flag: &str, mib: u64| {
+        let script = format!("ulimit {flag} {} && exec \"$0\" doctor --json", mib << 10);
+        Ran::of(sandbox.program("sh").args(["-c", &script, GPUENV]))
+    };
+    for (flag, mib) in [("-d", 8), ("-v", 128)] {
+        under(flag, mib).exits(3).stdout_has("low-limit").stdout_has(&format!("`ulimit {flag}` allows {mib} MiB"));
+    }
+    // Whether the threads' heaps leave room for the next stack depends on the limit's remainder by 64 MiB.
+    let limits = (192..256).step_by(8).map(|mib| ("-v", mib)).chain([("-d", 80)]);
+    for (flag, mib) in limits {
+        let ran = under(flag, mib);
+        assert!(ran.code <= 1 && ran.stdout.contains("\"findings\""), "ulimit {flag} of {mib} MiB: {}", ran.stderr);
+    }
 }
 
 #[test]
