@@ -41,7 +41,7 @@ cure=yes built cuda.arch -gencode=arch=compute_75,code=compute_75 CUDA_DISABLE_P
 mkdir "$work/linked"
 library() {
     echo "${3:-} { global: *; };" >"$work/linked/map"
-    cc -shared -fPIC -xc - -o "$work/linked/$1" -Wl,-soname,"$1",--version-script,"$work/linked/map" <<<"void $2() {}"
+    cc -shared -fPIC -xc - -o "$work/linked/$1" "-Wl,-soname,$1,--version-script,$work/linked/map" <<<"void $2() {}"
 }
 
 # calling SONAME FUNCTION [VERSION]: prints the flags that link in a call of that function, which is made at the start.
@@ -75,6 +75,8 @@ import ctypes, importlib.util, sys
 import torch
 image = torch.ones(1, 3, 8, 8, device="cuda")
 print("a convolution gave", (torch.nn.functional.conv2d(image, image) + 1).item())
+# PyTorch compares cuDNN's version with its own when it first builds a recurrent layer.
+torch.nn.LSTM(1, 1).cuda()
 if found := importlib.util.find_spec("extension"):
     sys.exit(ctypes.CDLL(found.origin.replace("__init__.py", "_C.so")).run())
 PYTHON
@@ -110,6 +112,7 @@ changed "cuSPARSELt's files deleted" loader.damaged "rm -r nvidia/cusparselt"
 changed "a library cut short" loader.damaged "head -c 1M torch/lib/libtorch_cuda.so >cut && mv cut torch/lib/libtorch_cuda.so"
 changed "an NCCL that lacks a function" loader.version "library libnccl.so.2 ncclGetVersion && mv $work/linked/libnccl.so.2 nvidia/nccl/lib"
 cure=yes changed CUDA_FORCE_PTX_JIT=1 cuda.arch : CUDA_FORCE_PTX_JIT=1
+setup="ulimit -S -d $((128 << 10))" cure=yes changed "ulimit -d of 128 MiB" os.limit :
 program=compile cure=yes changed "CUDA_HOME with no nvcc" cuda.not-found : "CUDA_HOME=$(echo "$site"/nvidia/cu[0-9]*)"
 
 # These need the system to have older copies of NCCL and cuDNN than the wheels.
@@ -117,7 +120,8 @@ system_copy() { ldconfig -p | awk -v name="$1" '$1 == name { print $NF; exit }';
 if [[ $(system_copy libnccl.so.2) && $(system_copy libcudnn.so.9) ]]; then
     changed "cuDNN uninstalled" python.pin "rm -r nvidia/cudnn nvidia_cudnn_cu*"
     cure=yes changed "the system's cuDNN on the library path" python.pin : "$(first_on_path "$(dirname "$(system_copy libcudnn.so.9)")")"
-    runs=yes cure=yes changed "the system's NCCL preloaded" nccl.shadowed : "LD_PRELOAD=$(system_copy libnccl.so.2)"
+    # PyTorch also opens the wheel's copy by its path.
+    runs=yes cure=yes changed "the system's NCCL preloaded" "loader.duplicate nccl.shadowed" : "LD_PRELOAD=$(system_copy libnccl.so.2)"
     runs=yes cure=yes changed "NCCL_HOME is the system's" nccl.shadowed : NCCL_HOME=/usr
 else
     echo "| PyTorch beside the system's libraries | not run: the system has no NCCL or cuDNN | | | |"

@@ -62,7 +62,7 @@ for assignment in NCCL_ALGO=Rnig 'NCCL_ALGO=Ring, Tree' NCCL_ALGO=Tree NCCL_PROT
     setting setting.value pair "$assignment"
 done
 
-for limit in "-v $((8 << 20))" "-v $((64 << 20))" "-d $((16 << 10))"; do
+for limit in "-v $((256 << 10))" "-v $((8 << 20))" "-v $((64 << 20))"; do
     setup="ulimit -S $limit" cure=yes try "ulimit $limit" os.limit "$work/job"
 done
 

@@ -74,10 +74,8 @@ fn two_copies(judged: Judged) -> Vec<Finding> {
             return None;
         }
         let title = KnownLibrary::of(&stem).map_or(stem.as_str(), |known| &known.title);
-        let names = copies
-            .iter()
-            .map(|copy| copy.version.as_ref().map_or(copy.path.display().to_string(), ToString::to_string))
-            .join(" and ");
+        let versions: Option<Vec<_>> = copies.iter().map(|copy| copy.version.as_ref()).collect();
+        let versions = versions.map(|all| format!(": {}", all.iter().join(" and "))).unwrap_or_default();
         let removal = copies.iter().filter(|_| is_one_release).find_map(|copy| judged.removal(&copy.path, copy.rule));
         let newer = copies.iter().filter_map(|copy| copy.version.as_ref()).max();
         let wheel = copies.iter().find(|copy| copy.version.as_ref() < newer).and_then(|copy| copy.package.as_ref());
@@ -89,7 +87,7 @@ fn two_copies(judged: Judged) -> Vec<Finding> {
         let finding = judged.finding(
             Status::Warn,
             FindingId::LoaderDuplicate,
-            format!("{} loads two copies of {title}: {names}", judged.title()),
+            format!("{} loads two copies of {title}{versions}", judged.title()),
         );
         let finding = finding.evidence_lines(copies.iter().map(|copy| loads(copy))).fix(fix).fixes(keeping);
         Some(
