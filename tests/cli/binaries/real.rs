@@ -40,7 +40,7 @@ fn each_fault_is_named_and_its_fix_cures_it() {
     assert!(environment.faults(&[]).is_empty());
     for (change, program, kind, culprit) in [
         ("install --no-deps nvidia-nccl-cu13==2.27.7", "import torch", "nccl.shadowed=fail", "NCCL"),
-        ("install --no-deps torchvision==0.24.0", "import torchvision", "loader.not-found=warn", "torchvision"),
+        ("install --no-deps torchvision==0.24.0", "import torchvision", "loader.version=warn", "torchvision"),
         ("uninstall nvidia-cudnn-cu13", "import torch", "loader.not-found=fail", "cuDNN"),
         (
             "install --no-deps nvidia-cudnn-cu13==9.12.0.46",
