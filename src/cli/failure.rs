@@ -1,8 +1,6 @@
 //! Prints an error in the format that the user asked for. The format is read from the raw arguments, because the error
 //! may be that clap could not parse them.
 
-use std::process::ExitCode;
-
 use super::output::{json, print};
 use crate::ops::note;
 use crate::report::failure::Failure;
@@ -13,12 +11,13 @@ use crate::stack::{Error, ErrorCode, SafeUrl};
 const NAGIOS_UNKNOWN: u8 = 3;
 const RUN_FAILED: u8 = 125;
 
-pub fn report(error: &Error) -> ExitCode {
+/// Prints the error, and returns the exit code for it.
+pub fn report(error: &Error) -> u8 {
     match requested_format().as_deref() {
         Some("json") => _ = json(&Failure { format: Format, error: error.clone() }).and_then(|text| print(&text)),
         Some("nagios") => {
             let _ = print(&format!("GPUENV UNKNOWN - {}\n", error.message.replace(['|', '\n'], " ")));
-            return ExitCode::from(NAGIOS_UNKNOWN);
+            return NAGIOS_UNKNOWN;
         }
         _ => {
             note(&format!("{BOLD}error:{BOLD:#} {}", error.message));
@@ -28,10 +27,10 @@ pub fn report(error: &Error) -> ExitCode {
     exit_code(error.code)
 }
 
-pub fn report_usage(usage: &clap::Error) -> ExitCode {
+pub fn report_usage(usage: &clap::Error) -> u8 {
     if !usage.use_stderr() {
         let _ = usage.print();
-        return ExitCode::SUCCESS;
+        return 0;
     }
     if matches!(requested_format().as_deref(), Some("json" | "nagios")) {
         let text = without_typed_secrets(usage.render().to_string());
@@ -53,10 +52,10 @@ fn without_typed_secrets(text: String) -> String {
     })
 }
 
-fn exit_code(code: ErrorCode) -> ExitCode {
+fn exit_code(code: ErrorCode) -> u8 {
     // `run` exits 125 for its own failures, so that they can be told from its command's exit codes.
     let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
-    ExitCode::from(if is_run { RUN_FAILED } else { code.exit_code() })
+    if is_run { RUN_FAILED } else { code.exit_code() }
 }
 
 fn requested_format() -> Option<String> {

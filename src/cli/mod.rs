@@ -26,7 +26,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::matrix::define_components;
 use crate::ops::Context;
-use crate::process::fit_memory_limits;
+use crate::process::{fit_memory_limits, on_refused_thread};
 use crate::stack::Result;
 
 /// Makes the driver, CUDA, NCCL, NVSHMEM, MPI and RDMA agree, and proves it
@@ -60,17 +60,19 @@ enum Command {
 
 pub fn main() -> ExitCode {
     if let Err(error) = fit_memory_limits() {
-        return failure::report(&error);
+        return failure::report(&error).into();
     }
+    on_refused_thread(failure::report);
     logging::start();
     let context = Context::from_environment();
     define_components(&context.overlays_without_warning("matrix"), is_flag);
     match Command::try_parse() {
-        Ok(command) => dispatch(command, &context).unwrap_or_else(|error| failure::report(&error)),
+        Ok(command) => dispatch(command, &context).unwrap_or_else(|error| failure::report(&error).into()),
         Err(usage) => {
             // A site's component has no flag while the overlay that defines it has a mistake.
             let matrix = (usage.kind() == ErrorKind::UnknownArgument).then(|| context.matrix());
-            matrix.and_then(Result::err).map_or_else(|| failure::report_usage(&usage), |error| failure::report(&error))
+            let error = matrix.and_then(Result::err);
+            error.map_or_else(|| failure::report_usage(&usage), |error| failure::report(&error)).into()
         }
     }
 }

@@ -4,12 +4,12 @@
 mod background;
 mod group;
 mod log;
-mod own_memory;
+mod own_limits;
 mod quoting;
 mod running;
 
 pub use background::{Background, in_parallel};
 pub use log::{failure_excerpt, hide_secrets_in_log};
-pub use own_memory::fit_memory_limits;
+pub use own_limits::{fit_memory_limits, on_refused_thread};
 pub use quoting::{quote, quote_all, show_all, spell};
 pub use running::{End, Output, Running, run};

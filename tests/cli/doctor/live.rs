@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::support::tree::{Tree, compile};
+use crate::support::users::BOB;
 use crate::support::{GPUENV, Ran, Sandbox};
 
 /// One GPU with MIG on and no instance, that waits for its fabric. `START` stands for the body of `nvmlInit_v2`.
@@ -116,6 +117,18 @@ fn a_low_limit_on_memory_is_named_and_never_crashes_doctor() {
     for (flag, mib) in limits {
         let ran = under(flag, mib);
         assert!(ran.code <= 1 && ran.stdout.contains("\"findings\""), "ulimit {flag} of {mib} MiB: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_limit_on_processes_is_named_and_never_crashes_a_command() {
+    let sandbox = Sandbox::new();
+    // doctor starts plain threads first, and plan starts rayon's pool.
+    for words in ["doctor --json", "plan --cuda 12.4 --json"] {
+        // The limit does not bind root.
+        let mut limited =
+            sandbox.by_through(BOB, &["prlimit", "--nproc=1"], sandbox.command(&[]).args(words.split(' ')));
+        assert_eq!(Ran::of(&mut limited).exits(3).json()["error"]["code"], "low-limit", "{words}");
     }
 }
 

@@ -53,9 +53,15 @@ impl Sandbox {
 
     /// A copy of the gpuenv command that runs as `user`.
     pub fn by(&self, user: User, gpuenv: &Command) -> Command {
+        self.by_through(user, &[], gpuenv)
+    }
+
+    /// The same, started by a wrapper such as prlimit.
+    pub fn by_through(&self, user: User, wrapper: &[&str], gpuenv: &Command) -> Command {
         self.open();
         let mut command = self.program("/bin/sh");
-        command.args(["-c", "umask $0 && exec \"$@\"", user.umask]).arg(self.path("gpuenv")).args(gpuenv.get_args());
+        command.args(["-c", "umask $0 && exec \"$@\"", user.umask]).args(wrapper);
+        command.arg(self.path("gpuenv")).args(gpuenv.get_args());
         command.env("HOME", self.path("")).env("PATH", "/usr/bin:/bin");
         if is_root() {
             command.uid(user.id).gid(GROUP);

@@ -1,8 +1,10 @@
-//! Keeps gpuenv itself within `ulimit -v` and `ulimit -d`. Rust aborts when it is refused a thread's stack or memory.
+//! The limits on gpuenv's own process. Rust aborts when it is refused memory, and panics when it is refused a thread.
+
+use std::sync::Once;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::stack::{ErrorCode, Result};
+use crate::stack::{Error, ErrorCode, Result};
 
 /// Each limit with its flag of `ulimit`, and the MiB that `doctor` needs for a large Python environment.
 const NEEDS: [(Resource, &str, u64); 2] = [(Resource::As, "-v", 192), (Resource::Data, "-d", 80)];
@@ -21,6 +23,21 @@ pub fn fit_memory_limits() -> Result<()> {
         share_one_heap();
     }
     Ok(())
+}
+
+/// Ends the program with the exit code from `report` when a thread is refused. The standard library and rayon both
+/// panic then, with the system's error in their message.
+pub fn on_refused_thread(report: fn(&Error) -> u8) {
+    let (usual, once) = (std::panic::take_hook(), Once::new());
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.payload_as_str().is_some_and(|text| text.contains("thread") && text.contains("WouldBlock")) {
+            return usual(panic);
+        }
+        let error = ErrorCode::LowLimit.error("a limit on processes does not let gpuenv start another thread");
+        let hint = "end some of your processes, or raise `ulimit -u` or the cgroup's pids.max; \
+            with RAYON_NUM_THREADS=4, gpuenv starts fewer threads on a host with many CPUs";
+        once.call_once(|| std::process::exit(report(&error.hint(hint)).into()));
+    }));
 }
 
 /// glibc reserves 64 MiB of address space for each thread's heap, until none is left for the next thread's stack.
